@@ -1,0 +1,1 @@
+"""The objects that users hold. Import them from `tabero_lake`."""

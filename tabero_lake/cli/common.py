@@ -1,0 +1,126 @@
+"""Options, output and exit status shared by all commands."""
+
+import errno
+import functools
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+from tabero_lake.errors import LakeError, LakeWarning, UsageError
+
+Command = Callable[..., None]
+
+_ADVICE = {
+    errno.ENOSPC: "free some space and run the command again",
+    errno.EDQUOT: "free some quota and run the command again",
+    errno.EROFS: "choose a place that can be written to",
+    errno.EACCES: "check its permissions",
+}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Local worker processes.  [default: as many as the CPUs and memory allow]",
+)
+_root_option = click.option(
+    "--root",
+    metavar="DIR|URL",
+    help="The folder or s3:// prefix that holds the lake.  [default: $TABERO_LAKE_ROOT, else here]",
+)
+where_option = click.option(
+    "--where", metavar="SQL", help='Only episodes that meet a condition: "success and task_id < 5".'
+)
+_scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
+_scheduler_file_option = click.option(
+    "--scheduler-file", metavar="FILE", help="Run on the Dask scheduler that wrote this file."
+)
+
+
+class Output:
+    """Prints a command's result once, as text or as JSON."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.failed = False
+
+    def show(self, data: dict[str, Any], text: str) -> None:
+        click.echo(json.dumps(data, indent=1, default=str) if self.as_json else text)
+
+    def fail(self) -> None:
+        """Exit with status 1 once the command has printed its result."""
+        self.failed = True
+
+
+@contextmanager
+def reporting(as_json: bool) -> Iterator[Output]:
+    """Turn expected failures into a message and an exit status, and warnings into plain lines."""
+    output = Output(as_json)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", LakeWarning)
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        try:
+            yield output
+        except (LakeError, OSError, KeyboardInterrupt) as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            message = _explain(error)
+            click.echo(f"Error: {message}", err=True)
+            if as_json:
+                click.echo(json.dumps({"error": message}))
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+    if output.failed:
+        sys.exit(1)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted; the lake is intact, and running the command again finishes the job"
+    if isinstance(error, OSError) and error.strerror:
+        parts = [error.strerror + (f": {error.filename}" if error.filename else "")]
+        return "; ".join([*parts, _ADVICE[error.errno]] if error.errno in _ADVICE else parts)
+    return str(error)
+
+
+def _with_lake(command: Command) -> Command:
+    @functools.wraps(command)
+    def wrapper(
+        root: str | None,
+        as_json: bool,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        scheduler_file: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        with reporting(as_json) as output, ExitStack() as stack:
+            from tabero_lake import Lake
+            from tabero_lake.cluster import connect
+
+            if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
+                raise UsageError("give only one of --workers, --scheduler and --scheduler-file")
+            if scheduler or scheduler_file:
+                stack.enter_context(connect(scheduler, scheduler_file))
+            command(lake=Lake(root, workers=workers, progress=True), output=output, **arguments)
+
+    return wrapper
+
+
+def lake_options(command: Command) -> Command:
+    """Add --root and --json; the command receives `lake` and `output`. Put it next to the function."""
+    return _root_option(json_option(_with_lake(command)))
+
+
+def cluster_options(command: Command) -> Command:
+    """As `job_options`, for a command that declares its own option for the `root` parameter."""
+    return json_option(workers_option(_scheduler_option(_scheduler_file_option(_with_lake(command)))))
+
+
+def job_options(command: Command) -> Command:
+    """As `lake_options`, with the choice of workers."""
+    return _root_option(cluster_options(command))

@@ -1,0 +1,52 @@
+"""Conversions between the ways in which recorders write a rotation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy
+
+if TYPE_CHECKING:
+    from scipy.spatial.transform import Rotation
+
+TURN = 2 * np.pi
+
+
+def from_wxyz(quaternions: np.ndarray) -> Rotation:
+    return scipy.spatial.transform.Rotation.from_quat(np.array(quaternions, float), scalar_first=True)
+
+
+def from_rotvec(rotvecs: np.ndarray) -> Rotation:
+    return scipy.spatial.transform.Rotation.from_rotvec(np.array(rotvecs, float))
+
+
+def to_wxyz(rotation: Rotation) -> np.ndarray:
+    return rotation.as_quat(scalar_first=True)
+
+
+def rotvec_from_wxyz(quaternions: np.ndarray) -> np.ndarray:
+    """Axis-angle that keeps the quaternion's sign, so the angle runs from 0 to 2 pi."""
+    quaternions = np.asarray(quaternions, float)
+    sine = np.linalg.norm(quaternions[..., 1:], axis=-1, keepdims=True)
+    angle = 2 * np.arctan2(sine, quaternions[..., :1])
+    return quaternions[..., 1:] * (angle / np.where(sine == 0, 1, sine))
+
+
+def nearest_branch(rotvec: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The axis-angle of the same rotation that lies closest to `reference`: whole turns are added."""
+    rotvec, reference = np.asarray(rotvec, float), np.asarray(reference, float)
+    # No rotation has no axis of its own, so it borrows the reference's.
+    direction = np.where(np.linalg.norm(rotvec, axis=-1, keepdims=True) < 1e-9, reference, rotvec)
+    axis = direction / np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-300)
+    turns = np.round(np.sum((reference - rotvec) * axis, axis=-1, keepdims=True) / TURN)
+    return rotvec + np.nan_to_num(turns) * TURN * axis
+
+
+def continuous(rotvecs: np.ndarray) -> np.ndarray:
+    """The same rotations over time, without jumps between branches. The first row stays as it is."""
+    result = np.array(rotvecs, float)
+    if (np.linalg.norm(np.diff(result, axis=0), axis=-1) > np.pi).any():
+        for frame in range(1, len(result)):
+            result[frame] = nearest_branch(result[frame], result[frame - 1])
+    return result
