@@ -1,0 +1,1 @@
+"""Recordings as their recorders wrote them: containers, adapters and the signals they yield."""

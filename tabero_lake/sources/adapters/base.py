@@ -1,0 +1,170 @@
+"""What an adapter states about its recorder."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tabero_lake.sources.adapters import axes
+from tabero_lake.sources.bindings import CAMERA, Binding, Bindings
+from tabero_lake.sources.cameras import picture_kind
+from tabero_lake.sources.container import Attributes, Container, Refusal, Tree
+from tabero_lake.sources.fields import Field, Meaning
+from tabero_lake.sources.values import is_number, json_object, scalar
+
+# Columns of the episode table, by name. None is a missing value.
+Facts = dict[str, Any]
+Shape = tuple[int, ...]
+
+_TRUTH = {
+    "true": True,
+    "1": True,
+    "1.0": True,
+    "yes": True,
+    "false": False,
+    "0": False,
+    "0.0": False,
+    "no": False,
+}
+
+
+@dataclass(frozen=True)
+class Demo:
+    """One demo of an open recording. `file` is the path by which it was found."""
+
+    file: Path
+    name: str
+    tree: Tree
+    file_attrs: Attributes
+    container: Container
+
+    def shape(self, path: str) -> Shape:
+        """The shape of an array of numbers, or () if there is none."""
+        header = self.tree.arrays.get(path)
+        return header.shape if header and is_number(header.dtype) else ()
+
+    def read(self, path: str) -> np.ndarray:
+        return self.container.read(self.name, path)
+
+    def attr(self, name: str, of: str = "") -> Any:
+        """A scalar attribute of the demo, of one of its arrays, or of "/" or "/data"."""
+        return scalar((self.file_attrs if of.startswith("/") else self.tree.attrs).get(of, {}).get(name))
+
+    def text(self, *names: str) -> str | None:
+        """The first of these attributes that holds some text."""
+        return next(
+            (value for name in names if isinstance(value := self.attr(name), str) and value.strip()), None
+        )
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """A JSON attribute of /data."""
+        return json_object(self.attr(name, "/data"))
+
+
+class Adapter:
+    name: ClassVar[str]
+    action_path: ClassVar[str] = "actions"
+    default_fps: ClassVar[float | None] = None  # what the recorder's documentation says; --fps overrides it
+    whole_file: ClassVar[bool] = False  # one demo per file, with its fields at the top level
+
+    def recognises(self, paths: Collection[str], file_attrs: Attributes) -> bool:
+        """`paths` are those of the arrays in the file's demos."""
+        raise NotImplementedError
+
+    def facts(self, demo: Demo) -> Facts:
+        """Task, outcome, rate and conventions. A subclass adds to these."""
+        return {
+            "success": truth(demo.attr("success")),
+            "language": demo.text("language", "language_instruction"),
+            "observation_timing": "before_action",
+        }
+
+    def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
+        """What a known field holds. Outside `initial_state`, a known field must have a row per frame."""
+        return None
+
+    def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
+        """Where this episode's signals are. `fields` are keyed by source path."""
+        raise NotImplementedError
+
+    def video_folder(self, file: Path, facts: Facts) -> Path | None:
+        """The folder with this demo's MP4s, for a recorder that writes them."""
+        return None
+
+    def num_frames(self, tree: Tree) -> int:
+        """The length of the actions, or without them the most common length."""
+        if (actions := tree.arrays.get(self.action_path)) and actions.shape:
+            return actions.shape[0]
+        lengths = Counter(
+            header.shape[0] for path, header in tree.arrays.items() if header.shape and not is_initial(path)
+        )
+        return max(lengths, key=lambda length: (lengths[length], length), default=0)
+
+
+def is_initial(path: str) -> bool:
+    return path.startswith("initial_state/")
+
+
+def truth(value: Any) -> bool | None:
+    """A success label, however it is spelled."""
+    text = str(value).strip().lower()
+    if text in ("", "none", "nan", "null"):
+        return None
+    if text not in _TRUTH:
+        raise Refusal(f"success should be true or false; found {value!r}")
+    return _TRUTH[text]
+
+
+def positive(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 < value < math.inf else None
+
+
+def nested(settings: Any, *keys: str) -> Any:
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings
+
+
+def rate_from_timestamps(demo: Demo, path: str) -> float | None:
+    """Frames per second, rounded where it is within 1% of an integer."""
+    times = demo.read(path).astype(float).ravel() if demo.shape(path) else np.empty(0)
+    if len(times) < 2 or not positive(duration := float(times[-1] - times[0])):
+        return None
+    rate = (len(times) - 1) / duration
+    return float(round(rate)) if abs(rate - round(rate)) <= 0.01 * round(rate) else rate
+
+
+def present(fields: Mapping[str, Field], **candidates: Binding | list[Binding]) -> Bindings:
+    """For each signal, the first candidate whose field this episode has."""
+    found: Bindings = {}
+    for signal, choices in candidates.items():
+        for binding in reversed(choices) if isinstance(choices, list) else [choices]:
+            if binding.field in fields:
+                found[signal] = binding
+    return found
+
+
+def array_cameras(fields: Mapping[str, Field], orientation: str = "upright") -> Bindings:
+    """A camera for each per-frame picture, named by its path's last part, or its whole path if that is taken."""
+    paths = [
+        path
+        for path, field in fields.items()
+        if field.per_frame and picture_kind(field) and not path.startswith("next_obs/")
+    ]
+    last_parts = Counter(path.rsplit("/", 1)[-1] for path in paths)
+    names = [
+        last if last_parts[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_") for path in paths
+    ]
+    return {CAMERA + name: Binding(path, None, orientation) for name, path in zip(names, paths, strict=True)}
+
+
+def camera_meaning(description: str = "Camera image") -> Meaning:
+    return Meaning(description, axes=axes.IMAGE)
+
+
+def width(fields: Mapping[str, Field], path: str) -> int:
+    return fields[path].shape[-1] if path in fields and len(fields[path].shape) > 1 else 0

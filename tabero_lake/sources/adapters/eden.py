@@ -1,0 +1,112 @@
+"""Eden's recorder terms, in HDF5 or NPZ. It records joints and root poses, but no end-effector pose."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from tabero_lake.sources.adapters import axes
+from tabero_lake.sources.adapters.base import (
+    Adapter,
+    Demo,
+    Facts,
+    Shape,
+    array_cameras,
+    present,
+    rate_from_timestamps,
+)
+from tabero_lake.sources.bindings import Binding, Bindings
+from tabero_lake.sources.container import Attributes
+from tabero_lake.sources.fields import Axis, Field, Meaning
+
+_JOINTS = "state/qpos"
+_STEP_RESULTS = {
+    "reward": Meaning("Reward at the end of the step"),
+    "done": Meaning("The episode ended with this step"),
+    "terminated": Meaning("The task ended the episode"),
+    "timeout": Meaning("The time limit ended the episode"),
+    "timestamp": Meaning("Time since the reset, at the end of the step", "s"),
+}
+
+
+class Eden(Adapter):
+    name = "eden"
+    action_path = "action"
+
+    def recognises(self, paths: Collection[str], file_attrs: Attributes) -> bool:
+        configured = "env_cfg" in file_attrs.get("/data", {})
+        return (
+            configured
+            or _JOINTS in paths
+            or any(path.startswith("initial_state/entities/") for path in paths)
+        )
+
+    def facts(self, demo: Demo) -> Facts:
+        return super().facts(demo) | {
+            "fps": rate_from_timestamps(demo, "timestamp"),
+            "robot": "panda" if _is_one_panda(demo) else None,
+            "action_kind": "unknown",
+            "image_orientation": "upright",
+        }
+
+    def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
+        size = row_shape[-1] if row_shape else 0
+        if path == "action":
+            return Meaning("Raw action of all action terms", "", (Axis("action_component"),))
+        if path.startswith("obs/"):
+            return Meaning("Observation that the step's action was chosen from")
+        if not path.startswith(("state/", "initial_state/entities/")):
+            return _STEP_RESULTS.get(path)
+        match path.rsplit("/", 1)[1]:
+            case "qpos":
+                return Meaning("Generalised positions", "rad or m", (_numbered("qpos", size),))
+            case "dofs_vel":
+                return Meaning(
+                    "Velocities of the degrees of freedom", "rad/s or m/s", (_numbered("dofs_vel", size),)
+                )
+            case "pos":
+                return Meaning("Root position", "m", (_per_entity(axes.XYZ, size),))
+            case "quat":
+                return Meaning("Root quaternion", "1", (_per_entity(axes.QUATERNION["wxyz"], size),))
+        return None
+
+    def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
+        panda = facts["robot"] == "panda"
+        # Sensors are also read after the reset, so they may have one row more.
+        sensors = {
+            path: field._replace(role="frame")
+            for path, field in fields.items()
+            if path.startswith("sensor/") and field.shape[:1] == (facts["num_frames"] + 1,)
+        }
+        return array_cameras({**fields, **sensors}) | present(
+            fields,
+            joints=Binding(_JOINTS, slice(0, 7) if panda else None),
+            fingers=[Binding(_JOINTS, slice(7, 9))] if panda else [],
+            action=Binding("action"),
+            timestamps=Binding("timestamp"),
+            reward=Binding("reward"),
+            terminal=[Binding("terminated"), Binding("done")],
+        )
+
+
+def _is_one_panda(demo: Demo) -> bool:
+    """Nine positions of one entity, of which the last two stay within a finger's travel."""
+    if demo.shape(_JOINTS)[1:] != (9,) or demo.shape("state/pos")[1:] not in ((), (3,)):
+        return False
+    configuration = str(demo.attr("env_cfg", "/data")).lower()
+    named = "franka" in configuration or "panda" in configuration
+    return named or not (np.abs(demo.read(_JOINTS)[:, 7:]) > 0.045).any()
+
+
+def _numbered(name: str, size: int) -> Axis:
+    return Axis(name, tuple(f"{name}_{index}" for index in range(size)))
+
+
+def _per_entity(axis: Axis, size: int) -> Axis:
+    labels = axis.labels or ()
+    if size == len(labels):
+        return axis
+    entities = range(size // len(labels))
+    return Axis(
+        f"entity_{axis.name}", tuple(f"root{entity}_{label}" for entity in entities for label in labels)
+    )

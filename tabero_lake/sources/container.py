@@ -1,0 +1,100 @@
+"""The part of reading a recording that HDF5 and NPZ have in common."""
+
+import math
+import re
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tabero_lake.errors import LakeError
+from tabero_lake.sources import limits
+
+DEMO_NAME = re.compile(r"demo_([0-9]+)")
+WHOLE_FILE = ""  # the name of the one demo in a file that has its fields at the top level
+
+Attributes = dict[str, dict[str, Any]]
+
+
+class Refusal(LakeError):
+    """A file or demo cannot be ingested. The caller adds which one."""
+
+
+# What h5py, zipfile and NumPy raise on damaged input.
+READ_ERRORS = (
+    Refusal,
+    OSError,
+    RuntimeError,
+    KeyError,
+    ValueError,
+    TypeError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+@dataclass
+class Tree:
+    """The arrays and attributes below one group, by their paths from it. The group itself is ""."""
+
+    arrays: dict[str, Header] = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=dict)
+    nbytes: int = 0
+
+    def add(self, path: str, header: Header) -> None:
+        item_bytes = max(1, header.dtype.itemsize)
+        # A zero-width axis counts as one, so that the other axes stay bounded too.
+        sizes = [max(1, size) for size in header.shape]
+        self.nbytes += math.prod(sizes) * item_bytes
+        for found, limit, unit in (
+            (len(self.arrays) + 1, limits.FIELDS, "fields in one demo"),
+            (path.count("/") + 1, limits.DEPTH, "levels of nesting"),
+            (len(sizes), limits.AXES, "axes"),
+            (self.nbytes, limits.EPISODE_BYTES, "bytes in one demo"),
+            (math.prod(sizes[1:]) * item_bytes, limits.ROW_BYTES, "bytes in one frame of a field"),
+            (math.prod(sizes) * (header.dtype.kind in "OSUV"), limits.TEXT_ITEMS, "texts in one field"),
+        ):
+            if found > limit:
+                raise Refusal(f"field {path} {header.shape} is past the limit of {limit:,} {unit}")
+        self.arrays[path] = header
+
+
+class Container(ABC):
+    """An open recording. `demos` are in numeric order."""
+
+    demos: list[str]
+
+    @abstractmethod
+    def tree(self, demo: str) -> Tree: ...
+
+    @abstractmethod
+    def outside(self) -> Tree:
+        """What the file holds besides its demos, under absolute paths such as "/mask/train"."""
+
+    @abstractmethod
+    def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
+        """Rows of an array of a demo, or with `demo` None, of an array outside the demos."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def demos_among(names: list[str]) -> list[str]:
+    return sorted(
+        (name for name in names if DEMO_NAME.fullmatch(name)), key=lambda name: (int(name[5:]), name)
+    )

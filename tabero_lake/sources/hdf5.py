@@ -1,0 +1,181 @@
+"""HDF5 recordings, through h5py's low-level calls, which open an array about three times as fast."""
+
+import fcntl
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s
+
+from tabero_lake.sources import limits, values
+from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
+
+_SOFT_LINK_HOPS = 16
+_IN_USE = "the file is in use: another program has it open for writing; ingest it when that has finished"
+
+
+class Hdf5Container(Container):
+    def __init__(self, path: str) -> None:
+        _refuse_if_locked(path)
+        try:
+            # Without locks, as cluster filesystems lack them. HDF5 refuses to open a file twice with different
+            # locking through one driver, so we leave the default driver to the user's own h5py calls.
+            self._file = h5py.File(path, "r", driver="stdio", locking=False)
+        except OSError as error:
+            if "already open for write" in str(error):
+                raise Refusal(f"{_IN_USE}, or run `h5clear -s` on it if the recorder crashed") from None
+            raise
+        self._root = h5g.open(self._file.id, b"/")
+        try:
+            data = _open(self._root, b"data", "/data") if self._root.links.exists(b"data") else None
+            names = [_text(name) for name in data] if isinstance(data, h5g.GroupID) else []
+        except BaseException:
+            self.close()
+            raise
+        self._data = data
+        self.demos = demos_among(names) or ([] if isinstance(data, h5g.GroupID) else [WHOLE_FILE])
+
+    def close(self) -> None:
+        self._file.close()
+
+    def tree(self, demo: str) -> Tree:
+        group = self._root if demo == WHOLE_FILE else _open(self._data, demo.encode(), demo)
+        if not isinstance(group, h5g.GroupID):
+            raise Refusal("expected a group of arrays, found a single array")
+        return _Walk(self._file).run(group, "")
+
+    def outside(self) -> Tree:
+        if self.demos == [WHOLE_FILE]:
+            return Tree()
+        return _Walk(self._file, skip={f"/data/{demo}" for demo in self.demos}).run(self._root, "/")
+
+    def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
+        dataset = h5d.open(self._root, (f"/data/{demo}/{path}" if demo else path).encode())
+        shape, dtype = dataset.shape, dataset.dtype
+        if shape is None:
+            return np.empty(0, dtype)
+        if values.is_number(dtype) and (not shape or rows.indices(shape[0]) == (0, shape[0], 1)):
+            whole = np.empty(shape, dtype)
+            if whole.size:
+                dataset.read(h5s.ALL, h5s.ALL, whole)
+            return whole
+        if shape:
+            return h5py.Dataset(dataset)[rows]
+        item = np.empty((), dtype)
+        item[()] = h5py.Dataset(dataset)[()]
+        return item
+
+
+class _Walk:
+    """Lists one group without following a link out of the file or round a cycle."""
+
+    def __init__(self, file: h5py.File, skip: set[str] | None = None) -> None:
+        self._file = file
+        self._skip = skip or set()
+        self._tree = Tree()
+        self._groups = 0
+        self._attribute_bytes = 0
+
+    def run(self, group: h5g.GroupID, path: str) -> Tree:
+        self._group(group, path, [])
+        return self._tree
+
+    def _group(self, group: h5g.GroupID, path: str, ancestors: list[tuple[h5g.GroupID, str]]) -> None:
+        self._groups += 1
+        if len(ancestors) >= limits.DEPTH or self._groups > limits.FIELDS:
+            _refuse_runaway([*ancestors, (group, path)])
+        self._keep_attributes(group, path)
+        prefix = path if path in ("", "/") else f"{path}/"
+        names: list[bytes] = []
+        group.links.iterate(names.append)
+        for name in names:
+            child_path = prefix + _text(name)
+            if child_path in self._skip:
+                continue
+            child = _open(group, name, child_path)
+            if isinstance(child, h5g.GroupID):
+                self._group(child, child_path, [*ancestors, (group, path)])
+            elif isinstance(child, h5d.DatasetID):
+                self._dataset(child, child_path)
+
+    def _dataset(self, dataset: h5d.DatasetID, path: str) -> None:
+        storage = dataset.get_create_plist()
+        if storage.get_layout() == h5d.VIRTUAL or storage.get_external_count():
+            raise Refusal(
+                f"field {path} has virtual or external storage, which points outside the file; "
+                "copy its values into the file"
+            )
+        shape, dtype = dataset.shape, dataset.dtype
+        self._tree.add(path, Header((0,) if shape is None else shape + dtype.shape, dtype.base))
+        self._keep_attributes(dataset, path)
+        if dtype.metadata and (members := h5py.check_enum_dtype(dtype)):
+            self._tree.attrs.setdefault(path, {})["hdf5_enum"] = members
+
+    def _keep_attributes(self, node: Any, path: str) -> None:
+        if not h5a.get_num_attrs(node):
+            return
+        attributes = (h5py.Group(node) if isinstance(node, h5g.GroupID) else h5py.Dataset(node)).attrs
+        kept = self._tree.attrs[path] = {}
+        for name in attributes:
+            self._attribute_bytes += h5a.get_info(
+                node, name if isinstance(name, bytes) else name.encode()
+            ).data_size
+            if self._attribute_bytes > limits.METADATA_BYTES:
+                raise Refusal(f"attribute {name!r} is past the limit of {limits.METADATA_BYTES:,} bytes")
+            value = attributes[name]
+            keepable = not isinstance(value, np.ndarray | np.generic) or values.type_of(np.asarray(value))
+            special = isinstance(value, h5py.Empty | h5py.Reference) or not keepable
+            kept[_text(name)] = self._plain(value) if special else value
+
+    def _plain(self, value: Any) -> Any:
+        """References, which dimension scales use, become the paths that they point to."""
+        if isinstance(value, h5py.Reference):
+            return self._file[value].name if value else None
+        if isinstance(value, np.ndarray | np.generic):
+            return self._plain(value.tolist())
+        if isinstance(value, list | tuple):
+            return [self._plain(item) for item in value]
+        return values.scalar(value)
+
+
+def _refuse_runaway(chain: list[tuple[h5g.GroupID, str]]) -> None:
+    for depth, (group, path) in enumerate(chain):
+        if any(group == earlier for earlier, _ in chain[:depth]):
+            raise Refusal(f"{path} is a link cycle: it leads back to a group that holds it")
+    limit = f"{limits.DEPTH} levels of nesting" if len(chain) > limits.DEPTH else f"{limits.FIELDS:,} groups"
+    raise Refusal(f"group {chain[-1][1]} is past the limit of {limit}")
+
+
+def _open(group: Any, name: bytes, path: str, hops: int = 0) -> Any:
+    """Open one member. Soft links are followed step by step, since a step may be an external link."""
+    kind = group.links.get_info(name).type
+    if kind == h5l.TYPE_HARD:
+        return h5o.open(group, name)
+    if kind != h5l.TYPE_SOFT:
+        raise Refusal(
+            f"{path} is an external link, which points outside the file; copy its values into the file"
+        )
+    if hops >= _SOFT_LINK_HOPS:
+        raise Refusal(f"{path} is a link cycle: its soft links never reach an array")
+    target = group.links.get_val(name)
+    node = h5g.open(group, b"/") if target.startswith(b"/") else group
+    for step in (step for step in target.split(b"/") if step not in (b"", b".")):
+        if not isinstance(node, h5g.GroupID) or not node.links.exists(step):
+            raise Refusal(f"{path} is a soft link to {_text(target)}, which does not exist")
+        node = _open(node, step, path, hops + 1)
+    return node
+
+
+def _text(name: bytes | str) -> str:
+    return name.decode() if isinstance(name, bytes) else name
+
+
+def _refuse_if_locked(path: str) -> None:
+    """A writer holds an exclusive lock, where the filesystem has locks."""
+    with Path(path).open("rb") as file, suppress(OSError):
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refusal(_IN_USE) from None

@@ -1,0 +1,108 @@
+"""NPZ recordings, read member by member, with no pickle."""
+
+import json
+import math
+import zipfile
+from collections import defaultdict
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tabero_lake.sources import limits
+from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
+
+_DEMO_ATTRIBUTES = "__attrs__"
+_FILE_ATTRIBUTE = "__meta__"
+
+
+class NpzContainer(Container):
+    def __init__(self, path: str) -> None:
+        self._zip = zipfile.ZipFile(path)
+        self._members = {name.removesuffix(".npy"): name for name in self._zip.namelist() if name[-1:] != "/"}
+        self._below: dict[str, list[str]] = defaultdict(list)
+        for key in self._members:
+            top, slash, rest = key.partition("/")
+            if slash:
+                self._below[top].append(rest)
+        only_metadata = all(key.startswith(_FILE_ATTRIBUTE) for key in self._members)
+        self.demos = demos_among(list(self._below)) or ([] if only_metadata else [WHOLE_FILE])
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def tree(self, demo: str) -> Tree:
+        tree = Tree()
+        for path in sorted(self._below[demo] if demo else self._members):
+            if path == _DEMO_ATTRIBUTES:
+                tree.attrs[""] = self._demo_attributes(_key(demo, path))
+            else:
+                tree.add(path, self._header(_key(demo, path)))
+        return tree
+
+    def outside(self) -> Tree:
+        tree = Tree()
+        demos = set(self.demos)
+        for key in self._members if demos != {WHOLE_FILE} else ():
+            if key.startswith(_FILE_ATTRIBUTE):
+                tree.attrs.setdefault("/data", {})[key.removeprefix(_FILE_ATTRIBUTE)] = self._attribute(key)
+            elif "/" not in key or key.partition("/")[0] not in demos:
+                tree.add(f"/{key}", self._header(key))
+        return tree
+
+    def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
+        key = path[1:] if demo is None else _key(demo, path)
+        with self._zip.open(self._members[key]) as member:
+            (shape, dtype), fortran = self._parse_header(member, key)
+            if fortran or not shape:
+                whole = _read_array(member, shape, dtype, fortran)
+                return whole[rows] if shape else whole
+            start, stop, _ = rows.indices(shape[0])
+            member.seek(start * math.prod(shape[1:]) * dtype.itemsize, 1)
+            return _read_array(member, (stop - start, *shape[1:]), dtype, False)
+
+    def _header(self, key: str) -> Header:
+        with self._zip.open(self._members[key]) as member:
+            return self._parse_header(member, key)[0]
+
+    def _parse_header(self, member: IO[bytes], key: str) -> tuple[Header, bool]:
+        try:
+            first_version = npy.read_magic(member) == (1, 0)
+            shape, fortran, dtype = (
+                npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+            )(member)
+        except ValueError as error:
+            raise Refusal(f"member {key} is not a NumPy array: {error}") from None
+        if dtype.hasobject:
+            raise Refusal(f"member {key} is pickled, and pickle can run code; save it as numbers or as text")
+        return Header(shape, dtype), fortran
+
+    def _attribute(self, key: str) -> Any:
+        """Eden writes text as an array of UTF-8 bytes, or in older files as one void scalar."""
+        if self._zip.getinfo(self._members[key]).file_size > limits.METADATA_BYTES:
+            raise Refusal(f"member {key} is past the limit of {limits.METADATA_BYTES:,} bytes of attributes")
+        array = self.read(WHOLE_FILE, key)
+        if (array.ndim, array.dtype.str[1:]) == (1, "u1") or (array.ndim, array.dtype.kind) == (0, "V"):
+            return array.tobytes().decode(errors="surrogateescape")
+        return array[()]
+
+    def _demo_attributes(self, key: str) -> dict[str, Any]:
+        try:
+            attributes = json.loads(str(self._attribute(key)))
+        except ValueError as error:
+            raise Refusal(f"member {key} should hold a JSON object: {error}") from None
+        if not isinstance(attributes, dict):
+            raise Refusal(f"member {key} should hold a JSON object; found {type(attributes).__name__}")
+        return attributes
+
+
+def _key(demo: str, path: str) -> str:
+    return f"{demo}/{path}" if demo else path
+
+
+def _read_array(member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    data = member.read(size)
+    if len(data) != size:
+        raise Refusal(f"the array is cut short: expected {size:,} bytes, found {len(data):,}")
+    return np.ndarray(shape, dtype, data, order="F" if fortran else "C")
