@@ -1,0 +1,75 @@
+"""SoftVTBench's deformation metric: how far a soft body's nodes move once rigid motion is removed."""
+
+import re
+
+import numpy as np
+
+METRIC_ID = "fem_rms_rigid_aligned_bbox_pct_v1"
+
+# Frames are aligned in blocks that stay in the processor's cache.
+_BLOCK_VALUES = 2**17
+
+
+def reference_diagonal(nodes: np.ndarray) -> float:
+    """The bounding-box diagonal of the first frame of `nodes` (frame, node, xyz)."""
+    first = nodes[0].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return float(np.linalg.norm(first.max(axis=0) - first.min(axis=0)))
+
+
+def aligned_deformation(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The RMS and the largest node displacement of each frame, in percent of the first frame's diagonal.
+
+    Each frame of `nodes` (frame, node, xyz) is centred and aligned to the first by a proper rotation.
+    A frame with a non-finite node gives NaN; so does every frame if the first has no finite size.
+    """
+    rms, largest = np.full((2, len(nodes)), np.nan)
+    diagonal = reference_diagonal(nodes) if nodes.size else 0.0
+    if not 1e-12 < diagonal < np.inf:
+        return rms, largest
+
+    count = nodes.shape[1]
+    reference = nodes[0].astype(np.float64)
+    reference -= reference.mean(axis=0)
+    # With frames as flat rows, one product with `basis` gives every covariance and centroid, and one
+    # with its transpose poses the reference on every frame. That is several times faster than stacks
+    # of 3-column products. The reference sums to zero, so the frames need no centring.
+    basis = np.kron(np.column_stack([reference, np.ones(count)]), np.eye(3))
+    step = max(1, _BLOCK_VALUES // (3 * count))
+    for start in range(0, len(nodes), step):
+        block = slice(start, start + step)
+        frames = nodes[block].reshape(-1, 3 * count).astype(np.float64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            pose = (frames @ basis).reshape(-1, 4, 3)
+            broken = ~np.isfinite(pose).all(axis=(1, 2))
+            pose[broken] = 0.0
+            pose[:, :3] = _nearest_rotations(pose[:, :3])
+            pose[:, 3] /= count
+            pose[broken] = np.nan
+            frames -= pose.reshape(-1, 12) @ basis.T
+            frames *= frames
+            squared = frames[:, 0::3] + frames[:, 1::3]
+            squared += frames[:, 2::3]
+        rms[block] = squared.mean(axis=1)
+        largest[block] = squared.max(axis=1)
+    return np.sqrt(rms) * (100 / diagonal), np.sqrt(largest) * (100 / diagonal)
+
+
+def _nearest_rotations(covariances: np.ndarray) -> np.ndarray:
+    """Kabsch: the proper rotation closest to each 3 x 3 matrix."""
+    u, _, vt = np.linalg.svd(covariances)
+    u[np.linalg.det(u @ vt) < 0, :, 2] *= -1
+    return u @ vt
+
+
+def bbox_change(dimensions: np.ndarray) -> np.ndarray:
+    """The Euclidean change of the bounding box's size (frame, xyz) since the first frame."""
+    dimensions = dimensions.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.linalg.norm(dimensions - dimensions[:1], axis=1)
+
+
+def asset_of(field: str) -> str | None:
+    """The soft body whose nodes a variable holds, where its name tells."""
+    match = re.fullmatch(r"states\.deformable_object\.(.+)\.nodal_pos_w", field)
+    return match[1] if match else None
