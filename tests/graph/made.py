@@ -1,0 +1,61 @@
+"""Synthetic demos as (task, joints, grip), and graphs built from them without a lake."""
+
+import numpy as np
+
+from tabero_lake.cluster import Runner
+from tabero_lake.graph import Graph
+from tabero_lake.graph.build import Recipe, link
+from tabero_lake.graph.nodes import Trajectory, build_nodes
+
+
+def clustered(tasks, demos, frames, seed=0):
+    """Demos that follow their task's own path, so that a pose's nearest are all in its task."""
+    rng, made = np.random.default_rng(seed), []
+    for task in range(tasks):
+        waypoints = rng.normal(0, 0.35, (5, 7))
+        for _ in range(demos):
+            phase = np.linspace(0, 1, frames + rng.integers(frames // 4))
+            own = waypoints + rng.normal(0, 0.05, waypoints.shape)
+            joints = np.column_stack([np.interp(phase, np.linspace(0, 1, 5), joint) for joint in own.T])
+            made.append((task, joints, (phase > rng.uniform(0.3, 0.4)) & (phase < 0.8)))
+    return made
+
+
+def irregular(seed):
+    """A few short demos with a flickering gripper. Odd seeds put the poses on a grid, which makes ties."""
+    rng, made = np.random.default_rng(seed), []
+    joints = rng.choice([1, 6, 7])
+    for task in range(rng.integers(1, 4)):
+        for _ in range(rng.integers(1, 5)):
+            frames = rng.choice([2, 3, 6, 21, 45, 90])
+            q = rng.integers(0, 2, (frames, joints)) / 4 if seed % 2 else rng.normal(0, 0.1, (frames, joints))
+            made.append((task, q, (rng.random(frames) < 0.1).cumsum() % 2))
+    return made
+
+
+def graph_of(demos, *, knn="exact", seed=0, workers=1, **constants):
+    recipe = Recipe.from_options(knn, seed, None, constants)
+    trajectories = [
+        Trajectory(
+            q, np.array(grip, np.uint8), np.zeros(len(q)), np.zeros((len(q), 6)), np.zeros((len(q), 7))
+        )
+        for _, q, grip in demos
+    ]
+    tasks = [task for task, _, _ in demos]
+    nodes = build_nodes(
+        trajectories, tasks, [f"task {n}" for n in range(tasks[-1] + 1)], recipe.constants.coarsen
+    )
+    edges, searches = link(nodes, recipe, Runner(workers))
+    origins = {
+        "collection": np.full(len(demos), "made"),
+        "episode_index": np.arange(len(demos)),
+        "episode_id": np.arange(len(demos)).astype(str),
+    }
+    record = {"graph_id": f"seed {seed}", "searches": searches}
+    return Graph("made", nodes, edges, recipe.constants, origins, record)
+
+
+def assert_same(one, other):
+    for table in ("nodes", "edges"):
+        for name, array in vars(getattr(one, table)).items():
+            np.testing.assert_array_equal(getattr(getattr(other, table), name), array, name, strict=True)
