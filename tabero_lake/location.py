@@ -3,7 +3,8 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -70,13 +71,14 @@ class Location:
         path = Path(self.url)
         return sorted(child.name for child in path.iterdir()) if path.is_dir() else []
 
-    def files(self) -> Iterator[tuple[str, int]]:
-        """The relative path of each file below, and the bytes that deleting it would free."""
-        top = Path(self.url)
-        for path in top.rglob("*"):
-            if path.is_file():
-                status = path.stat()
-                yield path.relative_to(top).as_posix(), status.st_size if status.st_nlink == 1 else 0
+    def bytes_held_by(self, children: Sequence[str]) -> int:
+        """What deleting these files and folders would free. A file that is also linked elsewhere stays."""
+        tops = [Path(self.url, child) for child in children]
+        files = [path.stat() for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
+        links = Counter(file.st_ino for file in files)
+        return sum(
+            {file.st_ino: file.st_size for file in files if links[file.st_ino] == file.st_nlink}.values()
+        )
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""
@@ -167,11 +169,8 @@ class S3Location(Location):
         prefix = self.url.removeprefix("s3://") + "/"
         return sorted(name for key in keys if key.startswith(prefix) and (name := key.removeprefix(prefix)))
 
-    def files(self) -> Iterator[tuple[str, int]]:
-        prefix = self.url.removeprefix("s3://") + "/"
-        for key, details in self._call("find", self.url, detail=True).items():
-            if key.startswith(prefix):
-                yield key.removeprefix(prefix), details["size"]
+    def bytes_held_by(self, children: Sequence[str]) -> int:
+        return sum(self._call("du", (self / child).url) for child in children)
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):

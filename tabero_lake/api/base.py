@@ -1,14 +1,14 @@
 """What every group of `Lake` methods shares."""
 
 import os
-from collections.abc import Iterable
 
 from tabero_lake.cluster import Runner
 from tabero_lake.files import PathLike
 from tabero_lake.location import locate
 from tabero_lake.store.repository import Repository
+from tabero_lake.store.view import Names
 
-Names = str | Iterable[str] | None
+__all__ = ["LakeBase", "Names"]
 
 
 class LakeBase:

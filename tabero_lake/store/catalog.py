@@ -1,0 +1,124 @@
+"""catalog.yaml: an Intake v2 catalog of stock readers, which also carries the lake's state.
+
+It is only ever parsed as plain YAML here, since an Intake catalog names code to import.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from tabero_lake.errors import LakeError
+from tabero_lake.location import Location
+from tabero_lake.store.checksums import check_format
+from tabero_lake.store.snapshot import TABLE
+from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, State
+
+CATALOG = "catalog.yaml"
+JOINED_RESULTS = ("safety", "audit")
+_STATE_KEY = "tabero_lake"
+_DATA_PREFIX = "tabero-lake/"
+_SECTIONS = ("aliases", "entries", "data", "user_parameters", "metadata")
+
+Document = dict[str, Any]
+
+
+class UnreadableCatalog(LakeError):
+    """Damaged or foreign, as opposed to written by a later release."""
+
+
+def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
+    """The state is None in a catalog that this package has never written to."""
+    try:
+        document = {"version": 2} if text is None else yaml.load(text, yaml.CSafeLoader)
+        if not isinstance(document, dict) or document.get("version") != 2:
+            raise ValueError("it is not an Intake catalog of version 2")
+        document |= {section: dict(document.get(section) or {}) for section in _SECTIONS}
+        if (stored := document["metadata"].get(_STATE_KEY)) is None:
+            return document, None
+        check_format(stored["format_version"], file)
+        return document, State.from_dict(stored)
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UnreadableCatalog(
+            f"cannot read {file}: {error}. Mend it, choose another root, or if it was this lake's catalog, "
+            "run `tabero-lake rebuild-catalog`"
+        ) from None
+
+
+def render(document: Document, state: State) -> bytes:
+    """Replace our entries and keep the user's."""
+    ours = {name for name, entry in document["entries"].items() if _data_reference(name) in _arguments(entry)}
+    entries = {name: entry for name, entry in document["entries"].items() if name not in ours}
+    aliases = {name: target for name, target in document["aliases"].items() if not name == target in ours}
+    data = {key: entry for key, entry in document["data"].items() if not str(key).startswith(_DATA_PREFIX)}
+    for name, path, metadata, chunks in _entries(state):
+        if name in entries or name in aliases:
+            raise LakeError(
+                f"{CATALOG} has an entry {name!r} that someone added; rename it or choose another name"
+            )
+        is_table = path.endswith(".parquet")
+        # Values stay as recorded: nothing is masked, scaled or read as a date.
+        options = {"chunks": chunks, "consolidated": True, "mask_and_scale": False, "decode_times": False}
+        aliases[name] = name
+        entries[name] = {
+            "reader": "intake.readers.readers:" + ("PandasParquet" if is_table else "XArrayDatasetReader"),
+            "kwargs": {"args": [_data_reference(name)], **({} if is_table else options)},
+            "output_instance": "pandas:DataFrame" if is_table else "xarray:Dataset",
+            "metadata": metadata,
+            "user_parameters": {},
+        }
+        data[_DATA_PREFIX + name] = {
+            "datatype": "intake.readers.datatypes:" + ("Parquet" if is_table else "Zarr"),
+            "kwargs": {"url": f"{{CATALOG_DIR}}/{DATA}/{path}"},
+            "metadata": {},
+            "user_parameters": {},
+        }
+    metadata = document["metadata"] | {_STATE_KEY: state.to_dict()}
+    updated = document | {"aliases": aliases, "entries": entries, "data": data, "metadata": metadata}
+    return yaml.dump(updated, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, encoding="utf-8")
+
+
+def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str, int]]]:
+    for name, entry in state.collections.items():
+        version = entry.current
+        about = f"{version.episodes} episodes, {version.frames} frames"
+        yield (
+            name,
+            f"{name}/{entry.data}",
+            {"description": about, "version": version.number},
+            {"frame": entry.frame_chunk},
+        )
+        yield (
+            f"{name}.episodes",
+            f"{name}/{version.id}/{TABLE}",
+            {"description": f"Episode table of {name}"},
+            {},
+        )
+        for kind in JOINED_RESULTS:
+            if kind in entry.results:
+                about = f"Latest {kind} results of {name}; empty for episodes added or changed since"
+                yield f"{name}.{kind}", f"{name}/{entry.results[kind].file}", {"description": about}, {}
+    if state.episodes:
+        yield (
+            "episodes",
+            f"{ALL_EPISODES}/{state.episodes.file}",
+            {"description": "Episodes of all collections"},
+            {},
+        )
+    for name, graph in state.graphs.items():
+        stale = state.is_stale(name)
+        about = f"graph of {', '.join(graph.built_from)}" + (
+            "; OUT OF DATE: episodes have changed since" * stale
+        )
+        for part in ("nodes", "edges"):
+            metadata = {"description": f"{part.capitalize()} of the {about}", "stale": stale}
+            yield f"{name}.{part}", f"{GRAPHS}/{name}/{graph.id}/{part}.zarr", metadata, {}
+
+
+def _data_reference(name: str) -> str:
+    return f"{{data({_DATA_PREFIX}{name})}}"
+
+
+def _arguments(entry: Any) -> list[Any]:
+    kwargs = entry.get("kwargs") if isinstance(entry, dict) else None
+    return list(kwargs.get("args") or []) if isinstance(kwargs, dict) else []

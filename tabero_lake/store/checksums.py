@@ -1,0 +1,56 @@
+"""The one checksum of the lake, and reading of the small files that describe it."""
+
+import gzip
+import hashlib
+import json
+import zlib
+from typing import Any, BinaryIO
+
+import xxhash
+
+from tabero_lake.errors import DamagedLake, LakeError
+from tabero_lake.location import Location
+
+FORMAT_VERSION = 1
+
+# By path from the folder that they describe.
+Checksums = dict[str, str]
+
+
+def digest(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def digest_file(file: BinaryIO) -> str:
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def write_checked(file: Location, data: bytes) -> str:
+    file.write(data)
+    return digest(data)
+
+
+def read_checked(file: Location, checksum: str | None = None) -> bytes:
+    try:
+        data = file.read()
+    except FileNotFoundError:
+        raise DamagedLake(f"{file} is missing: it was deleted, or `gc` has freed this version") from None
+    if checksum is not None and digest(data) != checksum:
+        raise DamagedLake(f"{file} is corrupt: it does not match its checksum")
+    return data
+
+
+def read_json(file: Location, checksum: str | None = None) -> Any:
+    data = read_checked(file, checksum)
+    try:
+        return json.loads(gzip.decompress(data) if file.url.endswith(".gz") else data)
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DamagedLake(f"{file} is corrupt: {error}") from None
+
+
+def check_format(found: object, where: Location) -> None:
+    if found != FORMAT_VERSION:
+        raise LakeError(
+            f"{where} has format version {found}, and this release reads format version {FORMAT_VERSION}; "
+            "upgrade tabero-lake"
+        )

@@ -1,0 +1,131 @@
+"""A handle on one stored episode, small enough to send to a worker."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tabero_lake.errors import LakeError, unknown_name
+from tabero_lake.location import Location
+from tabero_lake.sources.container import Attributes
+from tabero_lake.sources.fields import Field
+from tabero_lake.sources.recorded import Video
+from tabero_lake.sources.signals import Signals
+from tabero_lake.sources.values import unpack
+from tabero_lake.store.checksums import digest, read_checked
+from tabero_lake.store.placement import Variable, read_field
+from tabero_lake.store.records import EpisodeRecord, SourceRecord
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What the episodes of one version share."""
+
+    collection: str
+    folder: Location
+    variables: dict[str, Variable]  # by source path
+    signals: dict[str, str]
+
+
+def revision_of(record: EpisodeRecord, signals: Mapping[str, str]) -> str:
+    """Changes whenever a result computed from the episode may have changed."""
+    return (
+        f"{record.revision}+{digest(repr(sorted(signals.items())).encode())[:8]}"
+        if signals
+        else record.revision
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    storage: Storage
+    index: int
+    frame_start: int
+    stream_starts: dict[str, int]  # by source path
+    record: EpisodeRecord
+    source: SourceRecord
+    row: dict[str, Any]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "fields"}
+
+    @property
+    def collection(self) -> str:
+        return self.storage.collection
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.record, self.storage.signals)
+
+    @property
+    def num_frames(self) -> int:
+        return self.record.num_frames
+
+    @property
+    def videos(self) -> dict[str, Video]:
+        return self.record.videos
+
+    @property
+    def label(self) -> str:
+        return f"{self.collection} episode {self.index} ({self.id})"
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        variables = self.storage.variables
+        return {
+            variables[field.path].name: field.with_frames(self.num_frames) for field in self.record.layout
+        }
+
+    @property
+    def signals(self) -> Signals:
+        """Keep the result while you use it: it caches what it has read, and the episode does not."""
+        return Signals(self, self.storage.signals)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.fields
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        if name not in self.fields:
+            raise LakeError(f"{self.label}: {unknown_name('field', name, self.fields)}")
+        field = self.fields[name]
+        return read_field(
+            self.storage.variables[field.path], field, self.first_row(field.path), slice(start, stop)
+        )
+
+    def first_row(self, path: str) -> int:
+        placement = self.storage.variables[path].placement
+        return (
+            self.stream_starts[path]
+            if placement == "stream"
+            else self.frame_start
+            if placement == "frame"
+            else self.index
+        )
+
+    def attrs(self) -> Attributes:
+        """Of the demo (""), of its arrays and groups (their paths), and of the file ("/", "/data")."""
+        packed = self.source.extras.read(self.storage.folder)["attrs"] | self.record.attrs.read(
+            self.storage.folder
+        )
+        attrs = {
+            path: {name: unpack(value) for name, value in named.items()} for path, named in packed.items()
+        }
+        return {"": {}} | attrs
+
+    def file_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            path: unpack(array)
+            for path, array in self.source.extras.read(self.storage.folder)["arrays"].items()
+        }
+
+    def open_video(self, suffix: str) -> BinaryIO:
+        """Decoders conceal damage, so the file is checked first, which costs less than decoding a frame."""
+        video = self.videos[suffix]
+        return io.BytesIO(read_checked(self.storage.folder / video.file, video.digest))

@@ -1,0 +1,89 @@
+"""Zarr groups with consolidated metadata, and a list of checksums beside each."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tabero_lake.location import Location
+from tabero_lake.sources.values import TEXT
+from tabero_lake.store.checksums import FORMAT_VERSION, Checksums, check_format, read_json, write_checked
+from tabero_lake.store.shards import ArraySpec, StoredArray, encode_shard
+
+FORMAT_ATTRIBUTE = "tabero_lake_format_version"
+_TEXT_BYTES = 64
+
+
+class GroupWriter:
+    """Collects the arrays of one group. Their shards may be written elsewhere and reported in `checksums`."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.checksums: Checksums = {}
+        self._arrays: dict[str, dict[str, Any]] = {}
+
+    def declare(self, name: str, spec: ArraySpec, dims: Sequence[str], attrs: Mapping[str, Any]) -> None:
+        self._arrays[name] = spec.metadata(dims, dict(attrs))
+
+    def add(
+        self, name: str, dims: Sequence[str], values: np.ndarray, attrs: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write an array that is in memory."""
+        is_text = values.dtype.kind in "OUT"
+        type_, item_bytes = (TEXT, _TEXT_BYTES) if is_text else (values.dtype.name, values.itemsize)
+        rows = ArraySpec.sized(values.shape, type_, item_bytes, chunk_rows=1).shard
+        # These arrays are mostly read whole, so they get few, large chunks and shards.
+        chunk = max(1, min(rows, len(values)))
+        spec = ArraySpec(values.shape, type_, chunk, chunk * min(16, max(1, -(-len(values) // chunk))))
+        self.declare(name, spec, dims, attrs or {})
+        for shard in range(spec.shards):
+            data = encode_shard(spec, values[shard * spec.shard : (shard + 1) * spec.shard])
+            self._write(f"{name}/{spec.key(shard)}", data)
+
+    def finish(self, attrs: Mapping[str, Any]) -> None:
+        for name, metadata in self._arrays.items():
+            self._write(f"{name}/zarr.json", json.dumps(metadata).encode())
+        group = {
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": {**attrs, FORMAT_ATTRIBUTE: FORMAT_VERSION},
+            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": self._arrays},
+        }
+        self._write("zarr.json", json.dumps(group).encode())
+        checksums_file(self.location).write(json.dumps(self.checksums, indent=0, sort_keys=True).encode())
+
+    def _write(self, key: str, data: bytes) -> None:
+        self.checksums[key] = write_checked(self.location / key, data)
+
+
+class Group:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        document = read_json(location / "zarr.json")
+        check_format(document["attributes"].get(FORMAT_ATTRIBUTE), location)
+        self.attrs: dict[str, Any] = document["attributes"]
+        self.metadata: dict[str, dict[str, Any]] = document["consolidated_metadata"]["metadata"]
+        self.arrays = {
+            name: StoredArray(location / name, ArraySpec.from_metadata(metadata))
+            for name, metadata in self.metadata.items()
+        }
+
+    @cached_property
+    def checksums(self) -> Checksums:
+        return read_json(checksums_file(self.location))
+
+
+def checksums_file(group: Location) -> Location:
+    """Beside the group, since Zarr readers warn about foreign files inside one."""
+    return type(group)(f"{group.url}.checksums.json")
+
+
+def write_group(
+    location: Location, variables: Mapping[str, tuple[Sequence[str], np.ndarray]], attrs: Mapping[str, Any]
+) -> None:
+    writer = GroupWriter(location)
+    for name, (dims, values) in variables.items():
+        writer.add(name, (dims,) if isinstance(dims, str) else dims, np.asarray(values))
+    writer.finish(attrs)

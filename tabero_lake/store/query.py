@@ -1,0 +1,38 @@
+"""SQL conditions over the episode table."""
+
+import re
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tabero_lake.errors import LakeError, unknown_name
+
+_SEALED = {"enable_external_access": False, "python_enable_replacements": False, "lock_configuration": True}
+_POSITION = "tabero-lake position"
+
+
+def matching(table: pd.DataFrame, where: str) -> np.ndarray:
+    """The positions of the rows for which the condition is true. A missing value is never true."""
+    rows = pa.Table.from_pandas(table.assign(**{_POSITION: np.arange(len(table))}), preserve_index=False)
+    try:
+        with duckdb.connect(config={**_SEALED, "threads": 1}) as connection:
+            # filter() parses an expression, so the text cannot become another statement.
+            found = connection.from_arrow(rows).filter(where).project(f'"{_POSITION}"').fetchall()
+    except duckdb.Error as error:
+        raise LakeError(f"cannot apply the condition {where!r}: {_explain(error, where, table)}") from None
+    return np.sort(np.array([position for (position,) in found], int))
+
+
+def _explain(error: Exception, where: str, table: pd.DataFrame) -> str:
+    missing = re.search(r'column "?(.+?)"? (?:was )?not found', str(error))
+    if not missing:
+        return str(error).splitlines()[0]
+    column = missing[1]
+    if column.lower() in ("safe", "safe_success") or column.lower().endswith("_peak") and "safe" not in table:
+        return f"there is no column {column!r} yet; run `tabero-lake safety` first"
+    if column.lower().startswith("audit_") and "audit_errors" not in table:
+        return f"there is no column {column!r} yet; run `tabero-lake audit` first"
+    quoting = " (text goes in single quotes)" if f'"{column}"' in where else ""
+    return unknown_name("column", column, table.columns) + quoting

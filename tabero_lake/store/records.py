@@ -1,0 +1,123 @@
+"""What a version knows about its source files and episodes, apart from their arrays."""
+
+import gzip
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tabero_lake.errors import DamagedLake
+from tabero_lake.location import Location
+from tabero_lake.sources.fields import Layout, layout_from_json, layout_to_json
+from tabero_lake.sources.recorded import Video
+from tabero_lake.store.checksums import digest
+
+
+class Note(NamedTuple):
+    """One line of JSON in a gzip file of many, each compressed alone so that it can be read alone."""
+
+    file: str  # from the collection's folder
+    offset: int
+    length: int
+    digest: str
+
+    def read(self, folder: Location) -> Any:
+        try:
+            (packed,) = (folder / self.file).read_ranges([(self.offset, self.length)])
+        except FileNotFoundError:
+            raise DamagedLake(f"{folder / self.file} is missing") from None
+        if digest(packed) != self.digest:
+            raise DamagedLake(f"{folder / self.file} is corrupt: it does not match its checksum")
+        return json.loads(gzip.decompress(packed))
+
+
+class NoteWriter:
+    def __init__(self, folder: Location, file: str) -> None:
+        self._folder, self._file = folder, file
+        self._data = bytearray()
+
+    def add(self, content: Any) -> Note:
+        packed = gzip.compress(json.dumps(content).encode() + b"\n", 1, mtime=0)
+        self._data += packed
+        return Note(self._file, len(self._data) - len(packed), len(packed), digest(packed))
+
+    def close(self) -> None:
+        if self._data:
+            (self._folder / self._file).write(bytes(self._data))
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    key: str  # never changes, even when the file moves
+    path: str
+    digest: str
+    stamp: str  # size and times, to skip reading a file that nothing has touched
+    format: str
+    extras: Note  # the file's attributes, and its arrays outside the demos
+    complete: bool = True  # no demo of it was refused
+    fps: float | None = None  # --fps
+    task: str | None = None  # --task
+
+
+@dataclass(frozen=True)
+class EpisodeRecord:
+    source: str  # a SourceRecord's key
+    demo: str
+    revision: str  # the version in which anything about this episode last changed
+    num_frames: int
+    layout: Layout
+    facts: dict[str, Any]
+    short_attrs: dict[str, Any]
+    attrs: Note
+    videos: dict[str, Video] = field(default_factory=dict)
+    missing_videos: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.source}/{self.demo}" if self.demo else self.source
+
+
+@dataclass
+class Records:
+    sources: dict[str, SourceRecord] = field(default_factory=dict)
+    episodes: list[EpisodeRecord] = field(default_factory=list)
+
+    def layouts(self) -> tuple[list[Layout], list[int]]:
+        """The distinct layouts, and which of them each episode has."""
+        numbers: dict[Layout, int] = {}
+        # Hashing a layout is slow, and most episodes share the very same object.
+        by_identity: dict[int, int] = {}
+        for episode in self.episodes:
+            if id(episode.layout) not in by_identity:
+                by_identity[id(episode.layout)] = numbers.setdefault(episode.layout, len(numbers))
+        return list(numbers), [by_identity[id(episode.layout)] for episode in self.episodes]
+
+    def to_bytes(self) -> bytes:
+        layouts, numbers = self.layouts()
+        document = {
+            "layouts": [layout_to_json(layout) for layout in layouts],
+            "sources": [vars(source) for source in self.sources.values()],
+            "episodes": [
+                vars(episode)
+                | {"layout": number, "videos": {k: v._asdict() for k, v in episode.videos.items()}}
+                for episode, number in zip(self.episodes, numbers, strict=True)
+            ],
+        }
+        return gzip.compress(json.dumps(document).encode(), 1, mtime=0)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Records":
+        layouts = [layout_from_json(layout) for layout in document["layouts"]]
+
+        def episode(stored: dict[str, Any]) -> EpisodeRecord:
+            stored["layout"] = layouts[stored["layout"]]
+            stored["attrs"] = Note(*stored["attrs"])
+            stored["videos"] = {name: Video(**video) for name, video in stored["videos"].items()}
+            stored["missing_videos"] = tuple(stored["missing_videos"])
+            return EpisodeRecord(**stored)
+
+        sources = [
+            SourceRecord(**source | {"extras": Note(*source["extras"])}) for source in document["sources"]
+        ]
+        return cls(
+            {source.key: source for source in sources}, [episode(stored) for stored in document["episodes"]]
+        )

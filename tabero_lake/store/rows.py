@@ -1,0 +1,95 @@
+"""The rows of the episode table, as plain values."""
+
+import re
+from typing import Any
+
+from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
+
+COLUMNS = {
+    "collection": "string",
+    "episode_index": "int64",
+    "episode_id": "string",
+    "source_file": "string",
+    "source_demo": "string",
+    "source_format": "string",
+    "suite": "string",
+    "task_id": "Int64",
+    "language": "string",
+    "success": "boolean",
+    "num_frames": "int64",
+    "frame_start": "int64",
+    "fps": "float64",
+    "robot": "string",
+    "pose_form": "string",
+    "root_pose_order": "string",
+    "action_kind": "string",
+    "gripper_convention": "string",
+    "image_orientation": "string",
+    "observation_timing": "string",
+    "asset_name": "string",
+    "fem_metric_id": "string",
+    "video_status": "string",
+    "video_note": "string",
+}
+# A recorded attribute must never pass for a result in --where.
+_RESULT_COLUMN = re.compile(
+    r"safe|safe_success|(safety|audit)_.*|.*_peak|peak_frame|asset|tau|thresholds?(_max|_rms)?|duplicate_of|revision"
+)
+_VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
+
+
+def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
+    """The built-in columns that do not depend on the episode's place."""
+    facts = record.facts
+    row = {name: facts.get(name) for name in COLUMNS} | facts
+    faults = dict.fromkeys(record.missing_videos, "missing")
+    faults |= {name: video.status for name, video in record.videos.items() if video.status != "ok"}
+    notes = [
+        f"{name}: {record.videos[name].frames} frames for {record.num_frames} steps"
+        if fault == "wrong_length"
+        else f"{name}: {fault}"
+        for name, fault in sorted(faults.items())
+    ]
+    default_fps = row.pop("default_fps", None)
+    return row | {
+        "episode_id": record.id,
+        "source_file": source.path.encode(errors="backslashreplace").decode(),
+        "source_demo": record.demo,
+        "source_format": source.format,
+        "language": facts.get("language") or source.task,
+        "num_frames": record.num_frames,
+        "fps": facts.get("fps") or source.fps or default_fps,
+        "video_status": min(
+            faults.values(), key=_VIDEO_FAULTS.index, default="ok" if record.videos else None
+        ),
+        "video_note": "; ".join(notes) or None,
+    }
+
+
+def episode_rows(collection: str, records: Records) -> list[dict[str, Any]]:
+    rows = []
+    frame_start = 0
+    for index, record in enumerate(records.episodes):
+        place = {"collection": collection, "episode_index": index, "frame_start": frame_start}
+        rows.append(episode_row(record, records.sources[record.source]) | place)
+        frame_start += record.num_frames
+
+    # SQL ignores the case of a column's name.
+    taken = {name.lower() for row in rows for name in row}
+    columns: dict[str, str] = {}
+    for row, record in zip(rows, records.episodes, strict=True):
+        for name, value in record.short_attrs.items():
+            if name in COLUMNS and name != "num_frames" and (row[name] == value or name == "success"):
+                continue
+            if name not in columns:
+                column = name
+                while not column or column.lower() in taken or _is_result_column(column):
+                    column = f"attr_{column}"
+                columns[name] = column
+                taken.add(column.lower())
+            row[columns[name]] = value
+    return rows
+
+
+def _is_result_column(name: str) -> bool:
+    return not name.startswith("attr_") and bool(_RESULT_COLUMN.fullmatch(name.lower()))

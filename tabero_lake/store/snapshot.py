@@ -1,0 +1,140 @@
+"""One version of a collection. It never changes, so everything about it is read once."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tabero_lake.location import Location
+from tabero_lake.store.checksums import (
+    FORMAT_VERSION,
+    Checksums,
+    check_format,
+    digest,
+    read_checked,
+    read_json,
+    write_checked,
+)
+from tabero_lake.store.episode import Episode, Storage, revision_of
+from tabero_lake.store.groups import Group
+from tabero_lake.store.placement import Placement, Variable, rows_shape
+from tabero_lake.store.records import Records
+from tabero_lake.store.rows import episode_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MANIFEST = "manifest.json"
+TABLE = "episodes.parquet"
+RECORDS = "records.json.gz"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    data: str  # the Zarr group, from the collection's folder; a version with the same arrays shares it
+    frame_chunk: int  # frames per Dask chunk
+    variables: dict[str, tuple[str, Placement]]  # name and placement, by source path
+    signals: dict[str, str]
+    checksums: Checksums
+    format_version: int = FORMAT_VERSION
+
+
+class Snapshot:
+    def __init__(self, name: str, folder: Location, version: str) -> None:
+        self.name = name
+        self.folder = folder
+        self.version = version
+
+    @classmethod
+    def write(
+        cls,
+        name: str,
+        folder: Location,
+        version: str,
+        records: Records,
+        *,
+        data: str,
+        frame_chunk: int,
+        variables: dict[str, tuple[str, Placement]],
+        signals: dict[str, str],
+    ) -> Snapshot:
+        """Describe a new version whose arrays are written. It stays invisible until it is published."""
+        from tabero_lake.store.episode_table import build_table, to_parquet
+
+        snapshot = cls(name, folder, version)
+        snapshot.records = records
+        snapshot.table = build_table(snapshot.rows)
+        files = {RECORDS: records.to_bytes(), TABLE: to_parquet(snapshot.table)}
+        checksums = {file: write_checked(folder / version / file, content) for file, content in files.items()}
+        snapshot.manifest = Manifest(data, frame_chunk, variables, signals, checksums)
+        (folder / version / MANIFEST).write(json.dumps(vars(snapshot.manifest), indent=1).encode())
+        return snapshot
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        file = self.folder / self.version / MANIFEST
+        document = read_json(file)
+        check_format(document.get("format_version"), file)
+        return Manifest(**document)
+
+    @cached_property
+    def records(self) -> Records:
+        return Records.from_json(
+            read_json(self.folder / self.version / RECORDS, self.manifest.checksums[RECORDS])
+        )
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        return episode_rows(self.name, self.records)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        from tabero_lake.store.episode_table import from_parquet
+
+        return from_parquet(read_checked(self.folder / self.version / TABLE, self.manifest.checksums[TABLE]))
+
+    @cached_property
+    def group(self) -> Group:
+        return Group(self.folder / self.manifest.data)
+
+    @cached_property
+    def storage(self) -> Storage:
+        variables = {
+            path: Variable(name, placement, self.group.arrays[name])
+            for path, (name, placement) in self.manifest.variables.items()
+        }
+        return Storage(self.name, self.folder, variables, self.manifest.signals)
+
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        ends = {path: 0 for path, (_, placement) in self.manifest.variables.items() if placement == "stream"}
+        episodes = []
+        for index, (record, row) in enumerate(zip(self.records.episodes, self.rows, strict=True)):
+            starts = {}
+            for field in (field for field in record.layout if field.path in ends) if ends else ():
+                starts[field.path] = ends[field.path]
+                ends[field.path] += rows_shape(field.with_frames(record.num_frames).shape, "stream")[0]
+            source = self.records.sources[record.source]
+            episodes.append(Episode(self.storage, index, row["frame_start"], starts, record, source, row))
+        return episodes
+
+    @cached_property
+    def revisions(self) -> list[tuple[str, str]]:
+        """Each episode's id and revision. A result is current while these match."""
+        return [(record.id, revision_of(record, self.manifest.signals)) for record in self.records.episodes]
+
+    @property
+    def content(self) -> str:
+        """Stays the same when only the path of a source file changes."""
+        return digest(json.dumps(self.revisions).encode())
+
+    def files_in_use(self) -> set[str]:
+        """Files and groups of this version, from the collection's folder. Some lie in earlier versions' folders."""
+        used = {f"{self.version}/{file}" for file in (MANIFEST, TABLE, RECORDS)}
+        used |= {self.manifest.data, f"{self.manifest.data}.checksums.json"}
+        used |= {source.extras.file for source in self.records.sources.values()}
+        for record in self.records.episodes:
+            used |= {record.attrs.file, *(video.file for video in record.videos.values())}
+        return used
