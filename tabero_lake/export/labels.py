@@ -1,0 +1,66 @@
+"""The instruction of each episode, and the one rate of an export. Neither is ever invented."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tabero_lake.errors import Unsupported, warn
+from tabero_lake.export.options import Options
+from tabero_lake.export.survey import listed
+
+if TYPE_CHECKING:
+    from tabero_lake.store.episode import Episode
+
+# Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
+_SAME_RATE, _ROUNDED_RATE = 1.01, 1.1
+
+
+def label(episodes: Sequence[Episode], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:
+    problems: list[str] = []
+    tasks = _instructions(episodes, options.task, problems)
+    fps = _rate(episodes, options.fps, needs_rate, problems)
+    if problems:
+        raise Unsupported("\n".join(problems))
+    return tasks, fps
+
+
+def _instructions(episodes: Sequence[Episode], task: str | None, problems: list[str]) -> list[str]:
+    texts = [episode.row["language"] for episode in episodes]
+    own = [text if isinstance(text, str) and text.strip() else None for text in texts]
+    if task is None and None in own:
+        lacking = [episode for episode, text in zip(episodes, own, strict=True) if text is None]
+        problems.append(f"no instruction is recorded for {listed(lacking)}; give one with --task TEXT")
+    if task is not None and None not in own and set(own) != {task}:
+        warn(
+            "--task was not used: it is for episodes without an instruction, and all of these have their own"
+        )
+    return [text or task or "" for text in own]
+
+
+def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems: list[str]) -> float | None:
+    by_rate: dict[float, list[Episode]] = defaultdict(list)
+    lacking = []
+    for episode in episodes:
+        rate = episode.row["fps"]
+        if isinstance(rate, int | float) and rate > 0:
+            by_rate[rate].append(episode)
+        elif episode.num_frames > 1:
+            lacking.append(episode)
+    if fps is None and (lacking if by_rate else needed):
+        problems.append(f"no rate is recorded for {listed(lacking or episodes)}; give one with --fps N")
+    if not by_rate:
+        return fps
+    low, high = min(by_rate), max(by_rate)
+    if high > low * (_SAME_RATE if fps is None else _ROUNDED_RATE):
+        advice = "declare one with --fps N" if high <= low * _ROUNDED_RATE else "select one with --where"
+        problems.append(
+            f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
+            f"{listed(by_rate[high])}; frames are never resampled, so {advice}"
+        )
+    elif fps is not None and max(high / fps, fps / low) > _SAME_RATE:
+        recorded = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+        warn(f"episodes recorded at {recorded} Hz are declared as {fps:g} Hz; their frames are not resampled")
+    return fps or round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)

@@ -1,0 +1,1 @@
+"""LeRobot datasets, v3.0 and v2.1."""

@@ -1,0 +1,111 @@
+"""The LeRobot layout `softvtbench`: the features that SoftVTBench's openpi training reads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tabero_lake.errors import Unsupported
+from tabero_lake.export.clips import Clip, Column, Feature, Pictures, Rows, floats, following
+from tabero_lake.export.lerobot.standard import included, pose_and_finger
+from tabero_lake.export.pictures import View, convention_of, resize_bilinearly
+
+if TYPE_CHECKING:
+    from tabero_lake.export.lerobot.options import LeRobotOptions
+    from tabero_lake.sources.cameras import Camera
+    from tabero_lake.sources.signals import Signals
+    from tabero_lake.store.episode import Episode
+
+_SIDE, _GRID, _HISTORY = 224, 4, 8
+_CELL = _SIDE // _GRID
+_OPEN_WIDTH = 0.04
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    """A grid of the last 8 frames of the left sensor and then the right, row by row and oldest first."""
+
+    left: View
+    right: View
+
+    @property
+    def feature(self) -> Feature:
+        return Feature("rgb", (_SIDE, _SIDE, 3), "uint8")
+
+    def frames(self) -> Iterator[np.ndarray]:
+        history: deque[np.ndarray] = deque(maxlen=_HISTORY)
+        for pair in zip(self.left.frames(), self.right.frames(), strict=True):
+            cells = np.stack([resize_bilinearly(frame, (_CELL, _CELL)) for frame in pair])
+            history.extend([cells] * (1 if history else _HISTORY))
+            grid = np.stack(history, axis=1).reshape(_GRID, _GRID, _CELL, _CELL, 3)
+            yield grid.swapaxes(1, 2).reshape(_SIDE, _SIDE, 3)
+
+
+def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
+    signals = episode.signals
+    rows = Rows.of(signals, episode.num_frames, options.align)
+    state = pose_and_finger(episode, signals, signals.ee_rotvec)
+    targets, meaning = following(state.values), "the next frame's state"
+    if (options.gripper_action or ("binary" if options.vision_only else "measured")) == "binary":
+        widths = _two_widths(signals.gripper_command, state.values[:, -1])
+        targets[rows.observation, -1] = rows.acted(widths)
+        meaning += f", with a gripper of {_OPEN_WIDTH} when told to open, else the median closed width"
+    columns = {
+        "state": replace(state, values=rows.observed(state.values)),
+        "actions": Column(rows.observed(targets), meaning, state.names),
+    }
+
+    def view(camera: Camera) -> View:
+        # The benchmark resizes in this way when it evaluates, so a policy sees the same pictures there.
+        return View(camera, rows.observation, (_SIDE, _SIDE), resize=resize_bilinearly)
+
+    views = {"image": view(_in_slot(signals, "primary")), "wrist_image": view(_in_slot(signals, "wrist"))}
+    pictures: dict[str, Pictures] = dict(views)
+    conventions = {"pairing": rows.pairing, "state_rotation": "axis-angle, with no change of branch"}
+    if not options.vision_only:
+        left, right = _sensor(signals, "left"), _sensor(signals, "right")
+        pictures["tactile_image"] = Mosaic(view(left), view(right))
+        conventions["tactile_image"] = f"the last {_HISTORY} frames of {left.name}, then of {right.name}"
+        history = rows.observed(_marker_history(signals.markers))
+        columns["tactile_marker_motion"] = floats(
+            history, "reference markers at t = 0, current at t - 1 and t"
+        )
+    columns |= included(options, episode, rows, {*columns, *pictures})
+    return Clip(len(rows), columns, pictures, conventions | convention_of(views))
+
+
+def _two_widths(command: np.ndarray, finger: np.ndarray) -> np.ndarray:
+    closed = command == 0
+    closed_width = np.median(finger[closed]) if closed.any() else np.nan
+    return np.select([command == 1, closed], [_OPEN_WIDTH, closed_width], np.nan)
+
+
+def _marker_history(markers: np.ndarray) -> np.ndarray:
+    reference = markers[0, :, 0].reshape(-1, 2)
+    current = markers[:, :, 1].reshape(len(markers), -1, 2)
+    previous = np.concatenate([current[:1], current[:-1]])
+    return np.stack([np.broadcast_to(reference, current.shape), previous, current], axis=1)
+
+
+def _in_slot(signals: Signals, slot: str) -> Camera:
+    for camera in signals.cameras.values():
+        if camera.slot == slot and camera.kind == "rgb":
+            return camera
+    raise Unsupported(
+        f"layout softvtbench needs a {slot} camera; select with --where \"video_status = 'ok'\""
+    )
+
+
+def _sensor(signals: Signals, side: str) -> Camera:
+    found = [one for one in signals.cameras.values() if one.kind == "tactile" and side in one.name]
+    if not found:
+        raise Unsupported(
+            f"layout softvtbench needs the {side} tactile video; select with "
+            "--where \"video_status = 'ok'\", or use --vision-only"
+        )
+    # The benchmark trains on the videos with markers, where both kinds were recorded.
+    return max(found, key=lambda camera: camera.name.endswith("markers_rgb"))

@@ -1,0 +1,1 @@
+"""RLDS datasets in the conventions of Open X-Embodiment."""

@@ -1,0 +1,72 @@
+"""TFRecord files of `tf.train.Example` messages, without TensorFlow.
+
+A message is kept as a list of pieces, so that the arrays and pictures in it are never joined in memory.
+"""
+
+import struct
+from collections.abc import Iterable, Mapping
+from typing import BinaryIO
+
+import google_crc32c
+import numpy as np
+
+Pieces = list[bytes | np.ndarray]
+
+# Protocol buffers cannot be parsed beyond this size.
+LARGEST_RECORD = 2**31 - 1
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+
+
+def bytes_feature(values: Iterable[bytes | np.ndarray]) -> Pieces:
+    return _field(_BYTES_LIST, [piece for value in values for piece in (_header(1, len(value)), value)])
+
+
+def float_feature(arrays: Iterable[np.ndarray]) -> Pieces:
+    return _field(_FLOAT_LIST, _field(1, [raw(array.astype(np.float32, copy=False)) for array in arrays]))
+
+
+def boolean_feature(values: np.ndarray) -> Pieces:
+    return _field(_INT64_LIST, _field(1, [raw(values.astype(np.uint8))]))
+
+
+def raw(array: np.ndarray) -> np.ndarray:
+    """The little-endian bytes of an array, in C order."""
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+
+
+def example(features: Mapping[str, Pieces]) -> Pieces:
+    entries = (_field(1, _field(1, [key.encode()]) + _field(2, value)) for key, value in features.items())
+    return _field(1, [piece for entry in entries for piece in entry])
+
+
+def size(pieces: Pieces) -> int:
+    return sum(map(len, pieces))
+
+
+def write_record(file: BinaryIO, pieces: Pieces) -> None:
+    length = struct.pack("<Q", size(pieces))
+    file.writelines([length, _masked_crc([length]), *pieces, _masked_crc(pieces)])  # type: ignore[list-item]
+
+
+def _field(number: int, pieces: Pieces) -> Pieces:
+    return [_header(number, size(pieces)), *pieces]
+
+
+def _header(number: int, length: int) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(length)
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def _masked_crc(pieces: Pieces) -> bytes:
+    crc = 0
+    for piece in pieces:
+        crc = google_crc32c.extend(crc, piece)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
