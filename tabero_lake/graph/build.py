@@ -18,7 +18,7 @@ from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.nodes import NodeTable, Trajectory, build_nodes
 from tabero_lake.graph.pools import METHODS, describe_search, make_pools, search_pools
-from tabero_lake.graph.tasks import Task, group_tasks, one_or_more
+from tabero_lake.graph.tasks import Task, group_tasks, one_or_more, suites_of
 from tabero_lake.graph.trajectories import read_all
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Recipe:
         )
 
 
-def build(name: str, selection: Selection, recipe: Recipe, runner: Runner) -> Graph:
+def build(name: str, selection: Selection, versions: dict[str, int], recipe: Recipe, runner: Runner) -> Graph:
     tasks = group_tasks(selection.table, recipe.task_by)
     frames = np.array([episode.num_frames for episode in selection.episodes], np.int64)
     fewest_nodes = -(-frames // recipe.constants.coarsen)
@@ -65,7 +65,8 @@ def build(name: str, selection: Selection, recipe: Recipe, runner: Runner) -> Gr
     }
     record = {
         "graph_id": _fingerprint(nodes, edges),
-        "collections": list(selection.versions),
+        "versions": versions,
+        "suites": suites_of(selection.table),
         "where": selection.where,
         "task_by": list(recipe.task_by),
         "knn": recipe.knn,

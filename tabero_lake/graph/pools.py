@@ -18,7 +18,7 @@ from tabero_lake.graph.recall import count_hits
 METHODS = ("auto", "exact", "approx")
 # The measured pool size from which pynndescent wins even though it must compile first. Whether it is
 # already compiled must not count, or the same seed would give different graphs.
-APPROX_FROM = 1_000_000
+APPROX_FROM = 650_000
 
 _RECALL_SAMPLE = 1000
 _NODES_PER_TASK = 16_000

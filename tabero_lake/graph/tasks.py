@@ -55,6 +55,10 @@ def group_tasks(table: pd.DataFrame, task_by: Sequence[str]) -> list[Task]:
     return [groups[key] for key in sorted(groups)]
 
 
+def suites_of(table: pd.DataFrame) -> list[str]:
+    return sorted(table["suite"].dropna().unique())
+
+
 def match_suites(asked: Sequence[str], present: Sequence[str]) -> list[str]:
     """The suites of `present` that were asked for, by name or by LIBERO's short name."""
     matched = []

@@ -1,4 +1,4 @@
-"""Synthetic demos as (task, joints, grip), and graphs built from them without a lake."""
+"""Demos as (task, joints, grip), made up or read from files, and graphs built from them without a lake."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from tabero_lake.cluster import Runner
 from tabero_lake.graph import Graph
 from tabero_lake.graph.build import Recipe, link
 from tabero_lake.graph.nodes import Trajectory, build_nodes
+from tests.recorders import read_demos
 
 
 def clustered(tasks, demos, frames, seed=0):
@@ -59,3 +60,23 @@ def assert_same(one, other):
     for table in ("nodes", "edges"):
         for name, array in vars(getattr(one, table)).items():
             np.testing.assert_array_equal(getattr(getattr(other, table), name), array, name, strict=True)
+
+
+def closed(fingers):
+    return [(abs(left) + abs(right)) / 2 < 0.035 for left, right in fingers]
+
+
+def libero_demos(files):
+    """Each file is a task."""
+    found = [(task, demo.arrays) for task, path in enumerate(files) for demo in read_demos(path).values()]
+    return [(task, d["obs/joint_states"], closed(d["obs/gripper_states"])) for task, d in found]
+
+
+def isaac_demos(files):
+    """Each file is a task. The joints of a frame are those before its step."""
+    field, demos = "articulation/robot/joint_position", []
+    for task, path in enumerate(files):
+        for demo in read_demos(path).values():
+            joints = np.vstack([demo.arrays[f"initial_state/{field}"], demo.arrays[f"states/{field}"][:-1]])
+            demos.append((task, joints[:, :7], closed(demo.arrays["obs/gripper_pos"])))
+    return demos
