@@ -67,7 +67,11 @@ class Runner:
         if not tasks:
             return []
         results: dict[Any, Result] = {}
-        with tqdm(total=len(tasks), desc=label, unit="task", leave=False, disable=not self._progress) as bar:
+        # A log file gets a line now and then, and none from a short step.
+        pace = {} if sys.stderr.isatty() else {"delay": 5, "mininterval": 5}
+        with tqdm(
+            total=len(tasks), desc=label, unit="task", leave=False, disable=not self._progress, **pace
+        ) as bar:
 
             def finish(key: Any, result: Result) -> None:
                 results[key] = result

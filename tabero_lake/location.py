@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import urlsplit
@@ -113,17 +114,8 @@ class S3Location(Location):
 
     is_local = False
 
-    @property
-    def _s3(self) -> Any:
-        try:
-            import s3fs
-        except ImportError:
-            raise LakeError("an s3:// root needs the s3 extra: pip install '.[s3]' in the checkout") from None
-        # s3fs keeps one instance per process and thread; cached listings would hide other writers.
-        return s3fs.S3FileSystem(use_listings_cache=False)
-
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        s3 = self._s3
+        s3 = _s3_filesystem(os.getpid(), os.environ.get("AWS_ENDPOINT_URL"))
         from botocore.exceptions import BotoCoreError
 
         try:
@@ -192,6 +184,17 @@ class S3Location(Location):
                 return False
             raise
         return True
+
+
+@cache
+def _s3_filesystem(process: int, endpoint: str | None) -> Any:
+    """One per process: its connections do not survive a fork."""
+    try:
+        import s3fs
+    except ImportError:
+        raise LakeError("an s3:// root needs the s3 extra: run pip install '.[s3]' in the checkout") from None
+    # Cached listings would hide other writers.
+    return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 
 def locate(root: PathLike) -> Location:

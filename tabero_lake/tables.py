@@ -26,7 +26,9 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
             case ".parquet":
                 table.to_parquet(temporary, index=False)
             case _:
-                temporary.write_text(json.dumps(json_rows(table), indent=1, ensure_ascii=False), encoding="utf-8")
+                temporary.write_text(
+                    json.dumps(json_rows(table), indent=1, ensure_ascii=False), encoding="utf-8"
+                )
 
 
 def json_rows(table: pd.DataFrame) -> list[dict[str, object]]:

@@ -48,9 +48,10 @@ class Output:
 
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.failed = False
+        self.shown = self.failed = False
 
     def show(self, data: dict[str, Any], text: str) -> None:
+        self.shown = True
         click.echo(json.dumps(data, indent=1, default=str) if self.as_json else text)
 
     def fail(self) -> None:
@@ -72,7 +73,7 @@ def reporting(as_json: bool) -> Iterator[Output]:
                 raise
             message = _explain(error)
             click.echo(f"Error: {message}", err=True)
-            if as_json:
+            if as_json and not output.shown:
                 click.echo(json.dumps({"error": message}))
             sys.exit(2 if isinstance(error, UsageError) else 1)
     if output.failed:

@@ -1,10 +1,13 @@
 """What is known about one array of a demo."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tabero_lake.sources.values import numpy_type
+
+_BLOCK_BYTES = 16 * 2**20
 
 
 class Axis(NamedTuple):
@@ -45,6 +48,17 @@ class Field(NamedTuple):
     @property
     def axes(self) -> tuple[Axis, ...]:
         return self.meaning.axes
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+    def blocks(self) -> list[slice]:
+        """Runs of rows that are small enough to hold in memory together."""
+        if not self.shape:
+            return [slice(None)]
+        step = max(1, _BLOCK_BYTES * self.shape[0] // max(1, self.nbytes))
+        return [slice(start, min(start + step, self.shape[0])) for start in range(0, self.shape[0], step)]
 
     def with_frames(self, frames: int) -> "Field":
         return self._replace(shape=(frames, *self.shape[1:])) if self.per_frame else self

@@ -5,10 +5,14 @@ from pathlib import Path
 from tabero_lake.sources.container import Container, Refusal
 
 
-def open_container(path: str) -> Container:
-    # Imported here because jobs that only read the lake need neither.
+def looks_like_hdf5(path: str) -> bool:
+    # h5py is imported late because a process that only plans an ingest does not need it.
     import h5py
 
+    return h5py.is_hdf5(path)
+
+
+def open_container(path: str) -> Container:
     from tabero_lake.sources.hdf5 import Hdf5Container
     from tabero_lake.sources.npz import NpzContainer
 
@@ -16,7 +20,7 @@ def open_container(path: str) -> Container:
         start = file.read(8)
     if start.startswith(b"PK"):
         return NpzContainer(path)
-    if start == b"\x89HDF\r\n\x1a\n" or h5py.is_hdf5(path):
+    if start == b"\x89HDF\r\n\x1a\n" or looks_like_hdf5(path):
         return Hdf5Container(path)
     found = "a Git LFS pointer; run `git lfs pull`" if start == b"version " else f"{start!r} at its start"
     raise Refusal(f"expected an HDF5 or NPZ file, found {found if start else 'an empty file'}")

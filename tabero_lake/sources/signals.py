@@ -90,13 +90,13 @@ class Signals:
     def gripper_opening(self) -> np.ndarray:
         """From 0 (closed) to 1 (open)."""
         if "gripper_opening" not in self.bindings and self.has("fingers"):
-            return np.clip(np.abs(self.fingers).mean(axis=1) / PANDA_FINGER_TRAVEL, 0, 1)
+            return _clipped(np.abs(self.fingers).mean(axis=1) / PANDA_FINGER_TRAVEL)
         opening = self._openness("gripper_opening")
-        if (np.abs(opening - 0.5) > 1).any():
+        if (np.abs(opening[np.isfinite(opening)] - 0.5) > 1).any():
             raise self._missing(
                 "gripper_opening", f"{self._binding('gripper_opening')} lies far outside those ends"
             )
-        return np.clip(opening, 0, 1)
+        return _clipped(opening)
 
     @cached_property
     def gripper_command(self) -> np.ndarray:
@@ -248,3 +248,8 @@ class Signals:
             case "matrix":
                 return build.from_matrix(values)
         return build.from_quat(values, scalar_first=convention == "wxyz")
+
+
+def _clipped(opening: np.ndarray) -> np.ndarray:
+    """Clipping must not turn an infinite reading into a plausible one."""
+    return np.where(np.isfinite(opening), np.clip(opening, 0, 1), np.nan)

@@ -126,6 +126,10 @@ class Episode:
         }
 
     def open_video(self, suffix: str) -> BinaryIO:
-        """Decoders conceal damage, so the file is checked first, which costs less than decoding a frame."""
         video = self.videos[suffix]
-        return io.BytesIO(read_checked(self.storage.folder / video.file, video.digest))
+        return open_video(self.storage.folder / video.file, video.digest)
+
+
+def open_video(file: Location, checksum: str) -> BinaryIO:
+    """Decoders conceal damage, so the file is checked first, which costs less than decoding a frame."""
+    return io.BytesIO(read_checked(file, checksum))

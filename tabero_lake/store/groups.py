@@ -1,6 +1,7 @@
 """Zarr groups with consolidated metadata, and a list of checksums beside each."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 from tabero_lake.location import Location
 from tabero_lake.sources.values import TEXT
 from tabero_lake.store.checksums import FORMAT_VERSION, Checksums, check_format, read_json, write_checked
-from tabero_lake.store.shards import ArraySpec, StoredArray, encode_shard
+from tabero_lake.store.shards import SHARD_BYTES, ArraySpec, StoredArray, encode_shard
 
 FORMAT_ATTRIBUTE = "tabero_lake_format_version"
 _TEXT_BYTES = 64
+_CHUNK_BYTES = 2**20
 
 
 class GroupWriter:
@@ -33,10 +35,10 @@ class GroupWriter:
         """Write an array that is in memory."""
         is_text = values.dtype.kind in "OUT"
         type_, item_bytes = (TEXT, _TEXT_BYTES) if is_text else (values.dtype.name, values.itemsize)
-        rows = ArraySpec.sized(values.shape, type_, item_bytes, chunk_rows=1).shard
-        # These arrays are mostly read whole, so they get few, large chunks and shards.
-        chunk = max(1, min(rows, len(values)))
-        spec = ArraySpec(values.shape, type_, chunk, chunk * min(16, max(1, -(-len(values) // chunk))))
+        # Such arrays are mostly read whole, so they get few, large chunks.
+        chunk = max(1, min(len(values), _CHUNK_BYTES // max(1, math.prod(values.shape[1:]) * item_bytes)))
+        chunks_per_shard = min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-len(values) // chunk)))
+        spec = ArraySpec(values.shape, type_, chunk, chunk * chunks_per_shard)
         self.declare(name, spec, dims, attrs or {})
         for shard in range(spec.shards):
             data = encode_shard(spec, values[shard * spec.shard : (shard + 1) * spec.shard])
@@ -78,12 +80,3 @@ class Group:
 def checksums_file(group: Location) -> Location:
     """Beside the group, since Zarr readers warn about foreign files inside one."""
     return type(group)(f"{group.url}.checksums.json")
-
-
-def write_group(
-    location: Location, variables: Mapping[str, tuple[Sequence[str], np.ndarray]], attrs: Mapping[str, Any]
-) -> None:
-    writer = GroupWriter(location)
-    for name, (dims, values) in variables.items():
-        writer.add(name, (dims,) if isinstance(dims, str) else dims, np.asarray(values))
-    writer.finish(attrs)

@@ -134,6 +134,8 @@ class Job(View):
         self.commit(change)
 
     def drop(self, name: str, *, graph: bool) -> None:
+        (self.graph if graph else self.snapshot)(name)
+
         def change(state: State) -> None:
             if graph:
                 state.graphs.pop(name, None)

@@ -30,7 +30,9 @@ def _explain(error: Exception, where: str, table: pd.DataFrame) -> str:
     if not missing:
         return str(error).splitlines()[0]
     column = missing[1]
-    if column.lower() in ("safe", "safe_success") or column.lower().endswith("_peak") and "safe" not in table:
+    if column.lower() in ("safe", "safe_success") or (
+        column.lower().endswith("_peak") and "safe" not in table
+    ):
         return f"there is no column {column!r} yet; run `tabero-lake safety` first"
     if column.lower().startswith("audit_") and "audit_errors" not in table:
         return f"there is no column {column!r} yet; run `tabero-lake audit` first"

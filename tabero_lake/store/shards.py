@@ -37,15 +37,20 @@ class ArraySpec(NamedTuple):
 
     @classmethod
     def sized(
-        cls, shape: tuple[int, ...], type_: str, item_bytes: int, chunk_rows: int = CHUNK_ROWS
+        cls,
+        shape: tuple[int, ...],
+        type_: str,
+        item_bytes: int,
+        chunk: int = CHUNK_ROWS,
+        shard: int = SHARD_ROWS,
     ) -> "ArraySpec":
-        """Powers of two, so that arrays of different widths share their boundaries."""
+        """At most `chunk` and `shard` rows; powers of two, so that arrays of different widths share boundaries."""
         row_bytes = max(1, math.prod(shape[1:]) * item_bytes)
 
         def rows(budget: int, most: int) -> int:
             return min(most, 1 << max(0, (budget // row_bytes).bit_length() - 1))
 
-        return cls(shape, type_, rows(CHUNK_BYTES, chunk_rows), rows(SHARD_BYTES, SHARD_ROWS))
+        return cls(shape, type_, rows(CHUNK_BYTES, chunk), rows(SHARD_BYTES, shard))
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, Any]) -> "ArraySpec":
@@ -106,17 +111,19 @@ class ArraySpec(NamedTuple):
         return np.full((rows, *self.shape[1:]), self.fill, self.dtype)
 
 
-def encode_shard(spec: ArraySpec, rows: np.ndarray, recorded: np.ndarray | None = None) -> bytes:
-    """A shard that begins with `rows`. A chunk in which no row is `recorded` takes no space."""
+def encode_shard(spec: ArraySpec, rows: np.ndarray) -> bytes:
+    """A shard that begins with `rows`. A chunk of nothing but the fill value takes no space."""
     index = np.full((spec.shard // spec.chunk, 2), _ABSENT, "<u8")
     offset = index.nbytes + 4
+    blank = spec.blank(spec.chunk)
+    empty = blank.tobytes()
     pieces = []
     for number, start in enumerate(range(0, len(rows), spec.chunk)):
-        if recorded is not None and not recorded[start : start + spec.chunk].any():
-            continue
         chunk = np.ascontiguousarray(rows[start : start + spec.chunk], spec.dtype)
         if len(chunk) < spec.chunk:
-            chunk = np.concatenate([chunk, spec.blank(spec.chunk - len(chunk))])
+            chunk = np.concatenate([chunk, blank[len(chunk) :]])
+        if spec.type != TEXT and chunk.tobytes() == empty:
+            continue
         plain = VLenUTF8().encode(chunk) if spec.type == TEXT else chunk
         pieces.append(_sealed(blosc.compress(plain, b"zstd", _LEVEL, blosc.SHUFFLE, 0)))
         index[number] = offset, len(pieces[-1])

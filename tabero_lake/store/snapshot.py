@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -36,8 +36,8 @@ class Manifest:
     data: str  # the Zarr group, from the collection's folder; a version with the same arrays shares it
     frame_chunk: int  # frames per Dask chunk
     variables: dict[str, tuple[str, Placement]]  # name and placement, by source path
-    signals: dict[str, str]
-    checksums: Checksums
+    signals: dict[str, str] = field(default_factory=dict)  # those that the user named
+    checksums: Checksums = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
 
@@ -49,16 +49,7 @@ class Snapshot:
 
     @classmethod
     def write(
-        cls,
-        name: str,
-        folder: Location,
-        version: str,
-        records: Records,
-        *,
-        data: str,
-        frame_chunk: int,
-        variables: dict[str, tuple[str, Placement]],
-        signals: dict[str, str],
+        cls, name: str, folder: Location, version: str, records: Records, manifest: Manifest
     ) -> Snapshot:
         """Describe a new version whose arrays are written. It stays invisible until it is published."""
         from tabero_lake.store.episode_table import build_table, to_parquet
@@ -68,7 +59,7 @@ class Snapshot:
         snapshot.table = build_table(snapshot.rows)
         files = {RECORDS: records.to_bytes(), TABLE: to_parquet(snapshot.table)}
         checksums = {file: write_checked(folder / version / file, content) for file, content in files.items()}
-        snapshot.manifest = Manifest(data, frame_chunk, variables, signals, checksums)
+        snapshot.manifest = replace(manifest, checksums=checksums)
         (folder / version / MANIFEST).write(json.dumps(vars(snapshot.manifest), indent=1).encode())
         return snapshot
 
@@ -113,9 +104,9 @@ class Snapshot:
         episodes = []
         for index, (record, row) in enumerate(zip(self.records.episodes, self.rows, strict=True)):
             starts = {}
-            for field in (field for field in record.layout if field.path in ends) if ends else ():
-                starts[field.path] = ends[field.path]
-                ends[field.path] += rows_shape(field.with_frames(record.num_frames).shape, "stream")[0]
+            for stream in (each for each in record.layout if each.path in ends) if ends else ():
+                starts[stream.path] = ends[stream.path]
+                ends[stream.path] += rows_shape(stream.with_frames(record.num_frames).shape, "stream")[0]
             source = self.records.sources[record.source]
             episodes.append(Episode(self.storage, index, row["frame_start"], starts, record, source, row))
         return episodes

@@ -1,0 +1,4 @@
+from tabero_lake.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="tabero-lake")

@@ -1,0 +1,109 @@
+"""`Lake.run`: the main jobs, one after another."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from tabero_lake.api.exports import ExportMethods
+from tabero_lake.api.graphs import GraphMethods
+from tabero_lake.api.quality import QualityMethods
+from tabero_lake.api.recordings import RecordingMethods
+from tabero_lake.errors import LakeError, Unsupported, UsageError
+from tabero_lake.files import PathLike
+from tabero_lake.store.state import DATA
+
+if TYPE_CHECKING:
+    from tabero_lake.export.summary import ExportSummary
+    from tabero_lake.graph import Graph
+    from tabero_lake.ingest.report import IngestReport
+    from tabero_lake.safety import SafetyResult
+    from tabero_lake.safety.thresholds import ThresholdsLike
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """A step that the data cannot support is None, with its reason in `skipped`."""
+
+    ingest: IngestReport
+    safety: SafetyResult
+    lerobot: ExportSummary | None
+    rlds: ExportSummary | None
+    graph: Graph | None
+    skipped: dict[str, str]
+
+
+class PipelineMethods(RecordingMethods, QualityMethods, ExportMethods, GraphMethods):
+    def run(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        name: str | None = None,
+        *,
+        source: str | None = None,
+        fps: float | None = None,
+        task: str | None = None,
+        signals: Mapping[str, str] | None = None,
+        threshold_max: float | None = None,
+        threshold_rms: float | None = None,
+        thresholds: ThresholdsLike | None = None,
+        where: str | None = None,
+        codebase_version: str | None = None,
+        knn: str = "auto",
+        exports: PathLike | None = None,
+    ) -> RunReport:
+        """Ingest, score safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
+
+        `where` selects the episodes of the exports and the graph. Their files go to `lerobot/NAME`,
+        `rlds/NAME` and `graph/NAME` in `exports`, by default the root's `exports` folder, and replace those
+        of an earlier run.
+        """
+        from tabero_lake.safety.rules import choose_rule
+
+        choose_rule(threshold_max, threshold_rms, thresholds)
+        out = self._exports_folder(exports)
+        ingested = self.ingest(paths, name, source=source, fps=fps, task=task, signals=signals)
+        name = ingested.collection
+        safety = self.safety(
+            name, threshold_max=threshold_max, threshold_rms=threshold_rms, thresholds=thresholds
+        )
+        skipped = {}
+
+        def attempt(step: str, job: Callable[[], Result]) -> Result | None:
+            try:
+                return job()
+            except Unsupported as reason:
+                skipped[step] = str(reason)
+                return None
+
+        lerobot = attempt(
+            "lerobot",
+            lambda: self.export_lerobot(
+                name, out / "lerobot" / name, where=where, codebase_version=codebase_version, force=True
+            ),
+        )
+        rlds = attempt("rlds", lambda: self.export_rlds(name, out / "rlds", where=where, force=True))
+        graph = attempt(
+            "graph", lambda: self.build_graph(name, out=out / "graph" / name, where=where, knn=knn)
+        )
+        return RunReport(ingested, safety, lerobot, rlds, graph, skipped)
+
+    def _exports_folder(self, exports: PathLike | None) -> Path:
+        root = self._repository.root
+        held = [child for child in root.children() if not child.startswith(".")]
+        # A run that was killed before its first commit leaves only lake/_jobs and what it was writing.
+        if (
+            not self._repository.view().state.commit
+            and held
+            and not (held == [DATA] and (root / DATA / "_jobs").exists())
+        ):
+            raise LakeError(
+                f"{root} holds other things ({', '.join(held[:3])}) and no lake; choose an empty or new folder"
+            )
+        if exports is None and not root.is_local:
+            raise UsageError("exports are written to a folder; with an s3:// root, name one with --exports")
+        return Path(root.url, "exports") if exports is None else Path(os.fspath(exports))

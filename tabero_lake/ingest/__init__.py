@@ -1,0 +1,1 @@
+"""Recordings into a collection: find, scan, plan, write, publish."""

@@ -1,0 +1,217 @@
+"""Worker side: reads the headers and attributes of recordings, and decides their conventions."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabero_lake.ingest.discover import Found, stamp
+from tabero_lake.ingest.report import Outcome
+from tabero_lake.location import Location
+from tabero_lake.sources import limits, values
+from tabero_lake.sources.adapters import ADAPTERS
+from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, is_initial
+from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal, Tree
+from tabero_lake.sources.fields import Field, Layout, Meaning, Role
+from tabero_lake.sources.opening import looks_like_hdf5, open_container
+from tabero_lake.store.checksums import digest_file
+from tabero_lake.store.records import Note, NoteWriter
+
+CHANGED_WHILE_READ = (
+    "the file changed while it was being ingested; ingest it again when its writer has finished"
+)
+EMPTY = "the file is empty: it holds no demos"
+_SHORT_TEXT = 256
+_TABLE_ATTRIBUTES = 200
+
+
+class ScannedDemo(NamedTuple):
+    name: str
+    num_frames: int
+    layout: Layout
+    facts: Facts
+    short_attrs: dict[str, Any]
+    attrs: Note
+
+
+@dataclass
+class Scan:
+    """`extras` is None for a file that was not opened, because the collection has its content already."""
+
+    found: Found
+    stamp: str
+    digest: str
+    format: str = ""
+    extras: Note | None = None
+    demos: list[ScannedDemo] = field(default_factory=list)
+    left_out: list[Outcome] = field(default_factory=list)
+
+
+class ScanTask(NamedTuple):
+    files: list[Found]
+    known_digests: frozenset[str]
+    source: str | None
+    folder: Location
+    notes_file: str
+
+
+def scan_files(task: ScanTask) -> list[Scan | Outcome]:
+    scanner = _Scanner(task)
+    results = [scanner.scan(found) for found in task.files]
+    scanner.notes.close()
+    return results
+
+
+def read_failure(error: BaseException) -> str:
+    return str(error) if isinstance(error, Refusal) else f"damaged or unreadable: {error}"
+
+
+class _Scanner:
+    def __init__(self, task: ScanTask) -> None:
+        self._task = task
+        self.notes = NoteWriter(task.folder, task.notes_file)
+        self._layouts: dict[Layout, Layout] = {}
+
+    def scan(self, found: Found) -> Scan | Outcome:
+        try:
+            if not found.expected and not looks_like_hdf5(found.resolved):
+                return Outcome(found.path, None, "skipped", "not a recording")
+            before = stamp(found.resolved)
+            with Path(found.resolved).open("rb") as file:
+                scan = Scan(found, before, digest_file(file))
+            if scan.digest not in self._task.known_digests:
+                with open_container(found.resolved) as container:
+                    self._scan_demos(scan, container)
+                if not scan.demos and not scan.left_out:
+                    return Outcome(found.path, None, "skipped", EMPTY)
+            if stamp(found.resolved) != before:
+                raise Refusal(CHANGED_WHILE_READ)
+        except READ_ERRORS as error:
+            return Outcome(found.path, None, "refused", read_failure(error))
+        return scan
+
+    def _scan_demos(self, scan: Scan, container: Container) -> None:
+        outside = container.outside()
+        if outside.nbytes > limits.METADATA_BYTES:
+            raise Refusal(
+                f"its arrays outside the demos are past the limit of {limits.METADATA_BYTES:,} bytes"
+            )
+        arrays = {path: container.read(None, path) for path in outside.arrays}
+        for path, array in arrays.items():
+            _type_of(path, array)
+        packed = {path: values.pack(array) for path, array in arrays.items()}
+        scan.extras = self.notes.add({"attrs": _packed(outside.attrs), "arrays": packed})
+        masks = {
+            f"mask_{path.removeprefix('/mask/')}": {values.scalar(item) for item in array.flat}
+            for path, array in arrays.items()
+            if path.startswith("/mask/")
+        }
+        adapter = None
+        for name in container.demos:
+            try:
+                tree = container.tree(name)
+                if not tree.arrays:
+                    if name != WHOLE_FILE:
+                        scan.left_out.append(Outcome(scan.found.path, name, "skipped", "it holds no arrays"))
+                    continue
+                adapter = adapter or self._adapter(name, tree, outside.attrs)
+                demo = Demo(Path(scan.found.path), name, tree, outside.attrs, container)
+                scan.demos.append(
+                    self._scan_demo(demo, adapter, {mask: name in names for mask, names in masks.items()})
+                )
+                scan.format = adapter.name
+            except READ_ERRORS as error:
+                if name == WHOLE_FILE:
+                    raise
+                scan.left_out.append(Outcome(scan.found.path, name, "refused", read_failure(error)))
+        if outside.arrays and not container.demos:
+            raise Refusal(f"expected groups /data/demo_N; found {', '.join(list(outside.arrays)[:3])}")
+
+    def _adapter(self, demo: str, tree: Tree, file_attrs: Attributes) -> Adapter:
+        if self._task.source:
+            return ADAPTERS[self._task.source]
+        for adapter in ADAPTERS.values():
+            if adapter.whole_file == (demo == WHOLE_FILE) and adapter.recognises(tree.arrays, file_attrs):
+                return adapter
+        raise Refusal(
+            f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, found "
+            f"{', '.join(list(tree.arrays)[:4])}; `--source generic` keeps it as one episode"
+        )
+
+    def _scan_demo(self, demo: Demo, adapter: Adapter, masks: dict[str, bool]) -> ScannedDemo:
+        frames = adapter.num_frames(demo.tree)
+        if frames > limits.FRAMES:
+            raise Refusal(f"its {frames:,} frames are past the limit of {limits.FRAMES:,}")
+        facts = adapter.facts(demo) | masks
+        facts["default_fps"] = facts.get("default_fps") or adapter.default_fps
+        layout = tuple(_field(demo, path, frames, adapter, facts) for path in demo.tree.arrays)
+        attrs = self.notes.add(_packed(demo.tree.attrs))
+        # Demos share one layout object, which keeps the result small and later comparisons quick.
+        return ScannedDemo(
+            demo.name, frames, self._layouts.setdefault(layout, layout), facts, _short(demo), attrs
+        )
+
+
+def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:
+    shape, dtype = demo.tree.arrays[path]
+    meaning = adapter.meaning(path, shape[1:] or shape * is_initial(path), facts)
+    role: Role = "episode" if is_initial(path) else "frame" if shape[:1] == (frames,) else "other"
+    if meaning and role == "other":
+        found = f"{shape[0]} rows" if shape else "a single value"
+        raise Refusal(f"field {path} should have a row for each of the demo's {frames} frames; found {found}")
+    if role == "episode" and math.prod(shape) * dtype.itemsize > limits.ROW_BYTES:
+        raise Refusal(
+            f"field {path} {shape} is past the limit of {limits.ROW_BYTES:,} bytes in one per-episode array"
+        )
+
+    type_, item_bytes, huge = dtype.str, dtype.itemsize, False
+    if not values.is_number(dtype):
+        array = demo.read(path)
+        type_ = _type_of(path, array)
+        longest = max(map(len, values.to_stored(array, type_).flat), default=0)
+        item_bytes = max(64, 1 << longest.bit_length())
+    elif dtype.kind in "iu" and item_bytes == 8:
+        huge = _has_huge_integers(demo, Field(path, shape, type_, role, item_bytes))
+    shape = (-1, *shape[1:]) if role == "frame" else shape
+    return Field(path, shape, type_, role, item_bytes, huge, _fitted(meaning or Meaning(), shape, role))
+
+
+def _fitted(meaning: Meaning, shape: tuple[int, ...], role: Role) -> Meaning:
+    """An array of an unexpected shape keeps its description and loses the labels."""
+    sizes = shape[1:] if role == "frame" or len(shape) > len(meaning.axes) else shape
+    fits = len(sizes) == len(meaning.axes) and all(
+        axis.labels is None or len(axis.labels) == size
+        for axis, size in zip(meaning.axes, sizes, strict=True)
+    )
+    return meaning if fits else meaning._replace(axes=())
+
+
+def _has_huge_integers(demo: Demo, field: Field) -> bool:
+    blocks = (demo.container.read(demo.name, field.path, rows) for rows in field.blocks())
+    return any(max(int(block.max()), -int(block.min())) > 2**53 for block in blocks if block.size)
+
+
+def _type_of(path: str, array: np.ndarray) -> str:
+    if (type_ := values.type_of(array)) is None:
+        raise Refusal(
+            f"field {path} holds HDF5 references or nested variable-length values, which cannot be stored"
+        )
+    return type_
+
+
+def _packed(attrs: Attributes) -> dict[str, dict[str, Any]]:
+    return {
+        path: {name: values.pack(value) for name, value in named.items()} for path, named in attrs.items()
+    }
+
+
+def _short(demo: Demo) -> dict[str, Any]:
+    scalars = {name: demo.attr(name) for name in demo.tree.attrs.get("", {})}
+    short = [
+        (name, value)
+        for name, value in scalars.items()
+        if value is not None and len(str(value)) <= _SHORT_TEXT
+    ]
+    return dict(short[:_TABLE_ATTRIBUTES])

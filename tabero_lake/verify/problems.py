@@ -1,0 +1,26 @@
+"""What `verify` reports."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`name` is a collection or a graph. A warning is something that could not be checked."""
+
+    name: str
+    severity: Literal["error", "warning"]
+    file: str
+    message: str
+    episodes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    files: int
+    episodes_compared: int
+    problems: tuple[Problem, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not any(problem.severity == "error" for problem in self.problems)
