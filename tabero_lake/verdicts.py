@@ -39,7 +39,7 @@ def unknown_reasons(table: pd.DataFrame) -> list[tuple[str, str]]:
     groups = table[table["safe"].isna()].groupby("safety_reason", sort=False)
     reasons = []
     for reason, rows in sorted(groups, key=lambda group: -len(group[1])):
-        places = ", ".join(rows["collection"].unique())
+        places = ", ".join(sorted(rows["collection"].unique()))
         one = f"{places} episode {rows['episode_index'].iloc[0]}"
         reasons.append((str(reason), one if len(rows) == 1 else f"{len(rows)} episodes of {places}"))
     return reasons

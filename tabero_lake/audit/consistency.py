@@ -1,0 +1,162 @@
+"""Errors: values that cannot be right, and parts of a recording that contradict each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabero_lake.audit.findings import Fault, counted
+from tabero_lake.deformation import METRIC_ID, aligned_deformation, reference_diagonal
+from tabero_lake.readings import readable
+from tabero_lake.rotations import nearest_branch
+from tabero_lake.sources.values import json_object, scalar
+
+if TYPE_CHECKING:
+    from tabero_lake.sources.signals import Signals
+    from tabero_lake.store.episode import Episode
+
+_BLOCK_VALUES = 2**22
+_EXTRAS = "soft_extras."
+# `actions_raw` has no twin: the format calls it only "mostly equivalent" to `obs.actions`.
+_TWINS = {"soft_extras.actions_13d": "actions"}
+
+
+def non_finite(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    # A depth camera writes infinity where its ray hits nothing.
+    depth = {camera.field for camera in signals.cameras.values() if camera.kind == "depth"}
+    for name, field in episode.fields.items():
+        if np.dtype(field.dtype).kind not in "fc" or not math.prod(field.shape):
+            continue
+        is_bad = np.isnan if name in depth else lambda values: ~np.isfinite(values)
+        if not field.per_frame:
+            if (bad := is_bad(episode.read(name))).any():
+                place = f", first at index {np.argwhere(bad)[0].tolist()}" if bad.ndim else ""
+                yield Fault("non_finite", name, None, f"{name} has {bad.sum()} non-finite values{place}")
+            continue
+        step = max(1, _BLOCK_VALUES // math.prod(field.shape[1:]))
+        length = field.shape[0]
+        blocks = (episode.read(name, start, min(start + step, length)) for start in range(0, length, step))
+        frames = np.flatnonzero(np.concatenate([_any_per_frame(is_bad(block)) for block in blocks]))
+        if frames.size:
+            message = f"{name} is not finite at frame {frames[0]}{counted(frames.size)}"
+            yield Fault("non_finite", name, int(frames[0]), message)
+
+
+def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    """Training subtracts the state from the action, so their axis-angles must be on one branch."""
+    if signals.action_kind != "absolute_pose" or len(readable(signals, "action", "ee_rotvec")) < 2:
+        return
+    # A quaternion, in the state or in an action of eight columns, has no branches.
+    axis_angle = getattr(signals.bindings["ee_rotation"], "convention", None) == "axis_angle"
+    if not axis_angle or signals.action.shape[1] < 6 or signals.action.shape[1] == 8:
+        return
+    action, state = signals.action[:, 3:6].astype(np.float64), signals.ee_rotvec
+    with np.errstate(invalid="ignore"):
+        gap = np.linalg.norm(action - state, axis=1)
+        true_gap = np.linalg.norm(nearest_branch(action, state) - state, axis=1)
+        frames = np.flatnonzero((gap > np.pi) & (gap - true_gap > np.pi / 2))
+    if frames.size:
+        first, name = int(frames[0]), signals.field_of("action")
+        message = (
+            f"the rotation in {name} is {gap[first]:.2f} rad from that in {signals.field_of('ee_rotvec')} at "
+            f"frame {first}{counted(frames.size)}: a 2 pi jump between axis-angle branches"
+        )
+        yield Fault("rotation_jump", name, first, message)
+
+
+def copy_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    for name in episode.fields:
+        twin = _TWINS.get(name, name.replace(_EXTRAS, "obs.", 1))
+        if not name.startswith(_EXTRAS) or twin not in episode.fields:
+            continue
+        copy, original = episode.read(name), episode.read(twin)
+        if copy.shape != original.shape:
+            message = f"{name} has shape {copy.shape}, but its twin {twin} has {original.shape}"
+            yield Fault("copy_mismatch", name, None, message)
+            continue
+        if copy.dtype.kind == original.dtype.kind == "f":
+            narrower = min(copy.dtype, original.dtype, key=lambda dtype: dtype.itemsize)
+            copy, original = copy.astype(narrower, copy=False), original.astype(narrower, copy=False)
+        # A value that is NaN in both is the same; `non_finite` reports it.
+        differs = (copy != original) & ((copy == copy) | (original == original))
+        if differs.any():
+            frames = np.flatnonzero(_any_per_frame(np.atleast_1d(differs)))
+            message = (
+                f"{name} differs from {twin} at frame {frames[0]}{counted(frames.size)}: "
+                f"{copy[differs][0]!s} against {original[differs][0]!s}"
+            )
+            yield Fault("copy_mismatch", name, int(frames[0]), message)
+
+
+def deformation_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    attributes = episode.attrs()
+    declared = {
+        signal: name
+        for signal in readable(signals, "fem_rms", "fem_max")
+        if (name := signals.field_of(signal))
+        and scalar(attributes.get(episode.fields[name].path, {}).get("metric_id")) == METRIC_ID
+    }
+    if not declared or not readable(signals, "fem_nodes") or not signals.fem_nodes.size:
+        return
+    nodes = signals.fem_nodes
+    recomputed = dict(zip(("fem_rms", "fem_max"), aligned_deformation(nodes), strict=True))
+    if np.isnan(recomputed["fem_rms"]).all():
+        return
+    # Recorders align in float32, whose rounding grows with the distance from the world's origin.
+    rounding = 400 * np.finfo(np.float32).eps * np.abs(nodes[0]).max() / reference_diagonal(nodes)
+    for signal, name in declared.items():
+        stored, true = getattr(signals, signal), recomputed[signal]
+        wrong = np.isfinite(stored) & (np.abs(stored - true) > 1e-3 + 1e-3 * true + rounding)
+        if (frames := np.flatnonzero(wrong)).size:
+            first = int(frames[0])
+            message = (
+                f"{name} declares the rigid-aligned metric, but is {stored[first]:.4g} where the nodes give "
+                f"{true[first]:.4g}, at frame {first}{counted(frames.size)}"
+            )
+            yield Fault("deformation_mismatch", name, first, message)
+
+
+def frame_count(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    attributes = episode.attrs().get("", {})
+    claims = {name: attributes.get(name) for name in ("num_frames", "num_samples")}
+    claims["metadata_json.frames"] = json_object(attributes.get("metadata_json")).get("frames")
+    for name, value in claims.items():
+        if (claim := scalar(value)) is not None and _number(claim) != episode.num_frames:
+            message = f"attribute {name} is {claim!s:.40}, but the arrays have {episode.num_frames} frames"
+            yield Fault("frame_count", name, None, message)
+
+
+def timestamps(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    if not readable(signals, "timestamps"):
+        return
+    times, name = signals.timestamps, signals.field_of("timestamps")
+    if (frames := np.flatnonzero(times[1:] <= times[:-1]) + 1).size:
+        first = int(frames[0])
+        message = (
+            f"{name} does not increase at frame {first}{counted(frames.size)}: "
+            f"{times[first]!s} follows {times[first - 1]!s}"
+        )
+        yield Fault("timestamps", name, first, message)
+
+
+def video_length(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    for suffix, video in episode.videos.items():
+        if video.status == "wrong_length":
+            name = f"video.{suffix}"
+            message = f"{name} has {video.frames} frames, but the episode has {episode.num_frames}"
+            yield Fault("video_length", name, None, message)
+
+
+def _any_per_frame(flags: np.ndarray) -> np.ndarray:
+    return flags.reshape(len(flags), -1).any(axis=1)
+
+
+def _number(value: Any) -> float | None:
+    """Recorders write a count as a number or as text."""
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,70 @@
+"""What an audit finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SEVERITY = {
+    "non_finite": "error",
+    "rotation_jump": "error",
+    "copy_mismatch": "error",
+    "deformation_mismatch": "error",
+    "frame_count": "error",
+    "timestamps": "error",
+    "video_length": "error",
+    "duplicate": "warning",
+    "idle": "warning",
+    "pose_jump": "warning",
+    "dead_sensor": "warning",
+}
+
+
+class Fault(NamedTuple):
+    """A finding as a check reports it, for the episode at hand."""
+
+    check: str
+    field: str | None
+    frame: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`frame` is the first one affected; it is None where the fault has no place in time."""
+
+    collection: str
+    episode_index: int
+    source_file: str
+    source_demo: str
+    check: str
+    severity: str
+    field: str | None
+    frame: int | None
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class AuditResult:
+    """How many episodes were audited, how many errors and warnings they have, and each finding."""
+
+    episodes: int
+    errors: int
+    warnings: int
+    findings: tuple[Finding, ...] = field(repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per finding."""
+        import pandas as pd
+
+        rows = [vars(finding) for finding in self.findings]
+        return pd.DataFrame(rows, columns=list(Finding.__dataclass_fields__)).astype({"frame": "Int64"})
+
+
+def counted(frames: int) -> str:
+    """The end of a message about a fault's first frame."""
+    return f" ({frames} frames in all)" if frames > 1 else ""

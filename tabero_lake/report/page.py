@@ -1,0 +1,89 @@
+"""The HTML report: one file with no script and no outside resource."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tabero_lake import __version__
+from tabero_lake.errors import warn
+from tabero_lake.files import PathLike, replacing
+from tabero_lake.rates import rates, rates_by_task, task_label
+from tabero_lake.report.holdings import holdings
+from tabero_lake.report.html import render
+from tabero_lake.report.peaks_chart import peak_charts
+from tabero_lake.tables import json_rows
+from tabero_lake.verdicts import describe_rule, unknown_reasons, worst_episodes
+
+if TYPE_CHECKING:
+    from tabero_lake.store.view import Selection
+
+_WORST = 15
+_MOST_TASKS = 500
+_MOST_LISTED = 100
+
+
+def write_report(selection: Selection, out: PathLike) -> None:
+    table = selection.table.reset_index(drop=True)
+    scored, audited = _seen(table, "safety_rule"), _seen(table, "audit_findings")
+    for command, seen in (("safety", scored), ("audit", audited)):
+        if len(seen) < len(table):
+            missing = f"{len(table) - len(seen)} of {len(table)} episodes"
+            warn(f"the report has no {command} results for {missing}; run `tabero-lake {command}` first")
+    if "safe" not in table:
+        unknown = pd.Series(pd.NA, table.index, "boolean")
+        table = table.assign(safe=unknown, safe_success=unknown)
+
+    tasks = json_rows(rates_by_task(table))
+    page = render(
+        "report.html",
+        version=__version__,
+        written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        collections=holdings(table),
+        versions=selection.versions,
+        overall=json_rows(rates(table, []))[0],
+        labelled=table["success"].notna().any(),
+        tasks=[{**task, "label": task_label(task)} for task in tasks[:_MOST_TASKS]],
+        tasks_left_out=len(tasks[_MOST_TASKS:]),
+        unscored=len(table) - len(scored),
+        unaudited=len(table) - len(audited),
+        safety=_safety(scored) if len(scored) else None,
+        audit=_audit(audited) if len(audited) else None,
+        most_listed=_MOST_LISTED,
+    )
+    with replacing(out) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _seen(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The episodes that have a current result in `column`."""
+    return table[table[column].notna()] if column in table else table.iloc[:0]
+
+
+def _safety(scored: pd.DataFrame) -> dict[str, Any]:
+    rules = defaultdict(list)
+    for row in json_rows(scored.drop_duplicates("collection")):
+        rules[describe_rule(row)].append(row["collection"])
+    return {
+        "rules": rules,
+        "charts": peak_charts(scored),
+        "worst": json_rows(worst_episodes(scored, _WORST)),
+        "unknown": unknown_reasons(scored),
+    }
+
+
+def _audit(audited: pd.DataFrame) -> dict[str, Any]:
+    checks = defaultdict(list)
+    for row in audited[["collection", "episode_index", "source_demo", "audit_findings"]].itertuples():
+        for finding in json.loads(row.audit_findings):
+            checks[finding["severity"], finding["check"]].append({**finding, "episode": row})
+    return {
+        "episodes": len(audited),
+        "errors": int(audited["audit_errors"].sum()),
+        "warnings": int(audited["audit_warnings"].sum()),
+        "checks": sorted(checks.items()),
+    }

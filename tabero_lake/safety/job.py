@@ -1,0 +1,108 @@
+"""Scores episodes: measures on Dask what has not been measured yet, applies a rule and stores the results."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from tabero_lake.cluster import Runner, batches
+from tabero_lake.errors import unknown_name, warn
+from tabero_lake.rates import rates, rates_by_task
+from tabero_lake.safety import peaks as measures
+from tabero_lake.safety.calibration import PERCENTILE_METHOD
+from tabero_lake.safety.result import SafetyResult
+from tabero_lake.safety.rules import PerAssetRule, Rule, Verdict
+from tabero_lake.tables import json_rows
+
+if TYPE_CHECKING:
+    from tabero_lake.store.job import Job
+    from tabero_lake.store.view import Selection
+
+_FRAMES_PER_TASK = 10_000
+_KEYS = ["collection", "episode_index", "episode_id"]
+_DESCRIPTION = ["source_file", "source_demo", "suite", "task_id", "language"]
+_VERDICT = {
+    "success": "boolean",
+    "safe": "boolean",
+    "safe_success": "boolean",
+    "safety_reason": "string",
+    "peak_frame": "Int64",
+    "safety_rule": "string",
+    "threshold_max": "Float64",
+    "threshold_rms": "Float64",
+    "thresholds": "string",
+    "thresholds_method": "string",
+    "tau": "Float64",
+}
+
+
+def measured_peaks(job: Job, runner: Runner, selection: Selection) -> tuple[pd.DataFrame, bool]:
+    """The peaks of the selected episodes, in order, and whether any of them is not stored yet."""
+    keys = ["collection", "episode_index"]
+    stored = {
+        (row["collection"], row["episode_index"]): row
+        for name in selection.versions
+        if (results := job.results(name, "peaks")) is not None
+        for row in json_rows(results)
+        if row["peaks_version"] == measures.VERSION
+    }
+    wanted = list(selection.table[keys].itertuples(index=False, name=None))
+    missing = [selection.episodes[row] for row, key in enumerate(wanted) if key not in stored]
+    tasks = batches(missing, (episode.num_frames for episode in missing), _FRAMES_PER_TASK)
+    fresh = (row for rows in runner.map(measures.measure_all, tasks, "Scoring") for row in rows)
+    rows = [stored.get(key) or next(fresh) for key in wanted]
+    return pd.DataFrame(rows, columns=list(measures.COLUMNS)).astype(measures.COLUMNS), bool(missing)
+
+
+def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyResult:
+    episodes = selection.table.reset_index(drop=True)
+    peaks, new = measured_peaks(job, runner, selection)
+    if new:
+        job.publish_results("peaks", selection.episodes, peaks)
+
+    verdicts = pd.DataFrame(map(rule.judge, json_rows(peaks)), columns=Verdict._fields)
+    verdicts = verdicts.assign(success=episodes["success"], **rule.settings())
+    verdicts = verdicts.reindex(columns=list(_VERDICT)).astype(_VERDICT)
+    verdicts["safe_success"] = verdicts["success"] & verdicts["safe"]
+    results = verdicts.join(peaks[["asset", *measures.SERIES, *measures.DIAGNOSTICS]])
+    job.publish_results("safety", selection.episodes, results)
+
+    table = episodes[_KEYS + _DESCRIPTION].join(results)
+    _warn_of_doubts(rule, table, episodes)
+    return _summarise(rule, table)
+
+
+def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> None:
+    if isinstance(rule, PerAssetRule):
+        unlisted = table.loc[table["d_peak"].notna() & table["tau"].isna(), "asset"]
+        for asset, count in unlisted.value_counts().items():
+            hint = unknown_name("asset", str(asset), rule.thresholds.tau)
+            warn(f"{rule.thresholds.source} has no threshold for {count} episodes: {hint}")
+        if rule.thresholds.method == PERCENTILE_METHOD:
+            warn(
+                "these thresholds are a percentile of demos, so the rates do not compare with the benchmark's"
+            )
+    else:
+        units = episodes.loc[table["safe"].notna(), "fem_metric_id"].fillna("no declared metric").unique()
+        if len(units) > 1:
+            warn(
+                f"the stored deformation is in different units ({', '.join(units)}), so one pair of thresholds "
+                "cannot suit it all; --thresholds recomputes it from the FEM nodes"
+            )
+
+
+def _summarise(rule: Rule, table: pd.DataFrame) -> SafetyResult:
+    overall = rates(table, [])
+    counts = ("episodes", "success", "safe", "safe_success", "unsafe", "unknown")
+    taus = {"tau": rule.thresholds.tau} if isinstance(rule, PerAssetRule) else {}
+    return SafetyResult(
+        **{name: int(overall[name].iloc[0]) for name in counts},
+        rule=rule.settings() | taus,
+        table=table,
+        overall=overall,
+        by_collection=rates(table, ["collection"]),
+        by_suite=rates(table, ["suite"]),
+        by_task=rates_by_task(table),
+        by_asset=rates(table, ["asset"]),
+    )

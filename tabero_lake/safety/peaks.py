@@ -1,0 +1,111 @@
+"""What workers measure in each episode. None of it depends on a threshold, so it is computed once."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tabero_lake import deformation, tactile
+from tabero_lake.errors import MissingSignal
+from tabero_lake.readings import readable
+
+if TYPE_CHECKING:
+    from tabero_lake.store.episode import Episode
+
+# Raise it when a measure changes, and stored peaks are computed again.
+VERSION = 1
+
+DIAGNOSTICS = {
+    "bbox_delta_peak": "Float64",
+    "marker_displacement_peak": "Float64",
+    "contact_frames": "Int64",
+    **{
+        f"{force}_{statistic}": "Float64"
+        for force in ("squeeze", "applied_force")
+        for statistic in ("mean", "p95", "top5")
+    },
+}
+# The column of each deformation peak, with the signal it comes from and that signal's name for users.
+SERIES = {
+    "d_peak": ("fem_nodes", "FEM nodes"),
+    "fem_max_peak": ("fem_max", "fem_deformation_max"),
+    "fem_rms_peak": ("fem_rms", "fem_deformation_rms"),
+}
+COLUMNS = {
+    "peaks_version": "Int64",
+    "asset": "string",
+    **{
+        peak + suffix: dtype
+        for peak in SERIES
+        for suffix, dtype in (("", "Float64"), ("_frame", "Int64"), ("_problem", "string"))
+    },
+    **DIAGNOSTICS,
+}
+
+
+def measure_all(episodes: list[Episode]) -> list[dict[str, Any]]:
+    return [_measure(episode) for episode in episodes]
+
+
+def _measure(episode: Episode) -> dict[str, Any]:
+    signals = episode.signals
+    row: dict[str, Any] = {
+        "peaks_version": VERSION,
+        "asset": _asset(signals.field_of("fem_nodes"), episode.row["asset_name"]),
+    }
+    for peak, (signal, title) in SERIES.items():
+        try:
+            values = getattr(signals, signal)
+        except MissingSignal as error:
+            # A field that is there but unusable deserves the whole explanation.
+            row[f"{peak}_problem"] = str(error) if signal in signals.bindings else f"no {title}"
+        else:
+            row |= {peak + suffix: value for suffix, value in _deformation_peak(values, title).items()}
+    found = readable(signals, "fem_bbox", "markers", "net_force")
+    if "fem_bbox" in found:
+        row["bbox_delta_peak"] = _peak(deformation.bbox_change(signals.fem_bbox))
+    if "markers" in found:
+        row["marker_displacement_peak"] = _peak(tactile.finger_marker_displacement(signals.markers).mean(1))
+    if "net_force" in found and np.isfinite(signals.net_force).all():
+        row |= _force_statistics(signals.net_force)
+    return row
+
+
+def _asset(nodes_field: str | None, recorded_name: str | None) -> str | None:
+    """The object whose nodes are measured, else the recorded name."""
+    return deformation.asset_of(nodes_field or "") or recorded_name
+
+
+def _deformation_peak(values: np.ndarray, title: str) -> dict[str, Any]:
+    """The peak ("") and its frame, or why there is none. `values` is a series, or the nodes."""
+    if not values.size:
+        return {"_problem": f"no {title}"}
+    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    if not finite.all():
+        frame = int(finite.argmin())
+        return {"_frame": frame, "_problem": f"non-finite {title} at frame {frame}"}
+    series = values if values.ndim == 1 else deformation.aligned_deformation(values)[0]
+    if not np.isfinite(series).all():
+        return {"_problem": f"the {title} of the first frame have no extent"}
+    return {"": float(series.max()), "_frame": int(series.argmax())}
+
+
+def _peak(series: np.ndarray) -> float | None:
+    return float(series.max()) if series.size and np.isfinite(series).all() else None
+
+
+def _force_statistics(forces: np.ndarray) -> dict[str, float]:
+    touching = forces[tactile.in_contact(forces)]
+    row: dict[str, float] = {"contact_frames": len(touching)}
+    if not len(touching):
+        return row
+    applied = np.linalg.norm(tactile.applied_force(touching), axis=-1)
+    for name, values in (("squeeze", tactile.squeeze(touching)), ("applied_force", applied)):
+        positive = np.sort(values[values > 0])
+        top = positive[-math.ceil(len(positive) / 20) :]
+        row[f"{name}_mean"] = float(values.mean())
+        row[f"{name}_p95"] = float(np.percentile(values, 95))
+        row[f"{name}_top5"] = float(top.mean()) if len(top) else 0.0
+    return row

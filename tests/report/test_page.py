@@ -1,0 +1,88 @@
+import html
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tabero_lake import Lake, LakeWarning
+from tests.recorders import write_tabero
+
+
+def sections(page):
+    """The visible text under each heading."""
+    parts = re.split(r"<h2>(.*?)</h2>", page.partition("<body>")[2])
+    texts = [" ".join(html.unescape(re.sub(r"<[^>]*>", " ", part)).split()) for part in parts]
+    return dict(zip(["top", *texts[1::2]], texts[0::2], strict=True))
+
+
+def test_the_report_tells_the_stored_results(judged, markup, cli, tmp_path):
+    result = cli("report", "--root", judged.root, "--out", tmp_path / "report.html")
+    assert (result.exit_code, result.stderr) == (0, "")
+    page = (tmp_path / "report.html").read_text()
+    text = sections(page)
+    assert "Safe success 16.7% 1 episodes" in text["top"]
+    assert "soft tabero 4 67 3 s 1 1 3 1 1" in text["What the lake holds"]
+    assert re.search(
+        r"libero_spatial task 0 4 75.0% \S+ 25.0%", text["Success against safe success, by task"]
+    )
+    assert markup in text["Success against safe success, by task"]
+    assert re.findall(r"soft (\d) demo", text["The worst episodes"]) == ["3", "1", "2", "0"]
+    assert "2 episodes of stack: no FEM nodes" in text["Why safety is unknown"]
+    assert "soft 3 demo_3 attribute num_samples is <b>5" in text["Audit"]
+    assert "<script" not in page
+    assert [link[:22] for link in re.findall(r'(?:src|href)="(.*?)"', page)] == ["data:image/png;base64,"]
+
+
+def test_episodes_without_results_are_said_to_lack_them(tmp_path):
+    lake, out = Lake(tmp_path / "root", workers=1), tmp_path / "report.html"
+    lake.ingest(write_tabero(tmp_path / "in"), name="soft")
+    with pytest.warns(LakeWarning, match="results for 2 of 2 episodes"):
+        text = sections(lake.report(out=out).read_text())
+    assert "2 of 2 episodes have no audit results" in text["Audit"] and "The worst episodes" not in text
+
+    lake.safety(threshold_max=9, threshold_rms=0.7)
+    lake.audit()
+    lake.ingest(write_tabero(tmp_path / "in", task=1), name="soft")
+    with pytest.warns(LakeWarning, match="results for 2 of 4 episodes"):
+        page = lake.report(out=out).read_text()
+    assert "fem_rms_peak <= 0.7" in sections(page)["Success against safe success, by task"]
+    assert "No fault was found in 2 episodes" in sections(page)["Audit"]
+    assert page.count("<img") == 2
+
+
+def test_only_an_html_file_is_written(judged, cli, tmp_path):
+    result = cli("report", "--root", judged.root, "--out", tmp_path / "report.pdf")
+    assert result.exit_code == 2 and ".html" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium: apt-get install chromium")
+def test_a_browser_draws_it_offline_and_markup_stays_text(judged, markup, tmp_path):
+    page, picture = judged.report(out=tmp_path / "report.html"), tmp_path / "page.png"
+    browser = subprocess.run(
+        [
+            *("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
+            *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
+            *(
+                "--enable-logging=stderr",
+                f"--user-data-dir={tmp_path / 'profile'}",
+                "--window-size=1100,1800",
+            ),
+            *("--dump-dom", f"--screenshot={picture}", page.as_uri()),
+        ],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    )
+    assert "<title>Demonstration report: soft, stack</title>" in browser.stdout
+    assert "<script" not in browser.stdout and browser.stdout.count("<img") == 1
+    assert markup in sections(browser.stdout)["Success against safe success, by task"]
+    # The page's policy would log any attempt to fetch or run something.
+    assert "CONSOLE" not in browser.stderr
+    # Only the chart's unsafe marks are this orange, so the embedded picture was decoded.
+    pixels = np.asarray(Image.open(picture).convert("RGB")).astype(int)
+    assert (np.abs(pixels - (226, 142, 77)).max(axis=2) < 6).sum() > 10
