@@ -1,0 +1,68 @@
+"""Reads `Collection.windows` through PyTorch's own DataLoader, and compares every window with the source."""
+
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import torch
+from demos import first_demos
+
+from tabero_lake import Lake, write_sample
+
+FIELDS = {"actions": "action", "obs.gripper_marker_motion": "marker_motion", "video.agentview_rgb": "frames"}
+LENGTH, STRIDE = 4, 3
+
+
+class OnlyBatches(torch.utils.data.Dataset):
+    """Has no `__getitem__`, so it fails unless the loader fetches in batches."""
+
+    def __init__(self, windows):
+        self.__getitems__, self.count = windows.__getitems__, len(windows)
+
+    def __len__(self):
+        return self.count
+
+
+def plain_windows(recordings):
+    windows = []
+    for demo in first_demos(recordings, None):
+        with av.open(str(demo["videos"]["agentview_rgb"])) as container:
+            demo["frames"] = np.array(
+                [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+            )
+        for first in range(0, len(demo["action"]) - LENGTH + 1, STRIDE):
+            windows.append({field: demo[name][first : first + LENGTH] for field, name in FIELDS.items()})
+    return windows
+
+
+def check(label, dataset, expected, **options):
+    order = np.random.default_rng(0).permutation(len(expected)).tolist()
+    batches = list(torch.utils.data.DataLoader(dataset, batch_size=8, sampler=order, **options))
+    for field in FIELDS:
+        found = torch.cat([batch[field] for batch in batches]).numpy()
+        np.testing.assert_array_equal(
+            found, np.array([expected[index][field] for index in order]), strict=True
+        )
+    print(f"DataLoader of torch {torch.__version__}: {label}: {len(order)} windows agree", flush=True)
+
+
+def main(work):
+    write_sample(work / "recordings", tasks=2, demos=2, frames=(30, 50), image_size=64, workers=1)
+    lake = Lake(work / "root", workers=1)
+    lake.ingest(work / "recordings", name="soft")
+    windows = lake["soft"].windows(list(FIELDS), length=LENGTH, stride=STRIDE)
+    expected = plain_windows(work / "recordings")
+    assert len(windows) == len(expected)
+    # These come first, so that the parent has read before it starts workers.
+    check("no workers", windows, expected)
+    check("batched fetches", OnlyBatches(windows), expected)
+    for method in ("fork", "spawn"):
+        check(
+            f"{method} workers", windows, expected, num_workers=2, multiprocessing_context=method, timeout=120
+        )
+    check("the parent again", windows, expected)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

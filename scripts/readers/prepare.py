@@ -1,0 +1,131 @@
+"""Writes recordings, exports them, and saves beside each export what a reader must find in it."""
+
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from tabero_lake import Lake, LakeWarning
+from tests import recorders
+from tests.export.oracle import Source, sources
+
+PROMPT = 'put the "soft" pastry in the 碗'
+EXTRAS = {
+    "obs/flag": lambda frames: np.arange(frames) % 2 == 0,
+    "obs/note": lambda frames: np.array([f"étape {frame}" for frame in range(frames)]),
+    "obs/count": lambda frames: -np.arange(2 * frames, dtype=np.int32).reshape(frames, 2),
+    "obs/precise": lambda frames: np.arange(frames) + 0.25,
+    "obs/table_depth": lambda frames: np.arange(frames * 24, dtype=np.float32).reshape(frames, 4, 6, 1),
+}
+
+
+def add_extras(number, demo):
+    demo.arrays |= {path: make(len(demo.arrays["actions"])) for path, make in EXTRAS.items()}
+
+
+def record(folder):
+    """Each collection's sources, and the options that its exports need."""
+
+    def tabero(name, **options):
+        return sources("tabero", recorders.write_tabero(folder / name, **options))
+
+    collections = {
+        "tabero": tabero("tabero", videos=True, lengths=(12, 21), language=PROMPT, success=[1, 0])
+        + tabero("tabero", videos=True, task=1, pose_form="quaternion"),
+        "libero": sources("libero", recorders.write_libero(folder / "libero", image_size=32)),
+        "eden": sources("eden", recorders.write_eden(folder / "eden/demos.hdf5", camera=True)),
+        "ur5e": sources("ur5e", *recorders.write_ur5e(folder / "ur5e", image_size=32, fps=12.5)),
+        "fifty": tabero("fifty", videos=["agentview_rgb"], lengths=[3, 4, 5, 6, 7] * 10, rigid=True),
+        "gops": tabero("gops", lengths=(60, 60), rigid=True),
+        "extras": tabero("extras", edit=add_extras),
+    }
+    for number, openness in enumerate(("open-gop=0", "open-gop=1")):
+        path = recorders.video_path(collections["gops"][0].file, number, "agentview_rgb")
+        options = {"x264-params": f"keyint=12:scenecut=0:bframes=3:b-adapt=0:{openness}"}
+        recorders.write_video(path, recorders.stamped_frames(60), fps=30, **options)
+    if real := os.environ.get("TABERO_LAKE_REAL_DATA"):
+        collections["isaaclab"] = sources("isaaclab", *sorted(Path(real, "isaaclab").glob("*.hdf5")))
+    else:
+        print("Skipping the real Isaac Lab recordings: TABERO_LAKE_REAL_DATA is not set")
+    return collections
+
+
+def save(folder, demos, expected, prompt):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, demo in enumerate(demos):
+        np.savez(folder / f"{number}.npz", **expected(demo))
+    prompts = [demo.demo.attrs.get("language", prompt) for demo in demos]
+    (folder / "prompts.json").write_text(json.dumps(prompts))
+
+
+def main(work):
+    warnings.simplefilter("ignore", LakeWarning)
+    collections = record(work / "recordings")
+    lake = Lake(work / "root", workers=1)
+    for name, demos in collections.items():
+        lake.ingest(sorted({demo.file for demo in demos}), name=name)
+    prompts = {"libero": "put the bowl on the plate", "ur5e": "pick up the red block"}
+    needs = {
+        "eden": {"task": "stack"},
+        "isaaclab": {"task": "stack the cubes", "fps": 20},
+        "fifty": {"fps": 30},
+    }
+
+    def case(target, label, name, expected, **options):
+        if name not in collections:
+            return
+        folder, options = work / target / label, needs.get(name, {}) | options
+        if target == "rlds":
+            lake.export_rlds(name, folder / "export", **options)
+        else:
+            lake.export_lerobot(name, folder / "export", codebase_version=target, **options)
+        save(folder / "expected", collections[name], expected, prompts.get(name, options.get("task")))
+
+    names = [path.replace("/", ".") for path in EXTRAS]
+
+    def with_extras(layout, prefix=""):
+        return lambda demo: (
+            layout(demo) | {prefix + path.replace("/", "."): make(len(demo)) for path, make in EXTRAS.items()}
+        )
+
+    for version in ("v3.0", "v2.1"):
+        for name in collections.keys() - {"extras"}:
+            case(version, name, name, Source.lerobot)
+        case(version, "reencoded", "tabero", Source.lerobot, reencode=True)
+        case(version, "extras", "extras", with_extras(Source.lerobot), include=names)
+        case(version, "softvtbench", "tabero", Source.softvtbench, layout="softvtbench")
+    case(
+        "v2.1",
+        "vision",
+        "tabero",
+        lambda demo: demo.softvtbench(True),
+        layout="softvtbench",
+        vision_only=True,
+    )
+
+    for name in ("tabero", "libero", "eden", "ur5e", "isaaclab"):
+        case("rlds", name, name, Source.rlds)
+    case(
+        "rlds",
+        "libero-layout",
+        "libero",
+        Source.rlds_libero,
+        layout="libero",
+        dataset_name="libero_10_no_noops",
+    )
+
+    def with_depth(demo):
+        return with_extras(Source.rlds, "observation/")(demo) | {"observation/depth": demo["obs/table_depth"]}
+
+    def stateless(demo):
+        return demo.steps() | {"action": demo.oxe_action()}
+
+    case("rlds", "extras", "extras", with_depth, include=names)
+    case("rlds", "stateless", "ur5e", stateless, state_encoding="none", cameras=False)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

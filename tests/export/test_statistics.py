@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from tabero_lake.export.statistics import QUANTILES, by_column, describe, describe_histogram
+
+
+def plain(values):
+    found = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
+    return found | {name: np.quantile(values, share, axis=0) for name, share in QUANTILES.items()}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_columns_of_any_shape_and_dtype(seed):
+    rng = np.random.default_rng(seed)
+    shape = (rng.choice([1, 2, 101, 5000]), *rng.integers(1, 6, rng.integers(3)))
+    values = (rng.normal(size=shape) * 50 + rng.choice([0, 1e6])).astype(rng.choice(["f4", "f8", "i8", "?"]))
+    before = values.copy()
+    found = describe(by_column(values))
+    for name, expected in plain(values.astype(float)).items():
+        np.testing.assert_allclose(found[name], expected.ravel(), rtol=1e-9, atol=1e-12, err_msg=name)
+    assert (values == before).all()
+
+
+@pytest.mark.parametrize("pixels", [1, 2, 777])
+def test_a_histogram_gives_the_statistics_of_its_pixels(pixels):
+    values = np.random.default_rng(pixels).integers(0, 256, (pixels, 3))
+    found = describe_histogram(np.array([np.bincount(channel, minlength=256) for channel in values.T]), 1)
+    for name, expected in plain(values / 255).items():
+        np.testing.assert_allclose(found[name], expected.reshape(3, 1, 1), atol=1e-12, err_msg=name)

@@ -1,0 +1,50 @@
+from fractions import Fraction
+from itertools import pairwise
+
+import av
+import pytest
+
+from tabero_lake.export.lerobot.videos import copy_video
+from tests import recorders
+from tests.export.reading import read_json
+
+CAMERA = "videos/observation.images.agentview_rgb/chunk-000/file-001.mp4"
+
+
+def packets(path):
+    """(time, is a keyframe, data) in the order of showing."""
+    with av.open(str(path)) as container:
+        found = [packet for packet in container.demux(video=0) if packet.size]
+        return sorted((packet.pts * packet.time_base, packet.is_keyframe, bytes(packet)) for packet in found)
+
+
+def test_h264_is_copied_byte_for_byte(lake, demos, out):
+    lake.export_lerobot("tabero", out)
+    assert (out / CAMERA).read_bytes() == recorders.video_path(
+        demos["tabero"][1].file, 1, "agentview_rgb"
+    ).read_bytes()
+    assert set(read_json(out / "meta/provenance.json")["videos_copied_unchanged"].values()) == {5}
+
+
+@pytest.mark.parametrize("fps", [30, 12.5, 29.97])
+def test_another_rate_changes_only_the_times(lake, demos, out, fps):
+    lake.export_lerobot("tabero", out, fps=fps, cameras="agentview_rgb")
+    source = packets(recorders.video_path(demos["tabero"][1].file, 1, "agentview_rgb"))
+    assert packets(out / CAMERA) == [(step / Fraction(str(fps)), *old[1:]) for step, old in enumerate(source)]
+    assert [*map(recorders.frame_number, recorders.read_video(out / CAMERA))] == list(range(11))
+
+
+def test_reencoding_makes_every_second_frame_a_keyframe(lake, out):
+    lake.export_lerobot("tabero", out, reencode=True, cameras="agentview_rgb")
+    times, keyframes, _ = zip(*packets(out / CAMERA), strict=True)
+    assert list(times) == [Fraction(step, 20) for step in range(11)]
+    assert all(first or second for first, second in pairwise(keyframes))
+    assert [*map(recorders.frame_number, recorders.read_video(out / CAMERA))] == list(range(11))
+
+
+@pytest.mark.parametrize(("is_open", "copied"), [(0, "yuv420p"), (1, None)])
+def test_open_groups_of_pictures_are_not_copied(tmp_path, is_open, copied):
+    options = {"x264-params": f"keyint=10:scenecut=0:bframes=3:b-adapt=0:open-gop={is_open}"}
+    source = recorders.write_video(tmp_path / "in.mp4", recorders.stamped_frames(40), **options)
+    with source.open("rb") as file:
+        assert copy_video(file, tmp_path / "out.mp4", 20, 40) == copied
