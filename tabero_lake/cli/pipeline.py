@@ -50,8 +50,8 @@ def run(lake: Lake, output: Output, **options: Any) -> None:
     steps = {
         "ingest": (ingest_data(report.ingest), ingest_text(report.ingest)),
         "safety": (safety_data(report.safety), safety_summary(report.safety)),
-        "lerobot": report.lerobot and (asdict(report.lerobot), str(report.lerobot)),
-        "rlds": report.rlds and (asdict(report.rlds), str(report.rlds)),
+        "lerobot": (asdict(report.lerobot), str(report.lerobot)) if report.lerobot else None,
+        "rlds": (asdict(report.rlds), str(report.rlds)) if report.rlds else None,
         "graph": None if report.graph is None else (report.graph.summary, describe(report.graph.summary)),
     }
     parts = [

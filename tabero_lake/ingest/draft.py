@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tabero_lake.ingest.identity import Match
-from tabero_lake.ingest.report import STATUSES, Outcome, Status
+from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.ingest.scan import Scan, ScannedDemo
 from tabero_lake.ingest.schema import Admission
 from tabero_lake.ingest.write import Rejections
@@ -13,6 +13,9 @@ from tabero_lake.store.episode import Episode
 from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
 from tabero_lake.store.rows import episode_row
 from tabero_lake.store.snapshot import Snapshot
+
+# A file gets the first of these that any of its demos has.
+_TELLING: tuple[Status, ...] = ("ingested", "refused", "unchanged", "skipped")
 
 
 class Options(NamedTuple):
@@ -87,14 +90,14 @@ class Draft:
             if episode_row(record, replace(known or source, path=source.path)) != episode_row(record, source):
                 self.revise(index)
         moved = f"moved from {known.path}" if known and known.path != source.path else ""
-        status = min(statuses, key=("ingested", "refused", *STATUSES).index, default="unchanged")
+        status: Status = min(statuses, key=_TELLING.index) if statuses else "unchanged"
         self.files.append(Outcome(scan.found.path, None, status, moved if status != "refused" else ""))
         self.demos += outcomes
 
-    def revise(self, index: int, **changes: object) -> None:
+    def revise(self, index: int, **changes: Any) -> None:
         self.records.episodes[index] = replace(
             self.records.episodes[index], revision=self._version, **changes
-        )  # type: ignore[arg-type]
+        )
 
     def _source(self, scan: Scan, known: SourceRecord | None) -> SourceRecord:
         if known is None:

@@ -80,8 +80,10 @@ class _Ingest:
         files = _file_outcomes(
             found, [*(each for each in scanned if isinstance(each, Outcome)), *draft.files], videos
         )
-        totals = (version.number, version.episodes, version.frames) if version else (None, 0, 0)
-        return IngestReport(self._name, *totals, files, tuple(draft.demos))
+        number, episodes, frames = (
+            (version.number, version.episodes, version.frames) if version else (None, 0, 0)
+        )
+        return IngestReport(self._name, number, episodes, frames, files, tuple(draft.demos))
 
     def _scan(self, candidates: list[Found]) -> list[Scan | Outcome]:
         """A file is opened only if its content is new, or if an earlier ingest refused part of it."""

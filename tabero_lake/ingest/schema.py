@@ -19,6 +19,7 @@ from tabero_lake.store.shards import CHUNK_ROWS, SHARD_ROWS, ArraySpec
 _PADDED_BYTES = 256 * 2**10  # an array of unknown timing that is larger becomes a stream
 _EPISODES_PER_SHARD = 1024
 _SMALLEST_FRAME_CHUNK = 64
+_DASK_CHUNKS = 512
 
 
 @dataclass(frozen=True)
@@ -135,10 +136,9 @@ def build_schema(records: Records, earlier_names: Mapping[str, str]) -> Schema:
     columns += [
         Column(None, name, "frame", index_spec, 8, (FRAME,), {}) for name in ("episode_index", "frame_index")
     ]
-    # All variables get one Dask chunk length, which the widest decides and no stored chunk may exceed.
-    frame_chunk = max(
-        _SMALLEST_FRAME_CHUNK, min(column.spec.shard for column in columns if column.placement == "frame")
-    )
+    # All variables get one Dask chunk length, which the widest limits and no stored chunk may exceed.
+    widest = min(column.spec.shard for column in columns if column.placement == "frame")
+    frame_chunk = max(_SMALLEST_FRAME_CHUNK, min(widest, _frames_per_dask_chunk(int(frames.sum()))))
     columns = [
         replace(column, spec=column.spec._replace(chunk=min(column.spec.chunk, frame_chunk)))
         if column.placement == "frame"
@@ -146,6 +146,11 @@ def build_schema(records: Records, earlier_names: Mapping[str, str]) -> Schema:
         for column in columns
     ]
     return Schema(columns, frame_chunk, dimensions.labels, rows, irregular)
+
+
+def _frames_per_dask_chunk(frames: int) -> int:
+    """Few enough chunks that opening and slicing stay quick at any size, and no larger than that needs."""
+    return max(CHUNK_ROWS, 1 << (frames // _DASK_CHUNKS).bit_length())
 
 
 def _true_shapes(

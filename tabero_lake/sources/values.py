@@ -38,7 +38,7 @@ def type_of(values: np.ndarray) -> str | None:
     if not dtype.hasobject:
         return f"base64:{np.lib.format.dtype_to_descr(dtype)}"
     # h5py names the element type of an object array in its metadata.
-    element = (dtype.metadata or {}).get("vlen")
+    element = dtype.metadata.get("vlen") if dtype.metadata else None
     if element is str or element is bytes:
         return f"text:{element.__name__}" if _is_utf8(values) else "base64:bytes"
     if isinstance(element, np.dtype) and is_number(element):
@@ -55,7 +55,7 @@ def numpy_type(type_: str) -> np.dtype:
     name = type_.split(":", 1)[-1]
     if name in ("str", "bytes") or name.startswith("vlen:"):
         return np.dtype(object)
-    return np.lib.format.descr_to_dtype(ast.literal_eval(name) if name.startswith("[") else name)
+    return np.lib.format.descr_to_dtype(ast.literal_eval(name)) if name.startswith("[") else np.dtype(name)
 
 
 def to_stored(values: np.ndarray, type_: str) -> np.ndarray:

@@ -16,7 +16,7 @@ from tabero_lake.sources.fields import Field
 from tabero_lake.sources.values import from_stored, is_number
 from tabero_lake.sources.video import VideoReader
 from tabero_lake.store.episode import Episode, open_video
-from tabero_lake.store.placement import Variable, rows_shape
+from tabero_lake.store.placement import Variable, rows_shape, unpadded
 from tabero_lake.store.shards import StoredArray
 
 _VIDEO = "video."
@@ -77,10 +77,9 @@ class _ArrayReader(BatchReader):
     def read(self, runs: Runs, length: int) -> np.ndarray:
         batch = super().read(runs, length)
         if self._field.shape[1:] != self.row_shape:
-            own = rows_shape(self._field.shape, "frame", self._array.ndim)[1:]
-            batch = np.ascontiguousarray(batch[(..., *map(slice, own))]).reshape(
-                *batch.shape[:2], *self._field.shape[1:]
-            )
+            own = rows_shape(self._field.shape, "frame", self._array.ndim)
+            frames = unpadded(batch.reshape(len(batch) * length, *self.row_shape), own)
+            batch = np.ascontiguousarray(frames).reshape(len(batch), length, *self._field.shape[1:])
         return from_stored(batch, self._field.type)
 
     def fill(self, requests: list[tuple[int, int, np.ndarray]]) -> None:

@@ -22,7 +22,7 @@ def digest(data: bytes) -> str:
 
 
 def digest_file(file: BinaryIO) -> str:
-    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]
 
 
 def write_checked(file: Location, data: bytes) -> str:

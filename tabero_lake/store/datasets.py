@@ -47,7 +47,7 @@ def episode_dataset(episode: Episode) -> xr.Dataset:
         array = episode.storage.variables[field.path].array
         if field.shape:
             rows = _Rows(partial(_field_rows, episode, name), field.shape, field.dtype)
-            values = _lazy(rows, array.spec.shard, name, (array.location.url, episode.index))
+            values: Any = _lazy(rows, array.spec.shard, name, (array.location.url, episode.index))
         else:
             values = episode.read(name)
         leading = (FRAME,) if field.per_frame else ()
@@ -79,8 +79,9 @@ class _Rows:
         self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        """Dask asks with slices and integers."""
         first, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(first, list | np.ndarray):
+            return np.stack([self[(row, *rest)] for row in first]) if len(first) else self[(slice(0), *rest)]
         rows = range(self.shape[0])[first]
         if isinstance(rows, int):
             return self._read(range(rows, rows + 1))[(0, *rest, ...)]
@@ -112,7 +113,6 @@ def _lazy(array: _Rows, rows: int, name: str, identity: object) -> da.Array:
         array,
         chunks=(rows, *(max(1, size) for size in array.shape[1:])),
         name=f"{name}-{tokenize(identity, rows)}",
-        fancy=False,
         asarray=False,
         meta=np.empty((0,) * array.ndim, array.dtype),
     )

@@ -19,7 +19,7 @@ from tabero_lake.location import Location
 from tabero_lake.sources.values import TEXT
 
 CHUNK_BYTES = 64 * 2**10
-CHUNK_ROWS = 1024
+CHUNK_ROWS = 256
 SHARD_BYTES = 32 * 2**20
 SHARD_ROWS = 8192
 _LEVEL = 1

@@ -72,7 +72,7 @@ class State:
         def collection(entry: dict[str, Any]) -> CollectionEntry:
             versions = [VersionEntry(**version) for version in entry["versions"]]
             results = {kind: ResultEntry(**result) for kind, result in entry["results"].items()}
-            return CollectionEntry(**entry | {"versions": versions, "results": results})
+            return CollectionEntry(versions, entry["content"], entry["data"], entry["frame_chunk"], results)
 
         return cls(
             stored["format_version"],

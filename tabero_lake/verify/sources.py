@@ -95,7 +95,7 @@ def _field_difference(episode: Episode, name: str, recorded: Any, rows: "_Stored
             if one_row
             else rows.get(first + block.start, first + block.stop)
         )
-        corner = (*(slice(size) for size in expected.shape), *[0] * (padded.ndim - expected.ndim), ...)
+        corner: Any = (*(slice(size) for size in expected.shape), *[0] * (padded.ndim - expected.ndim), ...)
         if (row := _first_difference(expected, from_stored(padded[corner], field.type))) is not None:
             return f"differs at row {row + (block.start or 0)}"
     return None

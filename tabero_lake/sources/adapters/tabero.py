@@ -83,7 +83,9 @@ class Tabero(Adapter):
         absolute = demo.shape("actions")[1:] in [(columns,) for columns in _ACTION_AXES]
         return facts | {
             "suite": demo.text("task_suite") or named.get("suite"),
-            "task_id": int(float(task)) if re.fullmatch(r"[0-9]{1,9}(\.0)?", str(task).strip()) else None,
+            "task_id": int(float(str(task)))
+            if re.fullmatch(r"[0-9]{1,9}(\.0)?", str(task).strip())
+            else None,
             "language": facts["language"] or (named.get("words") or "").replace("_", " ").strip() or None,
             "asset_name": demo.text("asset_name") or (assets[0] if len(assets) == 1 else None),
             "fem_metric_id": next(
