@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 
-from tabero_lake.graph.exact import NONE, ExactSearch, lowest
+from tabero_lake.graph.exact import NONE, lowest, nearest
 from tabero_lake.graph.recall import count_hits
 
 _SPARE_LINKS = 12
@@ -29,7 +29,7 @@ _NUMBA = threading.Lock()
 def approximate(
     points: np.ndarray, labels: np.ndarray, k: int, rng: np.random.Generator
 ) -> np.ndarray | None:
-    """As `ExactSearch.nearest`, or None if the pool is too small for an index or the recall falls short."""
+    """As `exact.nearest`, or None if the pool is too small for an index or the recall falls short."""
     count = len(points)
     if count <= 2 * (k + _SPARE_LINKS):
         return None
@@ -39,14 +39,13 @@ def approximate(
     walk.offer(everything, links)
     unsettled = np.flatnonzero((labels[links] != labels[:, None]).sum(axis=1) < k)
     if len(unsettled):
-        search = ExactSearch(points, labels)
         scouts = min(_SCOUTS_PER_ROOT * math.isqrt(count), count // 4, len(unsettled))
-        answers = search.nearest(k, np.sort(rng.choice(unsettled, scouts, replace=False)))
-        walk.offer(unsettled, search.nearest(k, unsettled, among=np.setdiff1d(answers, NONE)))
+        answers = nearest(points, labels, k, np.sort(rng.choice(unsettled, scouts, replace=False)))
+        walk.offer(unsettled, nearest(points, labels, k, unsettled, among=np.setdiff1d(answers, NONE)))
         walk.descend(unsettled)
         # A point that met too few legal neighbours must still get those there are.
         if len(short := np.flatnonzero(walk.best[:, -1] == NONE)):
-            walk.offer(short, search.nearest(k, short))
+            walk.offer(short, nearest(points, labels, k, short))
     hits, wanted = count_hits(points, labels, walk.best, rng.permutation(count)[:_PROBES])
     return walk.best if hits >= _LEAST_RECALL * wanted else None
 
@@ -95,7 +94,8 @@ class _Walk:
         unusable = (candidates == NONE) | (self._labels[candidates] == self._labels[rows, None])
         unusable[:, 1:] |= candidates[:, 1:] == candidates[:, :-1]
         distances[unusable] = np.inf
-        self.best[rows] = lowest(distances, candidates, self.best.shape[1])
+        columns, distances = lowest(distances, self.best.shape[1])
+        self.best[rows] = np.where(distances < np.inf, np.take_along_axis(candidates, columns, axis=1), NONE)
 
 
 def _blocks(rows: int, width: int) -> list[slice]:

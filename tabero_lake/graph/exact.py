@@ -16,39 +16,62 @@ _PRUNE_FROM = 2000
 _CELL_SIZE = 96
 _BOUNDING_CANDIDATES = 128
 # A block of scores stays in the processor's cache, where k passes of argmin beat one of argpartition.
-_BLOCK_SCORES = 2**16
+_BLOCK_SCORES = 2**17
 _BLOCK_ROWS = 16
 _SLICE_MASK_FROM = 400
 
 
-class ExactSearch:
-    """`labels` must be in ascending order, which makes the points of one label a slice."""
+def nearest(
+    points: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    queries: np.ndarray | None = None,
+    among: np.ndarray | None = None,
+) -> np.ndarray:
+    """For each query, its `k` nearest points of another label, padded with NONE.
 
-    def __init__(self, points: np.ndarray, labels: np.ndarray) -> None:
-        self._points = points - np.median(points, axis=0).astype(np.float64)
-        self._labels = labels
-        self._as_query, self._as_candidate = _as_queries(self._points), _as_candidates(self._points)
-        self._squares = self._as_candidate[:, -1]
+    `labels` must ascend, which makes the points of one label a slice. `queries` and `among` are ascending
+    point numbers, and default to all.
+    """
+    queries = np.arange(len(points)) if queries is None else queries
+    among = np.arange(len(points)) if among is None else among
+    centred = points - np.median(points, axis=0).astype(np.float64)
+    # Scaled by a power of two, which rounds nothing, so that no square overflows.
+    scaled = np.ldexp(centred, -np.frexp(np.abs(centred).max())[1])
+    # Single precision is twice as fast. The few queries that its rounding could have misled are redone.
+    found, doubtful = _Ranking(scaled, labels, np.float32).search(k, queries, among)
+    if doubtful.any():
+        found[doubtful], _ = _Ranking(scaled, labels, np.float64).search(k, queries[doubtful], among)
+    return found
 
-    def nearest(
-        self, k: int, queries: np.ndarray | None = None, among: np.ndarray | None = None
-    ) -> np.ndarray:
-        """For each query, its `k` nearest legal points in order, padded with NONE.
 
-        `queries` and `among` are ascending point numbers, and default to all.
-        """
-        everything = np.arange(len(self._points))
-        queries = everything if queries is None else queries
-        among = everything if among is None else among
-        found = np.full((len(queries), k), NONE, np.int32)
+class _Ranking:
+    def __init__(self, points: np.ndarray, labels: np.ndarray, dtype: type[np.floating]) -> None:
+        self._points, self._labels, self._dtype = points, labels, dtype
+        self._as_query = _as_queries(points).astype(dtype)
+        self._as_candidate = _as_candidates(points).astype(dtype)
+        self._squares = (points**2).sum(axis=1)
+
+    def search(self, k: int, queries: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The neighbours, and whether a query's runner-up is within rounding error of its k-th."""
         blocks: Iterator[tuple[np.ndarray, np.ndarray]]
         if len(among) < max(_PRUNE_FROM, 8 * k):
             blocks = ((rows, among) for rows in _row_blocks(len(queries), len(among)))
         else:
             blocks = self._pruned_blocks(k, queries, among)
+        found, scores = np.empty((len(queries), k + 1), np.int32), np.empty((len(queries), k + 1))
         for rows, candidates in blocks:
-            found[rows] = lowest(self._scores(queries[rows], candidates), candidates, k)
-        return found
+            columns, scores[rows] = lowest(self._scores(queries[rows], candidates), k + 1)
+            found[rows] = candidates[columns]
+        found[scores == np.inf] = NONE
+        squares, runner_up = self._squares[queries], scores[:, k]
+        error = self._rounding(2 * np.sqrt(squares) + np.sqrt(np.abs(runner_up + squares)))
+        return found[:, :k], (runner_up < np.inf) & (runner_up <= scores[:, k - 1] + 2 * error)
+
+    def _rounding(self, norms: np.ndarray) -> np.ndarray:
+        """Twice the most by which a score can be off, if the norms of its two points add up to `norms`."""
+        precision = np.finfo(self._dtype)
+        return (self._points.shape[1] + 4) * (precision.eps * norms**2 + precision.tiny)
 
     def _scores(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """Squared distances less each query's own squared norm; infinite where the labels are equal."""
@@ -72,12 +95,11 @@ class ExactSearch:
         allowed = np.zeros(len(self._points), bool)
         allowed[among] = True
         sample = max(_BOUNDING_CANDIDATES, 4 * k)
-        # Far above the rounding error of a score, so that rounding never discards a neighbour.
-        slack = 1e-12 * self._squares.max()
-        for cell in _cells(self._points[queries]):
+        slack = self._rounding(2 * np.sqrt(self._squares.max()))
+        for cell in _cells(self._as_query[queries, :-1]):
             members = queries[cell]
             centre = self._points[members].mean(axis=0)
-            from_centre = np.append(centre, 1) @ columns
+            from_centre = np.append(centre, 1).astype(self._dtype) @ columns
 
             # Any k legal points bound a query's k-th distance. Those near the centre bound it tightly.
             usual = self._labels[members[len(members) // 2]]
@@ -85,11 +107,13 @@ class ExactSearch:
             foreign[labels.searchsorted(usual) : labels.searchsorted(usual, "right")] = np.inf
             if self._labels[members[0]] == self._labels[members[-1]]:
                 from_centre = foreign
-            near = np.union1d(among[np.argpartition(foreign, sample)[:sample]], members[allowed[members]])
-            kth = np.partition(self._scores(members, near), k - 1, axis=1)[:, k - 1]
+            closest = np.flatnonzero(foreign <= np.partition(foreign, sample)[sample])
+            closest = closest[foreign[closest] < np.inf][:sample]
+            near = np.union1d(among[closest], members[allowed[members]])
+            kth = lowest(self._scores(members, near), k)[1][:, -1] if len(near) else np.inf
             radius = np.sqrt(kth + self._squares[members] + slack)
             reach = (radius + np.linalg.norm(self._points[members] - centre, axis=1)) ** 2
-            reach += slack - centre @ centre
+            reach = (reach + slack - centre @ centre).astype(self._dtype)
 
             # Widest first: an outlier then widens only its own block.
             order = np.argsort(-reach)
@@ -102,7 +126,7 @@ class ExactSearch:
 
 
 def _as_queries(points: np.ndarray) -> np.ndarray:
-    return np.column_stack([points, np.ones(len(points))])
+    return np.column_stack([points, np.ones(len(points), points.dtype)])
 
 
 def _as_candidates(points: np.ndarray) -> np.ndarray:
@@ -119,16 +143,15 @@ def _row_blocks(rows: int, columns: int) -> list[np.ndarray]:
     return np.split(np.arange(rows), range(step, rows, step))
 
 
-def lowest(scores: np.ndarray, candidates: np.ndarray, k: int) -> np.ndarray:
-    """The candidates with each row's `k` lowest finite scores; of equal ones, the first. Spoils `scores`."""
+def lowest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and values of each row's `k` lowest scores; of equal ones, the first. Spoils `scores`."""
     rows = np.arange(len(scores))
-    found = np.full((len(scores), k), NONE)
-    choices = np.broadcast_to(candidates, scores.shape)
-    for rank in range(min(k, scores.shape[1])):
-        best = scores.argmin(axis=1)
-        found[:, rank] = np.where(scores[rows, best] < np.inf, choices[rows, best], NONE)
+    columns, values = np.empty((k, len(scores)), np.intp), np.empty((k, len(scores)), scores.dtype)
+    for rank in range(k):
+        best = scores.argmin(axis=1, out=columns[rank])
+        values[rank] = scores[rows, best]
         scores[rows, best] = np.inf
-    return found
+    return columns.T, values.T
 
 
 def _cells(points: np.ndarray) -> Iterator[np.ndarray]:
@@ -142,7 +165,7 @@ def _cells(points: np.ndarray) -> Iterator[np.ndarray]:
         closest = np.concatenate([(lifted[rows] @ columns).argmin(axis=1) for rows in blocks])
         order = np.argsort(closest, kind="stable")
         _, starts, sizes = np.unique(closest[order], return_index=True, return_counts=True)
-        centres = np.add.reduceat(points[order], starts) / sizes[:, None]
+        centres = np.add.reduceat(points[order], starts) / sizes[:, None].astype(points.dtype)
     for cell in np.split(order, starts[1:]):
         # Identical poses all fall in one cell, however many they are.
         yield from np.array_split(cell, -(-len(cell) // (4 * _CELL_SIZE)))

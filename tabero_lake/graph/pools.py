@@ -11,17 +11,18 @@ from threadpoolctl import threadpool_limits
 from tabero_lake.cluster import Runner, batches
 from tabero_lake.graph.approx import approximate
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
-from tabero_lake.graph.exact import NONE, ExactSearch
+from tabero_lake.graph.exact import NONE, nearest
 from tabero_lake.graph.nodes import NodeTable, phase_bins
 from tabero_lake.graph.recall import count_hits
 
 METHODS = ("auto", "exact", "approx")
-# The measured pool size from which pynndescent wins even though it must compile first. Whether it is
-# already compiled must not count, or the same seed would give different graphs.
+# The measured pool size from which pynndescent wins even though it must compile first. (It gains less on an
+# align pool, but those come twenty at a time.) Whether it is already compiled must not count, or the same
+# seed would give different graphs.
 APPROX_FROM = 650_000
 
 _RECALL_SAMPLE = 1000
-_NODES_PER_TASK = 16_000
+_NODES_PER_TASK = 8_000
 _EDGES_AT_ONCE = 2**16
 
 
@@ -129,7 +130,7 @@ def _search(pool: Pool, method: str, seed: int, bandwidth: float) -> PoolEdges:
         found = approximate(pool.points, pool.labels, pool.k, rng)
     used = "exact" if found is None else "approx"
     if found is None:
-        found = ExactSearch(pool.points, pool.labels).nearest(pool.k)
+        found = nearest(pool.points, pool.labels, pool.k)
     hits, wanted = count_hits(pool.points, pool.labels, found, pool.sample)
 
     dst, src = _symmetrise(found)

@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from tabero_lake.graph import pools
-from tabero_lake.graph.exact import ExactSearch
+from tabero_lake.graph.exact import nearest
 from tabero_lake.graph.recall import count_hits
 from tests.graph.made import clustered, graph_of
 
@@ -30,7 +30,9 @@ def make_pool(kind):
         "ties": (np.round(noise[:, :3]), labels),
         "nearly identical": (np.round(noise / 3) + 1e-5 * noise[::-1], labels),
         "far from zero": (clusters + 1e4, labels),
-        "an outlier": (np.vstack([clusters[1:], np.full(7, 1e6)]), labels),
+        "close in single precision": (np.sign(noise[:, :1]) + 1e-4 * noise[::-1], labels),
+        "one label": (noise, labels * 0),
+        "an outlier": (np.vstack([clusters[1:], np.full(7, 1e30)]), labels),
     }[kind]
     return points.astype(np.float32), labels.astype(int)
 
@@ -39,7 +41,9 @@ def assert_nearest(points, labels, found, queries, among):
     distances = cdist(points[queries], points)
     distances[(labels[queries, None] == labels) | ~np.isin(range(len(points)), among)] = np.inf
     got = np.where(found < 0, np.inf, np.take_along_axis(distances, found, axis=1))
-    np.testing.assert_allclose(got, np.sort(distances, axis=1)[:, : found.shape[1]], rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(
+        np.sort(got), np.sort(distances, axis=1)[:, : found.shape[1]], rtol=1e-9, atol=1e-9
+    )
     assert (np.isinf(got) == (found < 0)).all()
     assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in found)
 
@@ -56,18 +60,20 @@ def assert_nearest(points, labels, found, queries, among):
         "ties",
         "nearly identical",
         "far from zero",
+        "close in single precision",
+        "one label",
         "an outlier",
     ],
 )
 def test_equals_brute_force(kind):
     points, labels = make_pool(kind)
-    assert_nearest(points, labels, ExactSearch(points, labels).nearest(8), np.arange(SIZE), np.arange(SIZE))
+    assert_nearest(points, labels, nearest(points, labels, 8), np.arange(SIZE), np.arange(SIZE))
 
 
 def test_some_queries_among_some_candidates():
     points, labels = make_pool("clusters")
     queries, among = np.arange(0, SIZE, 3), np.flatnonzero(np.arange(SIZE) % 20)
-    assert_nearest(points, labels, ExactSearch(points, labels).nearest(4, queries, among), queries, among)
+    assert_nearest(points, labels, nearest(points, labels, 4, queries, among), queries, among)
 
 
 def test_recall_counts_wrong_and_missing_neighbours():
