@@ -68,6 +68,8 @@ class Clip:
     pictures: dict[str, Pictures] = field(default_factory=dict)
     # In words, for the provenance file: how the recording became these features.
     conventions: dict[str, str] = field(default_factory=dict)
+    # Warnings about what a user may expect to find in the export, and will not.
+    omissions: list[str] = field(default_factory=list)
 
     @property
     def features(self) -> dict[str, Feature]:

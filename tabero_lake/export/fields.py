@@ -49,8 +49,12 @@ def included(
             raise UsageError(
                 f"--include {request} clashes with the feature {key}; use --include NAME={field}"
             )
-        columns[key] = Column(_per_frame(episode, rows, field), f"the field {field}")
+        columns[key] = Column(_per_frame(episode, rows, field), meaning_of(field))
     return columns
+
+
+def meaning_of(field: str) -> str:
+    return f"the field {field}"
 
 
 def _per_frame(episode: Episode, rows: Rows, field: str) -> np.ndarray:

@@ -107,5 +107,14 @@ def camera_named(episode: Episode, name: str) -> Camera:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
+def unusable_videos(episode: Episode) -> list[str]:
+    """A video that is unusable in every episode causes no disagreement, and would vanish unnoticed."""
+    return [
+        f"video {name} is left out, as its status is {video.status}"
+        for name, video in episode.videos.items()
+        if video.status != "ok"
+    ]
+
+
 def convention_of(views: dict[str, View]) -> dict[str, str]:
     return {key: view.convention for key, view in views.items()}

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from tabero_lake import __version__
 from tabero_lake.cluster import Runner, batches
-from tabero_lake.errors import warn
 from tabero_lake.export.clips import Feature, Layout
 from tabero_lake.export.labels import label
 from tabero_lake.export.options import Options
 from tabero_lake.export.staging import Kind, Stage, staged
-from tabero_lake.export.survey import listed, survey
+from tabero_lake.export.survey import survey
 
 if TYPE_CHECKING:
     from tabero_lake.store.episode import Episode
@@ -87,19 +86,11 @@ def planned(
         # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
         runner.check_visible([stage.folder])
         found = survey(runner, episodes, layout)
-        _warn_of_unusable_videos(episodes, options)
         numbers = {task: number for number, task in enumerate(dict.fromkeys(tasks))}
         places = zip(episodes, accumulate(found.lengths, initial=0), found.lengths, tasks, strict=False)
         entries = [Entry(one[0], number, *one[1:], numbers[one[3]]) for number, one in enumerate(places)]
         target = Target(stage, layout, found.features, fps)
         yield Plan(target, entries, _provenance(selection, options, target, entries, found.conventions))
-
-
-def _warn_of_unusable_videos(episodes: list[Episode], options: Options) -> None:
-    """A video that is unusable in every episode causes no disagreement, and would vanish unnoticed."""
-    unusable = [one for one in episodes if any(video.status != "ok" for video in one.videos.values())]
-    if unusable and options.cameras is True:
-        warn(f"failed replays and videos of the wrong length are left out, in {listed(unusable)}")
 
 
 def _provenance(

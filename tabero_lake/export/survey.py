@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tabero_lake.cluster import Runner, batches
-from tabero_lake.errors import Unsupported
+from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.clips import Clip, Feature, Layout
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class _Finding:
     length: int = 0
     features: dict[str, Feature] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
+    omissions: list[str] = field(default_factory=list)
 
 
 def survey(runner: Runner, episodes: Sequence[Episode], layout: Layout) -> Survey:
@@ -41,10 +42,12 @@ def survey(runner: Runner, episodes: Sequence[Episode], layout: Layout) -> Surve
     work = batches(episodes, (episode.num_frames for episode in episodes), _FRAMES_PER_TASK)
     results = runner.map(partial(_inspect_all, layout), work, label="Checking")
     findings = [finding for result in results for finding in result]
-    failed = defaultdict(list)
+    failed, incomplete = defaultdict(list), defaultdict(list)
     for episode, finding in zip(episodes, findings, strict=True):
         if finding.problem:
             failed[finding.problem].append(episode)
+        for omission in finding.omissions:
+            incomplete[omission].append(episode)
     _refuse([f"{listed(group)}: {problem}" for problem, group in failed.items()])
 
     features, problems = {}, []
@@ -57,6 +60,8 @@ def survey(runner: Runner, episodes: Sequence[Episode], layout: Layout) -> Surve
         else:
             problems.append(_disagreement(key, variants))
     _refuse(problems)
+    for omission, group in incomplete.items():
+        warn(f"{listed(group)}: {omission}")
     return Survey(features, [one.length for one in findings], [one.conventions for one in findings])
 
 
@@ -76,7 +81,9 @@ def _inspect(layout: Layout, episode: Episode) -> _Finding:
             clip = layout(episode)
     except Unsupported as error:
         return _Finding(str(error).removeprefix(episode.label).lstrip(": "))
-    return _Finding(next(_non_finite(clip), None), clip.length, clip.features, clip.conventions)
+    return _Finding(
+        next(_non_finite(clip), None), clip.length, clip.features, clip.conventions, clip.omissions
+    )
 
 
 def _non_finite(clip: Clip) -> Iterator[str]:

@@ -105,8 +105,24 @@ def test_a_camera_that_only_some_episodes_have(lake_of, tmp_path, refuses, expor
 def test_a_video_of_the_wrong_length_does_not_vanish_silently(lake_of, tmp_path, export):
     file = recorders.write_tabero(tmp_path / "in", lengths=[7])
     recorders.write_video(recorders.video_path(file, 0, "agentview_rgb"), recorders.stamped_frames(6))
-    with pytest.warns(LakeWarning, match="wrong length.*episode 0"):
+    with pytest.warns(LakeWarning, match="episode 0.*agentview_rgb is left out.*wrong_length"):
         export(lake_of(soft=file))
+
+
+def test_cameras_that_a_format_has_no_place_for_are_named(lake_of, tmp_path, out):
+    def add(number, demo):
+        pictures = demo.arrays["obs/agentview_rgb"]
+        demo.arrays |= {
+            "obs/left_rgb": pictures,
+            "obs/top_rgb": pictures,
+            "obs/top_depth": pictures[..., 0] / 9,
+        }
+
+    lake = lake_of(a=recorders.write_libero(tmp_path, edit=add))
+    with pytest.warns(LakeWarning, match="--include obs.top_depth"):
+        lake.export_lerobot("a", out / "lerobot")
+    with pytest.warns(LakeWarning, match="no slot is free for the camera top_rgb"):
+        lake.export_rlds("a", out / "rlds")
 
 
 def test_cameras_of_different_sizes(lake_of, tmp_path, refuses, export):

@@ -13,7 +13,7 @@ from tabero_lake.export import encodings, fields
 from tabero_lake.export.clips import Clip, Column, Rows, floats, numbered
 from tabero_lake.export.encodings import POSE, XYZ
 from tabero_lake.export.lerobot.tables import BOOKKEEPING
-from tabero_lake.export.pictures import View, camera_named, convention_of
+from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_videos
 from tabero_lake.rotations import continuous, nearest_branch, rotvec_from_wxyz
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
     views = _views(options, episode, signals, rows)
     columns |= included(options, episode, rows, {*columns, *views})
     conventions |= derivation | {"pairing": rows.pairing} | convention_of(views)
-    return Clip(len(rows), columns, dict(views), conventions)
+    omissions = _omissions(episode, signals, columns) if options.cameras is True else []
+    return Clip(len(rows), columns, dict(views), conventions, omissions)
 
 
 def included(
@@ -160,6 +161,15 @@ def _recorded_action(signals: Signals, rows: Rows, source: str) -> Column:
             "ik_rel": "a relative command in the IK-Rel controller's units; gripper +1 open, -1 closed",
         }[kind]
     return floats(values, meaning, names)
+
+
+def _omissions(episode: Episode, signals: Signals, columns: dict[str, Column]) -> list[str]:
+    meanings = {column.meaning for column in columns.values()}
+    return unusable_videos(episode) + [
+        f"a video cannot hold depth, so {camera.name} is left out; add it with --include {camera.field}"
+        for camera in signals.cameras.values()
+        if camera.kind == "depth" and fields.meaning_of(str(camera.field)) not in meanings
+    ]
 
 
 def _views(options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows) -> dict[str, View]:

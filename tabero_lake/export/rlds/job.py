@@ -109,7 +109,7 @@ def _registration(plan: Plan, name: str, options: RldsOptions) -> str:
         return openvla.libero_module(name, observation)
     # The survey has shown that all episodes share their encodings.
     used = plan.provenance["conventions"][0]
-    if "image" not in observation and options.cameras is not False:
+    if "image" not in observation and any(one.is_picture for one in plan.target.features.values()):
         warn(
             "the export has no primary image, which OpenVLA trains on; assign one with --camera primary=NAME"
         )

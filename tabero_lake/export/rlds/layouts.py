@@ -10,7 +10,7 @@ import numpy as np
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import encodings, fields
 from tabero_lake.export.clips import Clip, Column, Rows, floats, numbered
-from tabero_lake.export.pictures import View, camera_named, convention_of
+from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_videos
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 
 if TYPE_CHECKING:
@@ -56,7 +56,8 @@ def standard(options: RldsOptions, episode: Episode) -> Clip:
         f"observation/{SLOTS[slot]}": View(camera, rows.observation, options.image_size)
         for slot, camera in _cameras(options, episode, signals).items()
     }
-    return _clip(options, episode, rows, columns | _outcome(reward, terminal), views, conventions)
+    clip = _clip(options, episode, rows, columns | _outcome(reward, terminal), views, conventions)
+    return replace(clip, omissions=_omissions(episode, signals)) if options.cameras is True else clip
 
 
 def libero(options: RldsOptions, episode: Episode) -> Clip:
@@ -100,6 +101,14 @@ def _clip(
     return Clip(
         len(rows), columns, dict(views), conventions | {"pairing": rows.pairing} | convention_of(views)
     )
+
+
+def _omissions(episode: Episode, signals: Signals) -> list[str]:
+    return unusable_videos(episode) + [
+        f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
+        for camera in signals.cameras.values()
+        if camera.slot is None and camera.kind != "tactile"
+    ]
 
 
 def _observation_key(name: str, field: str) -> str:
