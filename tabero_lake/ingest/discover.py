@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tabero_lake.ingest.report import Outcome
+from tabero_lake.ingest.report import Outcome, Status
 
 RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz")
 
@@ -43,25 +43,20 @@ def natural_key(path: str) -> list[list[str | int]]:
 
 def discover(paths: Sequence[Path], lake_folder: str) -> Discovery:
     found = Discovery()
-    visited = {lake_folder}
-    files = {file: file == path for path in paths for file in _walk(path, visited, found.outcomes)}
+    visited = {os.path.realpath(lake_folder)}
+    files = {file for path in paths for file in _walk(path, visited, found.outcomes)}
+    given = set(paths)
+    if not files and not found.outcomes:
+        found.outcomes += [Outcome(str(path), None, "skipped", "the folder holds no files") for path in paths]
     seen: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: natural_key(str(file))):
-        named, resolved = files[file], os.path.realpath(file)
+    for file in sorted(files, key=lambda file: (natural_key(str(file)), file)):
+        named, resolved = file in given, os.path.realpath(file)
         entry = Found(str(file), resolved, named or file.suffix.lower() in RECORDING_SUFFIXES)
         if reason := _junk(file):
             found.outcomes.append(Outcome(entry.path, None, "skipped", reason))
         elif not file.is_file():
-            problem = (
-                "not a regular file"
-                if file.exists()
-                else "a broken link"
-                if file.is_symlink()
-                else "it does not exist"
-            )
-            found.outcomes.append(
-                Outcome(entry.path, None, "refused" if entry.expected else "skipped", problem)
-            )
+            status: Status = "refused" if entry.expected else "skipped"
+            found.outcomes.append(Outcome(entry.path, None, status, _why_not_a_file(file)))
         elif seen.setdefault(resolved, file) != file:
             found.outcomes.append(Outcome(entry.path, None, "skipped", f"another path to {seen[resolved]}"))
         elif file.suffix.lower() == ".mp4":
@@ -80,7 +75,7 @@ def _walk(path: Path, visited: set[str], outcomes: list[Outcome]) -> Iterator[Pa
         return
     visited.add(resolved)
     try:
-        children = sorted(path.iterdir(), key=lambda child: natural_key(child.name))
+        children = sorted(path.iterdir(), key=lambda child: (natural_key(child.name), child))
     except OSError as error:
         outcomes.append(Outcome(str(path), None, "refused", f"cannot list the folder: {error.strerror}"))
         return
@@ -89,6 +84,12 @@ def _walk(path: Path, visited: set[str], outcomes: list[Outcome]) -> Iterator[Pa
             outcomes.append(Outcome(str(child), None, "skipped", "a hidden folder"))
         else:
             yield from _walk(child, visited, outcomes)
+
+
+def _why_not_a_file(path: Path) -> str:
+    if path.exists():
+        return "not a regular file"
+    return "a broken link" if path.is_symlink() else "it does not exist"
 
 
 def _junk(file: Path) -> str | None:

@@ -59,13 +59,29 @@ class Draft:
             self._earlier
         )
 
-    def add(self, match: Match) -> None:
-        scan, known = match.scan, match.known
-        if match.twin:
-            self.files.append(
-                Outcome(scan.found.path, None, "unchanged", f"the same content as {match.twin}")
-            )
-            return
+    def add(self, matches: list[Match]) -> None:
+        for match in matches:
+            if not match.twin:
+                self._add_file(match.scan, match.known)
+        by_content = {source.digest: source for source in self.records.sources.values()}
+        for match in matches:
+            if match.twin:
+                self._add_twin(match, by_content.get(match.scan.digest))
+
+    def _add_twin(self, match: Match, original: SourceRecord | None) -> None:
+        """A copy adds nothing, and fares as its original did."""
+        file, reason = match.scan.found.path, f"the same content as {match.twin}"
+        self.demos += self._unchanged_demos(file, original) if original else []
+        if original and original.complete:
+            self.files.append(Outcome(file, None, "unchanged", reason))
+        else:
+            self.files.append(Outcome(file, None, "refused", f"{reason}, which could not be ingested whole"))
+
+    def _unchanged_demos(self, file: str, source: SourceRecord) -> list[Outcome]:
+        indices = self._indices.get(source.key, {})
+        return [Outcome(file, demo, "unchanged", "", index) for demo, index in indices.items()]
+
+    def _add_file(self, scan: Scan, known: SourceRecord | None) -> None:
         if reason := self._rejections.get((scan.found.resolved, None)):
             self.files.append(Outcome(scan.found.path, None, "refused", reason))
             return
@@ -76,9 +92,7 @@ class Draft:
             self._add_demo(scan, source, demo, indices.get(demo.name)) for demo in scan.demos
         ] + scan.left_out
         if scan.extras is None:
-            outcomes = [
-                Outcome(scan.found.path, demo, "unchanged", "", index) for demo, index in indices.items()
-            ]
+            outcomes = self._unchanged_demos(scan.found.path, source)
         statuses: set[Status] = {outcome.status for outcome in outcomes}
         if known or "ingested" in statuses:
             # The latest claim on a path comes last, where matching looks first.
@@ -113,6 +127,7 @@ class Draft:
             digest=scan.digest,
             stamp=scan.stamp,
             format=scan.format or known.format,
+            forced=known.forced or self._options.source is not None,
             extras=known.extras if same_extras else scan.extras or known.extras,
             fps=self._options.fps or known.fps,
             task=self._options.task or known.task,
@@ -142,6 +157,7 @@ class Draft:
         if index is None:
             self.records.episodes.append(record)
             self.stored.append(None)
+            self._indices.setdefault(source.key, {})[demo.name] = len(self.stored) - 1
             return Outcome(file, demo.name, "ingested", "", len(self.stored) - 1)
         self.records.episodes[index], self.stored[index] = record, None
         return Outcome(file, demo.name, "ingested", "it changed, and replaces its episode", index)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tabero_lake.cluster import Runner, batches
 from tabero_lake.errors import UsageError, unknown_name, warn
@@ -20,6 +21,7 @@ from tabero_lake.ingest.schema import build_schema
 from tabero_lake.ingest.videos import attach_videos
 from tabero_lake.ingest.write import Rejections
 from tabero_lake.sources.adapters import ADAPTERS
+from tabero_lake.sources.container import demo_order
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Manifest, Snapshot
@@ -83,7 +85,9 @@ class _Ingest:
         number, episodes, frames = (
             (version.number, version.episodes, version.frames) if version else (None, 0, 0)
         )
-        return IngestReport(self._name, number, episodes, frames, files, tuple(draft.demos))
+        places = {outcome.file: place for place, outcome in enumerate(files)}
+        demos = sorted(draft.demos, key=lambda demo: (places[demo.file], demo_order(demo.demo or "")))
+        return IngestReport(self._name, number, episodes, frames, files, tuple(demos))
 
     def _scan(self, candidates: list[Found]) -> list[Scan | Outcome]:
         """A file is opened only if its content is new, or if an earlier ingest refused part of it."""
@@ -96,9 +100,13 @@ class _Ingest:
         unread = [found for found in candidates if found not in results]
         per_task = min(_FILES_PER_SCAN, math.ceil(len(unread) / (8 * self._runner.workers)))
         digests = frozenset(source.digest for source in settled)
+        forced = {source.path: source.format for source in self._sources if source.forced}
         tasks = [
             ScanTask(
-                files, digests, self._options.source, self._folder, f"{self._job.id}/attrs/{number}.jsonl.gz"
+                {found: self._options.source or forced.get(found.resolved) for found in files},
+                digests,
+                self._folder,
+                f"{self._job.id}/attrs/{number}.jsonl.gz",
             )
             for number, files in enumerate(batches(unread, [1] * len(unread), per_task))
         ]
@@ -134,8 +142,7 @@ class _Ingest:
         rejections: Rejections = {}
         while True:
             draft = Draft(base, self._job.id, self._options, intact, rejections)
-            for match in matches:
-                draft.add(match)
+            draft.add(matches)
             if not draft.changes_arrays:
                 return draft, base.manifest if base else None
             schema = build_schema(draft.records, earlier_names)
@@ -146,28 +153,41 @@ class _Ingest:
             (self._folder / data).remove()
 
     def _warn_about_episodes(self, draft: Draft, snapshot: Snapshot) -> None:
-        rows = [
-            row
-            for row, record in zip(snapshot.rows, draft.records.episodes, strict=True)
-            if record.source in draft.found_at
+        found = [
+            index for index, record in enumerate(draft.records.episodes) if record.source in draft.found_at
         ]
-        if faulty := sum(row["video_status"] not in (None, "ok") for row in rows):
+        rows = [snapshot.rows[index] for index in found]
+        if faulty := [row for row in rows if row["video_status"] not in (None, "ok")]:
+            warn(f"videos are missing, failed or do not fit in {_some(faulty)}: {faulty[0]['video_note']}")
+        labels = [draft.records.episodes[index].short_attrs.get("success", "") for index in found]
+        odd = [
+            (row, label)
+            for row, label in zip(rows, labels, strict=True)
+            if row["success"] is None and label != ""
+        ]
+        if odd:
             warn(
-                f"{faulty} episodes have a missing, failed or misfitting video; see video_status and video_note"
+                f"success is neither true nor false, and counts as missing, in {_some([row for row, _ in odd])}: "
+                f"{odd[0][1]!r}"
             )
         for option, column, value in (
             ("--fps", "fps", self._options.fps),
             ("--task", "language", self._options.task),
         ):
-            if value and (own := [row[column] for row in rows if row[column] != value]):
+            if value and (own := [row for row in rows if row[column] != value]):
                 warn(
-                    f"{option} fills in only what is not recorded: {len(own)} episodes keep theirs, such as {own[0]!r}"
+                    f"{option} fills in only what is not recorded, so it is ignored in {_some(own)}: {own[0][column]!r}"
                 )
 
 
+def _some(rows: list[dict[str, Any]]) -> str:
+    first = f"episode {rows[0]['episode_index']}"
+    return first if len(rows) == 1 else f"{len(rows)} episodes, such as {first}"
+
+
 def _check_arguments(paths: Sequence[PathLike], options: Options) -> None:
-    if not paths:
-        raise UsageError("name at least one file or folder to ingest")
+    if not paths or "" in paths:
+        raise UsageError("name a file or folder to ingest; found an empty path or none")
     for path in (path for path in paths if "://" in os.fspath(path)):
         raise UsageError(
             f"recordings must be on a local or shared disk; found a {os.fspath(path).split('://')[0]}:// URL"

@@ -21,7 +21,9 @@ class Outcome:
     episode_index: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}{f', {self.demo}' if self.demo else ''}: {self.reason}"
+        text = f"{self.file}{f', {self.demo}' if self.demo else ''}: {self.reason}"
+        # Names come from the files: they may not be UTF-8, or may hold what a terminal would act on.
+        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 @dataclass(frozen=True)
@@ -55,5 +57,5 @@ class NothingIngested(LakeError):
     def __init__(self, report: IngestReport) -> None:
         causes = report.refused or report.with_status("skipped")
         listed = "; ".join(map(str, causes[:3])) + ("; ..." if len(causes) > 3 else "")
-        super().__init__(f"nothing was ingested: {listed or 'no file was found'}")
+        super().__init__(f"nothing was ingested: {listed}")
         self.report = report

@@ -50,16 +50,15 @@ class Scan:
 
 
 class ScanTask(NamedTuple):
-    files: list[Found]
+    files: dict[Found, str | None]  # each with the format that the user gave it, if any
     known_digests: frozenset[str]
-    source: str | None
     folder: Location
     notes_file: str
 
 
 def scan_files(task: ScanTask) -> list[Scan | Outcome]:
     scanner = _Scanner(task)
-    results = [scanner.scan(found) for found in task.files]
+    results = [scanner.scan(found, forced) for found, forced in task.files.items()]
     scanner.notes.close()
     return results
 
@@ -74,7 +73,7 @@ class _Scanner:
         self.notes = NoteWriter(task.folder, task.notes_file)
         self._layouts: dict[Layout, Layout] = {}
 
-    def scan(self, found: Found) -> Scan | Outcome:
+    def scan(self, found: Found, forced: str | None) -> Scan | Outcome:
         try:
             if not found.expected and not looks_like_hdf5(found.resolved):
                 return Outcome(found.path, None, "skipped", "not a recording")
@@ -83,7 +82,7 @@ class _Scanner:
                 scan = Scan(found, before, digest_file(file))
             if scan.digest not in self._task.known_digests:
                 with open_container(found.resolved) as container:
-                    self._scan_demos(scan, container)
+                    self._scan_demos(scan, container, ADAPTERS[forced] if forced else None)
                 if not scan.demos and not scan.left_out:
                     return Outcome(found.path, None, "skipped", EMPTY)
             if stamp(found.resolved) != before:
@@ -92,7 +91,7 @@ class _Scanner:
             return Outcome(found.path, None, "refused", read_failure(error))
         return scan
 
-    def _scan_demos(self, scan: Scan, container: Container) -> None:
+    def _scan_demos(self, scan: Scan, container: Container, adapter: Adapter | None) -> None:
         outside = container.outside()
         if outside.nbytes > limits.METADATA_BYTES:
             raise Refusal(
@@ -104,11 +103,10 @@ class _Scanner:
         packed = {path: values.pack(array) for path, array in arrays.items()}
         scan.extras = self.notes.add({"attrs": _packed(outside.attrs), "arrays": packed})
         masks = {
-            f"mask_{path.removeprefix('/mask/')}": {values.scalar(item) for item in array.flat}
+            f"mask_{values.scalar(path.removeprefix('/mask/'))}": {values.scalar(item) for item in array.flat}
             for path, array in arrays.items()
             if path.startswith("/mask/")
         }
-        adapter = None
         for name in container.demos:
             try:
                 tree = container.tree(name)
@@ -116,7 +114,7 @@ class _Scanner:
                     if name != WHOLE_FILE:
                         scan.left_out.append(Outcome(scan.found.path, name, "skipped", "it holds no arrays"))
                     continue
-                adapter = adapter or self._adapter(name, tree, outside.attrs)
+                adapter = adapter or _detect(name, tree, outside.attrs)
                 demo = Demo(Path(scan.found.path), name, tree, outside.attrs, container)
                 scan.demos.append(
                     self._scan_demo(demo, adapter, {mask: name in names for mask, names in masks.items()})
@@ -128,17 +126,6 @@ class _Scanner:
                 scan.left_out.append(Outcome(scan.found.path, name, "refused", read_failure(error)))
         if outside.arrays and not container.demos:
             raise Refusal(f"expected groups /data/demo_N; found {', '.join(list(outside.arrays)[:3])}")
-
-    def _adapter(self, demo: str, tree: Tree, file_attrs: Attributes) -> Adapter:
-        if self._task.source:
-            return ADAPTERS[self._task.source]
-        for adapter in ADAPTERS.values():
-            if adapter.whole_file == (demo == WHOLE_FILE) and adapter.recognises(tree.arrays, file_attrs):
-                return adapter
-        raise Refusal(
-            f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, found "
-            f"{', '.join(list(tree.arrays)[:4])}; `--source generic` keeps it as one episode"
-        )
 
     def _scan_demo(self, demo: Demo, adapter: Adapter, masks: dict[str, bool]) -> ScannedDemo:
         frames = adapter.num_frames(demo.tree)
@@ -152,6 +139,16 @@ class _Scanner:
         return ScannedDemo(
             demo.name, frames, self._layouts.setdefault(layout, layout), facts, _short(demo), attrs
         )
+
+
+def _detect(demo: str, tree: Tree, file_attrs: Attributes) -> Adapter:
+    for adapter in ADAPTERS.values():
+        if adapter.whole_file == (demo == WHOLE_FILE) and adapter.recognises(tree.arrays, file_attrs):
+            return adapter
+    raise Refusal(
+        f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, found "
+        f"{', '.join(list(tree.arrays)[:4])}; `--source generic` keeps it as one episode"
+    )
 
 
 def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:
@@ -208,7 +205,7 @@ def _packed(attrs: Attributes) -> dict[str, dict[str, Any]]:
 
 
 def _short(demo: Demo) -> dict[str, Any]:
-    scalars = {name: demo.attr(name) for name in demo.tree.attrs.get("", {})}
+    scalars = {str(values.scalar(name)): demo.attr(name) for name in demo.tree.attrs.get("", {})}
     short = [
         (name, value)
         for name, value in scalars.items()

@@ -4,6 +4,8 @@ import io
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -52,14 +54,16 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
         if (video_folder := folders[task]) is None:
             continue
         by_demo, expected[index] = listing(video_folder)
-        for name, source in by_demo.get(int(demo[1]), {}).items():
+        listed = by_demo.get(int(demo[1]), {})
+        _forget_mended_failures(draft, index, listed)
+        for name, source in listed.items():
             if source in outcomes:
                 warn(
                     f"{source} fits demos of two files, and is paired with both; keep one file per task folder"
                 )
             outcomes[source] = Outcome(source, None, "unchanged")
             earlier = record.videos.get(name)
-            if earlier is None or earlier.stamp != stamp(source):
+            if earlier is None or (earlier.source, earlier.stamp) != (source, stamp(source)):
                 file = f"{version}/videos/{index}/{name}.mp4"
                 copies.append(_Copy(index, name, source, record.num_frames, earlier, folder, file))
 
@@ -68,33 +72,51 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
     for copy, result in zip(copies, results, strict=True):
         if isinstance(result, str):
             outcomes[copy.source] = Outcome(copy.source, None, "refused", result)
-        elif result != copy.earlier:
-            draft.revise(
-                copy.episode, videos=draft.records.episodes[copy.episode].videos | {copy.name: result}
-            )
+            continue
+        record = draft.records.episodes[copy.episode]
+        videos = record.videos | {copy.name: result}
+        if copy.earlier and copy.earlier.digest == result.digest:
+            # It was moved, so results stay current.
+            draft.records.episodes[copy.episode] = replace(record, videos=videos)
+        else:
+            draft.revise(copy.episode, videos=videos)
             outcomes[copy.source] = Outcome(
                 copy.source, None, "ingested", "" if result.status == "ok" else result.status
             )
     for index, names in expected.items():
         record = draft.records.episodes[index]
-        missing = tuple(sorted(names - {name.removeprefix(FAILED) for name in record.videos}))
-        if missing != record.missing_videos:
+        if (missing := _missing(names, record.videos)) != record.missing_videos:
             draft.revise(index, missing_videos=missing)
     return outcomes
+
+
+def _forget_mended_failures(draft: Draft, index: int, listed: Collection[str]) -> None:
+    """A replay that was run again with success takes the place of the failed one."""
+    videos = draft.records.episodes[index].videos
+    kept = {name: video for name, video in videos.items() if not name.startswith(FAILED)}
+    if kept != videos and listed and not any(name.startswith(FAILED) for name in listed):
+        draft.revise(index, videos=kept)
+
+
+def _missing(expected: set[str], held: Collection[str]) -> tuple[str, ...]:
+    def stream(name: str) -> str:
+        return name.removeprefix(FAILED).replace("_tactile_rgb", "_markers_rgb")
+
+    if not expected and not held:
+        return ("all videos",)
+    return tuple(sorted(set(map(stream, expected)) - set(map(stream, held))))
 
 
 def _list_videos(folder: Path) -> tuple[dict[int, dict[str, str]], set[str]]:
     """Each demo's videos by name, and the names that any demo of the task has."""
     by_demo: dict[int, dict[str, str]] = defaultdict(dict)
     names = set()
-    for file in (
-        file for part in ("videos", "tactile_outputs") for file in sorted((folder / part).glob("*"))
-    ):
+    for file in (*sorted(folder.glob("videos/*")), *sorted(folder.glob("tactile_outputs/*"))):
         if (match := _FILE_NAME.fullmatch(file.name)) and file.is_file():
-            by_demo[int(match[2])][FAILED * (match[1].lower() == "failed") + match[3]] = os.path.realpath(
-                file
-            )
-            names.add(match[3])
+            failed = match[1].lower() == "failed"
+            by_demo[int(match[2])][FAILED * failed + match[3]] = os.path.realpath(file)
+            if not failed:
+                names.add(match[3])
     return by_demo, names
 
 
@@ -114,7 +136,9 @@ def _copy(copy: _Copy) -> Video | str:
     except OSError as error:
         return f"unreadable: {error.strerror}"
     if copy.earlier and copy.earlier.digest == digest(data):
-        return copy.earlier
+        # One that was merely touched is no reason for a new version.
+        moved = copy.earlier.source != copy.source
+        return copy.earlier._replace(source=copy.source, stamp=before) if moved else copy.earlier
     try:
         with VideoReader(io.BytesIO(data)) as reader:
             info = reader.info

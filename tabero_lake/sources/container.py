@@ -12,6 +12,7 @@ import numpy as np
 
 from tabero_lake.errors import LakeError
 from tabero_lake.sources import limits
+from tabero_lake.sources.values import is_number
 
 DEMO_NAME = re.compile(r"demo_([0-9]+)")
 WHOLE_FILE = ""  # the name of the one demo in a file that has its fields at the top level
@@ -51,9 +52,12 @@ class Tree:
     nbytes: int = 0
 
     def add(self, path: str, header: Header) -> None:
+        if min(header.shape, default=0) < 0:
+            raise Refusal(f"field {path} {header.shape} has a negative size")
         item_bytes = max(1, header.dtype.itemsize)
         # A zero-width axis counts as one, so that the other axes stay bounded too.
         sizes = [max(1, size) for size in header.shape]
+        texts = 0 if is_number(header.dtype) else math.prod(sizes)
         self.nbytes += math.prod(sizes) * item_bytes
         for found, limit, unit in (
             (len(self.arrays) + 1, limits.FIELDS, "fields in one demo"),
@@ -61,7 +65,8 @@ class Tree:
             (len(sizes), limits.AXES, "axes"),
             (self.nbytes, limits.EPISODE_BYTES, "bytes in one demo"),
             (math.prod(sizes[1:]) * item_bytes, limits.ROW_BYTES, "bytes in one frame of a field"),
-            (math.prod(sizes) * (header.dtype.kind in "OSUV"), limits.TEXT_ITEMS, "texts in one field"),
+            (texts, limits.TEXT_ITEMS, "texts in one field"),
+            (texts * item_bytes, limits.TEXT_BYTES, "bytes of text in one field"),
         ):
             if found > limit:
                 raise Refusal(f"field {path} {header.shape} is past the limit of {limit:,} {unit}")
@@ -95,6 +100,8 @@ class Container(ABC):
 
 
 def demos_among(names: list[str]) -> list[str]:
-    return sorted(
-        (name for name in names if DEMO_NAME.fullmatch(name)), key=lambda name: (int(name[5:]), name)
-    )
+    return sorted(filter(DEMO_NAME.fullmatch, names), key=demo_order)
+
+
+def demo_order(name: str) -> tuple[int, str]:
+    return int(name.removeprefix("demo_") or 0), name

@@ -1,13 +1,14 @@
 """HDF5 recordings, through h5py's low-level calls, which open an array about three times as fast."""
 
 import fcntl
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5z
 
 from tabero_lake.sources import limits, values
 from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
@@ -23,9 +24,8 @@ class Hdf5Container(Container):
             # Without locks, as cluster filesystems lack them. HDF5 refuses to open a file twice with different
             # locking through one driver, so we leave the default driver to the user's own h5py calls.
             self._file = h5py.File(path, "r", driver="stdio", locking=False)
-        except OSError as error:
-            if "already open for write" in str(error):
-                raise Refusal(f"{_IN_USE}, or run `h5clear -s` on it if the recorder crashed") from None
+        except OSError:
+            _explain_failure_to_open(path)
             raise
         self._root = h5g.open(self._file.id, b"/")
         try:
@@ -52,20 +52,28 @@ class Hdf5Container(Container):
         return _Walk(self._file, skip={f"/data/{demo}" for demo in self.demos}).run(self._root, "/")
 
     def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
-        dataset = h5d.open(self._root, (f"/data/{demo}/{path}" if demo else path).encode())
-        shape, dtype = dataset.shape, dataset.dtype
-        if shape is None:
-            return np.empty(0, dtype)
-        if values.is_number(dtype) and (not shape or rows.indices(shape[0]) == (0, shape[0], 1)):
-            whole = np.empty(shape, dtype)
-            if whole.size:
-                dataset.read(h5s.ALL, h5s.ALL, whole)
-            return whole
-        if shape:
-            return h5py.Dataset(dataset)[rows]
-        item = np.empty((), dtype)
-        item[()] = h5py.Dataset(dataset)[()]
-        return item
+        dataset = h5d.open(self._root, _raw(f"/data/{demo}/{path}" if demo else path))
+        try:
+            return _read(dataset, rows)
+        except OSError:
+            _refuse_missing_filter(dataset)
+            raise
+
+
+def _read(dataset: h5d.DatasetID, rows: slice) -> np.ndarray:
+    shape, dtype = dataset.shape, dataset.dtype
+    if shape is None:
+        return np.empty(0, dtype)
+    if values.is_number(dtype) and (not shape or rows.indices(shape[0]) == (0, shape[0], 1)):
+        whole = np.empty(shape, dtype)
+        if whole.size:
+            dataset.read(h5s.ALL, h5s.ALL, whole)
+        return whole
+    if shape:
+        return h5py.Dataset(dataset)[rows]
+    item = np.empty((), dtype)
+    item[()] = h5py.Dataset(dataset)[()]
+    return item[rows] if item.ndim else item
 
 
 class _Walk:
@@ -119,9 +127,7 @@ class _Walk:
         attributes = (h5py.Group(node) if isinstance(node, h5g.GroupID) else h5py.Dataset(node)).attrs
         kept = self._tree.attrs[path] = {}
         for name in attributes:
-            self._attribute_bytes += h5a.get_info(
-                node, name if isinstance(name, bytes) else name.encode()
-            ).data_size
+            self._attribute_bytes += h5a.get_info(node, _raw(_text(name))).data_size
             if self._attribute_bytes > limits.METADATA_BYTES:
                 raise Refusal(f"attribute {name!r} is past the limit of {limits.METADATA_BYTES:,} bytes")
             value = attributes[name]
@@ -169,7 +175,36 @@ def _open(group: Any, name: bytes, path: str, hops: int = 0) -> Any:
 
 
 def _text(name: bytes | str) -> str:
-    return name.decode() if isinstance(name, bytes) else name
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def _raw(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _explain_failure_to_open(path: str) -> None:
+    """The stdio driver loses the cause, which the default driver tells."""
+    try:
+        h5py.File(path, "r", locking=False).close()
+    except OSError as error:
+        if "already open for write" in str(error):
+            raise Refusal(f"{_IN_USE}, or run `h5clear -s` on it if the recorder crashed") from None
+        if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error)):
+            found, expected = map(int, sizes.groups())
+            raise Refusal(
+                f"the file is truncated: expected {expected:,} bytes, found {found:,}; copy or download it again"
+            ) from None
+        raise
+
+
+def _refuse_missing_filter(dataset: h5d.DatasetID) -> None:
+    storage = dataset.get_create_plist()
+    for number, *_ in map(storage.get_filter, range(storage.get_nfilters())):
+        if not h5z.filter_avail(number):
+            raise Refusal(
+                f"compressed with HDF5 filter {number}, which is not installed; "
+                "set HDF5_PLUGIN_PATH to the folder of its plug-in"
+            ) from None
 
 
 def _refuse_if_locked(path: str) -> None:

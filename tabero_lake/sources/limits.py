@@ -9,4 +9,5 @@ COLLECTION_FIELDS = 10_000
 DEPTH = 32
 AXES = 16
 TEXT_ITEMS = 10_000_000
+TEXT_BYTES = 512 * 2**20  # a field that does not hold numbers is read whole
 VIDEO_BYTES = 512 * 2**20

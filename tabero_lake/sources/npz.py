@@ -18,7 +18,10 @@ _FILE_ATTRIBUTE = "__meta__"
 
 class NpzContainer(Container):
     def __init__(self, path: str) -> None:
-        self._zip = zipfile.ZipFile(path)
+        try:
+            self._zip = zipfile.ZipFile(path)
+        except zipfile.BadZipFile:
+            raise Refusal("the file is truncated or damaged: its list of members is missing") from None
         self._members = {name.removesuffix(".npy"): name for name in self._zip.namelist() if name[-1:] != "/"}
         self._below: dict[str, list[str]] = defaultdict(list)
         for key in self._members:
@@ -104,5 +107,5 @@ def _read_array(member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, fort
     size = math.prod(shape) * dtype.itemsize
     data = member.read(size)
     if len(data) != size:
-        raise Refusal(f"the array is cut short: expected {size:,} bytes, found {len(data):,}")
+        raise Refusal(f"cut short: expected {size:,} bytes, found {len(data):,}")
     return np.ndarray(shape, dtype, data, order="F" if fortran else "C")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PANDA_FINGER_TRAVEL = 0.04
 _ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
+_ACTION_COLUMNS = {"absolute_pose": 6, "absolute_pose_xyzw": 7, "libero_delta": 7, "ik_rel": 6}
 # Signals that are derived from another one, unless they are bound themselves.
 _DERIVED_FROM = {"ee_rotvec": "ee_rotation", "gripper_opening": "fingers", "action_target": "action"}
 
@@ -36,6 +37,8 @@ class Signals:
         self.bindings: Bindings = ADAPTERS[episode.row["source_format"]].bindings(by_path, episode.row)
         for signal, text in named.items():
             if (binding := parse_binding(signal, text)).field in self._variables:
+                if signal.startswith(CAMERA):
+                    self._drop_cameras_of(self._variables[binding.field])
                 self.bindings[signal] = binding
 
     def has(self, signal: str) -> bool:
@@ -106,7 +109,10 @@ class Signals:
 
     @cached_property
     def action(self) -> np.ndarray:
-        return self._read("action", (None,))
+        action, convention = self._read("action", (None,)), self._binding("action").convention
+        if action.shape[1] < (needed := _ACTION_COLUMNS.get(convention, 1)):
+            raise self._missing("action", f"{convention} needs {needed} columns; found {action.shape[1]}")
+        return action
 
     @property
     def action_kind(self) -> str:
@@ -115,12 +121,12 @@ class Signals:
 
     @cached_property
     def action_target(self) -> tuple[np.ndarray, Rotation]:
-        """The pose that an absolute action asks for. Eight columns hold a quaternion, others axis-angle."""
-        if self.action_kind != "absolute_pose" or self.action.shape[1] < 6:
+        """The pose that an absolute action asks for. `absolute_pose` holds wxyz in 8 columns, else axis-angle."""
+        if self.action_kind != "absolute_pose":
             raise self._missing("action", "its action is not known to be an absolute pose")
-        if self.action.shape[1] != 8:
-            return self.action[:, :3], self._rotation("action", self.action[:, 3:6], "axis_angle")
         order = "xyzw" if self._binding("action").convention.endswith("xyzw") else "wxyz"
+        if order == "wxyz" and self.action.shape[1] != 8:
+            return self.action[:, :3], self._rotation("action", self.action[:, 3:6], "axis_angle")
         return self.action[:, :3], self._rotation("action", self.action[:, 3:7], order)
 
     @cached_property
@@ -169,17 +175,18 @@ class Signals:
             if signal.startswith(CAMERA) and isinstance(binding, Binding):
                 variable = self._variables[binding.field]
                 field = self._episode.fields[variable]
-                if not picture_kind(field, named=True) or field.shape[0] - self._episode.num_frames not in (
-                    0,
-                    1,
-                ):
-                    raise self._missing(
-                        f"{CAMERA}NAME", f"{variable} {field.shape} is not a picture per frame"
-                    )
-                # The user's bindings come last, and take the field from the adapter's camera.
-                arrays = {name: camera for name, camera in arrays.items() if camera[0] != variable}
+                extra_rows = field.shape[0] - self._episode.num_frames if field.shape else None
+                if not picture_kind(field, named=True) or extra_rows not in (0, 1):
+                    reason = f"{variable} {field.shape} is not a picture per frame"
+                    raise self._missing(f"{CAMERA}NAME", reason)
                 arrays[signal.removeprefix(CAMERA)] = (variable, binding.convention == "upside_down")
         return cameras_of(self._episode, arrays)
+
+    def _drop_cameras_of(self, variable: str) -> None:
+        """A camera that the user names takes its field from the adapter's."""
+        for signal in [signal for signal in self.bindings if signal.startswith(CAMERA)]:
+            if self.field_of(signal) == variable:
+                del self.bindings[signal]
 
     def _binding(self, signal: str) -> Binding:
         binding = self.bindings.get(signal, "no field is known to hold it")
@@ -196,8 +203,12 @@ class Signals:
     def _read(self, signal: str, row_shape: tuple[int | None, ...]) -> np.ndarray:
         binding = self._binding(signal)
         values = self._episode.read(self._variables[binding.field])
-        if binding.columns and values.ndim > 1:
-            values = values[..., binding.columns]
+        if columns := binding.columns:
+            values = values.reshape(-1, 1) if values.ndim < 2 else values
+            # A slice past the end would silently give fewer columns than were asked for.
+            if max(abs(columns.start or 0), abs(columns.stop or 0)) > (size := values.shape[-1]):
+                raise self._missing(signal, f"{binding} lies outside the field's {size} columns")
+            values = values[..., columns]
         if row_shape == () and values.shape[1:] == (1,):
             values = values[:, 0]
         elif row_shape == (None,) and values.ndim == 1:
@@ -232,7 +243,7 @@ class Signals:
         valid = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         fault = "is not finite"
         if valid.all() and convention in ("wxyz", "xyzw"):
-            valid, fault = np.linalg.norm(values, axis=1) > 1e-6, "is a quaternion of length zero"
+            valid, fault = np.abs(np.linalg.norm(values, axis=1) - 1) < 0.05, "is not a unit quaternion"
         elif valid.all() and convention == "matrix":
             valid, fault = np.abs(np.linalg.det(values) - 1) < 0.05, "is not a rotation matrix"
         if not valid.all():

@@ -54,6 +54,8 @@ class VideoReader:
 
         decoded: Iterator[av.VideoFrame] = iter(())
         previous = None
+        # PyAV's shared reformatter has threads that are gone after a fork, and would wait for them forever.
+        reformatter = av.video.reformatter.VideoReformatter()
         for index in indices:
             time = self._times[index]
             keyframe = self._keyframes[max(0, np.searchsorted(self._keyframes, time, "right") - 1)]
@@ -69,7 +71,7 @@ class VideoReader:
             if frame is None or frame.pts != time:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
-            yield frame.to_ndarray(format="rgb24")
+            yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 
     def __enter__(self) -> "VideoReader":
         return self

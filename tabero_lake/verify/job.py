@@ -68,14 +68,18 @@ class _Checker:
         return len(self.problems) == before
 
     def compare(self, snapshot: Snapshot) -> None:
-        from tabero_lake.verify.sources import compare
+        from tabero_lake.verify.sources import Batch, compare
 
         tasks = []
         by_file = sorted(snapshot.episodes, key=lambda episode: episode.source.key)
         for _, run in groupby(by_file, lambda episode: episode.source.key):
             episodes = list(run)
             sizes = [sum(field.nbytes for field in episode.fields.values()) for episode in episodes]
-            tasks += batches(episodes, sizes, _COMPARED_BYTES)
+            first, *rest = batches(episodes, sizes, _COMPARED_BYTES)
+            tasks += [
+                Batch(first, {episode.record.demo for episode in episodes}),
+                *(Batch(run, None) for run in rest),
+            ]
         for compared, problems in self._runner.map(compare, tasks, "Comparing"):
             self.compared += compared
             self.problems += problems

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Severity = Literal["error", "warning"]
+
 
 @dataclass(frozen=True)
 class Problem:
     """`name` is a collection or a graph. A warning is something that could not be checked."""
 
     name: str
-    severity: Literal["error", "warning"]
+    severity: Severity
     file: str
     message: str
     episodes: tuple[int, ...] = ()

@@ -4,81 +4,119 @@ It shares no reading or placing code with ingest: h5py's and NumPy's ordinary in
 recording, and zarr-python reads the lake.
 """
 
-import json
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 import zarr
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.sources.container import READ_ERRORS
-from tabero_lake.sources.opening import open_container
+from tabero_lake.sources.container import READ_ERRORS, Attributes, demo_order
 from tabero_lake.sources.values import from_stored
 from tabero_lake.store.checksums import digest_file
 from tabero_lake.store.episode import Episode
-from tabero_lake.verify.problems import Problem
+from tabero_lake.verify.problems import Problem, Severity
+from tabero_lake.verify.recordings import Contents, Recording
 
 _BLOCK_BYTES = 8 * 2**20
 
 
-def compare(episodes: list[Episode]) -> tuple[int, list[Problem]]:
-    """Episodes of one file. Returns how many could be compared, and the differences."""
-    first, path = episodes[0], episodes[0].source.path
-    indices = tuple(episode.index for episode in episodes)
-    if not Path(path).is_file():
-        return 0, [Problem(first.collection, "warning", path, "is gone, so it was not compared", indices)]
-    try:
-        with closing(
-            _Npz(path) if zipfile.is_zipfile(path) and not h5py.is_hdf5(path) else _Hdf5(path)
-        ) as recording:
-            present = [episode for episode in episodes if recording.has(episode.record.demo)]
-            differences = list(_differences(recording, present))
-    except (*READ_ERRORS, DamagedLake) as error:
-        return 0, [Problem(first.collection, "error", path, f"could not be compared: {error}", indices)]
-    problems = [
-        Problem(
-            first.collection, "error", path, f"{episode.record.demo}: {text}".lstrip(": "), (episode.index,)
+class Batch(NamedTuple):
+    """Episodes of one file. Its first batch names all the demos that the lake has of it, and checks the rest."""
+
+    episodes: list[Episode]
+    all_demos: set[str] | None
+
+
+def compare(batch: Batch) -> tuple[int, list[Problem]]:
+    """Returns how many episodes could be compared, and the differences."""
+    first = batch.episodes[0]
+    path = first.source.path
+
+    def problem(severity: Severity, message: str, episodes: list[Episode]) -> Problem:
+        return Problem(
+            first.collection, severity, path, message, tuple(episode.index for episode in episodes)
         )
-        for episode, text in differences
-    ]
-    if gone := tuple(episode.index for episode in episodes if episode not in present):
-        problems.append(Problem(first.collection, "warning", path, "no longer holds some of its demos", gone))
+
+    if not Path(path).is_file():
+        return 0, [problem("warning", "is gone, so it was not compared", batch.episodes)]
+    try:
+        with closing(Recording(path)) as recording:
+            present = [episode for episode in batch.episodes if episode.record.demo in recording.demos]
+            problems = [
+                problem("error", f"{episode.record.demo}: {text}".lstrip(": "), [episode])
+                for episode, text in _differences(recording, present)
+            ]
+            if batch.all_demos is not None:
+                problems += [
+                    problem("error", text, []) for text in _file_differences(recording.outside(), first)
+                ]
+                if others := sorted(recording.demos - batch.all_demos - {""}, key=demo_order):
+                    listed = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+                    problems.append(problem("warning", f"holds demos that the lake lacks: {listed}", []))
+    except (*READ_ERRORS, DamagedLake) as error:
+        return 0, [problem("error", f"could not be compared: {error}", batch.episodes)]
+    if gone := [episode for episode in batch.episodes if episode not in present]:
+        problems.append(problem("warning", "no longer holds some of its demos", gone))
     return len(present), problems
 
 
-def _differences(recording: "_Hdf5 | _Npz", episodes: list[Episode]) -> Iterator[tuple[Episode, str]]:
-    contents = {episode: recording.contents(episode.record.demo) for episode in episodes}
+def _file_differences(recorded: Contents, episode: Episode) -> Iterator[str]:
+    stored = episode.file_arrays()
+    yield from _one_sided(set(recorded.arrays), set(stored))
+    for path in sorted(recorded.arrays.keys() & stored.keys()):
+        array = recorded.arrays[path]()
+        if array.shape is not None and _first_difference(np.asarray(array[()]), stored[path]) is not None:
+            yield f"field {path} differs from the lake's"
+    yield from _attribute_differences(recorded.attrs, _stored_attributes(episode, of_file=True))
+
+
+def _differences(recording: Recording, episodes: list[Episode]) -> Iterator[tuple[Episode, str]]:
+    contents = {episode: recording.demo(episode.record.demo) for episode in episodes}
     for episode, (arrays, attrs) in contents.items():
-        for path in sorted(set(arrays) ^ {field.path for field in episode.fields.values()}):
-            yield episode, f"field {path} is only in the {'recording' if path in arrays else 'lake'}"
-        stored = episode.attrs()
-        for owner, name in ((owner, name) for owner, named in attrs.items() for name in named):
-            if name not in stored.get(owner, {}) or not _same_attribute(
-                attrs[owner][name], stored[owner][name]
-            ):
-                yield episode, f"attribute {name!r} of {owner or 'the demo'} differs from the lake's"
-        for name, video in episode.videos.items():
-            if Path(video.source).is_file():
-                with Path(video.source).open("rb") as file:
-                    if digest_file(file) != video.digest:
-                        yield episode, f"video {name} differs from {video.source}"
-    for path, array in episodes[0].file_arrays().items() if episodes else ():
-        if _first_difference(recording.outside(path), array) is not None:
-            yield episodes[0], f"array {path} differs from the lake's"
+        texts = [
+            *_one_sided(set(arrays), {field.path for field in episode.fields.values()}),
+            *_attribute_differences(attrs, _stored_attributes(episode, of_file=False)),
+            *_video_differences(episode),
+        ]
+        yield from ((episode, text) for text in texts)
 
     for path, variable in episodes[0].storage.variables.items() if episodes else ():
-        rows = _StoredRows(variable.array.location.url)
-        for episode in episodes:
-            if variable.name in episode and path in contents[episode][0]:
-                recorded = contents[episode][0][path]()
+        holders = [each for each in episodes if variable.name in each and path in contents[each].arrays]
+        if holders:
+            rows = _StoredRows(variable.array.location.url)
+            for episode in holders:
+                recorded = contents[episode].arrays[path]()
                 if difference := _field_difference(episode, variable.name, recorded, rows):
                     yield episode, f"field {path} {difference}"
+
+
+def _one_sided(recorded: set[str], stored: set[str]) -> Iterator[str]:
+    for path in sorted(recorded ^ stored):
+        yield f"field {path} is only in the {'recording' if path in recorded else 'lake'}"
+
+
+def _stored_attributes(episode: Episode, of_file: bool) -> Attributes:
+    return {owner: named for owner, named in episode.attrs().items() if owner.startswith("/") == of_file}
+
+
+def _attribute_differences(recorded: Attributes, stored: Attributes) -> Iterator[str]:
+    for owner in sorted(recorded.keys() | stored.keys()):
+        theirs, ours = recorded.get(owner, {}), stored.get(owner, {})
+        for name in sorted(theirs.keys() | (ours.keys() - {"hdf5_enum"})):
+            if name not in theirs or name not in ours or not _same_attribute(theirs[name], ours[name]):
+                yield f"attribute {name!r} of {owner or 'the demo'} differs from the lake's"
+
+
+def _video_differences(episode: Episode) -> Iterator[str]:
+    for name, video in episode.videos.items():
+        if Path(video.source).is_file():
+            with Path(video.source).open("rb") as file:
+                if digest_file(file) != video.digest:
+                    yield f"video {name} differs from {video.source}"
 
 
 def _field_difference(episode: Episode, name: str, recorded: Any, rows: "_StoredRows") -> str | None:
@@ -119,19 +157,17 @@ def _comparable(value: Any) -> Any:
         return _comparable(value.tolist())
     if isinstance(value, list | tuple):
         return [_comparable(item) for item in value]
-    return (
-        value.encode(errors="surrogateescape")
-        if isinstance(value, str)
-        else value
-        if isinstance(value, bytes)
-        else repr(value)
-    )
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    return value if isinstance(value, bytes) else repr(value)
 
 
 def _same_attribute(recorded: Any, stored: Any) -> bool:
-    # References are kept as paths, and empty attributes as None.
-    plain = isinstance(stored, list | str | None) and "HDF5" in repr(recorded)
-    return plain or isinstance(recorded, h5py.Empty) or _comparable(recorded) == _comparable(stored)
+    # References are kept as the paths that they point to, and empty attributes as None.
+    if isinstance(recorded, h5py.Empty):
+        return stored is None
+    reference = not isinstance(recorded, str | bytes) and "<HDF5 " in repr(recorded)
+    return reference or _comparable(recorded) == _comparable(stored)
 
 
 class _StoredRows:
@@ -151,57 +187,3 @@ class _StoredRows:
                 np.asarray(self._array[start : max(stop, start + min(ahead, 16384))]),
             )
         return self._rows[start - self._start : stop - self._start]
-
-
-class _Hdf5:
-    def __init__(self, path: str) -> None:
-        # The file may have changed since its ingest, so its links and sizes are checked again.
-        self._guard = open_container(path)
-        self._file = h5py.File(path, "r", driver="stdio", locking=False)
-
-    def close(self) -> None:
-        self._file.close()
-        self._guard.close()
-
-    def has(self, demo: str) -> bool:
-        return demo in self._guard.demos
-
-    def contents(self, demo: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        """A function that opens each array, and the attributes, by path."""
-        self._guard.tree(demo)
-        arrays, attrs = {}, {path: dict(self._file[path].attrs) for path in ("/", "/data") if demo}
-        pending = [("", self._file[f"/data/{demo}" if demo else "/"])]
-        for path, node in pending:
-            attrs[path] = dict(node.attrs)
-            if isinstance(node, h5py.Group):
-                pending += [(f"{path}/{name}".lstrip("/"), child) for name, child in node.items()]
-            elif isinstance(node, h5py.Dataset):
-                arrays[path] = partial(self._file.__getitem__, f"/data/{demo}/{path}" if demo else path)
-        return arrays, attrs
-
-    def outside(self, path: str) -> np.ndarray:
-        self._guard.outside()
-        return np.asarray(self._file[path][()])
-
-
-class _Npz:
-    def __init__(self, path: str) -> None:
-        self._file = np.load(path, allow_pickle=False)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def has(self, demo: str) -> bool:
-        return not demo or any(key.startswith(f"{demo}/") for key in self._file.files)
-
-    def contents(self, demo: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-        prefix = f"{demo}/" if demo else ""
-        keys = [key for key in self._file.files if key.startswith(prefix)]
-        arrays = {key.removeprefix(prefix): partial(self._file.__getitem__, key) for key in keys}
-        if (packed := arrays.pop("__attrs__", None)) is None:
-            return arrays, {}
-        text = packed()
-        return arrays, {"": json.loads(text.item() if text.dtype.kind == "U" else text.tobytes())}
-
-    def outside(self, path: str) -> np.ndarray:
-        return self._file[path[1:]]

@@ -12,7 +12,7 @@ import numpy as np
 from tabero_lake.sources.adapters import axes
 from tabero_lake.sources.bindings import CAMERA, Binding, Bindings
 from tabero_lake.sources.cameras import picture_kind
-from tabero_lake.sources.container import Attributes, Container, Refusal, Tree
+from tabero_lake.sources.container import Attributes, Container, Tree
 from tabero_lake.sources.fields import Field, Meaning
 from tabero_lake.sources.values import is_number, json_object, scalar
 
@@ -20,16 +20,7 @@ from tabero_lake.sources.values import is_number, json_object, scalar
 Facts = dict[str, Any]
 Shape = tuple[int, ...]
 
-_TRUTH = {
-    "true": True,
-    "1": True,
-    "1.0": True,
-    "yes": True,
-    "false": False,
-    "0": False,
-    "0.0": False,
-    "no": False,
-}
+_TRUTH = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +83,7 @@ class Adapter:
         raise NotImplementedError
 
     def video_folder(self, file: Path, facts: Facts) -> Path | None:
-        """The folder with this demo's MP4s, for a recorder that writes them."""
+        """The folder in which this demo's MP4s should be, or None if none are expected."""
         return None
 
     def num_frames(self, tree: Tree) -> int:
@@ -110,13 +101,8 @@ def is_initial(path: str) -> bool:
 
 
 def truth(value: Any) -> bool | None:
-    """A success label, however it is spelled."""
-    text = str(value).strip().lower()
-    if text in ("", "none", "nan", "null"):
-        return None
-    if text not in _TRUTH:
-        raise Refusal(f"success should be true or false; found {value!r}")
-    return _TRUTH[text]
+    """A success label, however it is spelled. Anything else is no label."""
+    return _TRUTH.get(str(value).strip().lower())
 
 
 def positive(value: Any) -> float | None:

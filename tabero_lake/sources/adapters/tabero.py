@@ -151,7 +151,9 @@ class Tabero(Adapter):
         # replayed_demos/ or the file may be a symbolic link, with the videos beside either end of it.
         homes = [home for path in (file, file.resolve()) for home in (path.parent.parent, path.parent)]
         folders = [home / "video_datasets" / name for home in homes for name in names if "/" not in name]
-        return next((folder for folder in folders if folder.is_dir()), None)
+        existing = [folder for folder in folders if folder.is_dir()]
+        # Where only other tasks have videos, this task's are missing.
+        return next(iter(existing or [folder for folder in folders if folder.parent.is_dir()]), None)
 
 
 def _pose_form(demo: Demo) -> str | None:
@@ -162,11 +164,11 @@ def _pose_form(demo: Demo) -> str | None:
     finite = np.isfinite(pose).all(axis=1)
     if not finite.any():
         return None
-    error = np.abs(np.linalg.norm(pose[finite, 3:], axis=1) - 1)
-    # A few faulty rows must not change the reading of all the others.
-    if np.mean(error < 1e-3) < 0.9:
+    # Faulty rows must not change the reading of all the others.
+    error = np.median(np.abs(np.linalg.norm(pose[finite, 3:], axis=1) - 1))
+    if error >= 1e-3:
         return "axis_angle"
-    if np.median(error) > 1e-5 and demo.shape("obs/gripper_pos") == (len(pose), 2):
+    if error > 1e-5 and demo.shape("obs/gripper_pos") == (len(pose), 2):
         # A steady turn of one radian is nearly of unit length too, but its last column follows the finger.
         finger = demo.read("obs/gripper_pos")[finite, 0]
         if np.allclose(np.abs(pose[finite, 6]), np.abs(finger), atol=1e-4):
