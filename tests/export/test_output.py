@@ -100,12 +100,12 @@ def test_a_linked_folder_with_an_unusual_name(lake, tmp_path):
     ],
 )
 def test_a_full_disk_or_ctrl_c_keeps_the_old_export(export, owned, monkeypatch, fault, raised, message):
-    def fail(*args):
+    def fail(*args, **options):
         raise fault
 
     export(cameras=False)
     old = files_of(owned.parent)
-    monkeypatch.setattr(Path, "write_bytes", fail)
+    monkeypatch.setattr(Path, "write_text", fail)
     with pytest.raises(raised, match=message):
         export(force=True)
     assert files_of(owned.parent) == old
@@ -163,13 +163,13 @@ def test_the_number_of_workers_changes_no_byte(export, owned, lake, monkeypatch)
 KILLER = """
 import os, signal, sys, warnings
 from tabero_lake import Lake
-from tabero_lake.export import staging, statistics, survey
+from tabero_lake.export import spills, staging, survey
 
 kind, root, out, phase = sys.argv[1:]
 owner, name, after = {
     "checking": (survey, "_inspect", True),
-    "writing": (statistics.Spiller, "add", True),
-    "statistics": (statistics, "_describe_block", True),
+    "writing": (spills.Spiller, "add", True),
+    "statistics": (spills, "_describe_block", True),
     "complete": (staging, "_publish", False),
     "published": (staging, "_publish", True),
 }[phase]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tabero_lake.errors import LakeWarning, Unsupported, UsageError
-from tabero_lake.export import plan, statistics
+from tabero_lake.export import plan, spills
 from tests import recorders
 from tests.export.reading import read_json, read_lerobot
 
@@ -172,7 +172,7 @@ def test_q99_does_not_depend_on_how_the_work_is_split(
         actions[:, 0] = (50 if number == 9 else 10) + np.linspace(-0.1, 0.1, len(actions))
 
     monkeypatch.setattr(plan, "FILE_BYTES", file_bytes)
-    monkeypatch.setattr(statistics, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(spills, "BLOCK_BYTES", block_bytes)
     file = recorders.write_isaaclab(tmp_path / "in.hdf5", lengths=[100] * 10, version=3, edit=levels)
     found = document(export(lake_of(a=file), task="stack"), "stat*.json")["action"]
     assert (found["q99"][0], found["q50"][0]) == pytest.approx((50.08, 10.01), abs=0.005)

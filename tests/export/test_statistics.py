@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
 
+from tabero_lake.cluster import Runner
+from tabero_lake.export import spills
+from tabero_lake.export.clips import Feature
+from tabero_lake.export.staging import Stage
 from tabero_lake.export.statistics import QUANTILES, by_column, describe, describe_histogram
 
 
@@ -19,6 +23,25 @@ def test_columns_of_any_shape_and_dtype(seed):
     for name, expected in plain(values.astype(float)).items():
         np.testing.assert_allclose(found[name], expected.ravel(), rtol=1e-9, atol=1e-12, err_msg=name)
     assert (values == before).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_spills_cut_anywhere_with_columns_constant_in_some_of_them(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(spills, "BLOCK_BYTES", rng.integers(1, 3000))
+    features = {"x": Feature("numbers", (3, 4), "float32")}
+    episodes, saved = [], []
+    for task in range(rng.integers(1, 4)):
+        spiller = spills.Spiller(features)
+        for length in rng.integers(1, 30, rng.integers(1, 3)):
+            constants = rng.choice([1, 2], (3, 4), p=[0.8, 0.2])
+            values = np.where(rng.random((3, 4)) < 0.7, constants, rng.normal(size=(length, 3, 4)))
+            episodes.append(values.astype(np.float32))
+            spiller.add({"x": episodes[-1]})
+        saved.append(spiller.save(Stage(tmp_path, tmp_path), task))
+    found = spills.gather(Runner(1), features, saved)["x"]
+    for name, expected in plain(np.concatenate(episodes).astype(float)).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-12, strict=True, err_msg=name)
 
 
 @pytest.mark.parametrize("pixels", [1, 2, 777])

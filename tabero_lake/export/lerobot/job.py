@@ -20,8 +20,9 @@ from tabero_lake.export.lerobot.tables import BOOKKEEPING
 from tabero_lake.export.lerobot.versions import FILES_PER_CHUNK, VERSIONS
 from tabero_lake.export.lerobot.writing import Batch, Footage, Tally, timestamps, write_data, write_videos
 from tabero_lake.export.plan import Plan, planned
+from tabero_lake.export.spills import gather
 from tabero_lake.export.staging import Kind
-from tabero_lake.export.statistics import as_lists, gather
+from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
 

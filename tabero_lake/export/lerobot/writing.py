@@ -14,15 +14,8 @@ from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.versions import Version
 from tabero_lake.export.pictures import View, encode
 from tabero_lake.export.plan import Entry, Target
-from tabero_lake.export.statistics import (
-    Spill,
-    Spiller,
-    Statistics,
-    by_column,
-    describe,
-    describe_histogram,
-    shaped,
-)
+from tabero_lake.export.spills import Spill, Spiller
+from tabero_lake.export.statistics import Statistics, by_column, describe, describe_histogram, shaped
 
 SAMPLED_FRAMES = 16
 _ROWS_PER_GROUP = 512
@@ -102,7 +95,7 @@ def write_data(target: Target, version: Version, batch: Batch) -> tuple[dict[str
     stage, videos = target.stage, list(batch.filmed[0])
     features = {key: one for key, one in target.features.items() if key not in videos} | tables.BOOKKEEPING
     schema = tables.schema(features)
-    spiller = Spiller(features, sum(entry.length for entry in batch.entries))
+    spiller = Spiller(features)
     statistics, totals = [], {key: Tally() for key, one in target.features.items() if one.is_picture}
     pairs = zip(batch.entries, batch.filmed, strict=True)
     for name, group in groupby(pairs, lambda pair: version.data_file(batch.number, pair[0])):

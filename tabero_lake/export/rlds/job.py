@@ -13,8 +13,9 @@ from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.plan import Entry, Plan, Target, planned
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
 from tabero_lake.export.rlds.options import RldsOptions, usable_name
+from tabero_lake.export.spills import Spill, Spiller, gather
 from tabero_lake.export.staging import Kind
-from tabero_lake.export.statistics import Spill, Spiller, as_lists, gather
+from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
 
@@ -82,7 +83,7 @@ def _write_shard(
     target: Target, name: str, metadata: dict[str, str], count: int, shard: tuple[int, Sequence[Entry]]
 ) -> tuple[dict[str, Spill], int]:
     number, entries = shard
-    spiller = Spiller(target.features, sum(entry.length for entry in entries))
+    spiller = Spiller(target.features)
     path = target.stage.folder / tfds.VERSION / tfds.shard_name(name, number, count)
     size = 0
     with target.stage.writing(path) as temporary, temporary.open("wb") as file:
@@ -92,9 +93,9 @@ def _write_shard(
             spiller.add(values)
             stored = {f"steps/{key}": tfds.store_values(one) for key, one in values.items()}
             stored |= {f"steps/{key}": tfds.store_pictures(one) for key, one in clip.pictures.items()}
-            stored["steps/language_instruction"] = tfds.store_values([entry.task] * entry.length)
+            stored["steps/language_instruction"] = records.text_feature(entry.task, entry.length)
             for key, column in metadata.items():
-                stored[f"episode_metadata/{key}"] = tfds.store_values([entry.episode.row[column] or ""])
+                stored[f"episode_metadata/{key}"] = records.text_feature(entry.episode.row[column] or "", 1)
             record = records.example(stored)
             if records.size(record) > records.LARGEST_RECORD:
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")

@@ -21,6 +21,11 @@ def bytes_feature(values: Iterable[bytes | np.ndarray]) -> Pieces:
     return _field(_BYTES_LIST, [piece for value in values for piece in (_header(1, len(value)), value)])
 
 
+def text_feature(text: str, repeats: int) -> Pieces:
+    encoded = text.encode(errors="replace")
+    return _field(_BYTES_LIST, [(_header(1, len(encoded)) + encoded) * repeats])
+
+
 def float_feature(arrays: Iterable[np.ndarray]) -> Pieces:
     return _field(_FLOAT_LIST, _field(1, [raw(array.astype(np.float32, copy=False)) for array in arrays]))
 

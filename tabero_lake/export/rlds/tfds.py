@@ -42,8 +42,8 @@ def features_tree(steps: Mapping[str, Feature], metadata: Sequence[str]) -> Node
     return _group({"steps": sequence, "episode_metadata": _group(dict.fromkeys(metadata, _leaf(TEXT)))})
 
 
-def store_values(values: np.ndarray | Sequence[str]) -> records.Pieces:
-    if not isinstance(values, np.ndarray) or values.dtype == object:
+def store_values(values: np.ndarray) -> records.Pieces:
+    if values.dtype == object:
         return records.bytes_feature(text.encode(errors="replace") for text in values)
     if _needs_bytes(values.dtype.name):
         return records.bytes_feature(records.raw(values).reshape(len(values), -1))
