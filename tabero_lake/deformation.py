@@ -7,7 +7,17 @@ import numpy as np
 METRIC_ID = "fem_rms_rigid_aligned_bbox_pct_v1"
 
 # Frames are aligned in blocks that stay in the processor's cache.
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES = 2**18
+# Down to this determinant of a matrix of norm 1, these steps converge to rounding error.
+_SMALLEST_DETERMINANT = 1e-6
+_NEWTON_STEPS = 6
+# For each entry of a flattened 3 x 3 matrix, the four entries of its minor.
+_MINORS = np.array(
+    [
+        [3 * ((row + down) % 3) + (column + right) % 3 for row in range(3) for column in range(3)]
+        for down, right in ((1, 1), (2, 2), (1, 2), (2, 1))
+    ]
+)
 
 
 def reference_diagonal(nodes: np.ndarray) -> float:
@@ -39,7 +49,7 @@ def aligned_deformation(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for start in range(0, len(nodes), step):
         block = slice(start, start + step)
         frames = nodes[block].reshape(-1, 3 * count).astype(np.float64)
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             pose = (frames @ basis).reshape(-1, 4, 3)
             broken = ~np.isfinite(pose).all(axis=(1, 2))
             pose[broken] = 0.0
@@ -56,10 +66,31 @@ def aligned_deformation(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _nearest_rotations(covariances: np.ndarray) -> np.ndarray:
-    """Kabsch: the proper rotation closest to each 3 x 3 matrix."""
-    u, _, vt = np.linalg.svd(covariances)
-    u[np.linalg.det(u @ vt) < 0, :, 2] *= -1
-    return u @ vt
+    """Kabsch: the proper rotation closest to each 3 x 3 matrix.
+
+    Newton's iteration for the polar factor runs on all matrices at once, several times faster than an SVD of
+    each. It would find a mirror image where one fits best, so those frames and flat ones take the SVD.
+    """
+    matrices = _unit(covariances.reshape(-1, 9).T.copy())
+    regular = (matrices[:3] * _cofactors(matrices)[:3]).sum(axis=0) > _SMALLEST_DETERMINANT
+    for _ in range(_NEWTON_STEPS):
+        matrices = _unit(matrices + _unit(_cofactors(matrices)))
+    rotations = np.sqrt(3) * matrices.T.reshape(-1, 3, 3)
+    if not regular.all():
+        u, _, vt = np.linalg.svd(covariances[~regular])
+        u[np.linalg.det(u @ vt) < 0, :, 2] *= -1
+        rotations[~regular] = u @ vt
+    return rotations
+
+
+def _unit(matrices: np.ndarray) -> np.ndarray:
+    return matrices / np.sqrt(np.einsum("it,it->t", matrices, matrices))
+
+
+def _cofactors(matrices: np.ndarray) -> np.ndarray:
+    """Of matrices that are flattened into columns."""
+    a, d, b, c = matrices[_MINORS]
+    return a * d - b * c
 
 
 def bbox_change(dimensions: np.ndarray) -> np.ndarray:

@@ -25,6 +25,15 @@ def test_deformation_equals_frame_by_frame_alignment(seed):
     np.testing.assert_allclose(aligned_deformation(nodes), oracle.deformation(nodes), atol=1e-7)
 
 
+@pytest.mark.parametrize("thickness", [0.3, 1e-2, 2e-3, 1e-3, 1e-5])
+def test_thin_objects_are_aligned_as_exactly_as_round_ones(thickness):
+    rng = np.random.default_rng(0)
+    for squash in ((1, 1, thickness), (1, thickness**0.5, thickness**0.5)):
+        body = rng.uniform(-1, 1, (30, 3)) + rng.normal(0, 0.05, (12, 30, 3))
+        nodes = (body * squash) @ Rotation.random(12, rng).as_matrix()
+        np.testing.assert_allclose(aligned_deformation(nodes), oracle.deformation(nodes), atol=1e-9)
+
+
 def test_rigid_motion_is_no_deformation_but_a_mirror_image_is():
     nodes = tumbling(np.random.default_rng(0), 5, 20, noise=0)
     nodes[4, :, 0] *= -1
