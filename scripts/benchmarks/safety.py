@@ -1,0 +1,42 @@
+"""The per-asset safety rule against a script that aligns frame by frame, and the audit's time and memory."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from harness import Bench, Run
+
+BASELINE = Path(__file__).with_name("safety_baseline.py")
+TOLERANCE = 1e-5
+
+
+def run(bench: Bench) -> None:
+    unscored, recordings = bench.lake(), bench.recordings()
+    root, out = bench.scratch("safety-root"), bench.scratch("safety.json")
+
+    def score() -> Run:
+        return bench.command("safety", "--thresholds", "softvtbench-v1", "--out", out, "--root", root)
+
+    def first_run() -> Run:
+        # A fresh lake has no stored peaks. Its files never change, so links do for a copy.
+        shutil.copytree(
+            unscored, bench.scratch(root.name), copy_function=lambda old, new: Path(new).hardlink_to(old)
+        )
+        return score()
+
+    ours, baseline = bench.alternate(first_run, lambda: bench.process([sys.executable, BASELINE, recordings]))
+    expected = json.loads(baseline.result)
+    found = {
+        f"{row['source_file']}:{row['source_demo']}": row["d_peak"] for row in json.loads(out.read_text())
+    }
+    bench.agree(found.keys() == expected.keys(), "the demos that were scored")
+    difference = max(abs(found[demo] - expected[demo]) for demo in expected)
+    bench.agree(difference <= TOLERANCE, f"d_peak differs by {difference:g}")
+
+    bench.faster("Per-asset rule with diagnostics, whole process", ours, baseline, at_least=4)
+    bench.row("Largest difference in d_peak", f"{difference:.1e}", f"at most {TOLERANCE:g}")
+    bench.memory("Per-asset rule, memory", ours)
+    bench.faster("The same again, from the stored peaks", bench.alternate(score)[0], baseline)
+    bench.memory("Audit", bench.command("audit", "--root", root))
+    bench.memory("Report", bench.command("report", "--out", bench.scratch("report.html"), "--root", root))
