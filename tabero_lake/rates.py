@@ -29,6 +29,7 @@ def rates(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     tally = pd.DataFrame({"episodes": 1, **{name: table[name].fillna(False) for name in OUTCOMES}})
     tally["unsafe"] = ~table["safe"].fillna(True)
     tally["unknown"] = table["safe"].isna()
+    tally["unlabelled"] = table["success"].isna()
     tally = tally.astype("int64")
     if by:
         counts = tally.groupby([table[key] for key in by], dropna=False).sum().reset_index()
@@ -39,6 +40,12 @@ def rates(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         low, high = wilson_interval(counts[name].to_numpy(), counts["episodes"].to_numpy())
         counts[f"{name}_low"], counts[f"{name}_high"] = low, high
     return counts
+
+
+def is_known(row: Mapping[str, Any], outcome: str) -> bool:
+    """Whether a row of `rates` rests on any episode: without one, its rate of 0 would mislead a reader."""
+    missing = {"success": ["unlabelled"], "safe": ["unknown"], "safe_success": ["unlabelled", "unknown"]}
+    return all(row[column] < row["episodes"] for column in missing[outcome])
 
 
 def rates_by_task(table: pd.DataFrame) -> pd.DataFrame:

@@ -26,12 +26,16 @@ def describe_rule(settings: Mapping[str, Any]) -> str:
 
 
 def worst_episodes(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    """The judged episodes that come closest to, or furthest past, a threshold, with that `ratio`."""
-    judged = table[table["safe"].notna()]
+    """Unsafe, then safe episodes by the `ratio` of peak to threshold; then unjudged ones by their peak."""
+    peaks = ["d_peak", "fem_rms_peak"]
+    measured = table[table["safe"].notna() | table[peaks].notna().any(axis=1)]
     # The limits of the other rule are missing, so they take no part.
-    ratios = [judged[peak] / judged[limit] for limits in LIMITS.values() for peak, limit in limits.items()]
-    ranked = judged.assign(ratio=pd.concat(ratios, axis=1).astype(float).max(axis=1).fillna(0.0))
-    return ranked.sort_values(["safe", "ratio"], ascending=[True, False], kind="stable").head(count)
+    ratios = [
+        measured[peak] / measured[limit] for limits in LIMITS.values() for peak, limit in limits.items()
+    ]
+    ratio = pd.concat(ratios, axis=1).astype(float).max(axis=1).fillna(0.0).where(measured["safe"].notna())
+    order = {"safe": True, "ratio": False, **dict.fromkeys(peaks, False)}
+    return measured.assign(ratio=ratio).sort_values(list(order), ascending=list(order.values())).head(count)
 
 
 def unknown_reasons(table: pd.DataFrame) -> list[tuple[str, str]]:

@@ -151,7 +151,7 @@ def video_length(episode: Episode, signals: Signals) -> Iterator[Fault]:
 
 
 def _any_per_frame(flags: np.ndarray) -> np.ndarray:
-    return flags.reshape(len(flags), -1).any(axis=1)
+    return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
 
 
 def _number(value: Any) -> float | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tabero_lake.cli.common import Output, job_options, lake_options
+from tabero_lake.cli.text import columns, count, cut
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,61 +76,69 @@ def safety_summary(result: SafetyResult) -> str:
     """The rule and the counts, in two lines."""
     from tabero_lake.verdicts import describe_rule
 
+    unlabelled = f" ({number:,} have no success label)" if (number := result.overall["unlabelled"][0]) else ""
     return (
-        f"{describe_rule(result.rule)}\n{_count(result.episodes, 'episode')}: {result.success} successful, "
-        f"{result.safe} safe, {result.safe_success} both; {result.unsafe} unsafe, {result.unknown} unknown"
+        f"{describe_rule(result.rule)}\n{count(result.episodes, 'episode')}{unlabelled}: "
+        f"{result.success:,} successful, {result.safe:,} safe, {result.safe_success:,} both; "
+        f"{result.unsafe:,} unsafe, {result.unknown:,} unknown"
     )
 
 
 def safety_text(result: SafetyResult) -> str:
-    """The summary, the rates, and the episodes that are not safe."""
+    """The summary, the rates, the episodes that are not safe, and the spread of the peaks."""
     from tabero_lake.verdicts import unknown_reasons, worst_episodes
 
-    rows = [["", "episodes", "success", "safe", "safe success", "unknown"], *_rate_rows(result.overall, None)]
+    rows = _rate_rows(result.overall, "all")
     for group in _GROUPS:
         if len(table := getattr(result, f"by_{group}")) > 1:
-            rows += [[f"by {group}"], *_rate_rows(table, group)]
-    parts = [safety_summary(result), _aligned(rows) + "\nBrackets hold the 95% confidence interval."]
+            rows += _rate_rows(table, group)
+    rates = columns(["", "", "episodes", "success", "safe", "safe success", "unknown"], rows, 40)
+    parts = [safety_summary(result), f"{rates}\nBrackets hold the 95% confidence interval."]
 
-    worst = worst_episodes(result.table, _LISTED)
     if result.unsafe:
-        lines = [
-            f"  {row.collection} episode {row.episode_index}, frame {row.peak_frame}: {row.safety_reason}"
-            for row in worst[~worst["safe"].fillna(True)].itertuples()
+        unsafe = [
+            f"{row.collection} episode {row.episode_index}, frame {row.peak_frame}: {row.safety_reason}"
+            for row in worst_episodes(result.table, result.unsafe).itertuples()
         ]
-        parts.append("\n".join(["Unsafe, worst first:", *lines, *_more(result.unsafe - len(lines))]))
+        parts.append(_listing("Unsafe, worst first:", unsafe))
     if result.unknown:
-        reasons = unknown_reasons(result.table)
-        lines = [f"  {episodes}: {reason}" for reason, episodes in reasons[:_LISTED]]
-        parts.append("\n".join(["Unknown:", *lines, *_more(len(reasons) - len(lines))]))
+        reasons = [f"{episodes}: {reason}" for reason, episodes in unknown_reasons(result.table)]
+        parts.append(_listing("Unknown:", reasons))
     peaks = [
-        [f"  {name}", *(f"{value:.4g}" for value in values.quantile([0, 0.5, 0.95, 1]))]
+        [name, *(f"{value:.4g}" for value in values.quantile([0, 0.5, 0.95, 1]))]
         for name in ("d_peak", "fem_max_peak", "fem_rms_peak")
         if len(values := result.table[name].dropna())
     ]
     if peaks:
-        parts.append(_aligned([["Peaks", "min", "median", "p95", "max"], *peaks]))
+        parts.append(columns(["", "min", "median", "p95", "max"], peaks))
     return "\n\n".join(parts)
 
 
-def _rate_rows(table: pd.DataFrame, group: str | None) -> list[list[str]]:
-    from tabero_lake.rates import OUTCOMES, task_label
+def _rate_rows(table: pd.DataFrame, group: str) -> list[list[object]]:
+    from tabero_lake.rates import OUTCOMES, is_known, task_label
     from tabero_lake.tables import json_rows
 
+    qualified = group == "task" and table["collection"].nunique() > 1
+
     def label(row: dict[str, Any]) -> str:
-        if group == "task":
-            where = f"{row['collection']}: " if table["collection"].nunique() > 1 else ""
-            return "  " + _cut(where + (task_label(row) or row["language"] or "(no instruction)"))
-        return "all" if group is None else "  " + _cut(row[group] or "(none)")
+        if group != "task":
+            return row.get(group, " ") or "(none)"
+        task = task_label(row) or row["language"] or "(no instruction)"
+        return f"{row['collection']}: {task}" if qualified else task
 
     def rate(row: dict[str, Any], name: str) -> str:
-        return (
-            f"{row[f'{name}_rate']:.1%} [{100 * row[f'{name}_low']:3.0f}, {100 * row[f'{name}_high']:3.0f}]"
-        )
+        interval = f"[{100 * row[f'{name}_low']:.0f}-{100 * row[f'{name}_high']:.0f}]"
+        return f"{row[f'{name}_rate']:.1%} {interval}" if is_known(row, name) else "-"
 
     return [
-        [label(row), str(row["episodes"]), *(rate(row, name) for name in OUTCOMES), str(row["unknown"])]
-        for row in json_rows(table)
+        [
+            "" if number else group,
+            label(row),
+            row["episodes"],
+            *(rate(row, o) for o in OUTCOMES),
+            row["unknown"],
+        ]
+        for number, row in enumerate(json_rows(table))
     ]
 
 
@@ -165,10 +174,10 @@ def calibrate(
         origin = (
             f"percentile {percentile:g} of the successful demos, which is not the benchmark's calibration"
         )
-    rows = [["asset", "tau (%)"], *([asset, f"{tau:.6f}"] for asset, tau in result.tau.items())]
+    table = columns(["asset", "tau (%)"], ([asset, f"{tau:.6f}"] for asset, tau in result.tau.items()))
     output.show(
         {"out": out, "method": result.method, "thresholds": result.tau},
-        f"{_aligned(rows)}\n\nWrote {out}, from {origin}",
+        f"{table}\n\nWrote {out}, from {origin}",
     )
 
 
@@ -189,14 +198,16 @@ def audit(lake: Lake, output: Output, names: tuple[str, ...], out: str | None) -
 
 def audit_text(result: AuditResult) -> str:
     """The first findings of each check, errors first, and the counts."""
-    lines = []
-    for (severity, check), count in sorted(Counter((f.severity, f.check) for f in result.findings).items()):
-        listed = [finding for finding in result.findings if finding.check == check][:_LISTED]
-        lines.append(f"{check}: {_count(count, severity)}")
-        lines += [f"  {f.collection} episode {f.episode_index}: {f.message}" for f in listed]
-        lines += [*_more(count - len(listed)), ""]
-    counts = f"{_count(result.errors, 'error')}, {_count(result.warnings, 'warning')}"
-    return "\n".join([*lines, f"Audited {_count(result.episodes, 'episode')}: {counts}"])
+    checks = defaultdict(list)
+    for finding in result.findings:
+        line = f"{finding.collection} episode {finding.episode_index}: {finding.message}"
+        checks[finding.severity, finding.check].append(line)
+    parts = [
+        _listing(f"{check}: {count(len(lines), severity)}", lines)
+        for (severity, check), lines in sorted(checks.items())
+    ]
+    counts = f"{count(result.errors, 'error')}, {count(result.warnings, 'warning')}"
+    return "\n\n".join([*parts, f"Audited {count(result.episodes, 'episode')}: {counts}"])
 
 
 @click.command()
@@ -226,26 +237,9 @@ def show(lake: Lake, output: Output, name: str, episode: int, out: str) -> None:
     output.show({"out": out}, f"Wrote {out}")
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _more(left: int) -> list[str]:
-    return [f"  and {left} more; --json and --out give all"] if left else []
-
-
-def _cut(text: str, width: int = 40) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    """The first column to the left, the others to the right."""
-    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
-    return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
-        for first, *rest in rows
-    )
+def _listing(heading: str, lines: list[str]) -> str:
+    more = [f"and {len(lines) - _LISTED:,} more; --json and --out give all"] if len(lines) > _LISTED else []
+    return "\n  ".join([heading, *(cut(line, 400) for line in lines[:_LISTED]), *more])
 
 
 COMMANDS = [safety, calibrate, audit, report, show]

@@ -39,6 +39,8 @@ def draw_episode(selection: Selection, index: int) -> Figure:
         raise LakeError(f"{name} has no episode {index!r}; its episodes are 0 to {max(positions)}")
     episode = selection.episodes[positions[index]]
     row = json_rows(selection.table.iloc[[positions[index]]])[0]
+    if not episode.num_frames:
+        raise Unsupported(f"{episode.label} has no frames to draw")
 
     signals = episode.signals
     has_markers = bool(readable(signals, "markers"))
@@ -47,7 +49,7 @@ def draw_episode(selection: Selection, index: int) -> Figure:
     panels = panels or field_panels(episode)
     cameras = [camera for camera in signals.cameras.values() if camera.kind == "rgb"]
     cameras = (cameras or list(signals.cameras.values()))[:_STRIP_CAMERAS]
-    if not episode.num_frames or not (panels or cameras or has_markers):
+    if not (panels or cameras or has_markers):
         raise Unsupported(f"{episode.label} has no camera and no numeric series to draw")
     peak = _peak_frame(signals, row, deformation)
 
@@ -61,7 +63,8 @@ def draw_episode(selection: Selection, index: int) -> Figure:
         if cameras:
             _draw_strip(top, cameras, strip, episode.num_frames, peak)
         if has_markers:
-            bottom, side = bottom.subfigures(1, 2, width_ratios=[5, 2])
+            grid = bottom.add_gridspec(1, 2, width_ratios=[5, 2])
+            bottom, side = bottom.add_subfigure(grid[0]), bottom.add_subfigure(grid[1])
             _draw_markers(side, signals.markers, peak or 0)
         if panels:
             _draw_panels(bottom, panels, peak)
@@ -74,7 +77,8 @@ def save(figure: Figure, out: PathLike) -> None:
 
 
 def _peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:
-    if row.get("peak_frame") is not None:
+    # An unknown episode's frame may be that of a non-finite value, which is no peak.
+    if row.get("safe") is not None:
         return row["peak_frame"]
     if deformation:
         series = next(iter(deformation.curves.values()))
@@ -190,7 +194,7 @@ def _draw_markers(figure: SubFigure, markers: np.ndarray, frame: int) -> None:
         )
         axis.set_title(f"{side} finger, frame {frame}", loc="left", weight="bold")
         axis.set(aspect="equal", xticks=[], yticks=[], facecolor="#f7f8fa")
-        axis.margins(0.09)
+        axis.margins(0.1, 0.13)
         axis.spines[:].set_visible(True)
     axes[0].invert_yaxis()
     label = "marker shift (px)" + (f", arrows \N{MULTIPLICATION SIGN}{gain}" if gain > 1 else "")

@@ -12,7 +12,7 @@ import pandas as pd
 from tabero_lake import __version__
 from tabero_lake.errors import warn
 from tabero_lake.files import PathLike, replacing
-from tabero_lake.rates import rates, rates_by_task, task_label
+from tabero_lake.rates import is_known, rates, rates_by_task, task_label
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 from tabero_lake.report.peaks_chart import peak_charts
@@ -22,7 +22,7 @@ from tabero_lake.verdicts import describe_rule, unknown_reasons, worst_episodes
 if TYPE_CHECKING:
     from tabero_lake.store.view import Selection
 
-_WORST = 15
+_WORST = 10
 _MOST_TASKS = 500
 _MOST_LISTED = 100
 
@@ -46,7 +46,7 @@ def write_report(selection: Selection, out: PathLike) -> None:
         collections=holdings(table),
         versions=selection.versions,
         overall=json_rows(rates(table, []))[0],
-        labelled=table["success"].notna().any(),
+        is_known=is_known,
         tasks=[{**task, "label": task_label(task)} for task in tasks[:_MOST_TASKS]],
         tasks_left_out=len(tasks[_MOST_TASKS:]),
         unscored=len(table) - len(scored),

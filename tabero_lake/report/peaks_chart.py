@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from tabero_lake.report.style import BLUE, GREY, INK, RED, rendered, styled
 from tabero_lake.verdicts import LIMITS
 
-MOST_ROWS = 40
+_MOST_ROWS = 40
+_MOST_TASK_ROWS = 20
 _AXIS_TITLES = {
     "d_peak": "d_peak: peak RMS deformation, in % of the bounding-box diagonal",
     "fem_max_peak": "fem_max_peak: peak of the stored maximum deformation",
@@ -24,14 +25,27 @@ def peak_charts(table: pd.DataFrame) -> list[dict[str, object]]:
     for rule, limits in LIMITS.items():
         for peak, limit in limits.items():
             rows = table[(table["safety_rule"] == rule).fillna(False) & table[peak].notna()]
-            groups = [group for _, group in rows.groupby(["collection", "asset"], dropna=False)]
-            if groups:
-                with styled():
-                    figure = Figure((9.6, 1 + 0.42 * len(groups[:MOST_ROWS])), dpi=160, layout="constrained")
-                    _draw(figure.subplots(), groups[:MOST_ROWS], peak, limit)
-                png = base64.b64encode(rendered(figure, "png")).decode()
-                charts.append({"title": _AXIS_TITLES[peak], "png": png, "left_out": len(groups[MOST_ROWS:])})
+            if len(rows):
+                keys = ["collection", "asset", "task_id"]
+                if len(rows.drop_duplicates(keys)) > _MOST_TASK_ROWS:
+                    keys.pop()
+                groups = [group for _, group in rows.groupby(keys, dropna=False)]
+                png = base64.b64encode(_chart(groups[:_MOST_ROWS], keys, peak, limit)).decode()
+                charts.append({"title": _AXIS_TITLES[peak], "png": png, "left_out": len(groups[_MOST_ROWS:])})
     return charts
+
+
+def _chart(groups: list[pd.DataFrame], keys: list[str], peak: str, limit: str) -> bytes:
+    with styled():
+        figure = Figure((9.6, 1 + 0.36 * len(groups)), dpi=160, layout="constrained")
+        axis = figure.subplots()
+        _draw(axis, groups, peak, limit)
+        axis.set_yticks(range(len(groups)), [_label(group[keys].iloc[0].dropna()) for group in groups])
+    return rendered(figure, "png")
+
+
+def _label(keys: pd.Series) -> str:
+    return " · ".join(f"task {value}" if key == "task_id" else value[:30] for key, value in keys.items())
 
 
 def _draw(axis: Axes, groups: list[pd.DataFrame], peak: str, limit: str) -> None:
@@ -53,11 +67,7 @@ def _draw(axis: Axes, groups: list[pd.DataFrame], peak: str, limit: str) -> None
 
     limits = np.array([group[limit].astype(float).iloc[0] for group in groups])
     if (known := np.flatnonzero(~np.isnan(limits))).size:
-        axis.vlines(limits[known], known - 0.42, known + 0.42, INK, linewidth=1.8, label="threshold")
-    labels = [
-        " · ".join(group[["collection", "asset"]].iloc[0].dropna().str.slice(0, 30)) for group in groups
-    ]
-    axis.set_yticks(range(len(groups)), labels)
+        axis.vlines(limits[known], known - 0.45, known + 0.45, INK, linewidth=1.8, label="threshold")
     axis.set(ylim=(len(groups) - 0.5, -0.5), xlabel=_AXIS_TITLES[peak])
     axis.set_xlim(left=min(0.0, rows[peak].min()))
     axis.grid(axis="x")

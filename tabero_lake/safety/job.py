@@ -83,6 +83,9 @@ def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> 
             warn(
                 "these thresholds are a percentile of demos, so the rates do not compare with the benchmark's"
             )
+    elif rule.threshold_max is None:
+        if "safe" in episodes and (judged := episodes["safe"].count()):
+            warn(f"no thresholds were given, so the stored verdicts of {judged} episodes are now unknown")
     else:
         units = episodes.loc[table["safe"].notna(), "fem_metric_id"].fillna("no declared metric").unique()
         if len(units) > 1:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ ThresholdsLike = Thresholds | Mapping[str, Any] | PathLike
 
 def load_thresholds(given: ThresholdsLike) -> Thresholds:
     if isinstance(given, Thresholds):
-        return given
+        return replace(given, tau=_taus(given.tau, given.source))
     if isinstance(given, Mapping):
         return from_document(dict(given), "mapping")
     source = os.fspath(given)

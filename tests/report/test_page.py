@@ -23,7 +23,7 @@ def test_the_report_tells_the_stored_results(judged, markup, cli, tmp_path):
     assert (result.exit_code, result.stderr) == (0, "")
     page = (tmp_path / "report.html").read_text()
     text = sections(page)
-    assert "Safe success 16.7% 1 episodes" in text["top"]
+    assert "Safe success 16.7% 1 of 6" in text["top"]
     assert "soft tabero 4 67 3 s 1 1 3 1 1" in text["What the lake holds"]
     assert re.search(
         r"libero_spatial task 0 4 75.0% \S+ 25.0%", text["Success against safe success, by task"]
@@ -42,6 +42,11 @@ def test_episodes_without_results_are_said_to_lack_them(tmp_path):
     with pytest.warns(LakeWarning, match="results for 2 of 2 episodes"):
         text = sections(lake.report(out=out).read_text())
     assert "2 of 2 episodes have no audit results" in text["Audit"] and "The worst episodes" not in text
+
+    lake.safety()
+    with pytest.warns(LakeWarning, match="no audit results"):
+        text = sections(lake.report(out=out).read_text())
+    assert re.findall(r"soft (\d) demo", text["The worst episodes"]) == ["1", "0"]
 
     lake.safety(threshold_max=9, threshold_rms=0.7)
     lake.audit()
@@ -86,3 +91,20 @@ def test_a_browser_draws_it_offline_and_markup_stays_text(judged, markup, tmp_pa
     # Only the chart's unsafe marks are this orange, so the embedded picture was decoded.
     pixels = np.asarray(Image.open(picture).convert("RGB")).astype(int)
     assert (np.abs(pixels - (226, 142, 77)).max(axis=2) < 6).sum() > 10
+
+
+def test_each_collection_keeps_its_own_rule(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    for seed, name in enumerate(("by_asset", "stored", "unscored")):
+        lake.ingest(write_tabero(tmp_path / name, seed=seed), name=name)
+    lake.safety("by_asset", thresholds={"soft_pastry005": 0.8})
+    lake.safety("stored", threshold_max=9, threshold_rms=0)
+    lake.audit()
+    with pytest.warns(LakeWarning, match="no safety results for 2 of 6"):
+        page = lake.report(out=tmp_path / "report.html").read_text()
+    text = sections(page)
+    assert "by_asset : Per-asset rule" in text["Success against safe success, by task"]
+    assert "stored : Two-threshold rule" in text["Success against safe success, by task"]
+    worst = re.findall(r"(\w+ \d) demo", text["The worst episodes"])
+    assert worst == ["stored 1", "stored 0", "by_asset 1", "by_asset 0"]
+    assert page.count("<img") == 3

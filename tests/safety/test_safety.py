@@ -100,7 +100,9 @@ def test_one_run_covers_all_collections_and_feeds_where(mixed, cli):
 
 
 def test_without_thresholds_the_peaks_are_reported_and_safety_is_unknown(mixed):
-    result = mixed[0].safety("soft")
+    mixed[0].safety("soft", threshold_max=1, threshold_rms=1)
+    with pytest.warns(LakeWarning, match="verdicts of 5 episodes are now unknown"):
+        result = mixed[0].safety("soft")
     assert (result.safe, result.safe_success, result.unknown) == (0, 0, 5)
     assert result.table["fem_rms_peak"].tolist() == pytest.approx([0.5, 1, 0.6, 1, 2])
     assert set(result.table["safety_reason"]) == {"no thresholds given"}
@@ -202,7 +204,9 @@ def test_only_new_or_changed_episodes_are_measured_again(tmp_path, monkeypatch):
     assert measured == [0, 1]
 
     lake_of(tmp_path, lengths=(7, 11, 9), peaks=(1, 4, 3))
-    assert lake.safety().table["d_peak"].tolist() == pytest.approx([1, 4, 3], abs=1e-3)
+    assert lake.safety(thresholds="softvtbench-v1").table["d_peak"].tolist() == pytest.approx(
+        [1, 4, 3], abs=1e-3
+    )
     assert measured == [0, 1, 1, 2]
 
 
@@ -233,3 +237,25 @@ def test_a_cluster_and_worker_processes_give_the_same_results(tmp_path, monkeypa
     assert len(expected[1]) == 3
     for found, wanted in zip(on_processes + on_cluster, expected * 2, strict=True):
         pd.testing.assert_frame_equal(found, wanted)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::tabero_lake.LakeWarning")
+def test_empty_single_frame_and_misshapen_episodes_stop_no_job(tmp_path, cli):
+    def shorten(number, demo):
+        demo.attrs = {"asset_name": "soft_pastry005"}
+        if number < 2:
+            demo.arrays = {name: values[:number] for name, values in demo.arrays.items()}
+        else:
+            for name in (NODES, "obs/gripper_net_force", "obs/gripper_marker_motion", "obs/gripper_pos"):
+                demo.arrays[name] = demo.arrays[name][..., :1]
+
+    lake = lake_of(tmp_path, lengths=(5, 5, 5), edit=shorten)
+    result = lake.safety(thresholds="softvtbench-v1")
+    assert verdicts(result) == [None, True, None]
+    assert "expected numbers (5, n, 3)" in result.table["safety_reason"][2]
+    assert verdicts(lake.safety(threshold_max=9, threshold_rms=9)) == [None, True, True]
+    assert lake.audit().errors == 0
+    assert "No fault" in lake.report(out=tmp_path / "report.html").read_text()
+    drawn = [cli("show", "soft", n, "--root", lake.root, "--out", tmp_path / "e.png") for n in range(3)]
+    assert [ran.exit_code for ran in drawn] == [1, 0, 0]
+    assert "3 episodes (3 have no success label)" in cli("safety", "--root", lake.root).stdout
