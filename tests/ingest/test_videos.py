@@ -1,0 +1,143 @@
+import shutil
+
+import dask
+import numpy as np
+import pytest
+
+from tabero_lake import LakeWarning
+from tests.ingest.oracle import assert_same, assert_verified, statuses
+from tests.recorders import frame_number, read_video, stamped_frames, video_path, write_tabero, write_video
+from tests.recorders.tabero import VIDEOS
+
+CAMERA = "agentview_rgb"
+VARIABLE = f"video.{CAMERA}"
+
+
+@pytest.mark.parametrize("layout", ["per_task", "shared"])
+def test_videos_are_paired_by_number_and_copied_still_encoded(lake, folder, tmp_path, layout):
+    files = [
+        write_tabero(folder, task=task, lengths={2: 5, 10: 5}, videos=True, layout=layout) for task in (1, 10)
+    ]
+    write_video(video_path(files[1], 2, CAMERA), stamped_frames(5)[::-1])
+    write_video(folder / "video_datasets" / "preview_2x2" / "demo_2_agentview_rgb.mp4", stamped_frames(3))
+    expected = [{s: read_video(video_path(file, n, s)) for s in VIDEOS} for file in files for n in (2, 10)]
+    originals = sorted(
+        path.read_bytes() for path in folder.rglob("*.mp4") if path.parent.name != "preview_2x2"
+    )
+
+    report = lake.ingest(folder)
+    shutil.rmtree(folder)
+
+    assert report.counts()["files"] == {"ingested": 18, "unchanged": 0, "skipped": 1, "refused": 0}
+    assert lake.episodes()["video_status"].tolist() == ["ok"] * 4
+    assert sorted(path.read_bytes() for path in (tmp_path / "root").rglob("*.mp4")) == originals
+    for index, videos in enumerate(expected):
+        episode = lake["rec"].episode(index)
+        for suffix, frames in videos.items():
+            assert_same(episode[f"video.{suffix}"].values, frames)
+
+
+@pytest.mark.parametrize(
+    "x264", [{}, {"g": "12"}, {"x264-params": "keyint=16:open-gop=1:bframes=3:b-adapt=0"}]
+)
+def test_frame_t_is_step_t_in_any_order_of_reading(lake, folder, x264):
+    file = write_tabero(folder, lengths=(270,), rigid=True)
+    write_video(video_path(file, 0, CAMERA), stamped_frames(270), fps=30, **x264)
+    lake.ingest(folder)
+
+    video = lake["rec"].episode(0)[VARIABLE]
+
+    assert dask.is_dask_collection(video) and video.dims[0] == "frame"
+    steps = np.arange(270)
+    for wanted in (slice(None), slice(245, 256), slice(None, None, -37), [269, 0, 15, 16, 250, 249, 15]):
+        assert [frame_number(frame) for frame in video.isel(frame=wanted).values] == list(steps[wanted] % 256)
+    assert [frame_number(video[step].values) for step in range(11, 18)] == list(range(11, 18))
+
+
+def test_faulty_videos_are_recorded_and_never_realigned(lake, folder):
+    file = write_tabero(folder, lengths=(6,) * 5, videos=[CAMERA])
+    video_path(file, 1, CAMERA).unlink()
+    write_video(video_path(file, 2, CAMERA), stamped_frames(7))
+    video_path(file, 3, CAMERA).rename(video_path(file, 3, CAMERA).with_name(f"failed_3_{CAMERA}.mp4"))
+    video_path(file, 4, CAMERA).write_bytes(video_path(file, 4, CAMERA).read_bytes()[:300])
+
+    with pytest.warns(LakeWarning, match="4 episodes"):
+        lake.ingest(folder)
+
+    table = lake.episodes()
+    assert table["video_status"].tolist() == ["ok", "missing", "wrong_length", "failed", "unreadable"]
+    assert table["video_note"][2] == f"{CAMERA}: 7 frames for 6 steps"
+    assert [VARIABLE in lake["rec"].episode(index) for index in range(5)] == [True, *[False] * 4]
+    assert lake["rec"].episode(2)[f"unaligned_{VARIABLE}"].shape[0] == 7
+    assert_verified(lake)
+
+
+def test_a_task_without_its_video_folder_has_missing_videos_where_other_tasks_have_theirs(lake, folder):
+    write_tabero(folder, task=0, lengths=(4,), layout="shared", videos=[CAMERA])
+    write_tabero(folder, task=1, lengths=(4,), layout="shared")
+
+    with pytest.warns(LakeWarning, match="episode 1: all videos: missing"):
+        lake.ingest(folder)
+
+    assert lake.episodes()["video_status"].tolist() == ["ok", "missing"]
+
+
+def test_either_name_of_a_tactile_video_will_do(lake, folder):
+    file = write_tabero(folder, lengths=(4, 4))
+    for number, ending in enumerate(("markers_rgb", "tactile_rgb")):
+        write_video(video_path(file, number, f"gsmini_left_{ending}"), stamped_frames(4))
+
+    lake.ingest(folder)
+
+    assert lake.episodes()["video_status"].tolist() == ["ok", "ok"]
+    assert "video.gsmini_left_tactile_rgb" in lake["rec"].episode(1)
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_videos_that_arrive_or_are_mended_later_are_taken(lake, folder):
+    file = write_tabero(folder, lengths=(4, 4, 4))
+    lake.ingest(folder)
+    assert lake.episodes()["video_status"].isna().all()
+    write_video(video_path(file, 0, CAMERA), stamped_frames(3))
+    failed = write_video(video_path(file, 1, CAMERA).with_name(f"failed_1_{CAMERA}.mp4"), stamped_frames(4))
+    lake.ingest(folder)
+    assert lake.episodes()["video_status"].tolist() == ["wrong_length", "failed", "missing"]
+
+    failed.unlink()
+    for number in range(3):
+        write_video(video_path(file, number, CAMERA), stamped_frames(4))
+    report = lake.ingest(folder)
+
+    assert lake.episodes()["video_status"].tolist() == ["ok"] * 3
+    assert statuses(report.files) == ["unchanged", *["ingested"] * 3]
+
+
+def test_videos_stay_when_their_sources_go(lake, folder):
+    file = write_tabero(folder, lengths=(4,), videos=[CAMERA])
+    lake.ingest(folder)
+    video_path(file, 0, CAMERA).unlink()
+
+    lake.ingest(folder)
+    lake.gc()
+
+    assert frame_number(lake["rec"].episode(0)[VARIABLE][3].values) == 3
+
+
+@pytest.mark.parametrize("links", ["folders", "files", "recordings only"])
+def test_a_shared_layout_of_symbolic_links(lake, folder, tmp_path, links):
+    file = write_tabero(tmp_path / "real", lengths=(4,), videos=[CAMERA], attributes=False)
+    home = file.parent.parent
+    if links == "folders":
+        for part in ("replayed_demos", "video_datasets"):
+            (folder / part).symlink_to(home / part)
+    else:
+        for number, path in enumerate([file, video_path(file, 0, CAMERA)] if links == "files" else [file]):
+            link = folder / path.relative_to(home)
+            link.parent.mkdir(parents=True)
+            # A download cache keeps its files under their hashes.
+            link.symlink_to(path.rename(tmp_path / f"blob{number}") if links == "files" else path)
+
+    report = lake.ingest(folder)
+
+    assert statuses(report.files) == ["ingested"] * 2
+    assert lake.episodes()[["video_status", "suite"]].to_numpy().tolist() == [["ok", "libero_spatial"]]
