@@ -41,22 +41,22 @@ def aligned_deformation(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = nodes.shape[1]
     reference = nodes[0].astype(np.float64)
     reference -= reference.mean(axis=0)
-    # With frames as flat rows, one product with `basis` gives every covariance and centroid, and one
-    # with its transpose poses the reference on every frame. That is several times faster than stacks
-    # of 3-column products. The reference sums to zero, so the frames need no centring.
-    basis = np.kron(np.column_stack([reference, np.ones(count)]), np.eye(3))
+    # With a frame as a flat row, one product with `basis` gives its covariance and centroid, and another
+    # poses the reference on it. The reference sums to zero, so the frame needs no centring. The products
+    # are taken frame by frame, because for a whole block BLAS starts threads that fight with Dask's.
+    basis = np.kron(np.vstack([reference.T, np.ones(count)]), np.eye(3)).copy(order="C")
     step = max(1, _BLOCK_VALUES // (3 * count))
     for start in range(0, len(nodes), step):
         block = slice(start, start + step)
         frames = nodes[block].reshape(-1, 3 * count).astype(np.float64)
         with np.errstate(all="ignore"):
-            pose = (frames @ basis).reshape(-1, 4, 3)
+            pose = (frames[:, None] @ basis.T).reshape(-1, 4, 3)
             broken = ~np.isfinite(pose).all(axis=(1, 2))
             pose[broken] = 0.0
             pose[:, :3] = _nearest_rotations(pose[:, :3])
             pose[:, 3] /= count
             pose[broken] = np.nan
-            frames -= pose.reshape(-1, 12) @ basis.T
+            frames -= (pose.reshape(-1, 1, 12) @ basis)[:, 0]
             frames *= frames
             squared = frames[:, 0::3] + frames[:, 1::3]
             squared += frames[:, 2::3]

@@ -58,7 +58,7 @@ def draw_episode(selection: Selection, index: int) -> Figure:
     heights = [0.85, sum(strip) + 0.2 if strip else 0.01, body]
     with styled():
         figure = Picture(figsize=(_WIDTH, sum(heights)), dpi=110, layout="constrained")
-        head, top, bottom = figure.subfigures(3, 1, height_ratios=heights)
+        head, top, bottom = np.ravel(figure.subfigures(3, 1, squeeze=False, height_ratios=heights))
         _draw_heading(head, row)
         if cameras:
             _draw_strip(top, cameras, strip, episode.num_frames, peak)

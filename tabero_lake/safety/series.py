@@ -124,8 +124,10 @@ def _episodes(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
 
     if "frame_index" not in ds.coords or ds["frame_index"].dims != (FRAME,) or not ds.sizes[FRAME]:
         raise UsageError("expected the frames of Collection.dataset() or Collection.episode()")
-    frames = da.asarray(ds["frame_index"].data)
-    episodes = da.asarray(ds["episode_index"].data) if "episode_index" in ds.coords else da.zeros_like(frames)
+    frames = da.asarray(ds["frame_index"].data).rechunk(_CHUNK_VALUES)
+    episodes = da.zeros_like(frames)
+    if "episode_index" in ds.coords:
+        episodes = da.asarray(ds["episode_index"].data).rechunk(_CHUNK_VALUES)
     starts = da.concatenate([np.array([True]), episodes[1:] != episodes[:-1]])
     places, indices, firsts = da.compute(da.flatnonzero(starts), episodes[starts], frames[starts])
     if firsts.any():

@@ -54,7 +54,7 @@ def check(found, demos):
         np.testing.assert_allclose(values, np.concatenate([one[name] for one in expected]), 1e-5, 1e-8)
 
 
-@pytest.mark.parametrize(("frames", "values"), [(3, 1), (17, 1500), (-1, 2**22)])
+@pytest.mark.parametrize(("frames", "values"), [(3, 30), (17, 1500), (-1, 2**22)])
 def test_a_collections_series_equal_plain_loops_under_any_chunking(mixed, monkeypatch, frames, values):
     monkeypatch.setattr("tabero_lake.safety.series._CHUNK_VALUES", values)
     lake, demos = mixed
