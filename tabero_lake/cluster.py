@@ -136,6 +136,7 @@ def _run_locally(workers: int, tasks: Tasks, finish: Callable[[Any, Any], None])
 
     # Processes, because h5py holds a global lock; loky's, because they need no __main__ guard.
     import loky
+    from loky.process_executor import TerminatedWorkerError
 
     for _ in range(_LOCAL_ATTEMPTS):
         pool = loky.get_reusable_executor(
@@ -144,7 +145,7 @@ def _run_locally(workers: int, tasks: Tasks, finish: Callable[[Any, Any], None])
         try:
             get_async(pool.submit, workers, dict(pending), list(pending), callbacks=callbacks, chunksize=1)
             return
-        except loky.BrokenProcessPool:
+        except TerminatedWorkerError:
             continue
         except BaseException:
             # No task may go on writing while the job cleans up.

@@ -92,10 +92,8 @@ class Location:
 
     def replace(self, data: bytes) -> None:
         """Write so that a reader sees the old bytes or the new."""
-        with replacing(self.url) as temporary, temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        with replacing(self.url) as temporary:
+            _write_through(temporary, data)
 
     def swap(self, expected: bytes | None, data: bytes, lock: Self) -> bool:
         """Replace the file only if it still holds `expected` (None: only if it does not exist)."""
@@ -105,8 +103,19 @@ class Location:
         with FileLock(lock.url, timeout=120, mode=0o666):
             if (self.read() if self.exists() else None) != expected:
                 return False
-            self.replace(data)
+            # Under the lock one temporary name will do, so a killed writer leaves no litter for long.
+            target = Path(self.url)
+            _write_through(temporary := target.with_name(f".{target.name}.next"), data)
+            temporary.replace(target)
             return True
+
+
+def _write_through(path: Path, data: bytes) -> None:
+    path.unlink(missing_ok=True)
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 class S3Location(Location):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tabero_lake.errors import UsageError
+from tabero_lake.errors import DamagedLake, UsageError, warn
 from tabero_lake.location import Location
 from tabero_lake.store import leases
 from tabero_lake.store.repository import Repository
@@ -79,8 +79,12 @@ def _in_use(data: Location, state: State, history: bool) -> set[str]:
         used.add(f"{ALL_EPISODES}/{state.episodes.file}")
     for name, entry in state.collections.items():
         used |= {f"{name}/{result.file}" for result in entry.results.values()}
-        for version in entry.versions if history else [entry.current]:
-            used |= {f"{name}/{file}" for file in Snapshot(name, data / name, version.id).files_in_use()}
+        try:
+            for version in entry.versions if history else [entry.current]:
+                used |= {f"{name}/{file}" for file in Snapshot(name, data / name, version.id).files_in_use()}
+        except DamagedLake as error:
+            warn(f"nothing of collection {name!r} is freed, since {error}")
+            used |= {f"{name}/{folder}" for folder in (data / name).children()}
     return used
 
 

@@ -56,6 +56,7 @@ class SourceRecord:
     complete: bool = True  # no demo of it was refused
     fps: float | None = None  # --fps
     task: str | None = None  # --task
+    forced: bool = False  # `format` came from --source
 
 
 @dataclass(frozen=True)
