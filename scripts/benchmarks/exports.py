@@ -26,10 +26,12 @@ def run(bench: Bench) -> None:
     export = compare_writers(bench, "without images", bench.lake(), bench.recordings(), (20, 100), (15, 2.5))
     compare_windows(bench, export)
 
-    size = {"demos": 4, "frames": (20, 30)} if bench.small else {"demos": 20, "frames": (100, 140)}
+    size = {"demos": 20, "frames": (100, 140)}
+    if bench.small:
+        size = {"demos": 2, "frames": (20, 30), "image_size": 64}
     recordings = bench.generated("cameras", partial(write_sample, tasks=1, **size))
     root = bench.scratch("camera-lake")
-    names = ["soft", *(f"copy{number}" for number in range(9))]
+    names = ["soft", *(f"copy{number}" for number in range(1 if bench.small else 9))]
     for name in names:
         Lake(root, workers=1).ingest(recordings, name=name)
     compare_writers(bench, "with cameras", root, recordings, (2, 4), (None, None))
@@ -43,9 +45,8 @@ def run(bench: Bench) -> None:
 
 def compare_writers(bench, workload, root, recordings, subsets, targets) -> Path:
     """`subsets` and `targets` are for LeRobot and then TFDS. Returns our LeRobot export."""
-    episodes = len(Lake(root).episodes("soft"))
     lerobot, rlds = bench.scratch("lerobot"), bench.scratch("rlds")
-    first, second = (min(count, episodes) for count in subsets)
+    first, second = (1, 1) if bench.small else subsets
 
     def ours(kind):
         done = bench.command("export", kind, "soft", "--root", root, "--out", bench.scratch(kind), "--json")
@@ -72,7 +73,7 @@ def compare_writers(bench, workload, root, recordings, subsets, targets) -> Path
 def compare_windows(bench: Bench, export: Path) -> None:
     lake = Lake(bench.lake())
     windows = lake["soft"].windows(list(WINDOW_FIELDS), length=LENGTH)
-    chosen = np.random.default_rng(0).integers(len(windows), size=(16, BATCH))
+    chosen = np.random.default_rng(0).integers(len(windows), size=(2, 16) if bench.small else (16, BATCH))
     starts = lake.episodes("soft")["frame_start"].to_numpy()
     folder = bench.scratch("windows")
     folder.mkdir()

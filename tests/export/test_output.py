@@ -1,16 +1,19 @@
 """An export appears whole or not at all, replaces only its own kind, and is the same on any workers."""
 
 import errno
+import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tabero_lake import Lake
 from tabero_lake.errors import Conflict, LakeError, UsageError
-from tabero_lake.export import plan, staging
+from tabero_lake.export import plan, spills, staging
 from tests.export.reading import files_of
 
 
@@ -157,6 +160,30 @@ def test_the_number_of_workers_changes_no_byte(export, owned, lake, monkeypatch)
     alone = files_of(owned)
     export(on=Lake(lake.root, workers=2), image_size=32, force=True)
     assert files_of(owned) == alone
+
+
+@pytest.mark.slow
+def test_a_worker_killed_while_it_writes_changes_no_byte(export, owned, lake, tmp_path, monkeypatch):
+    def die_once_in(function, item):
+        def add(spiller, values):
+            if not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            original(spiller, values)
+
+        original = spills.Spiller.add
+        with mock.patch.object(spills.Spiller, "add", add):
+            return function(item)
+
+    monkeypatch.setattr(plan, "FILE_BYTES", 1)
+    export()
+    undisturbed = files_of(owned)
+    shaky = Lake(lake.root, workers=2)
+    run = shaky._runner.map
+    shaky._runner.map = lambda function, items, label: run(partial(die_once_in, function), items, label)
+    export(on=shaky, force=True)
+    assert (tmp_path / "died").exists()
+    assert files_of(owned) == undisturbed
 
 
 # An export that kills itself in the given phase.
