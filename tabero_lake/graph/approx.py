@@ -15,7 +15,7 @@ from tabero_lake.graph.recall import count_hits
 
 _SPARE_LINKS = 12
 _TREES = 4
-_SCOUTS_PER_ROOT = 16
+_SCOUTS_PER_ROOT = 20
 _MAX_ROUNDS = 8
 _CANDIDATES_AT_ONCE = 2**16
 _PROBES = 200

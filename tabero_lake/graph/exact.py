@@ -145,12 +145,12 @@ def _row_blocks(rows: int, columns: int) -> list[np.ndarray]:
 
 def lowest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and values of each row's `k` lowest scores; of equal ones, the first. Spoils `scores`."""
-    rows = np.arange(len(scores))
+    flat, row_starts = scores.reshape(-1), np.arange(len(scores)) * scores.shape[1]
     columns, values = np.empty((k, len(scores)), np.intp), np.empty((k, len(scores)), scores.dtype)
     for rank in range(k):
-        best = scores.argmin(axis=1, out=columns[rank])
-        values[rank] = scores[rows, best]
-        scores[rows, best] = np.inf
+        best = row_starts + flat.reshape(scores.shape).argmin(axis=1, out=columns[rank])
+        values[rank] = flat[best]
+        flat[best] = np.inf
     return columns.T, values.T
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from tabero_lake.cluster import Runner, batches
 from tabero_lake.graph.approx import approximate
@@ -117,9 +117,14 @@ def kernel_weights(q: np.ndarray, src: np.ndarray, dst: np.ndarray, bandwidth: f
     return weights
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 def _search_batch(pools: Sequence[Pool], method: str, seed: int, bandwidth: float) -> list[PoolEdges]:
     # The products are too small to share among threads, and one thread always rounds the same way.
-    with threadpool_limits(1, user_api="blas"):
+    with _thread_pools().limit(limits=1, user_api="blas"):
         return [_search(pool, method, seed, bandwidth) for pool in pools]
 
 

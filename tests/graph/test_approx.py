@@ -29,7 +29,14 @@ def test_approximate_search(subtests, request, tmp_path, monkeypatch):
 
     with (
         subtests.test("the same graph on a worker with threads"),
-        Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None),
+        Client(
+            processes=False,
+            n_workers=1,
+            threads_per_worker=2,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ),
     ):
         assert_same(graph, graph_of(demos, knn="approx", nbins_align=4, seed=3, workers=None))
 

@@ -61,7 +61,9 @@ def test_sigkill_never_leaves_a_mix(suites_root, tmp_path, event, path, in_lake,
 @pytest.mark.slow
 def test_a_cluster_builds_the_same_files(suites_root, tmp_path):
     Lake(suites_root, workers=1).build_graph(out=tmp_path / "local")
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+    with Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as client:
         Lake(suites_root).build_graph(out=tmp_path / "cluster")
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
     for name in ("g_nodes.npz", "g_edges.npz"):
