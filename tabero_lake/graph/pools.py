@@ -16,10 +16,11 @@ from tabero_lake.graph.nodes import NodeTable, phase_bins
 from tabero_lake.graph.recall import count_hits
 
 METHODS = ("auto", "exact", "approx")
-# The measured pool size from which pynndescent wins even though it must compile first. (It gains less on an
-# align pool, but those come twenty at a time.) Whether it is already compiled must not count, or the same
-# seed would give different graphs.
-APPROX_FROM = 650_000
+# The pool size from which pynndescent wins even though it must compile first (100 s), extrapolated from
+# sibling pools of 224,000 nodes (exact 14 s, approx 10 s) and 672,000 (94 s, 38 s). It gains less on an align
+# pool, but those come twenty at a time. Whether it is already compiled must not count, or the same seed would
+# give different graphs.
+APPROX_FROM = 900_000
 
 _RECALL_SAMPLE = 1000
 _NODES_PER_TASK = 8_000
