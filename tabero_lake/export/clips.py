@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Feature:
-    """One frame's worth of a feature. Episodes go into one export only if they agree on all but the dtype."""
+    """One frame's worth of a feature. The episodes of an export must agree on its kind, shape and meaning."""
 
     kind: str  # "numbers", "text", "rgb" or "depth"
     shape: tuple[int, ...]

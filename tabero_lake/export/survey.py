@@ -103,9 +103,14 @@ def _non_finite(clip: Clip) -> Iterator[str]:
 
 def _common(variants: list[Feature | None]) -> Feature | None:
     present = [variant for variant in variants if variant]
-    if len(present) < len(variants) or len({replace(variant, dtype="") for variant in present}) > 1:
+    if (
+        len(present) < len(variants)
+        or len({replace(variant, dtype="", names=None) for variant in present}) > 1
+    ):
         return None
-    return replace(present[0], dtype=np.result_type(*(variant.dtype for variant in present)).name)
+    # Where arms of different lengths are padded to one, the longest names the columns.
+    fullest = min(present, key=lambda variant: sum(name.startswith("pad") for name in variant.names or ()))
+    return replace(fullest, dtype=np.result_type(*(variant.dtype for variant in present)).name)
 
 
 def _disagreement(key: str, variants: dict[Feature | None, list[Episode]]) -> str:

@@ -104,6 +104,26 @@ def test_eden_has_the_converters_names_and_defaults(lake_of, tmp_path, out):
         lake.export_lerobot(None, out, task="stack", force=True)
 
 
+def test_an_episode_of_one_frame_needs_no_rate_of_its_own(lake_of, tmp_path, out):
+    file = recorders.write_eden(tmp_path / "in.hdf5", lengths=(1, 5), camera=True)
+    done = lake_of(a=file).export_lerobot("a", out, task="stack", include="sensor.imu")
+    expected = [demo.lerobot() | {"sensor.imu": demo["sensor/imu"][1:]} for demo in sources("eden", file)]
+    assert_episodes(read_lerobot(out), expected)
+    assert done.fps == 50
+
+
+def test_a_recording_whose_signals_the_user_named(lake_of, tmp_path, out):
+    file = recorders.write_generic(tmp_path / "in.hdf5")
+    lake = lake_of(arm=file)
+    lake.name_signals("arm", {"joints": "obs/arm_q", "gripper_opening": "obs/jaw:closed=1,open=0"})
+    lake.export_lerobot("arm", out, fps=10, task="reach")
+    expected = [
+        {"observation.state": np.hstack([demo["obs/arm_q"], 1 - demo["obs/jaw"]]), "action": demo["actions"]}
+        for demo in sources("generic", file)
+    ]
+    assert_episodes(read_lerobot(out), expected)
+
+
 def test_state_is_on_the_branch_of_the_action(lake_of, tmp_path, out):
     def flip_signs(number, demo):
         demo.arrays["obs/eef_pose"][::2, 3:] *= -1

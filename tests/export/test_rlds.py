@@ -64,6 +64,16 @@ def test_absolute_commands_of_every_form_mix(lake_of, tmp_path, out):
     assert_episodes(found, [{"action": demo.oxe_action()} for demo in demos])
 
 
+def test_arms_of_six_and_seven_joints_mix(lake_of, tmp_path, out):
+    six, seven = recorders.write_ur5e(tmp_path / "six", fps=20), recorders.write_libero(tmp_path / "seven")
+    lake = lake_of(six=six, seven=seven)
+    found = exported(
+        lake, ["six", "seven"], out, state_encoding="joint", action_encoding="joint_pos", cameras=False
+    )
+    demos = sources("ur5e", *six) + sources("libero", seven)
+    assert_episodes(found, [{"action": demo.oxe_action(joints=True)} for demo in demos])
+
+
 def test_no_state(lake, out):
     assert "observation/state" not in exported(lake, "ur5e", out, state_encoding="none")[0]
 
