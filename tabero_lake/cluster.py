@@ -1,5 +1,6 @@
 """Runs a job's Dask tasks in this process, on local worker processes, or on a distributed cluster."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -162,6 +163,8 @@ def _start_worker(parent: int) -> None:
             time.sleep(0.1)
         os._exit(1)
 
+    # Blosc makes a lock. Under any other start method it has a name, and is reported as leaked on a kill.
+    multiprocessing.set_start_method("fork", force=True)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 

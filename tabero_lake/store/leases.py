@@ -36,7 +36,7 @@ class Lease:
         self._released.set()
         if self._heart.is_alive():
             self._heart.join()
-            self.file.remove()
+        self.file.remove()
 
     def _write(self) -> None:
         self.file.replace(json.dumps(self._content | {"heartbeat": time.time()}).encode())
