@@ -71,7 +71,7 @@ class VideoReader:
             if frame is None or frame.pts != time:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
-            yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            yield reformatter.reformat(frame, format="rgb24").to_ndarray()
 
     def __enter__(self) -> "VideoReader":
         return self
