@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tabero_lake.cluster import Runner, batches
 from tabero_lake.ingest.draft import Draft
 from tabero_lake.ingest.schema import Column, Schema
-from tabero_lake.ingest.write import CopyTask, Rejections, Segment, ShardTask, run_task
+from tabero_lake.ingest.write import CopyTask, Rejections, Segment, ShardTask, run_tasks
 from tabero_lake.location import Location
 from tabero_lake.store import dimensions as dim
 from tabero_lake.store.groups import GroupWriter
@@ -34,12 +35,19 @@ def write_arrays(group: Location, schema: Schema, draft: Draft, runner: Runner) 
     """The group is complete only if nothing was rejected."""
     writer = GroupWriter(group)
     rejections: Rejections = {}
-    for checksums, rejected in runner.map(run_task, _plan(group, schema, draft), "Writing"):
+    chains = [list(chain) for _, chain in groupby(_plan(group, schema, draft), _chain)]
+    for checksums, rejected in runner.map(run_tasks, chains, "Writing"):
         writer.checksums |= checksums
         rejections |= rejected
     if not rejections:
         _describe(writer, schema)
     return rejections
+
+
+def _chain(task: ShardTask | CopyTask) -> object:
+    """NPZ has no random access, so one worker writes in turn the shards that begin in the same episode."""
+    first = task.segments[0] if isinstance(task, ShardTask) and task.segments else None
+    return first.episode_index if first and not first.stored and first.file.endswith(".npz") else object()
 
 
 def _plan(group: Location, schema: Schema, draft: Draft) -> Iterator[ShardTask | CopyTask]:

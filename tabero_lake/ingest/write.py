@@ -1,6 +1,7 @@
 """Worker side: writes whole shards, so that no file has two writers."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tabero_lake.ingest.discover import stamp
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, read_failure
 from tabero_lake.ingest.schema import Column
 from tabero_lake.location import Location
-from tabero_lake.sources.container import READ_ERRORS
+from tabero_lake.sources.container import READ_ERRORS, Container
 from tabero_lake.sources.fields import Field, Layout
 from tabero_lake.sources.opening import open_container
 from tabero_lake.sources.values import to_stored
@@ -54,20 +55,48 @@ class CopyTask(NamedTuple):
     checksums: Checksums
 
 
-def run_task(task: ShardTask | CopyTask) -> tuple[Checksums, Rejections]:
-    if isinstance(task, ShardTask):
-        return _ShardWriter(task).run()
+def run_tasks(tasks: list[ShardTask | CopyTask]) -> tuple[Checksums, Rejections]:
+    checksums: Checksums = {}
+    rejections: Rejections = {}
+    with closing(_LatestFile()) as files:
+        for task in tasks:
+            written, rejected = (
+                _ShardWriter(task, files).run() if isinstance(task, ShardTask) else (_copy(task), {})
+            )
+            checksums |= written
+            rejections |= rejected
+    return checksums, rejections
+
+
+def _copy(task: CopyTask) -> Checksums:
     for key in task.checksums:
         try:
             (task.group / key).copy_from(task.source / key)
         except FileNotFoundError:
             raise DamagedLake(f"shard {task.source / key} is missing; run `tabero-lake verify`") from None
-    return task.checksums, {}
+    return task.checksums
+
+
+class _LatestFile:
+    """Keeps one recording open, for the next shard to go on where the last one stopped."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Container] = {}
+
+    def get(self, path: str) -> Container:
+        if path not in self._open:
+            self.close()
+            self._open[path] = open_container(path)
+        return self._open[path]
+
+    def close(self) -> None:
+        if self._open:
+            self._open.popitem()[1].close()
 
 
 class _ShardWriter:
-    def __init__(self, task: ShardTask) -> None:
-        self._task = task
+    def __init__(self, task: ShardTask, files: _LatestFile) -> None:
+        self._task, self._files = task, files
         spec = task.columns[0].spec
         self._start = task.shard * spec.shard
         self._stop = min(self._start + spec.shard, spec.shape[0])
@@ -107,12 +136,12 @@ class _ShardWriter:
     def _fill_from_file(self, file: str, expected_stamp: str, segments: list[Segment]) -> Rejections:
         rejections: Rejections = {}
         try:
-            with open_container(file) as container:
-                for segment in segments:
-                    try:
-                        self._fill(segment, partial(container.read, segment.demo))
-                    except _FieldError as error:
-                        rejections[file, segment.demo] = str(error)
+            container = self._files.get(file)
+            for segment in segments:
+                try:
+                    self._fill(segment, partial(container.read, segment.demo))
+                except _FieldError as error:
+                    rejections[file, segment.demo] = str(error)
             if stamp(file) != expected_stamp:
                 return {(file, None): CHANGED_WHILE_READ}
         except READ_ERRORS as error:

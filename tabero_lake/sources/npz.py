@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import zipfile
 from collections import defaultdict
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,6 +17,12 @@ _DEMO_ATTRIBUTES = "__attrs__"
 _FILE_ATTRIBUTE = "__meta__"
 
 
+class _Member(NamedTuple):
+    stream: IO[bytes]
+    header: Header
+    fortran: bool
+
+
 class NpzContainer(Container):
     def __init__(self, path: str) -> None:
         try:
@@ -23,6 +30,7 @@ class NpzContainer(Container):
         except zipfile.BadZipFile:
             raise Refusal("the file is truncated or damaged: its list of members is missing") from None
         self._members = {name.removesuffix(".npy"): name for name in self._zip.namelist() if name[-1:] != "/"}
+        self._half_read: dict[tuple[str, int], _Member] = {}  # by key and next row
         self._below: dict[str, list[str]] = defaultdict(list)
         for key in self._members:
             top, slash, rest = key.partition("/")
@@ -32,6 +40,8 @@ class NpzContainer(Container):
         self.demos = demos_among(list(self._below)) or ([] if only_metadata else [WHOLE_FILE])
 
     def close(self) -> None:
+        for member in self._half_read.values():
+            member.stream.close()
         self._zip.close()
 
     def tree(self, demo: str) -> Tree:
@@ -55,20 +65,31 @@ class NpzContainer(Container):
 
     def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
         key = path[1:] if demo is None else _key(demo, path)
-        with self._zip.open(self._members[key]) as member:
-            (shape, dtype), fortran = self._parse_header(member, key)
-            if fortran or not shape:
-                whole = _read_array(member, shape, dtype, fortran)
-                return whole[rows] if shape else whole
-            start, stop, _ = rows.indices(shape[0])
-            member.seek(start * math.prod(shape[1:]) * dtype.itemsize, 1)
-            return _read_array(member, (stop - start, *shape[1:]), dtype, False)
+        # A member can only be read from its start, so one that is half read stays open for its next rows.
+        member, next_row = self._half_read.pop((key, rows.start), None), rows.start
+        if member is None:
+            member, next_row = self._open(key), 0
+        stream, (shape, dtype), fortran = member
+        if fortran or not shape:
+            with stream:
+                whole = _read_array(stream, shape, dtype, fortran)
+            return whole[rows] if shape else whole
+        start, stop, _ = rows.indices(shape[0])
+        stream.seek((start - next_row) * math.prod(shape[1:]) * dtype.itemsize, os.SEEK_CUR)
+        array = _read_array(stream, (stop - start, *shape[1:]), dtype, False)
+        if stop < shape[0]:
+            self._half_read[key, stop] = member
+        else:
+            stream.close()
+        return array
 
     def _header(self, key: str) -> Header:
-        with self._zip.open(self._members[key]) as member:
-            return self._parse_header(member, key)[0]
+        member = self._open(key)
+        member.stream.close()
+        return member.header
 
-    def _parse_header(self, member: IO[bytes], key: str) -> tuple[Header, bool]:
+    def _open(self, key: str) -> _Member:
+        member = self._zip.open(self._members[key])
         try:
             first_version = npy.read_magic(member) == (1, 0)
             shape, fortran, dtype = (
@@ -78,7 +99,7 @@ class NpzContainer(Container):
             raise Refusal(f"member {key} is not a NumPy array: {error}") from None
         if dtype.hasobject:
             raise Refusal(f"member {key} is pickled, and pickle can run code; save it as numbers or as text")
-        return Header(shape, dtype), fortran
+        return _Member(member, Header(shape, dtype), fortran)
 
     def _attribute(self, key: str) -> Any:
         """Eden writes text as an array of UTF-8 bytes, or in older files as one void scalar."""

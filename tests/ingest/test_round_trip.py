@@ -1,5 +1,7 @@
 """Every value comes back exactly."""
 
+import zipfile
+
 import h5py
 import numpy as np
 import pytest
@@ -98,6 +100,23 @@ def test_episodes_that_share_a_chunk_or_span_shards_lose_nothing_on_two_workers(
     shards = [{"/".join(p.parts[-2:]): p.read_bytes() for p in (tmp_path / n).rglob("c.*")} for n in "12"]
     assert "actions/c.2.0" in shards[0]
     assert shards[0] == shards[1]
+
+
+def test_an_npz_member_that_spans_many_shards_is_unpacked_about_once(lake, folder, monkeypatch):
+    poses = np.random.default_rng(0).normal(size=(50_000, 6))
+    for number in range(2):
+        np.savez(folder / f"{number}.npz", tcp_poses=poses + number)
+    sizes, read = [], zipfile.ZipExtFile.read
+
+    def counted(member, size=-1):
+        sizes.append(len(data := read(member, size)))
+        return data
+
+    monkeypatch.setattr(zipfile.ZipExtFile, "read", counted)
+    lake.ingest(folder)
+
+    assert 2 * poses.nbytes <= sum(sizes) < 2.5 * poses.nbytes
+    assert_same(lake["rec"].dataset()["tcp_poses"].values, np.vstack([poses, poses + 1]))
 
 
 REAL = {
