@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tabero_lake import LakeError, write_sample
+from tabero_lake import Lake, LakeError, write_sample
 from tabero_lake.kinematics import panda_pose
 from tests.recorders import read_demos
 
@@ -187,3 +187,13 @@ def test_wrong_options_exit_2_and_write_nothing(tmp_path, cli, option):
     assert result.exit_code == 2
     assert "must be" in result.stderr
     assert not (tmp_path / "sample").exists()
+
+
+@pytest.mark.parametrize("options", [{"frames": 20}, {"frames": 460, "pose_form": "quaternion"}])
+def test_the_audit_finds_no_fault(tmp_path, options):
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_sample(tmp_path / "sample", **TINY | {"demos": 3} | options))
+
+    result = lake.audit()
+
+    assert (result.episodes, result.errors, result.warnings) == (3, 0, 0)
