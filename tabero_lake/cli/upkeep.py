@@ -10,6 +10,7 @@ import click
 from tabero_lake.cli.common import Output, job_options, lake_options
 from tabero_lake.cli.text import count, ranges
 from tabero_lake.errors import LakeError
+from tabero_lake.names import printable
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
@@ -31,7 +32,7 @@ def verify(lake: Lake, output: Output, names: tuple[str, ...], sources: bool) ->
     errors = sum(problem.severity == "error" for problem in result.problems)
     found = f"{count(errors, 'error')}, {count(len(result.problems) - errors, 'warning')}"
     lines.append(f"Checked {count(result.files, 'file')}{compared}: {found}")
-    output.show({"ok": result.ok, **asdict(result)}, "\n".join(lines))
+    output.show({"ok": result.ok, **asdict(result)}, "\n".join(map(printable, lines)))
     if not result.ok:
         output.fail()
 

@@ -1,6 +1,5 @@
 """Which episodes form a task or a suite, and the order of tasks and demos."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -9,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tabero_lake.errors import UsageError, unknown_name
+from tabero_lake.names import natural_key
 
 SUITES = {"long": "libero_10", "object": "libero_object", "spatial": "libero_spatial", "goal": "libero_goal"}
 _ONE_FILE_PER_TASK = ("libero", "tabero")
@@ -50,7 +50,7 @@ def group_tasks(table: pd.DataFrame, task_by: Sequence[str]) -> list[Task]:
         groups.setdefault(key, Task(name or record["collection"], [])).rows.append(row)
     for task in groups.values():
         task.rows.sort(
-            key=lambda row: [_natural(records[row][part]) for part in ("source_file", "source_demo")]
+            key=lambda row: [natural_key(records[row][part]) for part in ("source_file", "source_demo")]
         )
     return [groups[key] for key in sorted(groups)]
 
@@ -77,8 +77,3 @@ def _value_order(value: Any) -> tuple[int, Any]:
     if pd.isna(value):
         return 0, 0
     return (1, value) if isinstance(value, int | float) else (2, str(value))
-
-
-def _natural(text: Any) -> list[Any]:
-    parts = re.split(r"(\d+)", str(text))
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

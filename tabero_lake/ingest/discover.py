@@ -1,13 +1,13 @@
 """Finds the files below the paths that a user gave."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from tabero_lake.ingest.report import Outcome, Status
+from tabero_lake.names import natural_key
 
 RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz")
 
@@ -31,14 +31,6 @@ def stamp(path: str) -> str:
     """Changes whenever the file is written to, even if its modification time is put back."""
     status = Path(path).stat()
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-
-
-def natural_key(path: str) -> list[list[str | int]]:
-    """Orders task2 before task10."""
-    return [
-        [int(piece) if position % 2 else piece for position, piece in enumerate(re.split(r"([0-9]+)", part))]
-        for part in Path(path).parts
-    ]
 
 
 def discover(paths: Sequence[Path], lake_folder: str) -> Discovery:

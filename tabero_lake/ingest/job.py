@@ -12,7 +12,7 @@ from tabero_lake.errors import UsageError, unknown_name, warn
 from tabero_lake.files import PathLike
 from tabero_lake.ingest import naming
 from tabero_lake.ingest.arrays import write_arrays
-from tabero_lake.ingest.discover import Discovery, Found, discover, natural_key, stamp
+from tabero_lake.ingest.discover import Discovery, Found, discover, stamp
 from tabero_lake.ingest.draft import Draft, Options
 from tabero_lake.ingest.identity import Comparison, Match, match_sources, same_values
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
@@ -20,6 +20,7 @@ from tabero_lake.ingest.scan import EMPTY, Scan, ScanTask, scan_files
 from tabero_lake.ingest.schema import build_schema
 from tabero_lake.ingest.videos import attach_videos
 from tabero_lake.ingest.write import Rejections
+from tabero_lake.names import natural_key
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import demo_order
 from tabero_lake.store.job import Job

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tabero_lake.errors import LakeError
+from tabero_lake.names import printable
 
 Status = Literal["ingested", "unchanged", "skipped", "refused"]
 STATUSES: tuple[Status, ...] = ("ingested", "unchanged", "skipped", "refused")
@@ -21,9 +22,7 @@ class Outcome:
     episode_index: int | None = None
 
     def __str__(self) -> str:
-        text = f"{self.file}{f', {self.demo}' if self.demo else ''}: {self.reason}"
-        # Names come from the files: they may not be UTF-8, or may hold what a terminal would act on.
-        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+        return printable(f"{self.file}{f', {self.demo}' if self.demo else ''}: {self.reason}")
 
 
 @dataclass(frozen=True)
