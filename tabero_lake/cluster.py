@@ -170,7 +170,8 @@ def _start_worker(parent: int) -> None:
 
 
 def _run_on_cluster(client: Any, tasks: Tasks, finish: Callable[[Any, Any], None]) -> None:
-    from distributed import KilledWorker, as_completed
+    from distributed import CancelledError, KilledWorker, as_completed
+    from distributed.comm import CommClosedError
 
     futures = client.get(tasks, list(tasks), sync=False)
     try:
@@ -178,8 +179,13 @@ def _run_on_cluster(client: Any, tasks: Tasks, finish: Callable[[Any, Any], None
             finish(future.key, future.result())
     except KilledWorker:
         raise LakeError(_WORKER_DEATHS) from None
+    except (CancelledError, CommClosedError):
+        raise LakeError(
+            "the scheduler was lost or cancelled the job; nothing was published, so run it again"
+        ) from None
     finally:
-        client.cancel(futures)
+        if client.status == "running":
+            client.cancel(futures)
 
 
 def _check_workers(client: Any) -> None:

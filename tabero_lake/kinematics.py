@@ -6,6 +6,10 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+# In metres: where a finger is when fully open, and from where it counts as open.
+PANDA_FINGER_TRAVEL = 0.04
+PANDA_OPEN_FINGER = 0.035
+
 # Modified Denavit-Hartenberg parameters of joints 1 to 7: a (m), d (m), alpha (quarter turns).
 _LINKS = (
     (0.0, 0.333, 0),

@@ -106,6 +106,9 @@ class Location:
             # Under the lock one temporary name will do, so a killed writer leaves no litter for long.
             target = Path(self.url)
             _write_through(temporary := target.with_name(f".{target.name}.next"), data)
+            if expected is not None:
+                # One writer's umask must not lock colleagues out.
+                shutil.copymode(target, temporary)
             temporary.replace(target)
             return True
 
@@ -210,7 +213,7 @@ def locate(root: PathLike) -> Location:
     """The location of a root as a user gave it."""
     text = os.fspath(root).removeprefix("file://")
     if "://" not in text:
-        return Location(Path(text).expanduser().resolve())
+        return Location(Path(os.path.expanduser(text)).resolve())  # noqa: PTH111 (Path raises on ~nobody)
     parts = urlsplit(text)
     if "@" in text.split("://", 1)[1].split("/")[0] or ":" in parts.netloc or parts.query:
         raise UsageError("a root URL must not hold credentials or options; set them in the AWS environment")

@@ -41,19 +41,19 @@ data:
   tabero-lake/sample:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/sample/20261225T200156Z-d5919c13/data.zarr'
+      url: '{CATALOG_DIR}/lake/sample/20261225T203512Z-af4fbb29/data.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/sample.episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/sample/20261225T200156Z-d5919c13/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/sample/20261225T203512Z-af4fbb29/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/_episodes/20261225T200156Z-d5919c13/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/_episodes/20261225T203512Z-af4fbb29/episodes.parquet'
     metadata: {}
     user_parameters: {}
 user_parameters: {}
@@ -62,21 +62,21 @@ metadata:
     format_version: 1
     commit: 2
     episodes:
-      file: 20261225T200156Z-d5919c13/episodes.parquet
+      file: 20261225T203512Z-af4fbb29/episodes.parquet
       checksum: 7a2a2d3dab861f6e9a48ee5e3abf6ca2
     collections:
       sample:
         versions:
         - number: 1
-          id: 20261225T200156Z-d5919c13
-          created: '2026-12-25T20:01:56+00:00'
+          id: 20261225T203512Z-af4fbb29
+          created: '2026-12-25T20:35:12+00:00'
           episodes: 3
           frames: 140
-        content: f2704d6755633e92d5d774c10b44e4c2
-        data: 20261225T200156Z-d5919c13/data.zarr
+        content: dd36ca381bc93051de8274dfe01397cd
+        data: 20261225T203512Z-af4fbb29/data.zarr
         frame_chunk: 256
         results:
           peaks:
-            file: 20261225T200156Z-7707ddda/peaks.parquet
-            checksum: 72dd750fa26923c403c89ebb773478d0
+            file: 20261225T203512Z-2fd79af2/peaks.parquet
+            checksum: ed3af20b055557d90ab77546f910c294
     graphs: {}

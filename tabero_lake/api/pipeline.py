@@ -12,9 +12,9 @@ from tabero_lake.api.exports import ExportMethods
 from tabero_lake.api.graphs import GraphMethods
 from tabero_lake.api.quality import QualityMethods
 from tabero_lake.api.recordings import RecordingMethods
-from tabero_lake.errors import LakeError, Unsupported, UsageError
+from tabero_lake.errors import LakeError, Unsupported, UsageError, warn
 from tabero_lake.files import PathLike
-from tabero_lake.store.state import DATA
+from tabero_lake.store.state import DATA, EXPORTS
 
 if TYPE_CHECKING:
     from tabero_lake.export.summary import ExportSummary
@@ -77,7 +77,8 @@ class PipelineMethods(RecordingMethods, QualityMethods, ExportMethods, GraphMeth
             try:
                 return job()
             except Unsupported as reason:
-                skipped[step] = str(reason)
+                earlier = out / step / name
+                skipped[step] = str(reason) + f"\n{earlier} is from an earlier run" * earlier.exists()
                 return None
 
         lerobot = attempt(
@@ -87,6 +88,10 @@ class PipelineMethods(RecordingMethods, QualityMethods, ExportMethods, GraphMeth
             ),
         )
         rlds = attempt("rlds", lambda: self.export_rlds(name, out / "rlds", where=where, force=True))
+        if (earlier := self._repository.view().state.graphs.get("graph")) and set(earlier.built_from) != {
+            name
+        }:
+            warn(f"the lake's graph 'graph', of {', '.join(earlier.built_from)}, gives way to that of {name}")
         graph = attempt(
             "graph", lambda: self.build_graph(name, out=out / "graph" / name, where=where, knn=knn)
         )
@@ -106,4 +111,4 @@ class PipelineMethods(RecordingMethods, QualityMethods, ExportMethods, GraphMeth
             )
         if exports is None and not root.is_local:
             raise UsageError("exports are written to a folder; with an s3:// root, name one with --exports")
-        return Path(root.url, "exports") if exports is None else Path(os.fspath(exports))
+        return Path(root.url, EXPORTS) if exports is None else Path(os.fspath(exports))

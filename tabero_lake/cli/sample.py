@@ -39,7 +39,7 @@ def sample(folder: Path, as_json: bool, **options: Any) -> None:
         output.show(
             {"folder": str(folder), "files": [str(file) for file in files], "demos": demos, "bytes": size},
             f"Wrote {demos} synthetic {'demo' if demos == 1 else 'demos'} ({size / 1e6:.1f} MB) to {folder}\n"
-            f"Next: tabero-lake ingest {shlex.quote(str(folder))}",
+            f"Next: tabero-lake run {shlex.quote(str(folder))} --out my-lake",
         )
 
 

@@ -95,8 +95,8 @@ def action(signals: Signals, rows: Rows, encoding: str, source: str | None) -> t
     if signals.has("gripper_command"):
         gripper, grip = rows.acted(signals.gripper_command), "the recorded command"
     else:
-        gripper = np.heaviside(rows.observed(following(signals.gripper_opening)) - 0.5, 1)
-        grip = "whether the gripper is at least half open in the next frame"
+        gripper = np.heaviside(rows.observed(following(signals.gripper_opening)) - signals.open_from, 1)
+        grip = f"whether the gripper is at least {signals.open_from:.1%} open in the next frame"
     meaning = f"{encoding}: {units}; gripper 1 open, 0 closed"
     column = floats(np.column_stack([motion, gripper]), meaning, (*names, "gripper"))
     return column, {"action_source": source, "action_motion": origin, "action_gripper": grip}

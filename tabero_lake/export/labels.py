@@ -54,13 +54,21 @@ def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems
     if not by_rate:
         return fps
     low, high = min(by_rate), max(by_rate)
-    if high > low * (_SAME_RATE if fps is None else _ROUNDED_RATE):
+    # One UR5e recording session has one nominal rate, which its wall clock blurs.
+    jittery = len({e.collection for e in episodes}) == 1 and {e.row["source_format"] for e in episodes} == {
+        "ur5e"
+    }
+    typical = round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
+    if high > low * (_ROUNDED_RATE if fps or jittery else _SAME_RATE):
         advice = "declare one with --fps N" if high <= low * _ROUNDED_RATE else "select one with --where"
         problems.append(
             f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
             f"{listed(by_rate[high])}; frames are never resampled, so {advice}"
         )
-    elif fps is not None and max(high / fps, fps / low) > _SAME_RATE:
+    elif max(high / (fps or typical), (fps or typical) / low) > _SAME_RATE:
         recorded = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-        warn(f"episodes recorded at {recorded} Hz are declared as {fps:g} Hz; their frames are not resampled")
-    return fps or round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
+        warn(
+            f"episodes recorded at {recorded} Hz are declared as {fps or typical:g} Hz; "
+            "their frames are not resampled"
+        )
+    return fps or typical

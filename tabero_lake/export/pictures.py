@@ -15,9 +15,11 @@ from tabero_lake.export.clips import Feature
 
 if TYPE_CHECKING:
     from tabero_lake.sources.cameras import Camera
+    from tabero_lake.sources.signals import Signals
     from tabero_lake.store.episode import Episode
 
 Size = tuple[int, int]
+_SMALLEST_SIDE = 16
 
 
 def resize_smoothly(frame: np.ndarray, size: Size) -> np.ndarray:
@@ -107,13 +109,26 @@ def camera_named(episode: Episode, name: str) -> Camera:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
-def unusable_videos(episode: Episode) -> list[str]:
-    """A video that is unusable in every episode causes no disagreement, and would vanish unnoticed."""
+def unusable_pictures(episode: Episode, signals: Signals) -> list[str]:
+    """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
+    cameras = {camera.field for camera in signals.cameras.values()}
     return [
         f"video {name} is left out, as its status is {video.status}"
         for name, video in episode.videos.items()
         if video.status != "ok"
+    ] + [
+        f"{name} ({field.dtype}, {field.shape[1:]}) is not exported as a camera, which is uint8 (height, width, 3); "
+        "--include adds it as numbers"
+        for name, field in episode.fields.items()
+        if field.per_frame
+        and name not in cameras
+        and not name.startswith("next_obs.")
+        and _looks_like_a_picture(field.shape[1:])
     ]
+
+
+def _looks_like_a_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and min(shape) in (1, 3, 4) and sorted(shape)[1] >= _SMALLEST_SIDE
 
 
 def convention_of(views: dict[str, View]) -> dict[str, str]:

@@ -7,11 +7,12 @@ from itertools import pairwise
 from numbers import Integral, Real
 
 from tabero_lake.errors import UsageError
+from tabero_lake.kinematics import PANDA_OPEN_FINGER
 
 DILATION_SLOTS = 5
 SIBLING = 10
 ALIGN = 11
-GRIP_OPEN_THR = 0.035
+GRIP_OPEN_THR = PANDA_OPEN_FINGER
 
 INT16_MAX = 2**15 - 1
 INT32_MAX = 2**31 - 1

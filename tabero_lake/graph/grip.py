@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 
 from tabero_lake.errors import UsageError
 from tabero_lake.graph.constants import GRIP_OPEN_THR
-
-_OPEN_FINGER_METRES = 0.04
+from tabero_lake.kinematics import PANDA_FINGER_TRAVEL
 
 
 def grip_flag(
@@ -32,7 +31,7 @@ def grip_flag(
             raise UsageError(f"fingers must have shape (..., 2) or (..., 1); found {positions.shape}")
         closed = np.abs(positions).mean(axis=-1) < threshold
     elif opening is not None:
-        closed = _finite("opening", opening) * _OPEN_FINGER_METRES < threshold
+        closed = _finite("opening", opening) * PANDA_FINGER_TRAVEL < threshold
     elif close_command is not None:
         closed = _finite("close_command", close_command) > 0.5
     else:

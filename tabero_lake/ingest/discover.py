@@ -33,9 +33,9 @@ def stamp(path: str) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def discover(paths: Sequence[Path], lake_folder: str) -> Discovery:
+def discover(paths: Sequence[Path], own_folders: Sequence[str]) -> Discovery:
     found = Discovery()
-    visited = {os.path.realpath(lake_folder)}
+    visited = set(map(os.path.realpath, own_folders)) - {os.path.realpath(path) for path in paths}
     files = {file for path in paths for file in _walk(path, visited, found.outcomes)}
     given = set(paths)
     if not files and not found.outcomes:

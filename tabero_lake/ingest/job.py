@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,7 @@ from tabero_lake.sources.container import demo_order
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Manifest, Snapshot
-from tabero_lake.store.state import DATA, check_name, safe_name
+from tabero_lake.store.state import DATA, EXPORTS, check_name, safe_name
 
 _FILES_PER_SCAN = 64
 _COMPARED_BYTES = 256 * 2**20
@@ -45,7 +46,7 @@ def ingest(
     if name is None:
         name = safe_name(given[0].name if given[0].is_dir() else given[0].stem)
     check_name(name, "collection", ())
-    found = discover(given, (repository.root / DATA).url)
+    found = discover(given, [(repository.root / folder).url for folder in (DATA, f"{EXPORTS}/graph")])
     if not found.candidates:
         raise NothingIngested(IngestReport(name, None, 0, 0, _file_outcomes(found, [], {}), ()))
     with repository.job(create=True) as job:
@@ -54,6 +55,10 @@ def ingest(
     if not any(outcome.status in ("ingested", "unchanged") for outcome in (*report.demos, *report.files)):
         raise NothingIngested(report)
     _warn_about(report)
+    if odd := re.search(r"[#?*{}]|::|%[0-9a-fA-F]{2}", repository.root.url):
+        warn(
+            f"Intake reads the root's path as a URL, and cannot open the catalog while that holds {odd[0]!r}"
+        )
     return report
 
 

@@ -1,6 +1,7 @@
 """An episode's cameras, upright, whether they arrived as arrays or as videos."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,8 @@ from tabero_lake.sources.video import VideoReader
 
 _BLOCK_BYTES = 16 * 2**20
 _WRIST = ("wrist", "hand")
-_PRIMARY = ("agentview", "primary", "front", "table")
+_FIXED = ("primary", "secondary")
+_MAIN = ("agentview", "front", "table")
 _TACTILE = ("gsmini", "tactile", "markers")
 
 
@@ -55,12 +57,13 @@ class Camera:
         # A stream with one row more begins with a reading taken at the reset.
         skip = self.episode.fields[name].shape[0] - self.episode.num_frames
         pictures = self.episode.read(name, start + skip, stop + skip)
-        return np.ascontiguousarray(pictures[:, ::-1]) if self.upside_down else pictures
+        opaque = pictures[..., :3] if pictures.ndim == 4 else pictures
+        return np.ascontiguousarray(opaque[:, ::-1] if self.upside_down else opaque)
 
 
 def picture_kind(field: Field, named: bool = False) -> str | None:
     """ "rgb" or "depth" if each row of the field is a picture. A user's word is taken for depth."""
-    if len(field.shape) == 4 and field.shape[3] == 3 and field.type == "|u1":
+    if len(field.shape) == 4 and field.shape[3] in (3, 4) and field.type == "|u1":
         return "rgb"
     flat = len(field.shape) == 3 or (len(field.shape) == 4 and field.shape[3] == 1)
     return (
@@ -82,14 +85,37 @@ def cameras_of(episode: Recorded, arrays: Mapping[str, tuple[str, bool]]) -> dic
             kind = "tactile" if _mentions(name, _TACTILE) else "rgb"
             cameras.append(Camera(name, kind, None, video.height, video.width, name, None, False, episode))
 
-    cameras.sort(key=lambda camera: (not _mentions(camera.name, _PRIMARY), camera.name))
-    free = {(kind, True): ["wrist"] for kind in ("rgb", "depth")}
-    free |= {(kind, False): ["primary", "secondary"] for kind in ("rgb", "depth")}
-    slotted = {}
+    # A name that spells out its slot comes first, then one that suggests the main view.
+    cameras.sort(
+        key=lambda camera: (
+            not _mentions(camera.name, _FIXED),
+            not _mentions(camera.name, _MAIN),
+            camera.name,
+        )
+    )
+    slotted: dict[str, Camera] = {}
     for camera in cameras:
-        slots = free.get((camera.kind, _mentions(camera.name, _WRIST)))
-        slotted[camera.name] = replace(camera, slot=slots.pop(0) if slots else None)
+        taken = [other.slot for other in slotted.values() if other.kind == camera.kind]
+        free = [slot for slot in _fitting_slots(camera) if slot not in taken]
+        slotted[camera.name] = replace(camera, slot=free[0] if free else None)
+    # A depth picture belongs with the colour picture of the same camera.
+    colour = {_viewpoint(camera.name): camera.slot for camera in slotted.values() if camera.kind == "rgb"}
+    depths = [camera for camera in slotted.values() if camera.kind == "depth"]
+    if all(_viewpoint(camera.name) in colour for camera in depths):
+        slotted |= {camera.name: replace(camera, slot=colour[_viewpoint(camera.name)]) for camera in depths}
     return slotted
+
+
+def _fitting_slots(camera: Camera) -> list[str]:
+    if camera.kind == "tactile":
+        return []
+    if _mentions(camera.name, _WRIST):
+        return ["wrist"]
+    return [slot for slot in _FIXED if slot in camera.name.lower()] or list(_FIXED)
+
+
+def _viewpoint(name: str) -> str:
+    return re.sub(r"rgb|depth|colou?r|image|img|[\W_]", "", name.lower())
 
 
 def _mentions(name: str, words: tuple[str, ...]) -> bool:

@@ -11,6 +11,7 @@ import scipy
 
 from tabero_lake import rotations
 from tabero_lake.errors import MissingSignal, Unsupported
+from tabero_lake.kinematics import PANDA_FINGER_TRAVEL, PANDA_OPEN_FINGER
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.bindings import CAMERA, Binding, Bindings, gripper_ends, parse_binding, usage
 from tabero_lake.sources.cameras import Camera, cameras_of, picture_kind
@@ -19,7 +20,6 @@ from tabero_lake.sources.recorded import Recorded
 if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
 
-PANDA_FINGER_TRAVEL = 0.04
 _ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
 _ACTION_COLUMNS = {"absolute_pose": 6, "absolute_pose_xyzw": 7, "libero_delta": 7, "ik_rel": 6}
 # Signals that are derived from another one, unless they are bound themselves.
@@ -100,6 +100,12 @@ class Signals:
                 "gripper_opening", f"{self._binding('gripper_opening')} lies far outside those ends"
             )
         return _clipped(opening)
+
+    @property
+    def open_from(self) -> float:
+        """The least opening that counts as open. A Panda that holds a 5 cm cube is more than half open."""
+        panda = self.has("fingers") or self._episode.row["source_format"] == "tabero"
+        return PANDA_OPEN_FINGER / PANDA_FINGER_TRAVEL if panda else 0.5
 
     @cached_property
     def gripper_command(self) -> np.ndarray:

@@ -35,13 +35,21 @@ def read_checked(file: Location, checksum: str | None = None) -> bytes:
         data = file.read()
     except FileNotFoundError:
         raise DamagedLake(f"{file} is missing: it was deleted, or `gc` has freed this version") from None
-    if checksum is not None and digest(data) != checksum:
-        raise DamagedLake(f"{file} is corrupt: it does not match its checksum")
+    if checksum is not None:
+        check_digest(data, checksum, file)
     return data
 
 
+def check_digest(data: bytes, checksum: object, file: Location) -> None:
+    if digest(data) != checksum:
+        raise DamagedLake(f"{file} is corrupt: it does not match its checksum")
+
+
 def read_json(file: Location, checksum: str | None = None) -> Any:
-    data = read_checked(file, checksum)
+    return parse_json(read_checked(file, checksum), file)
+
+
+def parse_json(data: bytes, file: Location) -> Any:
     try:
         return json.loads(gzip.decompress(data) if file.url.endswith(".gz") else data)
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -49,6 +57,8 @@ def read_json(file: Location, checksum: str | None = None) -> Any:
 
 
 def check_format(found: object, where: Location) -> None:
+    if found is None:
+        raise DamagedLake(f"{where} is corrupt: it has no format version")
     if found != FORMAT_VERSION:
         raise LakeError(
             f"{where} has format version {found}, and this release reads format version {FORMAT_VERSION}; "

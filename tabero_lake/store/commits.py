@@ -4,8 +4,9 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
-from tabero_lake.errors import Conflict, LakeError
+from tabero_lake.errors import Conflict, LakeError, warn
 from tabero_lake.location import Location
 from tabero_lake.store import catalog
 from tabero_lake.store.state import DATA, State
@@ -48,11 +49,7 @@ class CommitLog:
 
     def rebuild(self) -> State:
         """Restore our entries. A readable catalog keeps the user's; an unreadable one is set aside."""
-        if not (numbers := self._copy_numbers()):
-            raise LakeError(f"there is nothing to rebuild {self._file} from: {self._copies} is missing")
-        latest = self._copy(numbers[-1])
-        document, state = catalog.parse(latest.read(), latest)
-        assert state is not None
+        document, state = self._latest_copy()
         text = self._text()
         try:
             found, current = catalog.parse(text, self._file)
@@ -65,13 +62,25 @@ class CommitLog:
             raise Conflict(f"{self._file} changed while it was being rebuilt; run the command again")
         return state
 
+    def _latest_copy(self) -> tuple[catalog.Document, State]:
+        numbers = self._copy_numbers()
+        for number in reversed(numbers):
+            with suppress(catalog.UnreadableCatalog):
+                document, state = catalog.parse(self._copy(number).read(), self._copy(number))
+                if state:
+                    if number != numbers[-1]:
+                        warn(f"the copy of the latest commit is damaged, so commit {number} is restored")
+                    return document, replace(state, commit=numbers[-1])
+        raise LakeError(f"there is nothing to rebuild {self._file} from: {self._copies} has no readable copy")
+
     def _read(self) -> tuple[bytes | None, catalog.Document, State]:
         text = self._text()
         document, state = catalog.parse(text, self._file)
-        if state is None and self._copy_numbers():
+        if max(self._copy_numbers(), default=0) > (state.commit if state else 0):
             if self._text() != text:
                 return self._read()
-            problem = "is missing" if text is None else "no longer describes the lake"
+            # An old catalog that an editor or git has put back would let gc delete the newer commits.
+            problem = "is missing" if text is None else "is older than the lake"
             raise LakeError(f"{self._file} {problem}; run `tabero-lake rebuild-catalog`")
         return text, document, state or State()
 

@@ -23,14 +23,18 @@ def build_table(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
 
 
 def concat_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """A column whose type differs between collections becomes text, unless all hold numbers."""
-    tables = list(tables)
-    kinds = defaultdict(set)
-    for table in tables:
-        for name, dtype in table.dtypes.items():
-            kinds[name].add("number" if dtype.kind in "iuf" else dtype.kind)
-    mixed = [name for name, found in kinds.items() if len(found) > 1]
-    aligned = [table.astype({name: "string" for name in mixed if name in table}) for table in tables]
+    """Columns that SQL cannot tell apart become one, as text if no other type holds all their values."""
+    spellings: dict[str, str] = {}
+    tables = [table.rename(columns=lambda name: spellings.setdefault(name.lower(), name)) for table in tables]
+    columns = defaultdict(list)
+    for table in tables if len(tables) > 1 else ():
+        for name, column in table.items():
+            columns[name].append(column)
+    mixed = [name for name, parts in columns.items() if not _share_a_type(parts)]
+    aligned = [
+        table.astype({name: "string" for name in mixed if name in table}) if mixed else table
+        for table in tables
+    ]
     return pd.concat(aligned or [build_table([])], ignore_index=True)
 
 
@@ -41,6 +45,13 @@ def to_parquet(table: pd.DataFrame) -> bytes:
 def from_parquet(data: bytes) -> pd.DataFrame:
     # Read directly: pandas' own route imports pyarrow.dataset, and threads gain nothing at this size.
     return pq.ParquetFile(io.BytesIO(data)).read(use_threads=False).to_pandas(use_threads=False)
+
+
+def _share_a_type(columns: list[pd.Series]) -> bool:
+    kinds = {column.dtype.kind for column in columns}
+    if kinds == {"i", "f"}:
+        return not any((column.abs() > 2**53).any() for column in columns if column.dtype.kind == "i")
+    return len(kinds) == 1
 
 
 def _dtype_of(values: list[Any]) -> str:

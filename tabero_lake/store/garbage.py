@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tabero_lake.errors import DamagedLake, UsageError, warn
+from tabero_lake.errors import DamagedLake, LakeError, UsageError, warn
 from tabero_lake.location import Location
 from tabero_lake.store import leases
 from tabero_lake.store.repository import Repository
@@ -36,6 +36,11 @@ def collect(repository: Repository, *, keep: int | None, dry_run: bool, only: st
         if JOB_ID.fullmatch(job)
     ]
     running, abandoned = leases.survey(repository.root)
+    leased = {*running, *(lease.url.removesuffix(".json").rsplit("/", 1)[1] for lease in abandoned)}
+    if not repository.view().state.commit and any(
+        folder.rsplit("/", 1)[1] not in leased for folder in folders
+    ):
+        raise LakeError(f"{data} holds data, but the catalog and its copies are gone; restore them before gc")
     for lease in abandoned if not dry_run and not only else ():
         lease.remove()
     state = _drop_old_versions(repository, keep, dry_run)

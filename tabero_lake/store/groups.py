@@ -10,7 +10,16 @@ import numpy as np
 
 from tabero_lake.location import Location
 from tabero_lake.sources.values import TEXT
-from tabero_lake.store.checksums import FORMAT_VERSION, Checksums, check_format, read_json, write_checked
+from tabero_lake.store.checksums import (
+    FORMAT_VERSION,
+    Checksums,
+    check_digest,
+    check_format,
+    parse_json,
+    read_checked,
+    read_json,
+    write_checked,
+)
 from tabero_lake.store.shards import SHARD_BYTES, ArraySpec, StoredArray, encode_shard
 
 FORMAT_ATTRIBUTE = "tabero_lake_format_version"
@@ -61,10 +70,14 @@ class GroupWriter:
 
 
 class Group:
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, checksum: str | None = None) -> None:
+        """`checksum` is that of its zarr.json; giving it saves reading the whole list."""
         self.location = location
-        document = read_json(location / "zarr.json")
-        check_format(document["attributes"].get(FORMAT_ATTRIBUTE), location)
+        file = location / "zarr.json"
+        text = read_checked(file)
+        document = parse_json(text, file)
+        check_format(document.get("attributes", {}).get(FORMAT_ATTRIBUTE), file)
+        check_digest(text, checksum or self.checksums["zarr.json"], file)
         self.attrs: dict[str, Any] = document["attributes"]
         self.metadata: dict[str, dict[str, Any]] = document["consolidated_metadata"]["metadata"]
         self.arrays = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake.errors import Conflict, LakeError
+from tabero_lake.errors import Conflict, DamagedLake, LakeError, warn
 from tabero_lake.location import Location
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.episode import Episode
@@ -76,8 +76,6 @@ class Job(View):
         return self._own(f"{GRAPHS}/{name}")
 
     def publish_version(self, snapshot: Snapshot) -> VersionEntry:
-        from tabero_lake.store import results
-
         name, base = snapshot.name, self.state.collections.get(snapshot.name)
         self._snapshots[name, snapshot.version] = snapshot
 
@@ -103,7 +101,8 @@ class Job(View):
                 [*history, version], snapshot.content, manifest.data, manifest.frame_chunk
             )
             for kind, result in entry.results.items() if entry else ():
-                self._write_results(state, name, kind, results.read_table(snapshot.folder, result))
+                if (rows := self._read_results(name, result)) is not None:
+                    self._write_results(state, name, kind, rows)
             self._write_all_episodes(state)
 
         return self.commit(change).collections[name].current
@@ -120,6 +119,12 @@ class Job(View):
             for name, rows in keyed.groupby("collection", sort=False):
                 if name not in state.collections:
                     raise Conflict(f"collection {name!r} was removed during this job")
+                seen, now = self.state.collections[name], state.collections[name]
+                if now.content != seen.content and self._has_newer_results(name, kind, now, rows):
+                    raise Conflict(
+                        f"another job has stored {kind} results for newer episodes of {name!r}, which these would "
+                        "erase; run the command again"
+                    )
                 self._write_results(state, name, kind, rows)
 
         self.commit(change)
@@ -158,6 +163,12 @@ class Job(View):
 
         return self._log.commit(guarded)
 
+    def _has_newer_results(self, name: str, kind: str, entry: CollectionEntry, ours: pd.DataFrame) -> bool:
+        from tabero_lake.store.results import covered
+
+        stored = self._read_results(name, entry.results[kind]) if kind in entry.results else None
+        return stored is not None and not covered(stored) <= covered(ours)
+
     def _write_results(self, state: State, name: str, kind: str, rows: pd.DataFrame) -> None:
         from tabero_lake.store import results
 
@@ -172,7 +183,12 @@ class Job(View):
         from tabero_lake.store.episode_table import concat_tables
 
         self._own(ALL_EPISODES)
-        tables = [self._snapshot(name, entry.current.id).table for name, entry in state.collections.items()]
+        tables = []
+        for name, entry in state.collections.items():
+            try:
+                tables.append(self._snapshot(name, entry.current.id).table)
+            except DamagedLake as error:
+                warn(f"the catalog's table of all episodes leaves out {name!r}, since {error}")
         state.episodes = results.write_table(
             self.root / DATA / ALL_EPISODES, f"{self.id}/{TABLE}", concat_tables(tables)
         )

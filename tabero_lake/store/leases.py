@@ -55,12 +55,18 @@ def survey(root: Location) -> tuple[dict[str, State], list[Location]]:
     for name in _folder(root).children():
         if not JOB_ID.fullmatch(job := name.removesuffix(".json")):
             continue
-        with suppress(FileNotFoundError):
-            lease = json.loads((_folder(root) / name).read())
-            if _is_running(lease):
-                running[job] = State.from_dict(lease["reads"])
-            else:
-                abandoned.append(_folder(root) / name)
+        file = _folder(root) / name
+        try:
+            lease = json.loads(file.read())
+        except FileNotFoundError:
+            continue
+        except ValueError:
+            # A lease is replaced whole, so only a machine that crashed leaves a broken one.
+            lease = None
+        if lease and _is_running(lease):
+            running[job] = State.from_dict(lease["reads"])
+        else:
+            abandoned.append(file)
     return running, abandoned
 
 

@@ -19,6 +19,12 @@ def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry
     return ResultEntry(file, write_checked(folder / file, to_parquet(table)))
 
 
+def covered(results: pd.DataFrame) -> set[tuple[str, str]]:
+    """The episodes, by id and revision, whose rows are not empty."""
+    filled = results[results.drop(columns=KEYS, errors="ignore").notna().any(axis=1)]
+    return set(zip(filled["episode_id"], filled["revision"], strict=True))
+
+
 def aligned(results: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
     """A row for each episode of `snapshot`: its result, or nothing if it is new or has changed."""
     seen = {key: row for row, key in enumerate(zip(results["episode_id"], results["revision"], strict=True))}

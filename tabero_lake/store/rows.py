@@ -33,7 +33,8 @@ COLUMNS = {
 }
 # A recorded attribute must never pass for a result in --where.
 _RESULT_COLUMN = re.compile(
-    r"safe|safe_success|(safety|audit)_.*|.*_peak|peak_frame|asset|tau|thresholds?(_max|_rms)?|duplicate_of|revision"
+    r"safe|safe_success|(safety|audit)_.*|.*_peak|peak_frame|asset|tau|thresholds?(_max|_rms|_method)?"
+    r"|contact_frames|(squeeze|applied_force)_(mean|p95|top5)|duplicate_of|revision"
 )
 _VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
 

@@ -11,6 +11,7 @@ from tabero_lake.location import Location
 from tabero_lake.store.checksums import (
     FORMAT_VERSION,
     Checksums,
+    check_digest,
     check_format,
     digest,
     read_checked,
@@ -38,6 +39,7 @@ class Manifest:
     variables: dict[str, tuple[str, Placement]]  # name and placement, by source path
     signals: dict[str, str] = field(default_factory=dict)  # those that the user named
     checksums: Checksums = field(default_factory=dict)
+    data_checksum: str = ""  # of the group's zarr.json
     format_version: int = FORMAT_VERSION
 
 
@@ -59,8 +61,11 @@ class Snapshot:
         snapshot.table = build_table(snapshot.rows)
         files = {RECORDS: records.to_bytes(), TABLE: to_parquet(snapshot.table)}
         checksums = {file: write_checked(folder / version / file, content) for file, content in files.items()}
-        snapshot.manifest = replace(manifest, checksums=checksums)
-        (folder / version / MANIFEST).write(json.dumps(vars(snapshot.manifest), indent=1).encode())
+        data_checksum = manifest.data_checksum or digest((folder / manifest.data / "zarr.json").read())
+        snapshot.manifest = replace(manifest, checksums=checksums, data_checksum=data_checksum)
+        document = vars(snapshot.manifest)
+        sealed = document | {"checksum": digest(json.dumps(document).encode())}
+        (folder / version / MANIFEST).write(json.dumps(sealed, indent=1).encode())
         return snapshot
 
     @cached_property
@@ -68,6 +73,8 @@ class Snapshot:
         file = self.folder / self.version / MANIFEST
         document = read_json(file)
         check_format(document.get("format_version"), file)
+        checksum = document.pop("checksum", None)
+        check_digest(json.dumps(document).encode(), checksum, file)
         return Manifest(**document)
 
     @cached_property
@@ -88,7 +95,7 @@ class Snapshot:
 
     @cached_property
     def group(self) -> Group:
-        return Group(self.folder / self.manifest.data)
+        return Group(self.folder / self.manifest.data, self.manifest.data_checksum)
 
     @cached_property
     def storage(self) -> Storage:

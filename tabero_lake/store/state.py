@@ -11,6 +11,7 @@ from tabero_lake.errors import UsageError
 from tabero_lake.store.checksums import FORMAT_VERSION
 
 DATA = "lake"
+EXPORTS = "exports"  # beside DATA; where `run` puts its files
 GRAPHS = "_graphs"
 ALL_EPISODES = "_episodes"
 JOB_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake.errors import LakeError, unknown_name
+from tabero_lake.errors import DamagedLake, LakeError, unknown_name, warn
 from tabero_lake.location import Location
 from tabero_lake.store.catalog import CATALOG, JOINED_RESULTS
 from tabero_lake.store.episode import Episode
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import DATA, GRAPHS, State
+from tabero_lake.store.state import DATA, GRAPHS, ResultEntry, State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,10 +78,18 @@ class View:
 
     def results(self, name: str, kind: str) -> pd.DataFrame | None:
         """A row per current episode, empty where the job has not seen it."""
+        entry = self.state.collections[name].results.get(kind)
+        return self._read_results(name, entry) if entry else None
+
+    def _read_results(self, name: str, entry: ResultEntry) -> pd.DataFrame | None:
+        """Results can be computed again, so damage to them must not block the job that would."""
         from tabero_lake.store.results import read_table
 
-        entry = self.state.collections[name].results.get(kind)
-        return read_table(self.root / DATA / name, entry) if entry else None
+        try:
+            return read_table(self.root / DATA / name, entry)
+        except DamagedLake as error:
+            warn(f"results count as missing until their job runs again, since {error}")
+            return None
 
     def joined_table(self, snapshot: Snapshot) -> pd.DataFrame:
         from tabero_lake.store.results import KEYS, aligned

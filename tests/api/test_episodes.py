@@ -102,3 +102,14 @@ def test_an_unknown_collection_root_or_episode_is_named(lake, cli, tmp_path, mon
 def test_credentials_in_a_root_are_refused_without_being_repeated(cli, root):
     ran = cli("ls", "--root", root)
     assert (ran.exit_code, "credentials" in ran.stderr, "sec" in ran.stderr) == (2, True, False)
+
+
+def test_attributes_of_several_collections_keep_their_values(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    for name, attrs in {"a": {"Foo": 1, "seed": 2**60 + 1}, "b": {"foo": 2, "seed": 0.5}}.items():
+        file = write_isaaclab(
+            tmp_path / f"{name}.hdf5", edit=lambda _, demo, attrs=attrs: demo.attrs.update(attrs)
+        )
+        lake.ingest(file)
+    assert list(lake.episodes(where="foo = 2")["collection"]) == ["b", "b"]
+    assert lake.episodes()["seed"][0] == str(2**60 + 1)

@@ -101,3 +101,9 @@ def test_the_real_isaac_lab_recordings(cli, real_data, tmp_path):
     catalog = intake.open_catalog(str(tmp_path / "catalog.yaml"))
     np.testing.assert_array_equal(catalog["isaaclab"].read()["actions"], actions)
     np.testing.assert_array_equal(catalog["graph.nodes"].read()["a_raw"], actions)
+
+
+def test_a_root_inside_the_recordings_is_not_ingested_itself(cli, tmp_path):
+    write_tabero(tmp_path)
+    for _ in range(2):
+        assert cli("run", tmp_path, "--out", tmp_path / "result", "--workers", 1).exit_code == 0

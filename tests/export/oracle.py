@@ -77,7 +77,9 @@ class Source:
 
     def is_told_to_open(self):
         if self.recorder in ("eden", "ur5e"):
-            return np.append(self.opening()[1:], self.opening()[-1]) >= 0.5
+            return np.append(self.opening()[1:], self.opening()[-1]) >= (
+                0.5 if self.recorder == "ur5e" else 0.875
+            )
         command = self["obs/actions" if self.recorder == "tabero" else "actions"][:, -1]
         return command < 0 if self.recorder == "libero" else command > 0
 

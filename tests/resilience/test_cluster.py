@@ -143,3 +143,14 @@ def test_a_path_that_a_worker_cannot_see(scheduler_file, start_workers, recordin
         client.run(hide, str(tmp_path / hidden))
         with pytest.raises(LakeError, match=f"worker tcp://.* cannot see {tmp_path / hidden}"):
             Lake(tmp_path / "root").run(recordings, exports=tmp_path / "out")
+
+
+def test_a_scheduler_that_dies_in_mid_job_gives_a_message(tmp_path):
+    with (
+        dask_scheduler(tmp_path) as file,
+        dask_worker(file, "one"),
+        Client(scheduler_file=str(file)) as client,
+    ):
+        scheduler = client.run_on_scheduler(os.getpid)
+        with pytest.raises(LakeError, match="the scheduler was lost"):
+            cluster.Runner().map(lambda pid: os.kill(pid, 9), [scheduler])

@@ -103,3 +103,26 @@ def test_a_damaged_collection_can_be_removed_and_does_not_block_the_others(root,
     assert len(list(root.glob("lake/soft/*/videos/*/*"))) == 2
     lake.remove("soft")
     assert (list(lake), lake.verify("long").problems) == (["long", "more"], ())
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("manifest.json", '"frame"', '"stream"'), ("data.zarr/zarr.json", "float64", "int64")],
+)
+def test_altered_metadata_that_still_parses_is_noticed(root, file, old, new):
+    (path,) = root.glob(f"lake/long/*/{file}")
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(LakeError, match="does not match its checksum"):
+        Lake(root)["long"].episode(1)
+
+
+def test_lost_results_can_be_computed_again_and_a_lost_table_blocks_no_other_collection(root, tmp_path):
+    lake = Lake(root, workers=1)
+    damage(root, "soft/*/safety.parquet", "missing")
+    with pytest.warns(LakeWarning, match="results count as missing"):
+        assert lake.safety("soft", threshold_max=99, threshold_rms=99).safe == 2
+    damage(root, "long/*/episodes.parquet", "missing")
+    with pytest.warns(LakeWarning, match="leaves out 'long'"):
+        lake.ingest(write_generic(tmp_path / "more.hdf5"), "more")
+    lake.remove("long")
+    assert lake.verify().problems == ()

@@ -145,3 +145,12 @@ def test_a_source_that_changes_during_ingest_is_refused_and_the_others_land(
     with pytest.warns(LakeWarning, match="task1.*changed while it was being ingested"):
         lake.ingest(files, "a")
     assert (tasks(lake), lake.verify(sources=True).problems) == ({"a": [0, 2, 3]}, ())
+
+
+def test_a_slow_safety_job_does_not_erase_the_results_of_newer_episodes(any_root, files, overtaken_by):
+    lake = Lake(any_root, workers=1)
+    lake.ingest(files[0], "a")
+    overtaken_by(lambda: (lake.ingest(files[1], "a"), lake.safety(threshold_max=99, threshold_rms=99)))
+    with pytest.raises(Conflict, match="results for newer episodes"):
+        lake.safety(threshold_max=0, threshold_rms=0)
+    assert lake.episodes()["safe"].tolist() == [True] * 4

@@ -1,10 +1,12 @@
 """A catalog that users edit, break or lose."""
 
+import shutil
+
 import intake
 import pandas as pd
 import pytest
 
-from tabero_lake import Lake, LakeError
+from tabero_lake import Lake, LakeError, LakeWarning
 from tests.recorders import write_tabero
 
 
@@ -75,3 +77,31 @@ def test_a_foreign_catalog_is_never_overwritten(root, tmp_path, cli):
     for command in (["ingest", write_tabero(tmp_path / "first")], ["rebuild-catalog"]):
         assert cli(*command, "--root", root).exit_code == 1
     assert [(path.name, path.read_text()) for path in root.iterdir()] == [("catalog.yaml", "sources: {}\n")]
+
+
+def test_an_older_catalog_that_is_put_back_cannot_undo_commits(lake, root, tmp_path):
+    file = root / "catalog.yaml"
+    old = file.read_bytes()
+    file.chmod(0o664)
+    lake.ingest(tmp_path / "second", "newer")
+    assert file.stat().st_mode & 0o777 == 0o664
+    file.write_bytes(old)
+    with pytest.raises(LakeError, match="is older than the lake; run `tabero-lake rebuild-catalog`"):
+        lake.gc()
+    lake.rebuild_catalog()
+    assert (list(lake), lake.verify().problems) == (["soft", "newer"], ())
+
+
+def test_with_damaged_copies_nothing_is_deleted(lake, root):
+    (root / "catalog.yaml").unlink()
+    max((root / "lake/_commits").iterdir()).write_text("")
+    (root / "lake/_jobs/20260101T000000Z-00000000.json").write_text("")
+    with pytest.warns(LakeWarning, match="commit 1 is restored"):
+        lake.rebuild_catalog()
+    assert (len(lake["soft"]), lake.gc(dry_run=True).dry_run) == (2, True)
+
+    (root / "catalog.yaml").unlink()
+    shutil.rmtree(root / "lake/_commits")
+    with pytest.raises(LakeError, match="the catalog and its copies are gone"):
+        lake.gc()
+    assert len(list(root.glob("lake/soft/*/manifest.json"))) == 2

@@ -13,7 +13,8 @@ from tabero_lake.export import encodings, fields
 from tabero_lake.export.clips import Clip, Column, Rows, floats, numbered
 from tabero_lake.export.encodings import POSE, XYZ
 from tabero_lake.export.lerobot.tables import BOOKKEEPING
-from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_videos
+from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
+from tabero_lake.kinematics import PANDA_FINGER_TRAVEL
 from tabero_lake.rotations import continuous, nearest_branch, rotvec_from_wxyz
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _FORCES = tuple(f"force_{finger}_{axis}" for finger in ("left", "right") for axis in XYZ)
 _WIDTH_WITH_QUATERNION = 8
 _EDEN_STATE = ("state.qpos", "state.dofs_vel", "state.pos", "state.quat")
-# No finger travels this far, in metres, so a larger value is a command.
+# No finger travels this far, in metres, so a few levels that are larger are a command.
 _WIDEST_FINGER = 0.5
 
 
@@ -58,11 +59,12 @@ def included(
 
 def pose_and_finger(episode: Episode, signals: Signals, rotvec: np.ndarray) -> Column:
     in_pose = episode.row["source_format"] == "tabero" and episode.row["pose_form"] == "axis_angle"
-    finger = (
-        episode.read("obs.eef_pose")[:, 6]
-        if in_pose and not signals.has("fingers")
-        else signals.fingers[:, 0]
-    )
+    if signals.has("fingers"):
+        finger = signals.fingers[:, 0]
+    else:
+        finger = (
+            episode.read("obs.eef_pose")[:, 6] if in_pose else signals.gripper_opening * PANDA_FINGER_TRAVEL
+        )
     # Recorders differ in the sign that they give a finger.
     values = np.column_stack([signals.ee_position, rotvec, np.abs(finger)])
     return floats(values, "position, axis-angle, first finger in metres", (*POSE, "gripper"))
@@ -114,7 +116,8 @@ def _rotvec(signals: Signals, source: str) -> tuple[np.ndarray, str]:
     if source != "tabero" or signals.action_kind != "absolute_pose":
         return continuous(signals.ee_rotvec), "axis-angle, continuous over time"
     action = signals.action
-    target = rotvec_from_wxyz(action[:, 3:7]) if action.shape[1] == _WIDTH_WITH_QUATERNION else action[:, 3:6]
+    quaternions = action.shape[1] == _WIDTH_WITH_QUATERNION
+    target = continuous(rotvec_from_wxyz(action[:, 3:7])) if quaternions else action[:, 3:6]
     return nearest_branch(signals.ee_rotvec, target), "axis-angle, on the branch of the action's rotation"
 
 
@@ -151,7 +154,8 @@ def _recorded_action(signals: Signals, rows: Rows, source: str) -> Column:
         if width == _WIDTH_WITH_QUATERNION:
             order = "xyzw" if str(signals.bindings["action"]).endswith("xyzw") else "wxyz"
             names, rotation = (*XYZ, *(f"quat_{axis}" for axis in order), "gripper"), f"{order} quaternion"
-        is_command = (np.abs(values[:, names.index("gripper")]) > _WIDEST_FINGER).any()
+        levels = np.unique(values[:, names.index("gripper")])
+        is_command = len(levels) <= 3 and (np.abs(levels) > _WIDEST_FINGER).any()
         gripper = "a two-valued gripper command" if is_command else "one finger's position in metres"
         meaning = f"absolute target position and {rotation}, and {gripper}"
     elif kind in ("libero_delta", "ik_rel") and width == 7:
@@ -165,7 +169,7 @@ def _recorded_action(signals: Signals, rows: Rows, source: str) -> Column:
 
 def _omissions(episode: Episode, signals: Signals, columns: dict[str, Column]) -> list[str]:
     meanings = {column.meaning for column in columns.values()}
-    return unusable_videos(episode) + [
+    return unusable_pictures(episode, signals) + [
         f"a video cannot hold depth, so {camera.name} is left out; add it with --include {camera.field}"
         for camera in signals.cameras.values()
         if camera.kind == "depth" and fields.meaning_of(str(camera.field)) not in meanings

@@ -10,7 +10,7 @@ import numpy as np
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import encodings, fields
 from tabero_lake.export.clips import Clip, Column, Rows, floats, numbered
-from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_videos
+from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _clip(
 
 
 def _omissions(episode: Episode, signals: Signals) -> list[str]:
-    return unusable_videos(episode) + [
+    return unusable_pictures(episode, signals) + [
         f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
         for camera in signals.cameras.values()
         if camera.slot is None and camera.kind != "tactile"

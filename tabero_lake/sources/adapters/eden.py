@@ -95,7 +95,12 @@ def _is_one_panda(demo: Demo) -> bool:
         return False
     configuration = str(demo.attr("env_cfg", "/data")).lower()
     named = "franka" in configuration or "panda" in configuration
-    return named or not (np.abs(demo.read(_JOINTS)[:, 7:]) > 0.045).any()
+    return named or not _mostly_beyond_a_finger(demo.read(_JOINTS)[:, 7:])
+
+
+def _mostly_beyond_a_finger(positions: np.ndarray) -> bool:
+    """A simulated finger may overshoot now and then, and must not make one episode another robot's."""
+    return np.count_nonzero(np.abs(positions) > 0.045) > positions.size / 4
 
 
 def _numbered(name: str, size: int) -> Axis:

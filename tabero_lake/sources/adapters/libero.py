@@ -44,11 +44,16 @@ class Libero(Adapter):
     default_fps = 20.0
 
     def recognises(self, paths: Collection[str], file_attrs: Attributes) -> bool:
-        return "obs/joint_states" in paths and not {
+        companions = {
             "obs/gripper_states",
             "obs/ee_pos",
             "obs/ee_states",
-        }.isdisjoint(paths)
+            "problem_info",
+            "macros_image_convention",
+        }
+        return "obs/joint_states" in paths and not companions.isdisjoint(
+            [*paths, *file_attrs.get("/data", {})]
+        )
 
     def facts(self, demo: Demo) -> Facts:
         facts = super().facts(demo)
@@ -83,7 +88,8 @@ class Libero(Adapter):
                 Binding("obs/ee_states", slice(3, 6), "axis_angle"),
             ],
             fingers=Binding("obs/gripper_states"),
-            gripper_command=[Binding("actions", slice(6, 7), "closed=1,open=-1")] if known else [],
+            # -1 opens, and so does anything under 0.5, as in the graph's spec and in OpenVLA.
+            gripper_command=[Binding("actions", slice(6, 7), "closed=1,open=0")] if known else [],
             action=Binding("actions", None, "libero_delta" if known else ""),
             reward=Binding("rewards"),
             terminal=Binding("dones"),

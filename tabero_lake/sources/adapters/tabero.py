@@ -68,10 +68,10 @@ class Tabero(Adapter):
     default_fps = 20.0
 
     def recognises(self, paths: Collection[str], file_attrs: Attributes) -> bool:
-        tactile = any(
-            path.endswith("/gripper_marker_motion") or path.startswith("soft_extras/") for path in paths
+        marks = ("obs/gripper_marker_motion", "obs/fem_deformation_", "soft_extras/")
+        return any(path.startswith(marks) for path in paths) or (
+            _POSE in paths and "obs/arm_joint_pos" in paths
         )
-        return tactile or (_POSE in paths and "obs/arm_joint_pos" in paths)
 
     def facts(self, demo: Demo) -> Facts:
         facts = super().facts(demo)
@@ -131,7 +131,12 @@ class Tabero(Adapter):
             fem_bbox=either("fem_bbox_dims"),
         )
         if "fingers" not in found:
-            found |= present(fields, gripper_opening=either("gripper_width", "closed=0,open=0.08"))
+            in_pose = [Binding(_POSE, slice(6, 7), "closed=0,open=0.04")] * (
+                facts["pose_form"] == "axis_angle"
+            )
+            found |= present(
+                fields, gripper_opening=[*either("gripper_width", "closed=0,open=0.08"), *in_pose]
+            )
         if form := facts["pose_form"]:
             found["ee_position"] = Binding(_POSE, slice(0, 3))
             found["ee_rotation"] = Binding(_POSE, slice(3, 7 if form == "wxyz" else 6), form)

@@ -119,55 +119,55 @@ data:
   tabero-lake/odd:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/odd/20261225T200153Z-a74a2a87/data.zarr'
+      url: '{CATALOG_DIR}/lake/odd/20261225T203511Z-5125ca8d/data.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/odd.episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/odd/20261225T200153Z-f0747c21/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/odd/20261225T203511Z-ea0a9716/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T200153Z-9b11a9b7/data.zarr'
+      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-8a271c28/data.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T200153Z-9b11a9b7/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-8a271c28/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.safety:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T200153Z-5b6b2d2e/safety.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-2aef76e8/safety.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.audit:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T200154Z-b0175c74/audit.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T203512Z-1836855d/audit.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/_episodes/20261225T200153Z-9b11a9b7/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/_episodes/20261225T203511Z-8a271c28/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/graph.nodes:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T200154Z-a897fdb9/nodes.zarr'
+      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T203512Z-7b2f6e9d/nodes.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/graph.edges:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T200154Z-a897fdb9/edges.zarr'
+      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T203512Z-7b2f6e9d/edges.zarr'
     metadata: {}
     user_parameters: {}
 user_parameters: {}
@@ -176,55 +176,55 @@ metadata:
     format_version: 1
     commit: 8
     episodes:
-      file: 20261225T200153Z-9b11a9b7/episodes.parquet
+      file: 20261225T203511Z-8a271c28/episodes.parquet
       checksum: bb51ff3a01c70b35f293bc9912009322
     collections:
       odd:
         versions:
         - number: 1
-          id: 20261225T200152Z-5062798f
-          created: '2026-12-25T20:01:53+00:00'
+          id: 20261225T203511Z-2fd01de4
+          created: '2026-12-25T20:35:11+00:00'
           episodes: 1
           frames: 3
         - number: 2
-          id: 20261225T200153Z-a74a2a87
-          created: '2026-12-25T20:01:53+00:00'
+          id: 20261225T203511Z-5125ca8d
+          created: '2026-12-25T20:35:11+00:00'
           episodes: 2
           frames: 5
         - number: 3
-          id: 20261225T200153Z-f0747c21
-          created: '2026-12-25T20:01:53+00:00'
+          id: 20261225T203511Z-ea0a9716
+          created: '2026-12-25T20:35:11+00:00'
           episodes: 2
           frames: 5
-        content: da77e27e228978d7d02bb4604346714a
-        data: 20261225T200153Z-a74a2a87/data.zarr
+        content: d9408d25c91114693d0b11732f3fae9b
+        data: 20261225T203511Z-5125ca8d/data.zarr
         frame_chunk: 256
         results: {}
       soft:
         versions:
         - number: 1
-          id: 20261225T200153Z-9b11a9b7
-          created: '2026-12-25T20:01:53+00:00'
+          id: 20261225T203511Z-8a271c28
+          created: '2026-12-25T20:35:11+00:00'
           episodes: 2
           frames: 13
-        content: 131aac4ee98310598b1ae3da991e89ec
-        data: 20261225T200153Z-9b11a9b7/data.zarr
+        content: 0aee8dff1743f1dbfb3aab3d5af9f7f5
+        data: 20261225T203511Z-8a271c28/data.zarr
         frame_chunk: 256
         results:
           peaks:
-            file: 20261225T200153Z-5b6b2d2e/peaks.parquet
-            checksum: 710668ec1187dd304432f7065323f5fa
+            file: 20261225T203511Z-2aef76e8/peaks.parquet
+            checksum: 8c8a581f7bf97d57e6aa46aaa4b4c12c
           safety:
-            file: 20261225T200153Z-5b6b2d2e/safety.parquet
-            checksum: 4ef8bb607b14ac62c4ca3da186bbcf12
+            file: 20261225T203511Z-2aef76e8/safety.parquet
+            checksum: 312e6e558b6b5dace21fb010f08f9fce
           audit:
-            file: 20261225T200154Z-b0175c74/audit.parquet
-            checksum: 8804268fc909eb8c86ac10826d5fb328
+            file: 20261225T203512Z-1836855d/audit.parquet
+            checksum: 216874d00d5cd8d52d50547543f743fc
     graphs:
       graph:
-        id: 20261225T200154Z-a897fdb9
+        id: 20261225T203512Z-7b2f6e9d
         built_from:
-          soft: 131aac4ee98310598b1ae3da991e89ec
+          soft: 0aee8dff1743f1dbfb3aab3d5af9f7f5
         summary:
           nodes: 4
           edges: 12
