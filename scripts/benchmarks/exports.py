@@ -2,6 +2,7 @@
 
 Ours are whole processes, start-up included, on all episodes. A baseline runs in one process, as its library
 does, on the first episodes only, and is timed without its imports or the reading of its input.
+So with cameras TFDS starts from decoded frames, while our time includes decoding the videos.
 """
 
 import json
