@@ -15,6 +15,17 @@ find_python() {
     return 1
 }
 
+find_python_3_12() {
+    local candidate
+    # A pyenv shim is on the PATH even when it refuses to run.
+    for candidate in ${TABERO_LAKE_READERS_PYTHON:+"$TABERO_LAKE_READERS_PYTHON"} python3.12 \
+        "$(pyenv prefix 3.12 2>/dev/null || true)/bin/python3.12" python; do
+        "$candidate" -c 'import sys; assert sys.version_info[:2] == (3, 12); print(sys.executable)' 2>/dev/null && return
+    done
+    echo "no Python 3.12 found; set TABERO_LAKE_READERS_PYTHON" >&2
+    return 1
+}
+
 # install_extras EXTRA...: the package, editable, with these extras of pyproject.toml.
 install_extras() {
     local extras stamp wanted

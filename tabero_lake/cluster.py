@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +23,12 @@ Tasks = dict[tuple[str, int], tuple[Callable[[], Any]]]
 
 PATIENCE_SECONDS = 10
 _LOCAL_ATTEMPTS = 3
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_WORKER_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # glibc then reuses one task's buffers for the next, instead of faulting their pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
 _WORKER_DEATHS = "workers died repeatedly, most likely for lack of memory; use fewer workers or more memory"
 
 
@@ -84,6 +90,13 @@ class Runner:
                 _run_locally(self._local_workers, tasks, finish)
         return [results[key] for key in tasks]
 
+    def warm_up(self, *modules: str) -> None:
+        """Have local workers start and import these while the caller is still planning."""
+        if not self._client() and self._local_workers > 1:
+            pool = _local_pool(self._local_workers)
+            for _ in range(self._local_workers):
+                pool.submit(_load, ("dask.local", *modules))
+
     def check_visible(self, paths: Iterable[PathLike]) -> None:
         """On a cluster, fail now unless every worker can run our tasks and see every path."""
         if not (client := self._client()):
@@ -135,14 +148,10 @@ def _run_locally(workers: int, tasks: Tasks, finish: Callable[[Any, Any], None])
         get_sync(tasks, list(tasks), callbacks=callbacks)
         return
 
-    # Processes, because h5py holds a global lock; loky's, because they need no __main__ guard.
-    import loky
     from loky.process_executor import TerminatedWorkerError
 
     for _ in range(_LOCAL_ATTEMPTS):
-        pool = loky.get_reusable_executor(
-            workers, timeout=60, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-        )
+        pool = _local_pool(workers)
         try:
             get_async(pool.submit, workers, dict(pending), list(pending), callbacks=callbacks, chunksize=1)
             return
@@ -153,6 +162,20 @@ def _run_locally(workers: int, tasks: Tasks, finish: Callable[[Any, Any], None])
             pool.shutdown(kill_workers=True)
             raise
     raise LakeError(_WORKER_DEATHS)
+
+
+def _local_pool(workers: int) -> Any:
+    """Processes, because h5py holds a global lock; loky's, because they need no __main__ guard."""
+    import loky
+
+    return loky.get_reusable_executor(
+        workers, timeout=60, initializer=_start_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+    )
+
+
+def _load(modules: Sequence[str]) -> None:
+    for module in modules:
+        import_module(module)
 
 
 def _start_worker(parent: int) -> None:

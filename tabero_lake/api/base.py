@@ -17,7 +17,7 @@ class LakeBase:
     ) -> None:
         location = locate(root if root is not None else os.environ.get("TABERO_LAKE_ROOT") or ".")
         self._runner = Runner(workers, progress)
-        self._repository = Repository(location, self._runner.check_visible)
+        self._repository = Repository(location, self._runner)
 
     @property
     def root(self) -> str:

@@ -89,6 +89,13 @@ def _explain(error: BaseException) -> str:
     return str(error)
 
 
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """One decorator that adds these options, in this order."""
+    return lambda command: functools.reduce(
+        lambda inner, option: option(inner), reversed(decorators), command
+    )
+
+
 def _with_lake(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(

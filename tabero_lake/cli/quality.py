@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options
+from tabero_lake.cli.common import Output, job_options, lake_options, stacked
 from tabero_lake.cli.text import columns, count, cut
 
 if TYPE_CHECKING:
@@ -23,22 +23,15 @@ _GROUPS = ("collection", "suite", "asset", "task")
 _names = click.argument("names", metavar="[NAME]...", nargs=-1)
 
 
-def safety_options(command: Any) -> Any:
-    """The options that choose a safety rule."""
-    options = [
-        click.option(
-            "--threshold-max", type=float, metavar="X", help="Limit on the stored maximum deformation."
-        ),
-        click.option("--threshold-rms", type=float, metavar="Y", help="Limit on the stored RMS deformation."),
-        click.option(
-            "--thresholds",
-            metavar="FILE|softvtbench-v1",
-            help="Use the per-asset rule, which recomputes deformation from the FEM nodes.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+safety_options = stacked(
+    click.option("--threshold-max", type=float, metavar="X", help="Limit on the stored maximum deformation."),
+    click.option("--threshold-rms", type=float, metavar="Y", help="Limit on the stored RMS deformation."),
+    click.option(
+        "--thresholds",
+        metavar="FILE|softvtbench-v1",
+        help="Use the per-asset rule, which recomputes deformation from the FEM nodes.",
+    ),
+)
 
 
 @click.command()

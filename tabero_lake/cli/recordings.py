@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options
+from tabero_lake.cli.common import Output, job_options, lake_options, stacked
 from tabero_lake.cli.text import columns, count
 
 if TYPE_CHECKING:
@@ -26,29 +26,25 @@ def _pairs(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     return {signal.strip(): field for signal, field in (text.split("=", 1) for text in texts)}
 
 
-def ingest_options(command: Any) -> Any:
-    options = [
-        click.argument("paths", metavar="PATH...", nargs=-1, required=True),
-        click.option("--name", metavar="NAME", help="The collection.  [default: the first path's name]"),
-        click.option(
-            "--source",
-            metavar="FORMAT",
-            help="tabero, isaaclab, libero, eden, ur5e or generic.  [default: detected from the content]",
-        ),
-        click.option("--fps", type=float, metavar="N", help="The rate of episodes that record none."),
-        click.option("--task", metavar="TEXT", help="The instruction of episodes that record none."),
-        click.option(
-            "--signal",
-            "signals",
-            multiple=True,
-            metavar="SIGNAL=FIELD",
-            callback=_pairs,
-            help="Name a signal's field, as `signals --set` does. May be repeated.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+ingest_options = stacked(
+    click.argument("paths", metavar="PATH...", nargs=-1, required=True),
+    click.option("--name", metavar="NAME", help="The collection.  [default: the first path's name]"),
+    click.option(
+        "--source",
+        metavar="FORMAT",
+        help="tabero, isaaclab, libero, eden, ur5e or generic.  [default: detected from the content]",
+    ),
+    click.option("--fps", type=float, metavar="N", help="The rate of episodes that record none."),
+    click.option("--task", metavar="TEXT", help="The instruction of episodes that record none."),
+    click.option(
+        "--signal",
+        "signals",
+        multiple=True,
+        metavar="SIGNAL=FIELD",
+        callback=_pairs,
+        help="Name a signal's field, as `signals --set` does. May be repeated.",
+    ),
+)
 
 
 @click.command()

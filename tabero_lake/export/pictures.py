@@ -117,8 +117,8 @@ def unusable_pictures(episode: Episode, signals: Signals) -> list[str]:
         for name, video in episode.videos.items()
         if video.status != "ok"
     ] + [
-        f"{name} ({field.dtype}, {field.shape[1:]}) is not exported as a camera, which is uint8 (height, width, 3); "
-        "--include adds it as numbers"
+        f"{name} ({field.dtype}, {field.shape[1:]}) is not exported as a camera, which is uint8 "
+        "(height, width, 3); --include adds it as numbers"
         for name, field in episode.fields.items()
         if field.per_frame
         and name not in cameras

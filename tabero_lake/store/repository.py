@@ -1,19 +1,23 @@
 """The way into a lake's storage."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tabero_lake.cluster import Runner
 from tabero_lake.location import Location
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.job import Job
 from tabero_lake.store.view import View
 
+# A job on fewer is a task or two, and often needs no worker process at all.
+_MANY_FRAMES = 50_000
+
 
 class Repository:
-    def __init__(self, root: Location, check_visible: Callable[[list[str]], None]) -> None:
+    def __init__(self, root: Location, runner: Runner) -> None:
         self.root = root
         self.log = CommitLog(root)
-        self._check_visible = check_visible
+        self._runner = runner
 
     def view(self) -> View:
         return View(self.root, self.log.state())
@@ -27,7 +31,12 @@ class Repository:
         try:
             marker = job.start()
             if uses_workers:
-                self._check_visible([marker.url])
+                self._runner.check_visible([marker.url])
+                if (
+                    not create
+                    and sum(entry.current.frames for entry in job.state.collections.values()) > _MANY_FRAMES
+                ):
+                    self._runner.warm_up("tabero_lake.store.episode")
             yield job
         finally:
             job.close()

@@ -177,7 +177,8 @@ class StoredArray:
         elif self.spec.type == TEXT:
             target[...] = VLenUTF8().decode(blosc.decompress(encoded)).reshape(target.shape)
         else:
-            blosc.decompress(encoded, target)
+            # Given memoryviews, numcodecs skips checks that take as long as decoding a small chunk.
+            blosc.decompress(encoded.data, target.data)
 
 
 def _read_chunks(file: Location, per_shard: int, chunks: list[int]) -> dict[int, np.ndarray]:

@@ -84,7 +84,8 @@ def test_without_fingers_grip_follows_the_command(lake, tmp_path, write, fingers
         demo.arrays[fingers][3] = np.nan
         if fault == "absent":
             del demo.arrays[fingers]
-            demo.arrays.pop("obs/gripper_width", None)
+            for other_measure in ("obs/gripper_width", "obs/eef_pose"):
+                demo.arrays.pop(other_measure, None)
 
     lake.ingest(write(tmp_path / "files", lengths=(6,), edit=edit), name="demos")
     assert lake.build_graph(coarsen=1).nodes.grip.tolist() == [0, 0, 1, 1, 0, 0]
