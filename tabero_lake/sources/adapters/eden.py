@@ -100,7 +100,7 @@ def _is_one_panda(demo: Demo) -> bool:
 
 def _mostly_beyond_a_finger(positions: np.ndarray) -> bool:
     """A simulated finger may overshoot now and then, and must not make one episode another robot's."""
-    return np.count_nonzero(np.abs(positions) > 0.045) > positions.size / 4
+    return bool(np.count_nonzero(np.abs(positions) > 0.045) > positions.size / 4)
 
 
 def _numbered(name: str, size: int) -> Axis:
