@@ -31,7 +31,10 @@ _SHOWN = (
 @click.argument("name", required=False)
 @lake_options
 def ls(lake: Lake, output: Output, name: str | None) -> None:
-    """List collections and graphs, or one collection's fields and versions."""
+    """List what the lake holds.
+
+    Without a NAME, its collections and graphs; with one, that collection's fields and versions.
+    """
     view = lake._repository.view()
     if not view.state.commit:
         view.check_not_empty()
@@ -115,7 +118,7 @@ def _list_collection(view: View, name: str, output: Output) -> None:
 @click.option("--out", metavar="FILE", help="Write every column to a .csv, .parquet or .json file.")
 @lake_options
 def episodes(lake: Lake, output: Output, names: tuple[str, ...], where: str | None, out: str | None) -> None:
-    """List episodes, with their latest safety and audit results.
+    """List episodes, with their latest results.
 
     The main columns are shown; --json and --out give all, and --where can use all.
     """

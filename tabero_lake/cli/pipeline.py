@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 )
 @cluster_options
 def run(lake: Lake, output: Output, **options: Any) -> None:
-    """Ingest, score safety, export and build the graph in one go.
+    """Ingest, score, export and build the graph in one go.
 
     --where selects the episodes of the exports and the graph. A step that the data cannot support is
     skipped, with the reason.

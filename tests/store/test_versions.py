@@ -7,7 +7,7 @@ import intake
 import numpy as np
 import pytest
 
-from tabero_lake import Lake, LakeError
+from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.errors import Conflict
 from tabero_lake.store import leases
 from tests.recorders import frame_number, read_demos, write_tabero
@@ -44,7 +44,8 @@ def test_a_reader_keeps_its_version_through_a_replacement(lake, root, tmp_path):
     windows = collection.windows("actions", 7)
 
     write_tabero(tmp_path / "first", lengths=(5, 6, 8), seed=9)
-    assert lake.ingest(tmp_path / "first", "soft").frames == 28
+    with pytest.warns(LakeWarning, match="videos are missing, failed or do not fit"):
+        assert lake.ingest(tmp_path / "first", "soft").frames == 28
 
     np.testing.assert_array_equal(collection.dataset()["actions"][:18], expected)
     np.testing.assert_array_equal(stock["actions"][:18], expected)
