@@ -58,7 +58,7 @@ class Collection:
         """All episodes as one lazy Dataset, as in the catalog. Reading a damaged shard raises."""
         from tabero_lake.store.datasets import group_dataset
 
-        return group_dataset(self._snapshot.group, self._snapshot.manifest.frame_chunk)
+        return group_dataset(self._snapshot.group, self._snapshot.chunks)
 
     def episode(self, index: int) -> xr.Dataset:
         """One episode as a lazy Dataset: its own fields in their own shapes, their attributes, and its videos."""

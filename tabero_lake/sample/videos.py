@@ -92,10 +92,11 @@ def _encode(path: Path, pictures: Iterator[Image.Image], size: tuple[int, int]) 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, options={"preset": "ultrafast", "crf": "26"})
-        stream.width, stream.height = size
-        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height = size
+        codec.pix_fmt = "yuv420p"
         # Tasks already run in parallel, and one thread makes the bytes the same on every machine.
-        stream.thread_count = 1
+        codec.thread_count = 1
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), format="rgb24")))
         container.mux(stream.encode())

@@ -17,7 +17,9 @@ from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, State
 CATALOG = "catalog.yaml"
 JOINED_RESULTS = ("safety", "audit")
 _STATE_KEY = "tabero_lake"
-_DATA_PREFIX = "tabero-lake/"
+_INNER = "tabero-lake/"  # starts the keys that our entries refer to, which `list(catalog)` does not show
+_STORE = ".zarr"
+_TABLE, _DATASET = "pandas:DataFrame", "xarray:Dataset"
 _SECTIONS = ("aliases", "entries", "data", "user_parameters", "metadata")
 
 Document = dict[str, Any]
@@ -47,35 +49,63 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
 
 def render(document: Document, state: State) -> bytes:
     """Replace our entries and keep the user's."""
-    ours = {name for name, entry in document["entries"].items() if _data_reference(name) in _arguments(entry)}
+    ours = {
+        name
+        for name, entry in document["entries"].items()
+        if _reference(name) in repr(entry) or _is_inner(name)
+    }
     entries = {name: entry for name, entry in document["entries"].items() if name not in ours}
     aliases = {name: target for name, target in document["aliases"].items() if not name == target in ours}
-    data = {key: entry for key, entry in document["data"].items() if not str(key).startswith(_DATA_PREFIX)}
+    data = {key: entry for key, entry in document["data"].items() if not _is_inner(key)}
     for name, path, metadata, chunks in _entries(state):
         if name in entries or name in aliases:
             raise LakeError(
                 f"{CATALOG} has an entry {name!r} that someone added; rename it or choose another name"
             )
-        is_table = path.endswith(".parquet")
-        # Values stay as recorded: nothing is masked, scaled or read as a date.
-        options = {"chunks": chunks, "consolidated": True, "mask_and_scale": False, "decode_times": False}
         aliases[name] = name
-        entries[name] = {
-            "reader": "intake.readers.readers:" + ("PandasParquet" if is_table else "XArrayDatasetReader"),
-            "kwargs": {"args": [_data_reference(name)], **({} if is_table else options)},
-            "output_instance": "pandas:DataFrame" if is_table else "xarray:Dataset",
-            "metadata": metadata,
-            "user_parameters": {},
-        }
-        data[_DATA_PREFIX + name] = {
-            "datatype": "intake.readers.datatypes:" + ("Parquet" if is_table else "Zarr"),
+        key = name + _STORE * bool(chunks)
+        datatype = "Parquet" if path.endswith(".parquet") else "Zarr"
+        data[_INNER + key] = {
+            "datatype": f"intake.readers.datatypes:{datatype}",
             "kwargs": {"url": f"{{CATALOG_DIR}}/{DATA}/{path}"},
             "metadata": {},
             "user_parameters": {},
         }
+        if datatype == "Parquet":
+            entries[name] = _entry("readers:PandasParquet", {"args": [_reference(key)]}, _TABLE, metadata)
+        elif not chunks:
+            entries[name] = _zarr_entry(key, {}, metadata)
+        else:
+            # Chunked after opening: asked at once for chunks that are smaller than a shard, xarray warns.
+            entries[_INNER + name] = _zarr_entry(key, None, {})
+            chunking = {"method_name": "chunk", "chunks": chunks, "token": path}
+            steps = [[_reference(name), [], {}], ["{func(intake.readers.transform:Method)}", [], chunking]]
+            arguments = {"steps": steps, "out_instances": [_DATASET, _DATASET]}
+            entries[name] = _entry("convert:Pipeline", arguments, _DATASET, metadata)
     metadata = document["metadata"] | {_STATE_KEY: state.to_dict()}
     updated = document | {"aliases": aliases, "entries": entries, "data": data, "metadata": metadata}
     return yaml.dump(updated, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, encoding="utf-8")
+
+
+def _zarr_entry(key: str, chunks: dict[str, int] | None, metadata: dict[str, Any]) -> dict[str, Any]:
+    # Values stay as recorded: nothing is masked, scaled or read as a date.
+    options = {"consolidated": True, "cache": False, "mask_and_scale": False, "decode_times": False}
+    return _entry(
+        "readers:XArrayDatasetReader",
+        {"args": [_reference(key)], "chunks": chunks, **options},
+        _DATASET,
+        metadata,
+    )
+
+
+def _entry(reader: str, arguments: dict[str, Any], output: str, metadata: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "reader": f"intake.readers.{reader}",
+        "kwargs": arguments,
+        "output_instance": output,
+        "metadata": metadata,
+        "user_parameters": {},
+    }
 
 
 def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str, int]]]:
@@ -86,7 +116,7 @@ def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str,
             name,
             f"{name}/{entry.data}",
             {"description": about, "version": version.number},
-            {"frame": entry.frame_chunk},
+            dict(entry.chunks),
         )
         yield (
             f"{name}.episodes",
@@ -115,10 +145,9 @@ def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str,
             yield f"{name}.{part}", f"{GRAPHS}/{name}/{graph.id}/{part}.zarr", metadata, {}
 
 
-def _data_reference(name: str) -> str:
-    return f"{{data({_DATA_PREFIX}{name})}}"
+def _reference(key: str) -> str:
+    return f"{{data({_INNER}{key})}}"
 
 
-def _arguments(entry: Any) -> list[Any]:
-    kwargs = entry.get("kwargs") if isinstance(entry, dict) else None
-    return list(kwargs.get("args") or []) if isinstance(kwargs, dict) else []
+def _is_inner(key: object) -> bool:
+    return str(key).startswith(_INNER)

@@ -1,6 +1,6 @@
 """Lazy xarray views of stored groups and episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,17 +21,17 @@ _VIDEO_CHUNK_BYTES = 64 * 2**20
 
 
 def open_group(location: Location) -> xr.Dataset:
-    return group_dataset(Group(location))
+    return group_dataset(Group(location), {})
 
 
-def group_dataset(group: Group, frame_chunk: int = 0) -> xr.Dataset:
+def group_dataset(group: Group, chunks: Mapping[str, int]) -> xr.Dataset:
     """What `xarray.open_zarr` gives, except that reading a missing shard raises."""
     attrs = dict(group.attrs)
     coordinates = attrs.pop("coordinates", "").split()
     variables = {}
     for name, array in group.arrays.items():
         dims = group.metadata[name]["dimension_names"]
-        rows = frame_chunk if dims[0] == FRAME and frame_chunk else array.spec.shard
+        rows = chunks.get(dims[0], array.spec.shard)
         stored = _Rows(partial(_stored_rows, array), array.shape, array.dtype)
         values = array.read() if dims == [name] else _lazy(stored, rows, name, array.location.url)
         variables[name] = xr.Variable(dims, values, dict(group.metadata[name]["attributes"]))

@@ -98,7 +98,7 @@ class Job(View):
             )
             history, manifest = entry.versions if entry else [], snapshot.manifest
             state.collections[name] = CollectionEntry(
-                [*history, version], snapshot.content, manifest.data, manifest.frame_chunk
+                [*history, version], snapshot.content, manifest.data, snapshot.chunks
             )
             for kind, result in entry.results.items() if entry else ():
                 if (rows := self._read_results(name, result)) is not None:

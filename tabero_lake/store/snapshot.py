@@ -18,6 +18,7 @@ from tabero_lake.store.checksums import (
     read_json,
     write_checked,
 )
+from tabero_lake.store.dimensions import FRAME
 from tabero_lake.store.episode import Episode, Storage, revision_of
 from tabero_lake.store.groups import Group
 from tabero_lake.store.placement import Placement, Variable, rows_shape
@@ -96,6 +97,15 @@ class Snapshot:
     @cached_property
     def group(self) -> Group:
         return Group(self.folder / self.manifest.data, self.manifest.data_checksum)
+
+    @property
+    def chunks(self) -> dict[str, int]:
+        """Rows per Dask chunk along each leading dimension: outside `frame`, a shard of its widest variable."""
+        chunks: dict[str, int] = {}
+        for variable in self.storage.variables.values():
+            dim, rows = self.group.metadata[variable.name]["dimension_names"][0], variable.array.spec.shard
+            chunks[dim] = min(rows, chunks.get(dim, rows))
+        return chunks | {FRAME: self.manifest.frame_chunk}
 
     @cached_property
     def storage(self) -> Storage:

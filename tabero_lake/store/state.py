@@ -38,7 +38,7 @@ class CollectionEntry:
     versions: list[VersionEntry]  # oldest first
     content: str
     data: str
-    frame_chunk: int
+    chunks: dict[str, int]
     results: dict[str, ResultEntry] = field(default_factory=dict)
 
     @property
@@ -73,7 +73,7 @@ class State:
         def collection(entry: dict[str, Any]) -> CollectionEntry:
             versions = [VersionEntry(**version) for version in entry["versions"]]
             results = {kind: ResultEntry(**result) for kind, result in entry["results"].items()}
-            return CollectionEntry(versions, entry["content"], entry["data"], entry["frame_chunk"], results)
+            return CollectionEntry(versions, entry["content"], entry["data"], entry["chunks"], results)
 
         return cls(
             stored["format_version"],

@@ -31,8 +31,9 @@ def write_video(path, frames, fps=20, **x264):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=fps, options={"preset": "veryfast", **x264})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt, stream.thread_count = "yuv420p", 1
+        codec = stream.codec_context
+        codec.height, codec.width = frames.shape[1:3]
+        codec.pix_fmt, codec.thread_count = "yuv420p", 1
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -58,11 +58,7 @@ def seen(root):
     catalog = intake.open_catalog(f"{root}/catalog.yaml")
     found = {}
     for name in catalog:
-        data = (
-            catalog[name].read(chunks=None)
-            if "xarray" in catalog[name].output_instance
-            else catalog[name].read()
-        )
+        data = catalog[name].read()
         columns = {key: np.asarray(data[key]).tolist() for key in data.keys() if key != "revision"}  # noqa: SIM118
         found[name] = hashlib.sha256(repr(sorted(columns.items())).encode()).hexdigest()
     export = Path(root, "export")

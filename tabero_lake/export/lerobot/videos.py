@@ -47,7 +47,8 @@ def encode_video(frames: Iterable[np.ndarray], path: Path, fps: float, height: i
     pixel_format = "yuv444p" if height % 2 or width % 2 else "yuv420p"
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=_rate(fps), options=dict(_ENCODER_OPTIONS))
-        stream.height, stream.width, stream.pix_fmt = height, width, pixel_format
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = height, width, pixel_format
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
         container.mux(stream.encode())

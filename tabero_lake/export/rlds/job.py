@@ -83,7 +83,10 @@ def _write_shard(
     target: Target, name: str, metadata: dict[str, str], count: int, shard: tuple[int, Sequence[Entry]]
 ) -> tuple[dict[str, Spill], int]:
     number, entries = shard
-    spiller = Spiller(target.features)
+    # No RLDS trainer normalises by stored tactile statistics, and sorting them takes a fifth of the export.
+    spiller = Spiller(
+        {key: one for key, one in target.features.items() if not key.startswith(layouts.TACTILE)}
+    )
     path = target.stage.folder / tfds.VERSION / tfds.shard_name(name, number, count)
     size = 0
     with target.stage.writing(path) as temporary, temporary.open("wb") as file:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tabero_lake.sources.signals import Signals
     from tabero_lake.store.episode import Episode
 
+TACTILE = "observation/tactile_"
 _LIBERO_SIZE = (256, 256)
 
 
@@ -37,7 +38,7 @@ def standard(options: RldsOptions, episode: Episode) -> Clip:
     if state_encoding != "none":
         columns["observation/state"] = encodings.state(signals, rows, state_encoding)
     if not options.vision_only:
-        columns |= fields.tactile(signals, rows, "observation/tactile_")
+        columns |= fields.tactile(signals, rows, TACTILE)
     # What a dropped step earned goes to the kept step before it, so that the return stays the same.
     starts = [0, *kept[1:]]
     succeeded = episode.row["success"] is True

@@ -10,16 +10,37 @@ aliases:
   graph.nodes: graph.nodes
   graph.edges: graph.edges
 entries:
-  odd:
+  tabero-lake/odd:
     reader: intake.readers.readers:XArrayDatasetReader
     kwargs:
       args:
-      - '{data(tabero-lake/odd)}'
-      chunks:
-        frame: 256
+      - '{data(tabero-lake/odd.zarr)}'
+      chunks: null
       consolidated: true
+      cache: false
       mask_and_scale: false
       decode_times: false
+    output_instance: xarray:Dataset
+    metadata: {}
+    user_parameters: {}
+  odd:
+    reader: intake.readers.convert:Pipeline
+    kwargs:
+      steps:
+      - - '{data(tabero-lake/odd)}'
+        - []
+        - {}
+      - - '{func(intake.readers.transform:Method)}'
+        - []
+        - method_name: chunk
+          chunks:
+            frame: 256
+            episode: 1024
+            long_row: 8192
+          token: odd/20261225T211508Z-96041e9c/data.zarr
+      out_instances:
+      - xarray:Dataset
+      - xarray:Dataset
     output_instance: xarray:Dataset
     metadata:
       description: 2 episodes, 5 frames
@@ -34,16 +55,35 @@ entries:
     metadata:
       description: Episode table of odd
     user_parameters: {}
-  soft:
+  tabero-lake/soft:
     reader: intake.readers.readers:XArrayDatasetReader
     kwargs:
       args:
-      - '{data(tabero-lake/soft)}'
-      chunks:
-        frame: 256
+      - '{data(tabero-lake/soft.zarr)}'
+      chunks: null
       consolidated: true
+      cache: false
       mask_and_scale: false
       decode_times: false
+    output_instance: xarray:Dataset
+    metadata: {}
+    user_parameters: {}
+  soft:
+    reader: intake.readers.convert:Pipeline
+    kwargs:
+      steps:
+      - - '{data(tabero-lake/soft)}'
+        - []
+        - {}
+      - - '{func(intake.readers.transform:Method)}'
+        - []
+        - method_name: chunk
+          chunks:
+            frame: 256
+          token: soft/20261225T211509Z-2cececa1/data.zarr
+      out_instances:
+      - xarray:Dataset
+      - xarray:Dataset
     output_instance: xarray:Dataset
     metadata:
       description: 2 episodes, 13 frames
@@ -94,6 +134,7 @@ entries:
       - '{data(tabero-lake/graph.nodes)}'
       chunks: {}
       consolidated: true
+      cache: false
       mask_and_scale: false
       decode_times: false
     output_instance: xarray:Dataset
@@ -108,6 +149,7 @@ entries:
       - '{data(tabero-lake/graph.edges)}'
       chunks: {}
       consolidated: true
+      cache: false
       mask_and_scale: false
       decode_times: false
     output_instance: xarray:Dataset
@@ -116,58 +158,58 @@ entries:
       stale: false
     user_parameters: {}
 data:
-  tabero-lake/odd:
+  tabero-lake/odd.zarr:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/odd/20261225T203511Z-5125ca8d/data.zarr'
+      url: '{CATALOG_DIR}/lake/odd/20261225T211508Z-96041e9c/data.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/odd.episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/odd/20261225T203511Z-ea0a9716/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/odd/20261225T211509Z-462d5671/episodes.parquet'
     metadata: {}
     user_parameters: {}
-  tabero-lake/soft:
+  tabero-lake/soft.zarr:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-8a271c28/data.zarr'
+      url: '{CATALOG_DIR}/lake/soft/20261225T211509Z-2cececa1/data.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-8a271c28/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T211509Z-2cececa1/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.safety:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T203511Z-2aef76e8/safety.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T211509Z-c6cfd781/safety.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/soft.audit:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/soft/20261225T203512Z-1836855d/audit.parquet'
+      url: '{CATALOG_DIR}/lake/soft/20261225T211509Z-dd6f1d4e/audit.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/episodes:
     datatype: intake.readers.datatypes:Parquet
     kwargs:
-      url: '{CATALOG_DIR}/lake/_episodes/20261225T203511Z-8a271c28/episodes.parquet'
+      url: '{CATALOG_DIR}/lake/_episodes/20261225T211509Z-2cececa1/episodes.parquet'
     metadata: {}
     user_parameters: {}
   tabero-lake/graph.nodes:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T203512Z-7b2f6e9d/nodes.zarr'
+      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T211509Z-3bbe2eae/nodes.zarr'
     metadata: {}
     user_parameters: {}
   tabero-lake/graph.edges:
     datatype: intake.readers.datatypes:Zarr
     kwargs:
-      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T203512Z-7b2f6e9d/edges.zarr'
+      url: '{CATALOG_DIR}/lake/_graphs/graph/20261225T211509Z-3bbe2eae/edges.zarr'
     metadata: {}
     user_parameters: {}
 user_parameters: {}
@@ -176,55 +218,59 @@ metadata:
     format_version: 1
     commit: 8
     episodes:
-      file: 20261225T203511Z-8a271c28/episodes.parquet
+      file: 20261225T211509Z-2cececa1/episodes.parquet
       checksum: bb51ff3a01c70b35f293bc9912009322
     collections:
       odd:
         versions:
         - number: 1
-          id: 20261225T203511Z-2fd01de4
-          created: '2026-12-25T20:35:11+00:00'
+          id: 20261225T211507Z-2443ceb6
+          created: '2026-12-25T21:15:08+00:00'
           episodes: 1
           frames: 3
         - number: 2
-          id: 20261225T203511Z-5125ca8d
-          created: '2026-12-25T20:35:11+00:00'
+          id: 20261225T211508Z-96041e9c
+          created: '2026-12-25T21:15:08+00:00'
           episodes: 2
           frames: 5
         - number: 3
-          id: 20261225T203511Z-ea0a9716
-          created: '2026-12-25T20:35:11+00:00'
+          id: 20261225T211509Z-462d5671
+          created: '2026-12-25T21:15:09+00:00'
           episodes: 2
           frames: 5
-        content: d9408d25c91114693d0b11732f3fae9b
-        data: 20261225T203511Z-5125ca8d/data.zarr
-        frame_chunk: 256
+        content: 728e60470df44d5bb3f42a74b848b751
+        data: 20261225T211508Z-96041e9c/data.zarr
+        chunks:
+          frame: 256
+          episode: 1024
+          long_row: 8192
         results: {}
       soft:
         versions:
         - number: 1
-          id: 20261225T203511Z-8a271c28
-          created: '2026-12-25T20:35:11+00:00'
+          id: 20261225T211509Z-2cececa1
+          created: '2026-12-25T21:15:09+00:00'
           episodes: 2
           frames: 13
-        content: 0aee8dff1743f1dbfb3aab3d5af9f7f5
-        data: 20261225T203511Z-8a271c28/data.zarr
-        frame_chunk: 256
+        content: 8645a2ab943c17cefa97bfdf49c2cb44
+        data: 20261225T211509Z-2cececa1/data.zarr
+        chunks:
+          frame: 256
         results:
           peaks:
-            file: 20261225T203511Z-2aef76e8/peaks.parquet
-            checksum: 8c8a581f7bf97d57e6aa46aaa4b4c12c
+            file: 20261225T211509Z-c6cfd781/peaks.parquet
+            checksum: d8a76290bbbd2509745cf6520709c791
           safety:
-            file: 20261225T203511Z-2aef76e8/safety.parquet
-            checksum: 312e6e558b6b5dace21fb010f08f9fce
+            file: 20261225T211509Z-c6cfd781/safety.parquet
+            checksum: 504e2f661ed566d86a4638e72f3ff613
           audit:
-            file: 20261225T203512Z-1836855d/audit.parquet
-            checksum: 216874d00d5cd8d52d50547543f743fc
+            file: 20261225T211509Z-dd6f1d4e/audit.parquet
+            checksum: 32b000a7afa5c8d26fc3c7d590f10415
     graphs:
       graph:
-        id: 20261225T203512Z-7b2f6e9d
+        id: 20261225T211509Z-3bbe2eae
         built_from:
-          soft: 0aee8dff1743f1dbfb3aab3d5af9f7f5
+          soft: 8645a2ab943c17cefa97bfdf49c2cb44
         summary:
           nodes: 4
           edges: 12
