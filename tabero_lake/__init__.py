@@ -8,12 +8,22 @@ from tabero_lake.errors import LakeError, LakeWarning
 if TYPE_CHECKING:
     from tabero_lake.api.collection import Collection
     from tabero_lake.api.lake import Lake
+    from tabero_lake.api.selection import Selection
+    from tabero_lake.episodes.episode import Episode
     from tabero_lake.sample import write_sample
+    from tabero_lake.training.mixing import mix
 
 __version__ = "0.1.0"
-__all__ = ["Collection", "Lake", "LakeError", "LakeWarning", "write_sample"]
+__all__ = ["Collection", "Episode", "Lake", "LakeError", "LakeWarning", "Selection", "mix", "write_sample"]
 
-_HOMES = {"Collection": "api.collection", "Lake": "api.lake", "write_sample": "sample"}
+_HOMES = {
+    "Collection": "api.collection",
+    "Episode": "episodes.episode",
+    "Lake": "api.lake",
+    "Selection": "api.selection",
+    "mix": "training.mixing",
+    "write_sample": "sample",
+}
 
 
 def __getattr__(name: str) -> Any:

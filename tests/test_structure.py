@@ -11,15 +11,33 @@ import tabero_lake
 from tabero_lake.cli import main
 
 PACKAGE = Path(tabero_lake.__file__).parent
-JOBS = ("ingest", "verify", "safety", "audit", "export", "graph", "report", "sample")
+JOBS = (
+    "ingest",
+    "verify",
+    "safety",
+    "audit",
+    "export",
+    "graph",
+    "report",
+    "sample",
+    "training",
+    "search",
+    "rollouts",
+    "curation",
+)
 LAYERS = {
-    "__main__": 6,
-    "cli": 5,
-    "__init__": 4,
-    "api": 4,
-    **dict.fromkeys(JOBS, 3),
-    "store": 2,
-    "sources": 1,
+    "__main__": 9,
+    "cli": 8,
+    "review": 7,
+    "api": 6,
+    **dict.fromkeys(JOBS, 5),
+    "episodes": 4,
+    "store": 3,
+    "sources": 3,
+    "runtime": 2,
+    "physics": 2,
+    "model": 1,
+    "errors": 0,
 }
 HEAVY = {
     "numpy",

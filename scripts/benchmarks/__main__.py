@@ -8,7 +8,23 @@ from pathlib import Path
 import click
 from harness import Bench
 
-NAMES = ("ingest", "reading", "safety", "exports", "graph", "memory", "scale")
+NAMES = (
+    "ingest",
+    "formats",
+    "reading",
+    "slicing",
+    "safety",
+    "curation",
+    "training",
+    "exports",
+    "graph",
+    "search",
+    "review",
+    "memory",
+    "growth",
+    "commits",
+    "scale",
+)
 
 
 @click.command()

@@ -15,12 +15,12 @@ import h5py
 import numpy as np
 from harness import Bench, Run, duration
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.graph import NodeTable, grip_flag
 from tabero_lake.graph.build import Recipe, link
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
 from tabero_lake.graph.nodes import Trajectory, build_nodes
 from tabero_lake.graph.pools import Pool, kernel_weights, make_pools
+from tabero_lake.runtime.cluster import Runner, batches
 
 RELATIONS = {"sibling": SIBLING, "align": ALIGN}
 HOME = np.array([0, -0.16, 0, -2.44, 0, 2.23, 0.79])
@@ -117,7 +117,7 @@ def write_nodes(tasks: int, demos: int, folder: Path) -> None:
 
 
 def write_libero(tasks: int, demos: int, folder: Path) -> None:
-    from tabero_lake.kinematics import panda_pose
+    from tabero_lake.physics.kinematics import panda_pose
 
     folder.mkdir()
     for number, (task, joints, fingers) in enumerate(synthetic_demos(tasks, demos)):

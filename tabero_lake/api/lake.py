@@ -2,27 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tabero_lake.api.base import Names
+from tabero_lake.api import pipeline
 from tabero_lake.api.collection import Collection
-from tabero_lake.api.pipeline import PipelineMethods
+from tabero_lake.api.selection import Selection
+from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.errors import UsageError, warn
+from tabero_lake.ingest.reread import RULES
+from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.location import locate
 from tabero_lake.store.garbage import Freed, collect
+from tabero_lake.store.repository import Repository
 from tabero_lake.store.state import GRAPHS
+from tabero_lake.store.view import View
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+    from tabero_lake.audit import AuditResult
+    from tabero_lake.export.summary import ExportSummary
+    from tabero_lake.graph import Graph
+    from tabero_lake.ingest.report import IngestReport
+    from tabero_lake.safety import SafetyResult, Thresholds
+    from tabero_lake.safety.thresholds import ThresholdsLike
+    from tabero_lake.verify.problems import Verification
+
+# Collections or sets by name, or a selection. None is every collection.
+Names = str | Iterable[str] | Collection | Selection | None
 
 
-class Lake(PipelineMethods):
+class Lake:
     """`root` is a folder or an s3:// URL; by default $TABERO_LAKE_ROOT, else the working folder.
 
     Jobs run on the current `distributed.Client` if there is one, and otherwise on local processes.
     `workers` asks for that many local processes, and 1 keeps the work in this one. `progress` shows bars.
-    Every call sees the latest commit.
+    Every call sees the latest commit. Wherever a method takes `names`, give collections or sets by name,
+    or a selection; None is every collection.
     """
+
+    def __init__(
+        self, root: PathLike | None = None, *, workers: int | None = None, progress: bool = False
+    ) -> None:
+        location = locate(root if root is not None else os.environ.get("TABERO_LAKE_ROOT") or ".")
+        self._runner = Runner(workers, progress)
+        self._repository = Repository(location, self._runner, RULES)
+
+    @property
+    def root(self) -> str:
+        """The folder or URL that holds `catalog.yaml` and `lake/`."""
+        return self._repository.root.url
 
     def __repr__(self) -> str:
         return f"<Lake at {self.root}: {', '.join(self) or 'empty'}>"
@@ -30,7 +64,10 @@ class Lake(PipelineMethods):
     def _repr_html_(self) -> str:
         from tabero_lake.report.notebook import lake_html
 
-        return lake_html(self._repository.view())
+        view = self._repository.view()
+        return lake_html(view, self._select(view, view.names()).table)
+
+    # Reading
 
     def __iter__(self) -> Iterator[str]:
         """The names of the collections."""
@@ -41,18 +78,472 @@ class Lake(PipelineMethods):
 
     def collection(self, name: str, *, version: int | str | None = None) -> Collection:
         """The current version of a collection, or an earlier one by its number or id."""
-        return Collection(self._repository.view(), name, version)
+        view = self._repository.view()
+        (name,) = view.names([name], sets=True)
+        return Collection(Selection(Scope(self._repository, [Part.named(view, name, version)])))
+
+    def select(self, names: Names = None, where: str | None = None) -> Selection:
+        """The episodes that meet the SQL condition `where`, as they are now. An empty list selects none."""
+        return self._select(self._repository.view(), names, where)
 
     def episodes(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
-        """The episode tables (default: all), joined with the latest results. `where` is a SQL condition."""
-        view = self._repository.view()
-        view.check_not_empty()
-        return view.table(names, where)
+        """The episode table, joined with results and labels. `where` is a SQL condition."""
+        return self._select(self._repository.view(), _all_if_empty(names), where).episodes()
+
+    # Bringing data in
+
+    def ingest(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        name: str | None = None,
+        *,
+        source: str | None = None,
+        fps: float | None = None,
+        task: str | None = None,
+        signals: Mapping[str, str] | None = None,
+        **more: Any,
+    ) -> IngestReport:
+        """Add what is new or changed in these files and folders to the collection `name`.
+
+        `name` defaults to the first path's name. `source` overrides the detected recorder. `fps` and `task`
+        are for episodes that record no rate or instruction, and `signals` is as in `name_signals`.
+        A file or demo that is refused gives a warning and is listed in the report; if nothing at all could
+        be taken, a LakeError is raised.
+        """
+        from tabero_lake.ingest.draft import Options
+        from tabero_lake.ingest.job import ingest
+
+        listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        options = Options(source and source.lower(), None if fps is None else float(fps), task, **more)
+        return ingest(self._repository, self._runner, listed, name, options, signals or {})
+
+    def signals(self, name: str) -> pd.DataFrame:
+        """Where the jobs find each signal in a collection: `signal`, `binding` and the number of `episodes`."""
+        from tabero_lake.ingest.naming import signal_table
+
+        return signal_table(self._repository.view().snapshot(name))
+
+    def name_signals(self, name: str, signals: Mapping[str, str | None]) -> None:
+        """Say which field holds a signal, and in which convention: {"ee_rotation": "obs.quat:xyzw"}.
+
+        It applies to every episode of the collection that has the field. None takes an earlier choice back.
+        """
+        from tabero_lake.ingest.naming import name_signals
+
+        with self._repository.job(uses_workers=False) as job:
+            name_signals(job, name, signals)
+
+    def verify(self, names: Names = None, *, sources: bool = False) -> Verification:
+        """Check stored files against their checksums, and with `sources`, every value against its recording."""
+        from tabero_lake.verify.job import verify
+
+        with self._repository.job() as job:
+            whole = (
+                list(self._chosen(job, names).pins) if isinstance(names, Selection | Collection) else names
+            )
+            return verify(job, self._runner, whole, sources)
+
+    def run(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        name: str | None = None,
+        *,
+        source: str | None = None,
+        fps: float | None = None,
+        task: str | None = None,
+        signals: Mapping[str, str] | None = None,
+        threshold_max: float | None = None,
+        threshold_rms: float | None = None,
+        thresholds: ThresholdsLike | None = None,
+        where: str | None = None,
+        codebase_version: str | None = None,
+        knn: str = "auto",
+        exports: PathLike | None = None,
+    ) -> pipeline.RunReport:
+        """Ingest, score safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
+
+        `where` selects the episodes of the exports and the graph. Their files go to `lerobot/NAME`,
+        `rlds/NAME` and `graph/NAME` in `exports`, by default the root's `exports` folder, and replace those
+        of an earlier run.
+        """
+        return pipeline.run(
+            self,
+            self._repository,
+            paths,
+            name,
+            source=source,
+            fps=fps,
+            task=task,
+            signals=signals,
+            threshold_max=threshold_max,
+            threshold_rms=threshold_rms,
+            thresholds=thresholds,
+            where=where,
+            codebase_version=codebase_version,
+            knn=knn,
+            exports=exports,
+        )
+
+    def drop(self, names: Names, **options: Any) -> Any:
+        """Make a new version without some episodes."""
+        from tabero_lake.ingest.dropping import drop
+
+        where = options.pop("where", None)
+        with self._repository.job() as job:
+            return drop(job, self._chosen(job, names, where), **options)
+
+    def copy(self, names: Names, to: PathLike, **options: Any) -> Any:
+        """Put episodes into another lake."""
+        from tabero_lake.ingest.copying import copy
+
+        where = options.pop("where", None)
+        with self._repository.job() as job:
+            return copy(
+                self._chosen(job, names, where), Repository(locate(to), self._runner, RULES), **options
+            )
+
+    # Judging demos and policies
+
+    def safety(
+        self,
+        names: Names = None,
+        *,
+        threshold_max: float | None = None,
+        threshold_rms: float | None = None,
+        thresholds: ThresholdsLike | None = None,
+        out: PathLike | None = None,
+    ) -> SafetyResult:
+        """Score every episode of these collections (default: all), and store the results for `where=`.
+
+        `threshold_max` and `threshold_rms` limit the peaks of the stored deformation series. `thresholds`
+        chooses the per-asset rule, which recomputes deformation from the FEM nodes: give "softvtbench-v1",
+        a file, a mapping of asset to threshold, or the result of `calibrate`. With neither, the peaks are
+        reported and `safe` is unknown. `out` also writes a row per episode as CSV, Parquet or JSON.
+        """
+        from tabero_lake.runtime.tables import check_table_path, write_table
+        from tabero_lake.safety.job import score
+        from tabero_lake.safety.rules import choose_rule
+
+        rule = choose_rule(threshold_max, threshold_rms, thresholds)
+        if out is not None:
+            check_table_path(out)
+            _check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
+        with self._repository.job() as job:
+            result = score(job, self._runner, self._chosen(job, names), rule)
+        if out is not None:
+            write_table(result.table, out)
+        return result
+
+    def calibrate(
+        self,
+        sweeps: PathLike | Iterable[PathLike] | None = None,
+        *,
+        kappa: float | None = None,
+        percentile: float | None = None,
+        names: Names = None,
+        out: PathLike | None = None,
+    ) -> Thresholds:
+        """Derive per-asset thresholds for `safety`; `out` also writes them in SoftVTBench's schema.
+
+        From `sweeps` (JSON Lines files of compression trials), a threshold is `kappa` (default 0.5) times
+        the asset's largest stable peak. With `percentile` instead, it is that percentile of the peaks of
+        the successful episodes in the collections `names` (default: all), and is labelled as such.
+        """
+        from tabero_lake.safety import calibration
+        from tabero_lake.safety.job import measured_peaks
+        from tabero_lake.safety.thresholds import from_document
+
+        files = [sweeps] if isinstance(sweeps, str | os.PathLike) else list(sweeps or [])
+        if out is not None:
+            _check_not_input(out, files)
+            _check_suffix(out, ".json")
+        if percentile is None:
+            if not files or names is not None:
+                raise UsageError("give files of compression trials, or --percentile to calibrate from demos")
+            document = calibration.from_sweeps(files, calibration.DEFAULT_KAPPA if kappa is None else kappa)
+        else:
+            if files or kappa is not None:
+                raise UsageError("--percentile calibrates from demos, so it takes no sweeps and no --kappa")
+            calibration.check_percentile(percentile)
+            with self._repository.job() as job:
+                selection = self._chosen(job, names)
+                peaks, _ = measured_peaks(job, self._runner, selection)
+            outcomes = selection.table[["collection", "success"]].reset_index(drop=True)
+            document = calibration.from_demos(outcomes.join(peaks), percentile)
+        if out is not None:
+            calibration.write_document(document, out)
+        return from_document(document, "calibrate" if out is None else os.fspath(out))
+
+    def audit(self, names: Names = None, *, out: PathLike | None = None) -> AuditResult:
+        """Look for faults in the recordings of these collections (default: all).
+
+        The counts are stored, so that `where="audit_errors = 0"` leaves faulty episodes out. Duplicates are
+        sought among all the collections of one call. `out` also writes the findings as CSV, Parquet or JSON.
+        """
+        from tabero_lake.audit.job import audit
+        from tabero_lake.runtime.tables import check_table_path, write_table
+
+        if out is not None:
+            check_table_path(out)
+        with self._repository.job() as job:
+            result = audit(job, self._runner, self._chosen(job, names))
+        if out is not None:
+            write_table(result.table, out)
+        return result
+
+    def report(self, names: Names = None, *, out: PathLike) -> Path:
+        """Write one self-contained HTML page on these collections (default: all), and return its path.
+
+        It shows the results that `safety` and `audit` stored, and computes none of its own.
+        """
+        from tabero_lake.report.page import write_report
+
+        _check_suffix(out, ".html", ".htm")
+        with self._repository.job(uses_workers=False) as job:
+            write_report(self._chosen(job, names), out)
+        return Path(out)
+
+    def show(self, name: Names, episode: int, *, out: PathLike | None = None) -> Figure:
+        """Draw one episode: its cameras, its markers at the peak, and its signals over time.
+
+        The threshold is the one that `safety` last stored. The Matplotlib figure displays in a notebook;
+        `out` also saves it as PNG, SVG or PDF.
+        """
+        from tabero_lake.report.episode import draw_episode, save
+
+        if out is not None:
+            _check_suffix(out, ".png", ".svg", ".pdf")
+        with self._repository.job(uses_workers=False) as job:
+            figure = draw_episode(self._chosen(job, name)[episode])
+        if out is not None:
+            save(figure, out)
+        return figure
+
+    def rollouts(self, paths: Any, name: str, **options: Any) -> Any:
+        """Store an evaluation."""
+        from tabero_lake.rollouts.job import store
+
+        return store(self._repository, paths, name, **options)
+
+    def compare(self, runs: Any, **options: Any) -> Any:
+        """Compare evaluations."""
+        from tabero_lake.rollouts.job import compare
+
+        return compare(self._repository, self.select, runs, **options)
+
+    # Training and exports
+
+    def stats(self, names: Names = None, **options: Any) -> Any:
+        """Normalisation statistics."""
+        from tabero_lake.training.statistics import stats
+
+        where = options.pop("where", None)
+        with self._repository.job() as job:
+            return stats(self._chosen(job, names, where), **options)
+
+    def cache(self, names: Names = None, **options: Any) -> Any:
+        """Build the picture cache."""
+        from tabero_lake.training.cache import cache
+
+        where = options.pop("where", None)
+        return cache(self._chosen(self._repository.view(), names, where), **options)
+
+    def export_lerobot(
+        self,
+        names: Names,
+        out: PathLike,
+        *,
+        where: str | None = None,
+        layout: str = "standard",
+        codebase_version: str | None = None,
+        fps: float | None = None,
+        task: str | None = None,
+        repo_id: str | None = None,
+        robot_type: str | None = None,
+        include: str | Iterable[str] = (),
+        cameras: str | Iterable[str] | bool = True,
+        image_size: int | tuple[int, int] | None = None,
+        reencode: bool = False,
+        vision_only: bool = False,
+        gripper_action: str | None = None,
+        align: str = "recorded",
+        force: bool = False,
+        **more: Any,
+    ) -> ExportSummary:
+        """Write these collections (None: all) as a LeRobot dataset in the folder `out`.
+
+        `layout` is "standard" or "softvtbench". `codebase_version` is "v3.0" or "v2.1"; by default the
+        first for "standard" and the second for "softvtbench". `fps` declares the rate, without resampling,
+        and `task` is the instruction of episodes that have none. `include` adds fields, each as "FIELD" or
+        "NAME=FIELD". `cameras` names the cameras to keep, or is False for none. `image_size` is a side, or
+        (height, width). H.264 is copied where the readers allow it, unless `reencode` asks for fast random
+        access. `vision_only` leaves out all that is tactile. `gripper_action` ("measured" or "binary") is
+        for "softvtbench". `align="pre-action"` pairs an observation that was recorded after its action
+        with the next action. `force` replaces an earlier LeRobot dataset, once the new one is complete.
+        """
+        from tabero_lake.export import options
+        from tabero_lake.export.lerobot.job import export
+        from tabero_lake.export.lerobot.options import LeRobotOptions
+        from tabero_lake.export.staging import output_folder
+
+        folder = output_folder(out, self.root)
+        chosen = LeRobotOptions(
+            layout=layout,
+            codebase_version=codebase_version or ("v2.1" if layout == "softvtbench" else "v3.0"),
+            fps=None if fps is None else float(fps),
+            task=task,
+            repo_id=repo_id,
+            robot_type=robot_type,
+            include=options.name_list(include),
+            cameras=cameras if isinstance(cameras, bool) else options.name_list(cameras),
+            image_size=options.image_size(image_size),
+            reencode=reencode,
+            vision_only=vision_only,
+            gripper_action=gripper_action,
+            align=align,
+            **more,
+        )
+        with self._repository.job() as job:
+            return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
+
+    def export_rlds(
+        self,
+        names: Names,
+        out: PathLike,
+        *,
+        where: str | None = None,
+        layout: str = "standard",
+        dataset_name: str | None = None,
+        fps: float | None = None,
+        task: str | None = None,
+        state_encoding: str | None = None,
+        action_encoding: str | None = None,
+        action_source: str | None = None,
+        include: str | Iterable[str] = (),
+        cameras: Mapping[str, str | None] | bool = True,
+        image_size: int | tuple[int, int] | None = None,
+        drop_noops: bool = False,
+        vision_only: bool = False,
+        align: str = "recorded",
+        force: bool = False,
+        **more: Any,
+    ) -> ExportSummary:
+        """Write these collections (None: all) as an RLDS dataset in `out/dataset_name/1.0.0`.
+
+        `layout` is "standard" or "libero". `dataset_name` defaults to the first collection's name.
+        `state_encoding` is "pos_euler", "pos_quat", "joint" or "none", `action_encoding` "eef_pos" or
+        "joint_pos", and `action_source` "commanded" or "achieved"; each defaults to the first that the
+        recordings support. `cameras` maps slots ("primary", "secondary", "wrist", and each with "depth_" in
+        front) to a camera's name or None; False leaves out all cameras. `drop_noops` drops steps that neither
+        move nor change the gripper. The other options are those of `export_lerobot`.
+        """
+        from tabero_lake.export import options
+        from tabero_lake.export.rlds.job import export
+        from tabero_lake.export.rlds.options import RldsOptions
+        from tabero_lake.export.staging import output_folder
+
+        folder = output_folder(out, self.root)
+        chosen = RldsOptions(
+            layout=layout,
+            dataset_name=dataset_name,
+            fps=None if fps is None else float(fps),
+            task=task,
+            state_encoding=state_encoding,
+            action_encoding=action_encoding,
+            action_source=action_source,
+            include=options.name_list(include),
+            cameras=cameras if isinstance(cameras, bool) else dict(cameras),
+            image_size=options.image_size(image_size),
+            drop_noops=drop_noops,
+            vision_only=vision_only,
+            align=align,
+            **more,
+        )
+        with self._repository.job() as job:
+            return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
+
+    def export_hdf5(
+        self, names: Names, out: PathLike, *, where: str | None = None, **options: Any
+    ) -> ExportSummary:
+        """Write HDF5 demos in their own layout."""
+        from tabero_lake.export.hdf5 import export
+
+        with self._repository.job() as job:
+            return export(self._chosen(job, names, where), out, **options)
+
+    # Graphs
+
+    def build_graph(
+        self,
+        names: Names = None,
+        *,
+        name: str = "graph",
+        out: PathLike | None = None,
+        suite: str | Iterable[str] | None = None,
+        where: str | None = None,
+        knn: str = "auto",
+        task_by: str | Iterable[str] | None = None,
+        seed: int = 0,
+        **constants: Any,
+    ) -> Graph:
+        """Build one demonstration graph from these collections (default: all), and store it as `name`.
+
+        `suite` and `where` narrow the episodes; the suites "long", "object", "spatial" and "goal" stand for
+        LIBERO's. `out` is a folder that also gets `g_nodes.npz` and `g_edges.npz`. `knn` is "auto", "exact"
+        or "approx", and the same `seed` gives the same graph. `task_by` names the columns of the episode
+        table that make a task within a collection, in place of the source file or the instruction.
+
+        The `constants` are `coarsen=5`, `dilations=(1, 2, 4, 8, 16)`, `k_sibling=8`, `k_align=4`,
+        `nbins_align=20`, `kernel_bw=0.15` and `grip_open_thr=0.035`.
+
+        Episodes without finite joints, or of under two frames, are left out with a warning.
+        """
+        from tabero_lake.graph import job as graphs
+        from tabero_lake.graph.build import Recipe
+
+        recipe = Recipe.from_options(knn, seed, task_by, constants)
+        with self._repository.job() as job:
+            return graphs.run(
+                job, self._runner, name, graphs.in_suites(self._chosen(job, names, where), suite), recipe, out
+            )
+
+    def build_suite_graphs(
+        self,
+        names: Names = None,
+        *,
+        name: str = "graph",
+        out: PathLike | None = None,
+        suite: str | Iterable[str] | None = None,
+        where: str | None = None,
+        knn: str = "auto",
+        task_by: str | Iterable[str] | None = None,
+        seed: int = 0,
+        **constants: Any,
+    ) -> dict[str, Graph]:
+        """As `build_graph`, with a graph for each suite: `NAME_SUITE` in the lake, and files in `out/SUITE`.
+
+        Returns the graphs by suite. Each is published as soon as it is built.
+        """
+        from tabero_lake.graph import job as graphs
+        from tabero_lake.graph.build import Recipe
+
+        recipe = Recipe.from_options(knn, seed, task_by, constants)
+        with self._repository.job() as job:
+            selection = graphs.in_suites(self._chosen(job, names, where), suite)
+            return graphs.run_per_suite(job, self._runner, name, selection, recipe, out)
+
+    def graph(self, name: str = "graph") -> Graph:
+        """Load a stored graph into memory, checking its invariants. Warns if the lake has changed since."""
+        from tabero_lake.graph.job import load
+
+        return load(name, self._repository.view().graph(name))
+
+    # Upkeep
 
     def versions(self, name: str) -> list[dict[str, int | str]]:
         """A collection's kept versions, oldest first: `number`, `id`, `created`, `episodes` and `frames`."""
         view = self._repository.view()
-        return [asdict(version) for version in view.state.collections[view.snapshot(name).name].versions]
+        return [version.summary() for version in view.state.collections[view.snapshot(name).name].versions]
 
     def remove(self, name: str, *, graph: bool = False) -> None:
         """Delete a collection with all its versions and results, or with `graph`, the graph of that name."""
@@ -67,3 +558,43 @@ class Lake(PipelineMethods):
     def rebuild_catalog(self) -> None:
         """Restore a lost or damaged `catalog.yaml` from `lake/`."""
         self._repository.log.rebuild()
+
+    def _select(self, view: View, names: Names, where: str | None = None) -> Selection:
+        if isinstance(names, Collection | Selection):
+            selection = names.select() if isinstance(names, Collection) else names
+            if selection.repository.root != self._repository.root:
+                raise UsageError(
+                    f"the selection is of the lake at {selection.repository.root}, not of {self.root}"
+                )
+            return selection.where(where)
+        if isinstance(names, Iterable) and not isinstance(names, str) and not (names := list(names)):
+            return Selection(Scope(self._repository, []))
+        view.check_not_empty()
+        parts = [Part.named(view, name) for name in view.names(names, sets=True)]
+        selection = Selection(Scope(self._repository, parts))
+        len(selection)  # reads the tables now, before `gc` can free results that a later job replaces
+        return selection.where(where)
+
+    def _chosen(self, view: View, names: Names, where: str | None = None) -> Selection:
+        """For a job, which must have something to work on."""
+        return self._select(view, _all_if_empty(names), where).not_empty()
+
+
+def _all_if_empty(names: Names) -> Names:
+    if isinstance(names, str | Selection) or not isinstance(names, Iterable):
+        return names
+    if not (listed := list(names)):
+        warn(
+            "an empty list of names means every collection here; pass None for that, or `select([])` for none"
+        )
+    return listed or None
+
+
+def _check_suffix(out: PathLike, *suffixes: str) -> None:
+    if Path(out).suffix.lower() not in suffixes:
+        raise UsageError(f"cannot write {out}; end its name in {' or '.join(suffixes)}")
+
+
+def _check_not_input(out: PathLike, inputs: Iterable[PathLike]) -> None:
+    if Path(out).resolve() in [Path(path).resolve() for path in inputs]:
+        raise UsageError(f"{out} is an input of this command; write to another file")

@@ -10,13 +10,13 @@ import xxhash
 from scipy import ndimage
 
 from tabero_lake.audit.findings import Fault, counted
-from tabero_lake.readings import readable
-from tabero_lake.rotations import from_rotvec
-from tabero_lake.tactile import CONTACT_FORCE, finger_marker_displacement
+from tabero_lake.episodes.signals import readable
+from tabero_lake.physics.rotations import from_rotvec
+from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 IDLE_SECONDS = 3.0
 IDLE_FRAMES_WITHOUT_RATE = 60

@@ -8,7 +8,7 @@ from tabero_lake.audit import behaviour, consistency
 from tabero_lake.audit.findings import Fault
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
 
 _CHECKS = (
     consistency.non_finite,

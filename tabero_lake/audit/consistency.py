@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.audit.findings import Fault, counted
-from tabero_lake.deformation import METRIC_ID, aligned_deformation, reference_diagonal
-from tabero_lake.readings import readable
-from tabero_lake.rotations import nearest_branch
-from tabero_lake.sources.values import json_object, scalar
+from tabero_lake.episodes.signals import readable
+from tabero_lake.model.values import json_object, scalar
+from tabero_lake.physics.deformation import METRIC_ID, aligned_deformation, reference_diagonal
+from tabero_lake.physics.rotations import nearest_branch
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 _BLOCK_VALUES = 2**22
 _EXTRAS = "soft_extras."

@@ -10,12 +10,12 @@ import pandas as pd
 
 from tabero_lake.audit.checks import inspect_all
 from tabero_lake.audit.findings import SEVERITY, AuditResult, Fault, Finding
-from tabero_lake.cluster import Runner, batches
+from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
     from tabero_lake.store.job import Job
-    from tabero_lake.store.view import Selection
 
 _FRAMES_PER_TASK = 5_000
 _STORED = {
@@ -28,7 +28,7 @@ _STORED = {
 
 
 def audit(job: Job, runner: Runner, selection: Selection) -> AuditResult:
-    episodes = selection.episodes
+    episodes = list(selection)
     tasks = batches(episodes, (episode.num_frames for episode in episodes), _FRAMES_PER_TASK)
     inspections = [inspection for done in runner.map(inspect_all, tasks, "Auditing") for inspection in done]
 

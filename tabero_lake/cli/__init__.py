@@ -3,7 +3,24 @@
 import click
 
 from tabero_lake import __version__
-from tabero_lake.cli import exports, graphs, holdings, pipeline, quality, recordings, sample, upkeep
+from tabero_lake.cli import (
+    curation,
+    episodes,
+    exports,
+    graphs,
+    holdings,
+    moving,
+    pipeline,
+    quality,
+    recordings,
+    review,
+    rollouts,
+    sample,
+    search,
+    signals,
+    training,
+    upkeep,
+)
 
 
 class _InOrderOfUse(click.Group):
@@ -22,6 +39,23 @@ def main() -> None:
     """
 
 
-for _module in (pipeline, sample, recordings, holdings, quality, exports, graphs, upkeep):
+for _module in (
+    pipeline,
+    sample,
+    recordings,
+    signals,
+    moving,
+    holdings,
+    episodes,
+    quality,
+    review,
+    curation,
+    training,
+    exports,
+    search,
+    graphs,
+    rollouts,
+    upkeep,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -108,7 +108,7 @@ def _with_lake(command: Command) -> Command:
     ) -> None:
         with reporting(as_json) as output, ExitStack() as stack:
             from tabero_lake import Lake
-            from tabero_lake.cluster import connect
+            from tabero_lake.runtime.cluster import connect
 
             if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
                 raise UsageError("give only one of --workers, --scheduler and --scheduler-file")

@@ -52,7 +52,7 @@ def safety(lake: Lake, output: Output, names: tuple[str, ...], **options: Any) -
 
 def safety_data(result: SafetyResult) -> dict[str, Any]:
     """What `safety --json` prints."""
-    from tabero_lake.tables import json_rows
+    from tabero_lake.runtime.tables import json_rows
 
     not_safe = result.table[~result.table["safe"].fillna(False)]
     return {
@@ -67,7 +67,7 @@ def safety_data(result: SafetyResult) -> dict[str, Any]:
 
 def safety_summary(result: SafetyResult) -> str:
     """The rule and the counts, in two lines."""
-    from tabero_lake.verdicts import describe_rule
+    from tabero_lake.episodes.verdicts import describe_rule
 
     unlabelled = f" ({number:,} have no success label)" if (number := result.overall["unlabelled"][0]) else ""
     return (
@@ -79,7 +79,7 @@ def safety_summary(result: SafetyResult) -> str:
 
 def safety_text(result: SafetyResult) -> str:
     """The summary, the rates, the episodes that are not safe, and the spread of the peaks."""
-    from tabero_lake.verdicts import unknown_reasons, worst_episodes
+    from tabero_lake.episodes.verdicts import unknown_reasons, worst_episodes
 
     rows = _rate_rows(result.overall, "all")
     for group in _GROUPS:
@@ -108,8 +108,8 @@ def safety_text(result: SafetyResult) -> str:
 
 
 def _rate_rows(table: pd.DataFrame, group: str) -> list[list[object]]:
-    from tabero_lake.rates import OUTCOMES, is_known, task_label
-    from tabero_lake.tables import json_rows
+    from tabero_lake.episodes.rates import OUTCOMES, is_known, task_label
+    from tabero_lake.runtime.tables import json_rows
 
     qualified = group == "task" and table["collection"].nunique() > 1
 

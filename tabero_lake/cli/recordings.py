@@ -1,4 +1,4 @@
-"""The commands that bring recordings in: ingest and signals."""
+"""The command that brings recordings in."""
 
 from __future__ import annotations
 
@@ -9,21 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options, stacked
-from tabero_lake.cli.text import columns, count
+from tabero_lake.cli.common import Output, job_options, stacked
+from tabero_lake.cli.signals import binding_pairs
+from tabero_lake.cli.text import count
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
     from tabero_lake.ingest.report import IngestReport
 
-_BINDING = "SIGNAL=FIELD[:CONVENTION]"
 _SKIPPED_LISTED = 10
-
-
-def _pairs(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    for text in (text for text in texts if "=" not in text):
-        raise click.BadParameter(f"expected {_BINDING}; found {text!r}")
-    return {signal.strip(): field for signal, field in (text.split("=", 1) for text in texts)}
 
 
 ingest_options = stacked(
@@ -41,7 +35,7 @@ ingest_options = stacked(
         "signals",
         multiple=True,
         metavar="SIGNAL=FIELD",
-        callback=_pairs,
+        callback=binding_pairs,
         help="Name a signal's field, as `signals --set` does. May be repeated.",
     ),
 )
@@ -97,30 +91,4 @@ def ingest_text(report: IngestReport) -> str:
     return "\n".join(lines)
 
 
-@click.command()
-@click.argument("name")
-@click.option("--set", "named", multiple=True, metavar=_BINDING, callback=_pairs, help="May be repeated.")
-@click.option("--unset", multiple=True, metavar="SIGNAL", help="Take an earlier --set back.")
-@lake_options
-def signals(lake: Lake, output: Output, name: str, named: dict[str, str], unset: tuple[str, ...]) -> None:
-    """Show or name the fields that hold a collection's signals.
-
-    Safety, the exports and the graph read signals such as joints, ee_position, ee_rotation, gripper_opening
-    and gripper_command. Name one where no adapter knows it:
-
-    \b
-      --set joints=obs.robot0_joint_pos
-      --set ee_rotation=obs.robot0_eef_quat:xyzw
-      --set 'gripper_command=actions[6]:closed=1,open=-1'
-    """
-    from tabero_lake.tables import json_rows
-
-    if named or unset:
-        lake.name_signals(name, {**dict.fromkeys(unset), **named})
-    table = lake.signals(name)
-    output.show(
-        {"collection": name, "signals": json_rows(table)}, columns(list(table), table.to_numpy(), 200)
-    )
-
-
-COMMANDS = [ingest, signals]
+COMMANDS = [ingest]

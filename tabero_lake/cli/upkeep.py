@@ -10,7 +10,7 @@ import click
 from tabero_lake.cli.common import Output, job_options, lake_options
 from tabero_lake.cli.text import count, ranges
 from tabero_lake.errors import LakeError
-from tabero_lake.names import printable
+from tabero_lake.model.text import printable
 
 if TYPE_CHECKING:
     from tabero_lake import Lake

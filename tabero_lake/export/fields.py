@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes.columns import Column, Rows, floats
+from tabero_lake.episodes.names import is_signal
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
-from tabero_lake.export.clips import Column, Rows, floats
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 _MOST_AXES = 5
 _TACTILE = {
@@ -58,10 +59,10 @@ def meaning_of(field: str) -> str:
 
 
 def _per_frame(episode: Episode, rows: Rows, field: str) -> np.ndarray:
-    if field not in episode:
-        raise Unsupported(f"--include: {unknown_name('field', field, episode.fields)}")
+    if field not in episode and not is_signal(field):
+        raise Unsupported(f"--include: {unknown_name('field', field, episode.names)}")
     values = episode.read(field)
-    if episode.fields[field].per_frame:
+    if field not in episode.fields or episode.fields[field].per_frame:
         outcomes = map(episode.signals.field_of, ("action", "reward", "terminal"))
         values = rows.acted(values) if field in outcomes else rows.observed(values)
     elif episode.row["source_format"] == "eden" and values.shape[:1] == (episode.num_frames + 1,):

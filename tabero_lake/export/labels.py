@@ -12,7 +12,7 @@ from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
 
 # Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
 _SAME_RATE, _ROUNDED_RATE = 1.01, 1.1

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import Unsupported, unknown_name
-from tabero_lake.export.clips import Feature
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.cameras import Camera
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.cameras import Camera
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 Size = tuple[int, int]
 _SMALLEST_SIDE = 16

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tabero_lake import __version__
-from tabero_lake.cluster import Runner, batches
-from tabero_lake.export.clips import Feature, Layout
+from tabero_lake.episodes.columns import Feature
+from tabero_lake.export.clips import Layout
 from tabero_lake.export.labels import label
 from tabero_lake.export.options import Options
 from tabero_lake.export.staging import Kind, Stage, staged
 from tabero_lake.export.survey import survey
+from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
-    from tabero_lake.store.view import Selection
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
 
 # The size of a data file, roughly, and so the work and the memory of one task.
 FILE_BYTES = 48 * 2**20
@@ -80,7 +81,7 @@ def planned(
     needs_rate: bool,
 ) -> Iterator[Plan]:
     """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`."""
-    episodes = selection.episodes
+    episodes = list(selection)
     tasks, fps = label(episodes, options, needs_rate)
     with staged(folder, kind, force) as stage:
         # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
@@ -114,7 +115,7 @@ def _provenance(
     return {
         "generator": f"tabero-lake {__version__}",
         "lake_versions": selection.versions,
-        "selection": {"collections": list(selection.versions), "where": selection.where},
+        "selection": {"collections": selection.names, "where": selection.condition},
         "options": asdict(options),
         "fps": target.fps,
         "features": {key: feature.meaning for key, feature in target.features.items() if feature.meaning},

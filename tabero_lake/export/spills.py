@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tabero_lake.cluster import Runner
+from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import LakeError, warn
-from tabero_lake.export.clips import Feature
 from tabero_lake.export.staging import Stage
 from tabero_lake.export.statistics import Statistics, describe, shaped
+from tabero_lake.runtime.cluster import Runner
 
 NEARLY_CONSTANT = 1e-4
 BLOCK_BYTES = 64 * 2**20

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tabero_lake.errors import Conflict, LakeError, UsageError
-from tabero_lake.files import PathLike
+from tabero_lake.runtime.files import PathLike
 
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}

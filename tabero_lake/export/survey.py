@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.cluster import Runner, batches
+from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import Unsupported, warn
-from tabero_lake.export.clips import Clip, Feature, Layout
+from tabero_lake.export.clips import Clip, Layout
+from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
 
 _FRAMES_PER_TASK = 12_000
 _NAMED_EPISODES, _LISTED_PROBLEMS = 5, 10

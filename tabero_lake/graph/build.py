@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants, whole_number
 from tabero_lake.graph.edges import EdgeSet, build_edges
@@ -20,10 +19,11 @@ from tabero_lake.graph.nodes import NodeTable, Trajectory, build_nodes
 from tabero_lake.graph.pools import METHODS, describe_search, make_pools, search_pools
 from tabero_lake.graph.tasks import Task, group_tasks, one_or_more, suites_of
 from tabero_lake.graph.trajectories import read_all
+from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
-    from tabero_lake.store.selection import Selection
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
 
 _FRAMES_PER_TASK = 40_000
 
@@ -51,12 +51,12 @@ class Recipe:
 
 def build(name: str, selection: Selection, versions: dict[str, int], recipe: Recipe, runner: Runner) -> Graph:
     tasks = group_tasks(selection.table, recipe.task_by)
-    frames = np.array([episode.num_frames for episode in selection.episodes], np.int64)
+    frames = np.array([episode.num_frames for episode in selection], np.int64)
     fewest_nodes = -(-frames // recipe.constants.coarsen)
     fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in recipe.constants.dilations)
     check_size(tasks=len(tasks), frames=int(frames.sum()), edges=int(fewest_edges))
 
-    nodes, kept, left_out = _read_nodes(selection.episodes, tasks, recipe.constants, runner)
+    nodes, kept, left_out = _read_nodes(list(selection), tasks, recipe.constants, runner)
     edges, searches = link(nodes, recipe, runner)
     demos = {
         "collection": np.array([episode.collection for episode in kept], str),
@@ -67,7 +67,7 @@ def build(name: str, selection: Selection, versions: dict[str, int], recipe: Rec
         "graph_id": _fingerprint(nodes, edges),
         "versions": versions,
         "suites": suites_of(selection.table),
-        "where": selection.where,
+        "where": selection.condition,
         "task_by": list(recipe.task_by),
         "knn": recipe.knn,
         "seed": recipe.seed,

@@ -7,7 +7,7 @@ from itertools import pairwise
 from numbers import Integral, Real
 
 from tabero_lake.errors import UsageError
-from tabero_lake.kinematics import PANDA_OPEN_FINGER
+from tabero_lake.physics.kinematics import PANDA_OPEN_FINGER
 
 DILATION_SLOTS = 5
 SIBLING = 10

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from tabero_lake.errors import UsageError
 from tabero_lake.graph.constants import GRIP_OPEN_THR
-from tabero_lake.kinematics import PANDA_FINGER_TRAVEL
+from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
 
 
 def grip_flag(

@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tabero_lake.cluster import Runner
+from tabero_lake.episodes.selection import Selection
 from tabero_lake.errors import Unsupported, UsageError, warn
-from tabero_lake.files import PathLike
 from tabero_lake.graph.build import Recipe, build
 from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.layout import VARIABLES, flatten, restore
 from tabero_lake.graph.npz import output_folder, save_npz
 from tabero_lake.graph.tasks import match_suites, one_or_more, suites_of
+from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.files import PathLike
 from tabero_lake.store.groups import Group, GroupWriter
 from tabero_lake.store.job import Job
-from tabero_lake.store.view import GraphEntry, Names, Selection
+from tabero_lake.store.view import GraphEntry
 
 _GROUPS = ("nodes.zarr", "edges.zarr")
 
 
-def select(job: Job, names: Names, where: str | None, suite: str | Iterable[str] | None) -> Selection:
-    selection, asked = job.select(names, where), one_or_more(suite)
+def in_suites(selection: Selection, suite: str | Iterable[str] | None) -> Selection:
+    asked = one_or_more(suite)
     return _narrow(selection, match_suites(asked, suites_of(selection.table))) if asked else selection
 
 
@@ -30,7 +30,7 @@ def run(
     job: Job, runner: Runner, name: str, selection: Selection, recipe: Recipe, out: PathLike | None
 ) -> Graph:
     folder = _check_destination(job, name, out)
-    versions = {used: job.state.collections[used].current.number for used in selection.snapshots}
+    versions = {used: pinned.pin.version.number for used, pinned in selection.pins.items()}
     graph = build(name, selection, versions, recipe, runner)
     _publish(job, selection, graph)
     if folder:
@@ -79,12 +79,7 @@ def _suite_names(selection: Selection) -> dict[str, str]:
 
 
 def _narrow(selection: Selection, suites: Sequence[str]) -> Selection:
-    table = selection.table[selection.table["suite"].isin(suites)].reset_index(drop=True)
-    return replace(
-        selection,
-        table=table,
-        snapshots={name: selection.snapshots[name] for name in table["collection"].unique()},
-    )
+    return selection[selection.table["suite"].isin(suites).to_numpy(bool)]
 
 
 def _publish(job: Job, selection: Selection, graph: Graph) -> None:
@@ -95,7 +90,7 @@ def _publish(job: Job, selection: Selection, graph: Graph) -> None:
                 writer.add(name, dims, stored.pop(name), {"long_name": meaning})
         writer.finish(stored)
     counts = {"nodes": len(graph.nodes), "edges": len(graph.edges), "demos": len(graph.nodes.demo_ptr) - 1}
-    job.publish_graph(graph.name, selection, counts | {"tasks": len(graph.nodes.task_names)})
+    job.publish_graph(graph.name, selection.snapshots, counts | {"tasks": len(graph.nodes.task_names)})
 
 
 def _read_group(group: Group) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from tabero_lake.errors import Unsupported
-from tabero_lake.kinematics import panda_pose
-from tabero_lake.rotations import nearest_branch
+from tabero_lake.physics.kinematics import panda_pose
+from tabero_lake.physics.rotations import nearest_branch
 
 PHASE_CONV = "arange(T)/(T-1) full"
 POSE_WIDTH = 6

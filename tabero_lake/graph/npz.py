@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.errors import LakeError, UsageError
-from tabero_lake.files import PathLike
 from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.layout import flatten, restore
+from tabero_lake.runtime.files import PathLike
 
 NODES_FILE = "g_nodes.npz"
 EDGES_FILE = "g_edges.npz"

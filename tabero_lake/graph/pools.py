@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.graph.approx import approximate
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
 from tabero_lake.graph.exact import NONE, nearest
 from tabero_lake.graph.nodes import NodeTable, phase_bins
 from tabero_lake.graph.recall import count_hits
+from tabero_lake.runtime.cluster import Runner, batches
 
 METHODS = ("auto", "exact", "approx")
 # The pool size from which pynndescent wins even though it must compile first (100 s), extrapolated from

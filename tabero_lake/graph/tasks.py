@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tabero_lake.errors import UsageError, unknown_name
-from tabero_lake.names import natural_key
+from tabero_lake.model.text import natural_key
 
 SUITES = {"long": "libero_10", "object": "libero_object", "spatial": "libero_spatial", "goal": "libero_goal"}
 _ONE_FILE_PER_TASK = ("libero", "tabero")

@@ -13,8 +13,8 @@ from tabero_lake.graph.grip import grip_flag
 from tabero_lake.graph.nodes import ACTION_WIDTH, POSE_WIDTH, Trajectory
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.ingest.draft import Draft
 from tabero_lake.ingest.schema import Column, Schema
 from tabero_lake.ingest.write import CopyTask, Rejections, Segment, ShardTask, run_tasks
-from tabero_lake.location import Location
+from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.location import Location
 from tabero_lake.store import dimensions as dim
 from tabero_lake.store.groups import GroupWriter
 from tabero_lake.store.shards import StoredArray

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tabero_lake.ingest.report import Outcome, Status
-from tabero_lake.names import natural_key
+from tabero_lake.model.text import natural_key
 
 RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz")
 

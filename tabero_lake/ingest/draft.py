@@ -9,7 +9,7 @@ from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.ingest.scan import Scan, ScannedDemo
 from tabero_lake.ingest.schema import Admission
 from tabero_lake.ingest.write import Rejections
-from tabero_lake.store.episode import Episode
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
 from tabero_lake.store.rows import episode_row
 from tabero_lake.store.snapshot import Snapshot
@@ -35,7 +35,7 @@ class Draft:
         self._earlier = base.records if base else Records()
         self.records = Records(dict(self._earlier.sources), list(self._earlier.episodes))
         # For each episode, where the lake has its arrays; None if they must be read from its file.
-        self.stored: list[Episode | None] = list(base.episodes) if base else []
+        self.stored: list[StoredEpisode | None] = list(base.episodes) if base else []
         self.found_at: dict[str, str] = {}  # by source key
         self.files: list[Outcome] = []
         self.demos: list[Outcome] = []
@@ -139,7 +139,13 @@ class Draft:
             earlier = self.records.episodes[index]
             if earlier.attrs.digest == demo.attrs.digest and earlier.facts == demo.facts:
                 return Outcome(file, demo.name, "unchanged", "", index)
-            self.revise(index, facts=demo.facts, short_attrs=demo.short_attrs, attrs=demo.attrs)
+            self.revise(
+                index,
+                facts=demo.facts,
+                short_attrs=demo.short_attrs,
+                attrs=demo.attrs,
+                bindings=demo.bindings,
+            )
             return Outcome(file, demo.name, "ingested", "its attributes changed", index)
 
         if reason := self._rejections.get((source.path, demo.name)) or self._admission.objection(demo.layout):
@@ -153,6 +159,7 @@ class Draft:
             demo.facts,
             demo.short_attrs,
             demo.attrs,
+            bindings=demo.bindings,
         )
         if index is None:
             self.records.episodes.append(record)

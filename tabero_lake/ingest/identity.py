@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tabero_lake.ingest.scan import Scan
+from tabero_lake.model.values import to_stored
 from tabero_lake.sources.container import READ_ERRORS
 from tabero_lake.sources.opening import open_container
-from tabero_lake.sources.values import to_stored
-from tabero_lake.store.episode import Episode
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import SourceRecord
 
 
@@ -59,7 +59,7 @@ def match_sources(scans: list[Scan], sources: list[SourceRecord]) -> list[Match]
 
 class Comparison(NamedTuple):
     path: str
-    episodes: list[Episode]
+    episodes: list[StoredEpisode]
 
 
 def same_values(task: Comparison) -> list[bool]:

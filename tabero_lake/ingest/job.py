@@ -8,9 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.errors import UsageError, unknown_name, warn
-from tabero_lake.files import PathLike
 from tabero_lake.ingest import naming
 from tabero_lake.ingest.arrays import write_arrays
 from tabero_lake.ingest.discover import Discovery, Found, discover, stamp
@@ -21,7 +19,9 @@ from tabero_lake.ingest.scan import EMPTY, Scan, ScanTask, scan_files
 from tabero_lake.ingest.schema import build_schema
 from tabero_lake.ingest.videos import attach_videos
 from tabero_lake.ingest.write import Rejections
-from tabero_lake.names import natural_key
+from tabero_lake.model.text import natural_key
+from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.files import PathLike
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import demo_order
 from tabero_lake.store.job import Job
@@ -79,9 +79,7 @@ class _Ingest:
 
         version = job.state.collections[self._name].current if base else None
         if manifest and (draft.changes_records or signals != manifest.signals):
-            snapshot = Snapshot.write(
-                self._name, self._folder, job.id, draft.records, replace(manifest, signals=signals)
-            )
+            snapshot = job.write_snapshot(self._name, draft.records, replace(manifest, signals=signals))
             naming.check_named(snapshot, named)
             version = job.publish_version(snapshot)
             self._warn_about_episodes(draft, snapshot)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.signals import Signals
 from tabero_lake.errors import LakeError, UsageError, unknown_name
-from tabero_lake.sources.bindings import CAMERA, Binding, parse_binding
-from tabero_lake.sources.signals import Signals
+from tabero_lake.model.bindings import CAMERA, Binding, parse_binding
 from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Snapshot
 
@@ -38,7 +39,10 @@ def check_named(snapshot: Snapshot, named: Named) -> None:
         episode = next((episode for episode in snapshot.episodes if name in episode), None)
         if episode is None:
             raise LakeError(unknown_name("field", field, (variable.name for variable in variables.values())))
-        getattr(Signals(episode, {signal: text}), "cameras" if signal.startswith(CAMERA) else signal)
+        getattr(
+            Signals(Episode(episode, episode.row, {}), {signal: text}),
+            "cameras" if signal.startswith(CAMERA) else signal,
+        )
 
 
 def name_signals(job: Job, name: str, named: Named) -> None:
@@ -47,7 +51,7 @@ def name_signals(job: Job, name: str, named: Named) -> None:
     check_named(base, named)
     if signals != base.manifest.signals:
         manifest = replace(base.manifest, signals=signals)
-        job.publish_version(Snapshot.write(name, job.collection_folder(name), job.id, base.records, manifest))
+        job.publish_version(job.write_snapshot(name, base.records, manifest))
 
 
 def signal_table(snapshot: Snapshot) -> pd.DataFrame:
@@ -55,7 +59,7 @@ def signal_table(snapshot: Snapshot) -> pd.DataFrame:
 
     counts: Counter[tuple[str, str]] = Counter()
     for episode in snapshot.episodes:
-        signals = episode.signals
+        signals = Signals(Episode(episode, episode.row, {}))
         for signal, binding in signals.bindings.items():
             known = isinstance(binding, Binding) and binding._replace(field=str(signals.field_of(signal)))
             counts[signal, str(known) if known else f"ambiguous: {binding}"] += 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tabero_lake.errors import LakeError
-from tabero_lake.names import printable
+from tabero_lake.model.text import printable
 
 Status = Literal["ingested", "unchanged", "skipped", "refused"]
 STATUSES: tuple[Status, ...] = ("ingested", "unchanged", "skipped", "refused")

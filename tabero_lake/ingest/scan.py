@@ -9,12 +9,14 @@ import numpy as np
 
 from tabero_lake.ingest.discover import Found, stamp
 from tabero_lake.ingest.report import Outcome
-from tabero_lake.location import Location
-from tabero_lake.sources import limits, values
+from tabero_lake.model import values
+from tabero_lake.model.bindings import Bindings
+from tabero_lake.model.fields import Field, Layout, Meaning, Role
+from tabero_lake.runtime.location import Location
+from tabero_lake.sources import limits
 from tabero_lake.sources.adapters import ADAPTERS
-from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, is_initial
+from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal, Tree
-from tabero_lake.sources.fields import Field, Layout, Meaning, Role
 from tabero_lake.sources.opening import looks_like_hdf5, open_container
 from tabero_lake.store.checksums import digest_file
 from tabero_lake.store.records import Note, NoteWriter
@@ -34,6 +36,7 @@ class ScannedDemo(NamedTuple):
     facts: Facts
     short_attrs: dict[str, Any]
     attrs: Note
+    bindings: Bindings
 
 
 @dataclass
@@ -137,7 +140,13 @@ class _Scanner:
         attrs = self.notes.add(_packed(demo.tree.attrs))
         # Demos share one layout object, which keeps the result small and later comparisons quick.
         return ScannedDemo(
-            demo.name, frames, self._layouts.setdefault(layout, layout), facts, _short(demo), attrs
+            demo.name,
+            frames,
+            self._layouts.setdefault(layout, layout),
+            facts,
+            _short(demo),
+            attrs,
+            bindings_of(adapter, layout, facts, frames),
         )
 
 

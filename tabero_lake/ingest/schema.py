@@ -8,9 +8,9 @@ from itertools import zip_longest
 
 import numpy as np
 
+from tabero_lake.model.fields import Axis, Field, Layout, Meaning
+from tabero_lake.model.values import TEXT, stored_type
 from tabero_lake.sources import limits
-from tabero_lake.sources.fields import Axis, Field, Layout, Meaning
-from tabero_lake.sources.values import TEXT, stored_type
 from tabero_lake.store.dimensions import EPISODE, FRAME, RESERVED, Dimensions, variable_attrs, variable_name
 from tabero_lake.store.placement import Placement, rows_shape
 from tabero_lake.store.records import Records

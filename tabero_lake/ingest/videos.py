@@ -10,18 +10,18 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.errors import warn
 from tabero_lake.ingest.discover import stamp
 from tabero_lake.ingest.draft import Draft
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ
-from tabero_lake.location import Location
+from tabero_lake.model.videos import Video
+from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.location import Location
+from tabero_lake.runtime.video import VideoInfo, VideoReader
 from tabero_lake.sources import limits
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import DEMO_NAME, Refusal
-from tabero_lake.sources.recorded import Video
-from tabero_lake.sources.video import VideoInfo, VideoReader
 from tabero_lake.store.checksums import digest
 
 FAILED = "failed_"

@@ -12,13 +12,13 @@ from tabero_lake.errors import DamagedLake
 from tabero_lake.ingest.discover import stamp
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, read_failure
 from tabero_lake.ingest.schema import Column
-from tabero_lake.location import Location
+from tabero_lake.model.fields import Field, Layout
+from tabero_lake.model.values import to_stored
+from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import READ_ERRORS, Container
-from tabero_lake.sources.fields import Field, Layout
 from tabero_lake.sources.opening import open_container
-from tabero_lake.sources.values import to_stored
 from tabero_lake.store.checksums import Checksums, write_checked
-from tabero_lake.store.episode import Episode
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.placement import rows_shape, unpadded
 from tabero_lake.store.shards import StoredArray, encode_shard
 
@@ -33,7 +33,7 @@ class Segment(NamedTuple):
     first_row: int
     rows: int
     layout: Layout
-    stored: Episode | None
+    stored: StoredEpisode | None
     file: str
     stamp: str
     demo: str
@@ -175,5 +175,5 @@ class _FieldError(Exception):
     pass
 
 
-def _read_stored(episode: Episode, path: str, rows: slice) -> np.ndarray:
+def _read_stored(episode: StoredEpisode, path: str, rows: slice) -> np.ndarray:
     return episode.read(episode.storage.variables[path].name, rows.start, rows.stop)

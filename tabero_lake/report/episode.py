@@ -11,19 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from tabero_lake.errors import LakeError, Unsupported
-from tabero_lake.files import PathLike, replacing
-from tabero_lake.rates import task_label
-from tabero_lake.readings import readable
+from tabero_lake.episodes.rates import task_label
+from tabero_lake.episodes.signals import readable
+from tabero_lake.errors import Unsupported
+from tabero_lake.physics.tactile import finger_marker_displacement
 from tabero_lake.report.panels import Panel, deformation_panel, field_panels, signal_panels
 from tabero_lake.report.style import BLUE, GREY, INK, RED, Picture, rendered, styled
-from tabero_lake.tables import json_rows
-from tabero_lake.tactile import finger_marker_displacement
+from tabero_lake.runtime.files import PathLike, replacing
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.cameras import Camera
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.view import Selection
+    from tabero_lake.episodes.cameras import Camera
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 _WIDTH = 11.0
 _PANEL_HEIGHT = 1.5
@@ -32,13 +31,8 @@ _STRIP_CAMERAS = 3
 _ARROW_PIXELS = 24
 
 
-def draw_episode(selection: Selection, index: int) -> Figure:
-    positions = {episode.index: position for position, episode in enumerate(selection.episodes)}
-    if index not in positions:
-        name = selection.episodes[0].collection
-        raise LakeError(f"{name} has no episode {index!r}; its episodes are 0 to {max(positions)}")
-    episode = selection.episodes[positions[index]]
-    row = json_rows(selection.table.iloc[[positions[index]]])[0]
+def draw_episode(episode: Episode) -> Figure:
+    row = episode.row
     if not episode.num_frames:
         raise Unsupported(f"{episode.label} has no frames to draw")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from tabero_lake.rates import TASK_KEYS, with_task_wording
+from tabero_lake.episodes.rates import TASK_KEYS, with_task_wording
 
 
 def holdings(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -9,16 +9,18 @@ from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.fields import Field
+    import pandas as pd
+
+    from tabero_lake.model.fields import Field
     from tabero_lake.store.snapshot import Snapshot
     from tabero_lake.store.view import View
 
 _MOST_INSTRUCTIONS = 20
 
 
-def lake_html(view: View) -> str:
+def lake_html(view: View, table: pd.DataFrame) -> str:
     graphs = {name: view.graph(name).stale for name in view.state.graphs}
-    return render("lake.html", root=view.root.url, collections=holdings(view.table()), graphs=graphs)
+    return render("lake.html", root=view.root.url, collections=holdings(table), graphs=graphs)
 
 
 def collection_html(snapshot: Snapshot) -> str:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tabero_lake import __version__
+from tabero_lake.episodes.rates import is_known, rates, rates_by_task, task_label
+from tabero_lake.episodes.verdicts import describe_rule, unknown_reasons, worst_episodes
 from tabero_lake.errors import warn
-from tabero_lake.files import PathLike, replacing
-from tabero_lake.rates import is_known, rates, rates_by_task, task_label
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 from tabero_lake.report.peaks_chart import peak_charts
-from tabero_lake.tables import json_rows
-from tabero_lake.verdicts import describe_rule, unknown_reasons, worst_episodes
+from tabero_lake.runtime.files import PathLike, replacing
+from tabero_lake.runtime.tables import json_rows
 
 if TYPE_CHECKING:
-    from tabero_lake.store.view import Selection
+    from tabero_lake.episodes.selection import Selection
 
 _WORST = 10
 _MOST_TASKS = 500

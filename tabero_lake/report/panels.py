@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake import tactile
-from tabero_lake.deformation import aligned_deformation
-from tabero_lake.readings import readable
+from tabero_lake.episodes.signals import readable
+from tabero_lake.physics import tactile
+from tabero_lake.physics.deformation import aligned_deformation
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 _FULL = 3
 _MOST_CURVES = 7

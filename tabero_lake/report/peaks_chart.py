@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tabero_lake.episodes.verdicts import LIMITS
 from tabero_lake.report.style import BLUE, GREY, INK, RED, rendered, styled
-from tabero_lake.verdicts import LIMITS
 
 _MOST_ROWS = 40
 _MOST_TASK_ROWS = 20

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from tabero_lake.deformation import METRIC_ID
 from tabero_lake.errors import LakeError, Unsupported, UsageError, warn
-from tabero_lake.files import PathLike, replacing
+from tabero_lake.physics.deformation import METRIC_ID
+from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.safety import parsing
 from tabero_lake.safety.thresholds import PUBLISHED, SCHEMA_VERSION
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from tabero_lake.cluster import Runner, batches
+from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.errors import unknown_name, warn
-from tabero_lake.rates import rates, rates_by_task
+from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.tables import json_rows
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
 from tabero_lake.safety.rules import PerAssetRule, Rule, Verdict
-from tabero_lake.tables import json_rows
 
 if TYPE_CHECKING:
+    from tabero_lake.episodes.selection import Selection
     from tabero_lake.store.job import Job
-    from tabero_lake.store.view import Selection
 
 _FRAMES_PER_TASK = 10_000
 _KEYS = ["collection", "episode_index", "episode_id"]
@@ -39,19 +39,19 @@ _VERDICT = {
 
 def measured_peaks(job: Job, runner: Runner, selection: Selection) -> tuple[pd.DataFrame, bool]:
     """The peaks of the selected episodes, in order, and whether any of them is not stored yet."""
-    keys = ["collection", "episode_index"]
     stored = {
-        (row["collection"], row["episode_index"]): row
-        for name in selection.versions
+        (name, row["episode_id"], row["revision"]): row
+        for name in selection.versions.keys() & job.state.collections
         if (results := job.results(name, "peaks")) is not None
         for row in json_rows(results)
         if row["peaks_version"] == measures.VERSION
     }
-    wanted = list(selection.table[keys].itertuples(index=False, name=None))
-    missing = [selection.episodes[row] for row, key in enumerate(wanted) if key not in stored]
+    episodes = list(selection)
+    known = [stored.get((episode.collection, episode.id, episode.revision)) for episode in episodes]
+    missing = [episode for episode, row in zip(episodes, known, strict=True) if not row]
     tasks = batches(missing, (episode.num_frames for episode in missing), _FRAMES_PER_TASK)
     fresh = (row for rows in runner.map(measures.measure_all, tasks, "Scoring") for row in rows)
-    rows = [stored.get(key) or next(fresh) for key in wanted]
+    rows = [row or next(fresh) for row in known]
     return pd.DataFrame(rows, columns=list(measures.COLUMNS)).astype(measures.COLUMNS), bool(missing)
 
 
@@ -59,14 +59,14 @@ def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyR
     episodes = selection.table.reset_index(drop=True)
     peaks, new = measured_peaks(job, runner, selection)
     if new:
-        job.publish_results("peaks", selection.episodes, peaks)
+        job.publish_results("peaks", list(selection), peaks)
 
     verdicts = pd.DataFrame(map(rule.judge, json_rows(peaks)), columns=Verdict._fields)
     verdicts = verdicts.assign(success=episodes["success"], **rule.settings())
     verdicts = verdicts.reindex(columns=list(_VERDICT)).astype(_VERDICT)
     verdicts["safe_success"] = verdicts["success"] & verdicts["safe"]
     results = verdicts.join(peaks[["asset", *measures.SERIES, *measures.DIAGNOSTICS]])
-    job.publish_results("safety", selection.episodes, results)
+    job.publish_results("safety", list(selection), results)
 
     table = episodes[_KEYS + _DESCRIPTION].join(results)
     _warn_of_doubts(rule, table, episodes)

@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from tabero_lake.deformation import METRIC_ID
 from tabero_lake.errors import LakeError
+from tabero_lake.physics.deformation import METRIC_ID
 
 MAX_FILE_MIB = 16
 

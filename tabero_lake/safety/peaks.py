@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake import deformation, tactile
+from tabero_lake.episodes.signals import readable
 from tabero_lake.errors import MissingSignal
-from tabero_lake.readings import readable
+from tabero_lake.physics import deformation, tactile
 
 if TYPE_CHECKING:
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.episode import Episode
 
 # Raise it when a measure changes, and stored peaks are computed again.
 VERSION = 1

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake import tactile
-from tabero_lake.cluster import batches
-from tabero_lake.deformation import METRIC_ID, aligned_deformation, asset_of, bbox_change
 from tabero_lake.errors import MissingSignal, UsageError, unknown_name
+from tabero_lake.physics import tactile
+from tabero_lake.physics.deformation import METRIC_ID, aligned_deformation, asset_of, bbox_change
+from tabero_lake.runtime.cluster import batches
 from tabero_lake.store.dimensions import EPISODE, FIELD_SHAPE, FRAME, IRREGULAR_FIELD, SHAPE_AXIS
 
 if TYPE_CHECKING:

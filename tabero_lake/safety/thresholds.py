@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tabero_lake.errors import LakeError
-from tabero_lake.files import PathLike
+from tabero_lake.runtime.files import PathLike
 from tabero_lake.safety import parsing
 
 PUBLISHED = "softvtbench-v1"

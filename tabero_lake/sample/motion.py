@@ -6,7 +6,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sample.scene import Scene
 
 # Moments of the script, as fractions of the episode.

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tabero_lake.kinematics import panda_pose
-from tabero_lake.rotations import rotvec_from_wxyz, to_wxyz
+from tabero_lake.physics.kinematics import panda_pose
+from tabero_lake.physics.rotations import rotvec_from_wxyz, to_wxyz
 from tabero_lake.sample import contact
 from tabero_lake.sample.scene import ASSET, FPS, SUITE, instruction, task_name
 from tabero_lake.sample.simulation import FINGER_OPEN, Simulation

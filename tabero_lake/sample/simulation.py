@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sample import contact
 from tabero_lake.sample.motion import CLOSE, HOLD, LET_GO, OPEN, OPENED, SLIP, TOUCH, plan_joints, ramp
 from tabero_lake.sample.scene import PASTRY_RADII, Scene, arrange

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial import ConvexHull
 
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sample.contact import TACTILE_SIZE
 from tabero_lake.sample.scene import FPS
 from tabero_lake.sample.simulation import Simulation

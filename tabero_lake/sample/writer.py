@@ -13,9 +13,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tabero_lake.cluster import Runner
 from tabero_lake.errors import LakeError, UsageError
-from tabero_lake.files import PathLike, replacing
+from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.sample.recording import ENVIRONMENT, SYNTHETIC, write_demo
 from tabero_lake.sample.scene import SUITE, instruction, task_name
 from tabero_lake.sample.simulation import simulate

@@ -6,22 +6,17 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from tabero_lake.errors import LakeError
+from tabero_lake.errors import Refusal
+from tabero_lake.model.fields import Attributes
+from tabero_lake.model.values import is_number
 from tabero_lake.sources import limits
-from tabero_lake.sources.values import is_number
 
 DEMO_NAME = re.compile(r"demo_([0-9]+)")
 WHOLE_FILE = ""  # the name of the one demo in a file that has its fields at the top level
-
-Attributes = dict[str, dict[str, Any]]
-
-
-class Refusal(LakeError):
-    """A file or demo cannot be ingested. The caller adds which one."""
 
 
 # What h5py, zipfile and NumPy raise on damaged input.

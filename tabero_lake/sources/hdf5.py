@@ -10,7 +10,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5z
 
-from tabero_lake.sources import limits, values
+from tabero_lake.model import values
+from tabero_lake.sources import limits
 from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
 
 _SOFT_LINK_HOPS = 16

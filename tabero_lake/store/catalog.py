@@ -9,13 +9,23 @@ from typing import Any
 import yaml
 
 from tabero_lake.errors import LakeError
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import check_format
 from tabero_lake.store.snapshot import TABLE
-from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, State
+from tabero_lake.store.state import (
+    ALL_EPISODES,
+    DATA,
+    DERIVED,
+    GRAPHS,
+    HISTORY,
+    LABELS,
+    RUNS,
+    SETS,
+    State,
+    is_joined,
+)
 
 CATALOG = "catalog.yaml"
-JOINED_RESULTS = ("safety", "audit")
 _STATE_KEY = "tabero_lake"
 _INNER = "tabero-lake/"  # starts the keys that our entries refer to, which `list(catalog)` does not show
 _STORE = ".zarr"
@@ -120,14 +130,36 @@ def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str,
         )
         yield (
             f"{name}.episodes",
-            f"{name}/{version.id}/{TABLE}",
+            f"{name}/{version.folder}/{TABLE}",
             {"description": f"Episode table of {name}"},
             {},
         )
-        for kind in JOINED_RESULTS:
-            if kind in entry.results:
-                about = f"Latest {kind} results of {name}; empty for episodes added or changed since"
-                yield f"{name}.{kind}", f"{name}/{entry.results[kind].file}", {"description": about}, {}
+        for kind, result in entry.results.items():
+            about = f"Latest {kind} results of {name}; empty for episodes added or changed since"
+            about = {LABELS: f"Labels of {name}", HISTORY: f"Every change to the labels of {name}"}.get(
+                kind, about
+            )
+            if is_joined(kind) or kind == HISTORY:
+                yield f"{name}.{kind}", f"{name}/{result.file}", {"description": about}, {}
+            elif kind.startswith(DERIVED):
+                stale = result.about["content"] != entry.content
+                about = f"{kind} of {name}" + "; OUT OF DATE: episodes have changed since" * stale
+                yield (
+                    f"{name}.{kind}",
+                    f"{name}/{result.holds[0]}",
+                    {"description": about, "stale": stale},
+                    {},
+                )
+    for name, frozen in state.sets.items():
+        about = f"Frozen set of {frozen.episodes} episodes of {', '.join(frozen.pins)}"
+        yield f"{name}.episodes", f"{SETS}/{name}/{frozen.table.file}", {"description": about}, {}
+    for name, run in state.runs.items():
+        yield (
+            f"{name}.rollouts",
+            f"{RUNS}/{name}/{run.file}",
+            {"description": f"Rollouts of the run {name}"},
+            {},
+        )
     if state.episodes:
         yield (
             "episodes",

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 import xxhash
 
 from tabero_lake.errors import DamagedLake, LakeError
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # By path from the folder that they describe.
 Checksums = dict[str, str]
@@ -59,8 +59,8 @@ def parse_json(data: bytes, file: Location) -> Any:
 def check_format(found: object, where: Location) -> None:
     if found is None:
         raise DamagedLake(f"{where} is corrupt: it has no format version")
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         raise LakeError(
-            f"{where} has format version {found}, and this release reads format version {FORMAT_VERSION}; "
+            f"{where} has format version {found}, and this release reads format version 1 to {FORMAT_VERSION}; "
             "upgrade tabero-lake"
         )

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tabero_lake.errors import Conflict, LakeError, warn
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store import catalog
+from tabero_lake.store.checksums import FORMAT_VERSION
 from tabero_lake.store.state import DATA, State
 
 _ATTEMPTS = 30
@@ -31,11 +32,17 @@ class CommitLog:
             text, document, state = self._read()
             change(state)
             state.commit += 1
+            earlier, state.format_version = state.format_version, FORMAT_VERSION
             updated = catalog.render(document, state)
             if self._file.swap(text, updated, self._lock):
                 # The commit stands even if its copy cannot be written; the next job makes up for it.
                 with suppress(OSError):
                     self._keep_copy(state, updated)
+                if earlier != FORMAT_VERSION:
+                    warn(
+                        f"the lake is now upgraded from format {earlier} to {FORMAT_VERSION}; earlier releases of "
+                        "tabero-lake no longer open it"
+                    )
                 return state
             time.sleep(random.uniform(0, 0.02 * attempt))
         raise Conflict(f"other writers kept changing {self._file}; run the command again")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from tabero_lake.sources.fields import Axis, Meaning
+from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.store.checksums import digest
 
 FRAME = "frame"

@@ -1,7 +1,6 @@
 """A handle on one stored episode, small enough to send to a worker."""
 
-import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO
@@ -9,13 +8,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tabero_lake.errors import LakeError, unknown_name
-from tabero_lake.location import Location
-from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Field
-from tabero_lake.sources.recorded import Video
-from tabero_lake.sources.signals import Signals
-from tabero_lake.sources.values import unpack
-from tabero_lake.store.checksums import digest, read_checked
+from tabero_lake.model.fields import Attributes, Field
+from tabero_lake.model.values import unpack
+from tabero_lake.model.videos import Video
+from tabero_lake.runtime.location import Location
+from tabero_lake.store import videos
+from tabero_lake.store.checksums import digest
 from tabero_lake.store.placement import Variable, read_field
 from tabero_lake.store.records import EpisodeRecord, SourceRecord
 
@@ -40,7 +38,7 @@ def revision_of(record: EpisodeRecord, signals: Mapping[str, str]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Episode:
+class StoredEpisode:
     storage: Storage
     index: int
     frame_start: int
@@ -83,11 +81,6 @@ class Episode:
             variables[field.path].name: field.with_frames(self.num_frames) for field in self.record.layout
         }
 
-    @property
-    def signals(self) -> Signals:
-        """Keep the result while you use it: it caches what it has read, and the episode does not."""
-        return Signals(self, self.storage.signals)
-
     def __contains__(self, name: str) -> bool:
         return name in self.fields
 
@@ -126,10 +119,7 @@ class Episode:
         }
 
     def open_video(self, suffix: str) -> BinaryIO:
-        video = self.videos[suffix]
-        return open_video(self.storage.folder / video.file, video.digest)
+        return videos.open_video(self.storage.folder, self.videos[suffix])
 
-
-def open_video(file: Location, checksum: str) -> BinaryIO:
-    """Decoders conceal damage, so the file is checked first, which costs less than decoding a frame."""
-    return io.BytesIO(read_checked(file, checksum))
+    def video_frames(self, suffix: str, frames: Iterable[int]) -> Iterator[np.ndarray]:
+        return videos.video_frames(self.storage.folder, self.videos[suffix], frames)

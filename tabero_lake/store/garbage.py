@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from tabero_lake.errors import DamagedLake, LakeError, UsageError, warn
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, JOB_ID, State
+from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, JOB_ID, RUNS, SETS, State
+from tabero_lake.store.view import View
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ def collect(repository: Repository, *, keep: int | None, dry_run: bool, only: st
     state = _drop_old_versions(repository, keep, dry_run)
     running |= leases.survey(repository.root)[0]
 
-    used = _in_use(data, state, history=True).union(
-        *(_in_use(data, read, history=False) for read in running.values())
+    view = repository.view()
+    used = _in_use(view, state, history=True).union(
+        *(_in_use(view, read, history=False) for read in running.values())
     )
     holding = {path.rsplit("/", depth)[0] for path in used for depth in range(1, path.count("/") + 1)}
     idle = [folder for folder in folders if folder.rsplit("/", 1)[1] not in running]
@@ -60,7 +61,8 @@ def collect(repository: Repository, *, keep: int | None, dry_run: bool, only: st
 
 def _parents(data: Location) -> list[str]:
     collections = [name for name in data.children() if not name.startswith("_")]
-    return [*collections, ALL_EPISODES, *(f"{GRAPHS}/{name}" for name in (data / GRAPHS).children())]
+    named = [f"{kind}/{name}" for kind in (GRAPHS, SETS, RUNS) for name in (data / kind).children()]
+    return [*collections, ALL_EPISODES, *named]
 
 
 def _drop_old_versions(repository: Repository, keep: int | None, dry_run: bool) -> State:
@@ -78,19 +80,26 @@ def _drop_old_versions(repository: Repository, keep: int | None, dry_run: bool) 
     return repository.log.complete()
 
 
-def _in_use(data: Location, state: State, history: bool) -> set[str]:
+def _in_use(view: View, state: State, history: bool) -> set[str]:
     used = {f"{GRAPHS}/{name}/{graph.id}" for name, graph in state.graphs.items()}
-    if state.episodes:
-        used.add(f"{ALL_EPISODES}/{state.episodes.file}")
+    tables = [(f"{RUNS}/{name}", run) for name, run in state.runs.items()]
+    tables += [(f"{SETS}/{name}", frozen.table) for name, frozen in state.sets.items()]
+    tables += [(ALL_EPISODES, state.episodes)] if state.episodes else []
+    pins = [
+        (name, pin.version, pin.results) for each in state.sets.values() for name, pin in each.pins.items()
+    ]
     for name, entry in state.collections.items():
-        used |= {f"{name}/{result.file}" for result in entry.results.values()}
+        pins += [
+            (name, version, entry.results) for version in (entry.versions if history else [entry.current])
+        ]
+    for name, version, results in pins:
+        tables += [(name, result) for result in (*results.values(), *version.last_results.values())]
         try:
-            for version in entry.versions if history else [entry.current]:
-                used |= {f"{name}/{file}" for file in Snapshot(name, data / name, version.id).files_in_use()}
+            used |= {f"{name}/{file}" for file in view.snapshot_of(name, version).files_in_use()}
         except DamagedLake as error:
             warn(f"nothing of collection {name!r} is freed, since {error}")
-            used |= {f"{name}/{folder}" for folder in (data / name).children()}
-    return used
+            used |= {f"{name}/{folder}" for folder in (view.root / DATA / name).children()}
+    return used | {f"{folder}/{file}" for folder, table in tables for file in table.files}
 
 
 def _unused(data: Location, path: str, used: set[str], holding: set[str]) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.location import Location
-from tabero_lake.sources.values import TEXT
+from tabero_lake.model.values import TEXT
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
     FORMAT_VERSION,
     Checksums,

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from tabero_lake.errors import LakeError
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.state import DATA, JOB_ID, State
 
 HEARTBEAT_SECONDS = 60

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tabero_lake.sources.fields import Field
-from tabero_lake.sources.values import from_stored
+from tabero_lake.model.fields import Field
+from tabero_lake.model.values import from_stored
 from tabero_lake.store.shards import StoredArray
 
 # "episode_row" is "episode" for a field whose own first axis has size one, and serves as that row.

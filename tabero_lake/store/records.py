@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.location import Location
-from tabero_lake.sources.fields import Layout, layout_from_json, layout_to_json
-from tabero_lake.sources.recorded import Video
+from tabero_lake.model.bindings import Bindings, bindings_from_json, bindings_to_json
+from tabero_lake.model.fields import Layout, layout_from_json, layout_to_json
+from tabero_lake.model.videos import Video
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest
 
 
@@ -71,6 +72,7 @@ class EpisodeRecord:
     attrs: Note
     videos: dict[str, Video] = field(default_factory=dict)
     missing_videos: tuple[str, ...] = ()
+    bindings: Bindings = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -94,23 +96,29 @@ class Records:
 
     def to_bytes(self) -> bytes:
         layouts, numbers = self.layouts()
+        distinct: dict[str, int] = {}
+
+        def plain(episode: EpisodeRecord, layout: int) -> dict[str, Any]:
+            bindings = distinct.setdefault(json.dumps(bindings_to_json(episode.bindings)), len(distinct))
+            videos = {name: video._asdict() for name, video in episode.videos.items()}
+            return vars(episode) | {"layout": layout, "bindings": bindings, "videos": videos}
+
         document = {
             "layouts": [layout_to_json(layout) for layout in layouts],
             "sources": [vars(source) for source in self.sources.values()],
-            "episodes": [
-                vars(episode)
-                | {"layout": number, "videos": {k: v._asdict() for k, v in episode.videos.items()}}
-                for episode, number in zip(self.episodes, numbers, strict=True)
-            ],
+            "episodes": list(map(plain, self.episodes, numbers)),
+            "bindings": list(map(json.loads, distinct)),
         }
         return gzip.compress(json.dumps(document).encode(), 1, mtime=0)
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Records":
         layouts = [layout_from_json(layout) for layout in document["layouts"]]
+        bindings = [bindings_from_json(each) for each in document.get("bindings", ())]
 
         def episode(stored: dict[str, Any]) -> EpisodeRecord:
             stored["layout"] = layouts[stored["layout"]]
+            stored["bindings"] = bindings[stored["bindings"]] if bindings else {}
             stored["attrs"] = Note(*stored["attrs"])
             stored["videos"] = {name: Video(**video) for name, video in stored["videos"].items()}
             stored["missing_videos"] = tuple(stored["missing_videos"])

@@ -1,12 +1,18 @@
-"""Per-episode results, which hold only for the revisions that they were computed from."""
+"""Results of any kind: safety, the audit, labels, computed columns, derived arrays and caches.
 
+Each is a table by episode id and revision. A row holds while both match; one without a revision, such as a
+label, holds for every revision, and stays even while its episode is dropped.
+"""
+
+import numpy as np
 import pandas as pd
 
-from tabero_lake.location import Location
+from tabero_lake.errors import DamagedLake, warn
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
 from tabero_lake.store.episode_table import from_parquet, to_parquet
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import ResultEntry
+from tabero_lake.store.state import HISTORY, LABELS, ResultEntry
 
 KEYS = ["collection", "episode_index", "episode_id", "revision"]
 
@@ -15,26 +21,63 @@ def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
     return from_parquet(read_checked(folder / entry.file, entry.checksum))
 
 
+def read_kind(folder: Location, kind: str, entry: ResultEntry) -> pd.DataFrame | None:
+    """All but labels can be computed again, so damage to them must not block the job that would."""
+    try:
+        return read_table(folder, entry)
+    except DamagedLake as error:
+        if kind in (LABELS, HISTORY):
+            raise
+        warn(f"results count as missing until their job runs again, since {error}")
+        return None
+
+
 def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
     return ResultEntry(file, write_checked(folder / file, to_parquet(table)))
 
 
+def filled(results: pd.DataFrame) -> np.ndarray:
+    """Which rows hold a result."""
+    return results.drop(columns=KEYS, errors="ignore").notna().any(axis=1).to_numpy()
+
+
 def covered(results: pd.DataFrame) -> set[tuple[str, str]]:
     """The episodes, by id and revision, whose rows are not empty."""
-    filled = results[results.drop(columns=KEYS, errors="ignore").notna().any(axis=1)]
-    return set(zip(filled["episode_id"], filled["revision"], strict=True))
+    rows = results[filled(results)]
+    return set(zip(rows["episode_id"], rows["revision"], strict=True))
+
+
+def merged(newer: pd.DataFrame, older: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The rows of `newer`, and those of `older` for the episodes and revisions that it lacks."""
+    if older is None:
+        return newer
+    seen = covered(newer)
+    wanted = [key not in seen for key in zip(older["episode_id"], older["revision"], strict=True)]
+    kept = older[filled(older) & np.array(wanted, bool)]
+    return pd.concat([newer[filled(newer)], kept], ignore_index=True) if len(kept) else newer
 
 
 def aligned(results: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
-    """A row for each episode of `snapshot`: its result, or nothing if it is new or has changed."""
-    seen = {key: row for row, key in enumerate(zip(results["episode_id"], results["revision"], strict=True))}
+    """A row for each episode of `snapshot`: its result, or nothing. Lasting rows of other episodes follow."""
+    lasting = "revision" not in results
+    ids = [id_ for id_, _ in snapshot.revisions]
+    keys = {"collection": snapshot.name, "episode_index": range(len(ids)), "episode_id": ids}
+    if lasting:
+        seen = {id_: row for row, id_ in enumerate(results["episode_id"])}
+        rows = [seen.pop(id_, -1) for id_ in ids] + list(seen.values())
+        indices = pd.array([*range(len(ids)), *[None] * len(seen)], "Int64")
+        keys |= {"episode_index": indices, "episode_id": [*ids, *seen]}
+    else:
+        pairs = zip(results["episode_id"], results["revision"], strict=True)
+        places = {key: row for row, key in enumerate(pairs)}
+        rows = [places.get(key, -1) for key in snapshot.revisions]
+        keys["revision"] = [revision for _, revision in snapshot.revisions]
     values = results.drop(columns=KEYS, errors="ignore").reset_index(drop=True)
     nullable = {
         name: "boolean" if dtype.kind == "b" else "Int64"
         for name, dtype in values.dtypes.items()
         if dtype.kind in "biu"
     }
-    values = values.astype(nullable).reindex([seen.get(key, -1) for key in snapshot.revisions])
-    ids, revisions = zip(*snapshot.revisions, strict=True)
-    keys = pd.DataFrame(dict(zip(KEYS, (snapshot.name, range(len(ids)), ids, revisions), strict=True)))
-    return pd.concat([keys, values.reset_index(drop=True)], axis=1)
+    return pd.concat(
+        [pd.DataFrame(keys), values.astype(nullable).reindex(rows).reset_index(drop=True)], axis=1
+    )

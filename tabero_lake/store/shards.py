@@ -15,8 +15,8 @@ import numpy as np
 from numcodecs import VLenUTF8, blosc
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.location import Location
-from tabero_lake.sources.values import TEXT
+from tabero_lake.model.values import TEXT
+from tabero_lake.runtime.location import Location
 
 CHUNK_BYTES = 64 * 2**10
 CHUNK_ROWS = 256

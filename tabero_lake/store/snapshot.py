@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
     FORMAT_VERSION,
     Checksums,
@@ -19,10 +20,10 @@ from tabero_lake.store.checksums import (
     write_checked,
 )
 from tabero_lake.store.dimensions import FRAME
-from tabero_lake.store.episode import Episode, Storage, revision_of
+from tabero_lake.store.episode import Storage, StoredEpisode, revision_of
 from tabero_lake.store.groups import Group
 from tabero_lake.store.placement import Placement, Variable, rows_shape
-from tabero_lake.store.records import Records
+from tabero_lake.store.records import EpisodeRecord, Records
 from tabero_lake.store.rows import episode_rows
 
 if TYPE_CHECKING:
@@ -42,36 +43,53 @@ class Manifest:
     checksums: Checksums = field(default_factory=dict)
     data_checksum: str = ""  # of the group's zarr.json
     format_version: int = FORMAT_VERSION
+    rules: int = 0  # the version of the recorders' rules that its records follow
+
+
+class Rules(NamedTuple):
+    """The recorders' rules, handed down from above: their version, and how to apply them to an older episode."""
+
+    version: int
+    reread: Callable[[StoredEpisode], EpisodeRecord]
 
 
 class Snapshot:
-    def __init__(self, name: str, folder: Location, version: str) -> None:
-        self.name = name
-        self.folder = folder
-        self.version = version
+    def __init__(self, name: str, folder: Location, version: str, home: str, rules: Rules) -> None:
+        """`home` is the job's folder that holds its manifest, records and table."""
+        self.name, self.folder, self.version, self.home, self._rules = name, folder, version, home, rules
 
-    @classmethod
-    def write(
-        cls, name: str, folder: Location, version: str, records: Records, manifest: Manifest
-    ) -> Snapshot:
-        """Describe a new version whose arrays are written. It stays invisible until it is published."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.name, self.folder, self.version, self.home, self._rules)
+
+    def write(self, records: Records, manifest: Manifest) -> Snapshot:
+        """Describe a version whose arrays are written. It stays invisible until it is published."""
         from tabero_lake.store.episode_table import build_table, to_parquet
 
-        snapshot = cls(name, folder, version)
-        snapshot.records = records
-        snapshot.table = build_table(snapshot.rows)
-        files = {RECORDS: records.to_bytes(), TABLE: to_parquet(snapshot.table)}
-        checksums = {file: write_checked(folder / version / file, content) for file, content in files.items()}
-        data_checksum = manifest.data_checksum or digest((folder / manifest.data / "zarr.json").read())
-        snapshot.manifest = replace(manifest, checksums=checksums, data_checksum=data_checksum)
-        document = vars(snapshot.manifest)
+        self.records = records
+        self.table = build_table(self.rows)
+        home = self.folder / self.home
+        files = {RECORDS: records.to_bytes(), TABLE: to_parquet(self.table)}
+        self.manifest = replace(
+            manifest,
+            checksums={file: write_checked(home / file, content) for file, content in files.items()},
+            data_checksum=manifest.data_checksum
+            or digest((self.folder / manifest.data / "zarr.json").read()),
+            format_version=FORMAT_VERSION,
+            rules=self._rules.version,
+        )
+        document = vars(self.manifest)
         sealed = document | {"checksum": digest(json.dumps(document).encode())}
-        (folder / version / MANIFEST).write(json.dumps(sealed, indent=1).encode())
-        return snapshot
+        (home / MANIFEST).write(json.dumps(sealed, indent=1).encode())
+        return self
+
+    @property
+    def is_outdated(self) -> bool:
+        """Its stored records follow older rules, so they are read again from the stored fields."""
+        return self.manifest.rules < self._rules.version
 
     @cached_property
     def manifest(self) -> Manifest:
-        file = self.folder / self.version / MANIFEST
+        file = self.folder / self.home / MANIFEST
         document = read_json(file)
         check_format(document.get("format_version"), file)
         checksum = document.pop("checksum", None)
@@ -79,10 +97,18 @@ class Snapshot:
         return Manifest(**document)
 
     @cached_property
-    def records(self) -> Records:
+    def stored_records(self) -> Records:
         return Records.from_json(
-            read_json(self.folder / self.version / RECORDS, self.manifest.checksums[RECORDS])
+            read_json(self.folder / self.home / RECORDS, self.manifest.checksums[RECORDS])
         )
+
+    @cached_property
+    def records(self) -> Records:
+        stored = self.stored_records
+        if not self.is_outdated:
+            return stored
+        episodes = self._episodes(stored, episode_rows(self.name, stored))
+        return Records(stored.sources, [self._rules.reread(episode) for episode in episodes])
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -90,9 +116,11 @@ class Snapshot:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        from tabero_lake.store.episode_table import from_parquet
+        from tabero_lake.store.episode_table import build_table, from_parquet
 
-        return from_parquet(read_checked(self.folder / self.version / TABLE, self.manifest.checksums[TABLE]))
+        if self.is_outdated:
+            return build_table(self.rows)
+        return from_parquet(read_checked(self.folder / self.home / TABLE, self.manifest.checksums[TABLE]))
 
     @cached_property
     def group(self) -> Group:
@@ -116,16 +144,21 @@ class Snapshot:
         return Storage(self.name, self.folder, variables, self.manifest.signals)
 
     @cached_property
-    def episodes(self) -> list[Episode]:
+    def episodes(self) -> list[StoredEpisode]:
+        return self._episodes(self.records, self.rows)
+
+    def _episodes(self, records: Records, rows: list[dict[str, Any]]) -> list[StoredEpisode]:
         ends = {path: 0 for path, (_, placement) in self.manifest.variables.items() if placement == "stream"}
         episodes = []
-        for index, (record, row) in enumerate(zip(self.records.episodes, self.rows, strict=True)):
+        for index, (record, row) in enumerate(zip(records.episodes, rows, strict=True)):
             starts = {}
             for stream in (each for each in record.layout if each.path in ends) if ends else ():
                 starts[stream.path] = ends[stream.path]
                 ends[stream.path] += rows_shape(stream.with_frames(record.num_frames).shape, "stream")[0]
-            source = self.records.sources[record.source]
-            episodes.append(Episode(self.storage, index, row["frame_start"], starts, record, source, row))
+            source = records.sources[record.source]
+            episodes.append(
+                StoredEpisode(self.storage, index, row["frame_start"], starts, record, source, row)
+            )
         return episodes
 
     @cached_property
@@ -140,9 +173,9 @@ class Snapshot:
 
     def files_in_use(self) -> set[str]:
         """Files and groups of this version, from the collection's folder. Some lie in earlier versions' folders."""
-        used = {f"{self.version}/{file}" for file in (MANIFEST, TABLE, RECORDS)}
+        used = {f"{self.home}/{file}" for file in (MANIFEST, TABLE, RECORDS)}
         used |= {self.manifest.data, f"{self.manifest.data}.checksums.json"}
-        used |= {source.extras.file for source in self.records.sources.values()}
-        for record in self.records.episodes:
+        used |= {source.extras.file for source in self.stored_records.sources.values()}
+        for record in self.stored_records.episodes:
             used |= {record.attrs.file, *(video.file for video in record.videos.values())}
         return used

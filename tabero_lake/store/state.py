@@ -4,7 +4,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tabero_lake.errors import UsageError
@@ -13,9 +13,39 @@ from tabero_lake.store.checksums import FORMAT_VERSION
 DATA = "lake"
 EXPORTS = "exports"  # beside DATA; where `run` puts its files
 GRAPHS = "_graphs"
+SETS = "_sets"
+RUNS = "_runs"
 ALL_EPISODES = "_episodes"
 JOB_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
+
+# Kinds of results. One that ends in a dot is followed by a name.
+LABELS, HISTORY, COMPUTED, DERIVED, CACHE = "labels", "history", "computed.", "derived.", "cache."
+_JOINED = ("safety", "audit", LABELS)
+# Left out while empty, so that the state of a format 1 lake is written as it was read.
+_OPTIONAL = {"holds", "about", "last_results", "rules", "home", "sets", "runs"}
+
+
+def is_joined(kind: str) -> bool:
+    """Whether results of this kind are columns of the episode table."""
+    return kind in _JOINED or kind.startswith(COMPUTED)
+
+
+@dataclass
+class ResultEntry:
+    """A table, and the files or folders that its rows point into. Paths start at its owner's folder."""
+
+    file: str
+    checksum: str
+    holds: list[str] = field(default_factory=list)
+    about: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return [self.file, *self.holds]
+
+
+Results = dict[str, ResultEntry]
 
 
 @dataclass
@@ -25,12 +55,25 @@ class VersionEntry:
     created: str
     episodes: int
     frames: int
+    rules: int = 0  # the version of the recorders' rules that its records follow
+    home: str = ""  # the job that wrote its records again under newer rules
+    last_results: Results = field(default_factory=dict)  # as they stood when the next version came
+
+    @property
+    def folder(self) -> str:
+        return self.home or self.id
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("number", "id", "created", "episodes", "frames")}
 
 
 @dataclass
-class ResultEntry:
-    file: str  # from the collection's folder
-    checksum: str
+class Pin:
+    """One version of a collection, with the results as they stood."""
+
+    version: VersionEntry
+    results: Results
+    current: bool  # the results have a row for each episode of this very version
 
 
 @dataclass
@@ -39,11 +82,20 @@ class CollectionEntry:
     content: str
     data: str
     chunks: dict[str, int]
-    results: dict[str, ResultEntry] = field(default_factory=dict)
+    results: Results = field(default_factory=dict)
 
     @property
     def current(self) -> VersionEntry:
         return self.versions[-1]
+
+
+@dataclass
+class SetEntry:
+    table: ResultEntry  # from SETS/NAME
+    pins: dict[str, Pin]
+    created: str
+    episodes: int
+    frames: int
 
 
 @dataclass
@@ -60,28 +112,55 @@ class State:
     episodes: ResultEntry | None = None  # the table of all collections, from ALL_EPISODES
     collections: dict[str, CollectionEntry] = field(default_factory=dict)
     graphs: dict[str, GraphState] = field(default_factory=dict)
+    sets: dict[str, SetEntry] = field(default_factory=dict)
+    runs: Results = field(default_factory=dict)  # each from RUNS/NAME
 
     def is_stale(self, graph: str) -> bool:
         contents = {name: entry.content for name, entry in self.collections.items()}
         return not self.graphs[graph].built_from.items() <= contents.items()
 
+    def check_free(self, name: str, kind: str) -> None:
+        """Collections and sets are selected by name alike, so they cannot share one."""
+        check_name(name, kind, [*self.collections, *self.sets])
+        if name in (self.sets if kind == "collection" else self.collections):
+            other = "set" if kind == "collection" else "collection"
+            raise UsageError(f"{name!r} is the name of a {other}; choose another for the {kind}")
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self, dict_factory=lambda items: {k: v for k, v in items if v or k not in _OPTIONAL})
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "State":
-        def collection(entry: dict[str, Any]) -> CollectionEntry:
-            versions = [VersionEntry(**version) for version in entry["versions"]]
-            results = {kind: ResultEntry(**result) for kind, result in entry["results"].items()}
-            return CollectionEntry(versions, entry["content"], entry["data"], entry["chunks"], results)
-
         return cls(
             stored["format_version"],
             stored["commit"],
             ResultEntry(**stored["episodes"]) if stored["episodes"] else None,
-            {name: collection(entry) for name, entry in stored["collections"].items()},
+            {name: _collection(entry) for name, entry in stored["collections"].items()},
             {name: GraphState(**graph) for name, graph in stored["graphs"].items()},
+            {name: _set(entry) for name, entry in stored.get("sets", {}).items()},
+            _results(stored.get("runs", {})),
         )
+
+
+def _results(stored: dict[str, Any]) -> Results:
+    return {kind: ResultEntry(**result) for kind, result in stored.items()}
+
+
+def _version(stored: dict[str, Any]) -> VersionEntry:
+    return replace(VersionEntry(**stored), last_results=_results(stored.get("last_results", {})))
+
+
+def _collection(stored: dict[str, Any]) -> CollectionEntry:
+    versions = [_version(version) for version in stored["versions"]]
+    return replace(CollectionEntry(**stored), versions=versions, results=_results(stored["results"]))
+
+
+def _set(stored: dict[str, Any]) -> SetEntry:
+    pins = {
+        name: Pin(_version(pin["version"]), _results(pin["results"]), pin["current"])
+        for name, pin in stored["pins"].items()
+    }
+    return replace(SetEntry(**stored), table=ResultEntry(**stored["table"]), pins=pins)
 
 
 def new_job_id() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest_file, read_json
 from tabero_lake.store.groups import checksums_file
 from tabero_lake.store.placement import rows_shape
@@ -49,7 +49,7 @@ def group_files(folder: Location, group: str) -> Iterator[Expected]:
 def version_files(snapshot: Snapshot) -> Iterator[Expected]:
     folder = snapshot.folder
     for file, checksum in snapshot.manifest.checksums.items():
-        yield Expected(folder, f"{snapshot.version}/{file}", checksum)
+        yield Expected(folder, f"{snapshot.home}/{file}", checksum)
     yield from group_files(folder, snapshot.manifest.data)
     records = snapshot.records
     notes = defaultdict(list)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 
-from tabero_lake.cluster import Runner, batches
 from tabero_lake.errors import DamagedLake
+from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import ALL_EPISODES, DATA
 from tabero_lake.store.view import Names, View

@@ -14,10 +14,10 @@ import numpy as np
 import zarr
 
 from tabero_lake.errors import DamagedLake
+from tabero_lake.model.values import from_stored
 from tabero_lake.sources.container import READ_ERRORS, Attributes, demo_order
-from tabero_lake.sources.values import from_stored
 from tabero_lake.store.checksums import digest_file
-from tabero_lake.store.episode import Episode
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.verify.problems import Problem, Severity
 from tabero_lake.verify.recordings import Contents, Recording
 
@@ -27,7 +27,7 @@ _BLOCK_BYTES = 8 * 2**20
 class Batch(NamedTuple):
     """Episodes of one file. Its first batch names all the demos that the lake has of it, and checks the rest."""
 
-    episodes: list[Episode]
+    episodes: list[StoredEpisode]
     all_demos: set[str] | None
 
 
@@ -36,7 +36,7 @@ def compare(batch: Batch) -> tuple[int, list[Problem]]:
     first = batch.episodes[0]
     path = first.source.path
 
-    def problem(severity: Severity, message: str, episodes: list[Episode]) -> Problem:
+    def problem(severity: Severity, message: str, episodes: list[StoredEpisode]) -> Problem:
         return Problem(
             first.collection, severity, path, message, tuple(episode.index for episode in episodes)
         )
@@ -64,7 +64,7 @@ def compare(batch: Batch) -> tuple[int, list[Problem]]:
     return len(present), problems
 
 
-def _file_differences(recorded: Contents, episode: Episode) -> Iterator[str]:
+def _file_differences(recorded: Contents, episode: StoredEpisode) -> Iterator[str]:
     stored = episode.file_arrays()
     yield from _one_sided(set(recorded.arrays), set(stored))
     for path in sorted(recorded.arrays.keys() & stored.keys()):
@@ -74,7 +74,7 @@ def _file_differences(recorded: Contents, episode: Episode) -> Iterator[str]:
     yield from _attribute_differences(recorded.attrs, _stored_attributes(episode, of_file=True))
 
 
-def _differences(recording: Recording, episodes: list[Episode]) -> Iterator[tuple[Episode, str]]:
+def _differences(recording: Recording, episodes: list[StoredEpisode]) -> Iterator[tuple[StoredEpisode, str]]:
     contents = {episode: recording.demo(episode.record.demo) for episode in episodes}
     for episode, (arrays, attrs) in contents.items():
         texts = [
@@ -99,7 +99,7 @@ def _one_sided(recorded: set[str], stored: set[str]) -> Iterator[str]:
         yield f"field {path} is only in the {'recording' if path in recorded else 'lake'}"
 
 
-def _stored_attributes(episode: Episode, of_file: bool) -> Attributes:
+def _stored_attributes(episode: StoredEpisode, of_file: bool) -> Attributes:
     return {owner: named for owner, named in episode.attrs().items() if owner.startswith("/") == of_file}
 
 
@@ -111,7 +111,7 @@ def _attribute_differences(recorded: Attributes, stored: Attributes) -> Iterator
                 yield f"attribute {name!r} of {owner or 'the demo'} differs from the lake's"
 
 
-def _video_differences(episode: Episode) -> Iterator[str]:
+def _video_differences(episode: StoredEpisode) -> Iterator[str]:
     for name, video in episode.videos.items():
         if Path(video.source).is_file():
             with Path(video.source).open("rb") as file:
@@ -119,7 +119,7 @@ def _video_differences(episode: Episode) -> Iterator[str]:
                     yield f"video {name} differs from {video.source}"
 
 
-def _field_difference(episode: Episode, name: str, recorded: Any, rows: "_StoredRows") -> str | None:
+def _field_difference(episode: StoredEpisode, name: str, recorded: Any, rows: "_StoredRows") -> str | None:
     field = episode.fields[name]
     shape = (0,) if recorded.shape is None else recorded.shape + recorded.dtype.shape
     if (shape, recorded.dtype.base) != (field.shape, field.dtype):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from tabero_lake.cluster import Runner
+from tabero_lake.episodes.columns import Feature
 from tabero_lake.export import spills
-from tabero_lake.export.clips import Feature
 from tabero_lake.export.staging import Stage
 from tabero_lake.export.statistics import QUANTILES, by_column, describe, describe_histogram
+from tabero_lake.runtime.cluster import Runner
 
 
 def plain(values):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tabero_lake.cluster import Runner
 from tabero_lake.graph import Graph
 from tabero_lake.graph.build import Recipe, link
 from tabero_lake.graph.nodes import Trajectory, build_nodes
+from tabero_lake.runtime.cluster import Runner
 from tests.recorders import read_demos
 
 

@@ -132,4 +132,4 @@ def editing(path):
 
 def stored_episodes(lake, name):
     """As the jobs get them."""
-    return lake._repository.view().snapshot(name).episodes
+    return list(lake.select(name))

@@ -13,7 +13,7 @@ import pytest
 import zarr
 
 from tabero_lake import Lake
-from tabero_lake.location import locate
+from tabero_lake.runtime.location import locate
 from tests.ingest.oracle import assert_same, catalog, editing
 from tests.recorders import read_demos, write_generic, write_tabero
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 
 HOME = np.array([0.0, -0.2, 0.0, -2.4, 0.0, 2.2, np.pi / 4])
 

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client
 
-from tabero_lake import Lake, LakeError, cluster
+from tabero_lake import Lake, LakeError
+from tabero_lake.runtime import cluster
 from tabero_lake.store.shards import StoredArray
 from tests.recorders import write_tabero
 from tests.resilience.scenarios import seen
@@ -86,7 +87,7 @@ def test_a_worker_killed_in_mid_job_changes_nothing(scheduler_file, start_worker
     def die_while_writing():
         import signal
 
-        from tabero_lake.location import Location
+        from tabero_lake.runtime.location import Location
 
         def write_half(file, data, write=Location.write):
             write(file, data[: len(data) // 2] if "/c." in file.url else data)
@@ -133,7 +134,7 @@ def test_a_worker_without_the_package(scheduler_file, start_workers, recordings,
 @pytest.mark.parametrize("hidden", ["in", "root", "out"])
 def test_a_path_that_a_worker_cannot_see(scheduler_file, start_workers, recordings, tmp_path, hidden):
     def hide(folder):
-        from tabero_lake.location import Location
+        from tabero_lake.runtime.location import Location
 
         exists = Location.exists
         Location.exists = lambda place: exists(place) and not place.url.startswith(folder)

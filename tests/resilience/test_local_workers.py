@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tabero_lake import Lake, LakeError, resources
-from tabero_lake.cluster import Runner, batches
+from tabero_lake import Lake, LakeError
+from tabero_lake.runtime import resources
+from tabero_lake.runtime.cluster import Runner, batches
 from tests.recorders import write_tabero
 from tests.resilience.servers import wait_until
 
@@ -48,7 +49,7 @@ def test_a_killed_worker_is_replaced_and_endless_deaths_are_explained(tmp_path):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_workers_do_not_outlive_their_job(tmp_path, how):
     script = (
-        "import os, pathlib, signal, time\nfrom tabero_lake.cluster import Runner\n"
+        "import os, pathlib, signal, time\nfrom tabero_lake.runtime.cluster import Runner\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "Runner(2).map(lambda _: pathlib.Path(str(os.getpid())).touch() or time.sleep(600), range(2))"
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.location import S3Location
+from tabero_lake.runtime.location import S3Location
 from tests.recorders import frame_number, read_demos, write_generic, write_tabero
 from tests.resilience.scenarios import seen
 from tests.resilience.servers import ACCESS_KEY, LOOPBACK, SECRET_KEY, free_ports

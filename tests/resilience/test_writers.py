@@ -10,7 +10,7 @@ import pytest
 from tabero_lake import Lake, LakeWarning
 from tabero_lake.errors import Conflict
 from tabero_lake.ingest import job as ingest_job
-from tabero_lake.location import locate
+from tabero_lake.runtime.location import locate
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.state import GraphState
 from tests.recorders import write_tabero

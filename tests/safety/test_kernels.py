@@ -4,9 +4,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 from scipy.stats import binomtest
 
-from tabero_lake import tactile
-from tabero_lake.deformation import aligned_deformation
-from tabero_lake.rates import rates, rates_by_task, wilson_interval
+from tabero_lake.episodes.rates import rates, rates_by_task, wilson_interval
+from tabero_lake.physics import tactile
+from tabero_lake.physics.deformation import aligned_deformation
 from tests.safety import oracle
 
 

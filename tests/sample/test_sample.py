@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake, LakeError, write_sample
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tests.recorders import read_demos
 
 NODES = "states/deformable_object/soft_pastry005/nodal_pos_w"

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake
 from tabero_lake.errors import MissingSignal
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sources.adapters import ADAPTERS
 from tests.ingest.oracle import assert_round_trip, assert_verified, stored_episodes
 from tests.recorders import (

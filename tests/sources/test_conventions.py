@@ -5,7 +5,7 @@ import pytest
 
 from tabero_lake import Lake
 from tabero_lake.errors import MissingSignal
-from tabero_lake.kinematics import panda_pose
+from tabero_lake.physics.kinematics import panda_pose
 from tests.ingest.oracle import assert_same, stored_episodes
 from tests.recorders import (
     frame_number,

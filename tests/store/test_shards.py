@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.location import Location
+from tabero_lake.runtime.location import Location
 from tabero_lake.store.shards import ArraySpec, StoredArray, encode_shard
 
 TYPES = ("float32", "float64", "float16", "int8", "uint64", "bool", "complex64", "string")

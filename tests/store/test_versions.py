@@ -79,7 +79,7 @@ def test_a_reader_of_a_freed_version_gets_an_error_and_no_fill_values(lake):
 
 def test_gc_spares_what_a_running_job_reads_and_writes(lake, tmp_path):
     with lake._repository.job() as job:
-        episode = job.select().episodes[0]
+        episode = lake.select()[0]
         expected = episode.read("actions")
         unfinished = job.collection_folder("other") / job.id / "half"
         unfinished.write(b"work in hand")
@@ -103,7 +103,7 @@ def test_a_silent_job_on_another_machine_is_abandoned_and_cannot_publish(lake, r
         file.write_text(json.dumps(lease | {"heartbeat": lease["heartbeat"] - leases.ABANDONED_SECONDS - 1}))
         assert f"lake/_graphs/g/{job.id}" in lake.gc().paths
         with pytest.raises(Conflict, match="abandoned"):
-            job.publish_graph("g", job.select(), {})
+            job.publish_graph("g", {}, {})
 
 
 def test_gc_leaves_foreign_files_alone(lake, root):
@@ -150,8 +150,8 @@ def test_an_unknown_format_version_is_refused_by_name(lake, root, file):
     for path in root.rglob(file):
         path.write_text(
             path.read_text()
-            .replace('format_version": 1', 'format_version": 9')
-            .replace("format_version: 1", "format_version: 9")
+            .replace('format_version": 2', 'format_version": 9')
+            .replace("format_version: 2", "format_version: 9")
         )
     with pytest.raises(LakeError, match="has format version 9, and this release reads format version 1"):
         lake["soft"].dataset()

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.cluster import Runner
+from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import warn
-from tabero_lake.export.clips import Feature
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench
 from tabero_lake.export.lerobot.standard import standard
@@ -25,9 +24,10 @@ from tabero_lake.export.staging import Kind
 from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
+from tabero_lake.runtime.cluster import Runner
 
 if TYPE_CHECKING:
-    from tabero_lake.store.view import Selection
+    from tabero_lake.episodes.selection import Selection
 
 # Pushing to the Hub, or pulling from it, leaves the last three.
 _ENTRIES = frozenset({"meta", "data", "videos", "images", "README.md", ".gitattributes", ".cache"})
@@ -39,7 +39,7 @@ _TIME_TOLERANCE = 1e-4
 def export(
     runner: Runner, selection: Selection, folder: Path, options: LeRobotOptions, force: bool
 ) -> ExportSummary:
-    repo_id = options.repo_id or f"local/{next(iter(selection.versions))}"
+    repo_id = options.repo_id or f"local/{selection.names[0]}"
     options = replace(options, repo_id=repo_id)
     layout = partial(standard if options.layout == "standard" else softvtbench, options)
     version = VERSIONS[options.codebase_version]

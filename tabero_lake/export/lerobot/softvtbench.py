@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes.columns import Column, Feature, Rows, floats, following
+from tabero_lake.episodes.standard import pose_and_finger
 from tabero_lake.errors import Unsupported
-from tabero_lake.export.clips import Clip, Column, Feature, Pictures, Rows, floats, following
-from tabero_lake.export.lerobot.standard import included, pose_and_finger
+from tabero_lake.export.clips import Clip, Pictures
+from tabero_lake.export.lerobot.standard import included
 from tabero_lake.export.pictures import View, convention_of, resize_bilinearly
+from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
 
 if TYPE_CHECKING:
+    from tabero_lake.episodes.cameras import Camera
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
     from tabero_lake.export.lerobot.options import LeRobotOptions
-    from tabero_lake.sources.cameras import Camera
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
 
 _SIDE, _GRID, _HISTORY = 224, 4, 8
 _CELL = _SIDE // _GRID
-_OPEN_WIDTH = 0.04
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
     if (options.gripper_action or ("binary" if options.vision_only else "measured")) == "binary":
         widths = _two_widths(signals.gripper_command, state.values[:, -1])
         targets[rows.observation, -1] = rows.acted(widths)
-        meaning += f", with a gripper of {_OPEN_WIDTH} when told to open, else the median closed width"
+        meaning += (
+            f", with a gripper of {PANDA_FINGER_TRAVEL} when told to open, else the median closed width"
+        )
     columns = {
         "state": replace(state, values=rows.observed(state.values)),
         "actions": Column(rows.observed(targets), meaning, state.names),
@@ -81,7 +85,7 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
 def _two_widths(command: np.ndarray, finger: np.ndarray) -> np.ndarray:
     closed = command == 0
     closed_width = np.median(finger[closed]) if closed.any() else np.nan
-    return np.select([command == 1, closed], [_OPEN_WIDTH, closed_width], np.nan)
+    return np.select([command == 1, closed], [PANDA_FINGER_TRAVEL, closed_width], np.nan)
 
 
 def _marker_history(markers: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tabero_lake.export.clips import Feature
+from tabero_lake.episodes.columns import Feature
 
 BOOKKEEPING = {
     "timestamp": Feature("numbers", (), "float32"),

@@ -78,7 +78,9 @@ def _write_video(view: View, entry: Entry, path: Path, target: Target, reencode:
 
     assert target.fps
     tally, camera = Tally(), view.camera
-    unchanged = not (view.is_resized or camera.upside_down) and entry.length == entry.episode.num_frames
+    unchanged = (
+        not (view.is_resized or camera.upside_down) and entry.length == entry.episode.stored.num_frames
+    )
     if camera.video and unchanged and not reencode:
         with entry.episode.open_video(camera.video) as source:
             pixel_format = copy_video(source, path, target.fps, entry.length)

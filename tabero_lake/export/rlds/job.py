@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tabero_lake.cluster import Runner
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.plan import Entry, Plan, Target, planned
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
@@ -18,9 +17,10 @@ from tabero_lake.export.staging import Kind
 from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
+from tabero_lake.runtime.cluster import Runner
 
 if TYPE_CHECKING:
-    from tabero_lake.store.view import Selection
+    from tabero_lake.episodes.selection import Selection
 
 _KIND = Kind("an RLDS dataset", f"{tfds.VERSION}/dataset_info.json", frozenset({tfds.VERSION}))
 # The column of the episode table behind each entry of `episode_metadata`.
@@ -43,7 +43,7 @@ _TOO_LARGE = (
 def export(
     runner: Runner, selection: Selection, out: Path, options: RldsOptions, force: bool
 ) -> ExportSummary:
-    name = options.dataset_name or usable_name(next(iter(selection.versions)))
+    name = options.dataset_name or usable_name(selection.names[0])
     options, metadata = replace(options, dataset_name=name), _METADATA[options.layout]
     layout = partial(layouts.standard if options.layout == "standard" else layouts.libero, options)
     folder = (out / name).resolve()

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes import encodings
+from tabero_lake.episodes.columns import Column, Rows, floats, numbered
 from tabero_lake.errors import Unsupported, UsageError
-from tabero_lake.export import encodings, fields
-from tabero_lake.export.clips import Clip, Column, Rows, floats, numbered
+from tabero_lake.export import fields
+from tabero_lake.export.clips import Clip
 from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 
 if TYPE_CHECKING:
-    from tabero_lake.sources.cameras import Camera
-    from tabero_lake.sources.signals import Signals
-    from tabero_lake.store.episode import Episode
+    from tabero_lake.episodes.cameras import Camera
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
 
 TACTILE = "observation/tactile_"
 _LIBERO_SIZE = (256, 256)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tabero_lake.episodes.encodings import ACTION_ENCODINGS, ACTION_SOURCES, STATE_ENCODINGS
 from tabero_lake.errors import Unsupported, UsageError
-from tabero_lake.export.encodings import ACTION_ENCODINGS, ACTION_SOURCES, STATE_ENCODINGS
 from tabero_lake.export.options import Options, check_choice
 
 # The key in a step's observation of each slot.

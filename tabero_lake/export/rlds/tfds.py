@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.export.clips import Feature, Pictures
+from tabero_lake.episodes.columns import Feature
+from tabero_lake.export.clips import Pictures
 from tabero_lake.export.pictures import encode
 from tabero_lake.export.rlds import records
 

@@ -1,7 +1,7 @@
 """What an adapter states about its recorder."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tabero_lake.sources.adapters import axes
-from tabero_lake.sources.bindings import CAMERA, Binding, Bindings
-from tabero_lake.sources.cameras import picture_kind
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import CAMERA, Binding, Bindings
+from tabero_lake.model.fields import Field, Layout, Meaning, picture_kind
+from tabero_lake.model.values import is_number, json_object, scalar
 from tabero_lake.sources.container import Attributes, Container, Tree
-from tabero_lake.sources.fields import Field, Meaning
-from tabero_lake.sources.values import is_number, json_object, scalar
 
 # Columns of the episode table, by name. None is a missing value.
 Facts = dict[str, Any]
@@ -94,6 +93,11 @@ class Adapter:
             header.shape[0] for path, header in tree.arrays.items() if header.shape and not is_initial(path)
         )
         return max(lengths, key=lambda length: (lengths[length], length), default=0)
+
+
+def bindings_of(adapter: Adapter, layout: Layout, facts: Facts, frames: int) -> Bindings:
+    fields = {field.path: field.with_frames(frames) for field in layout}
+    return adapter.bindings(fields, defaultdict(lambda: None, facts, num_frames=frames))
 
 
 def is_initial(path: str) -> bool:

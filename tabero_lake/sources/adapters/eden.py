@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
@@ -15,9 +17,7 @@ from tabero_lake.sources.adapters.base import (
     present,
     rate_from_timestamps,
 )
-from tabero_lake.sources.bindings import Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Axis, Field, Meaning
 
 _JOINTS = "state/qpos"
 _STEP_RESULTS = {

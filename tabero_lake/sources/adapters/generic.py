@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.fields import Field
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, array_cameras, nested, positive, present
-from tabero_lake.sources.bindings import Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Field
 
 
 class Generic(Adapter):

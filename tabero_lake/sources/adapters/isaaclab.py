@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake import rotations
-from tabero_lake.kinematics import panda_pose
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.fields import Field, Meaning
+from tabero_lake.model.values import json_object
+from tabero_lake.physics import rotations
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
@@ -20,10 +23,7 @@ from tabero_lake.sources.adapters.base import (
     width,
 )
 from tabero_lake.sources.adapters.scene import ROBOT_JOINTS, scene_meaning
-from tabero_lake.sources.bindings import Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Field, Meaning
-from tabero_lake.sources.values import json_object
 
 _QUATERNION = "obs/eef_quat"
 _FINGERS = "obs/gripper_pos"

@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
@@ -15,9 +17,7 @@ from tabero_lake.sources.adapters.base import (
     present,
 )
 from tabero_lake.sources.adapters.generic import robosuite_instruction, robosuite_rate
-from tabero_lake.sources.bindings import Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Axis, Field, Meaning
 
 _MEANINGS = {
     "actions": Meaning(

@@ -1,8 +1,8 @@
 """The simulator state that Isaac Lab's recorder writes, for Isaac Lab and for Tabero."""
 
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.sources.adapters.base import Shape
-from tabero_lake.sources.fields import Axis, Meaning
 
 ROBOT_JOINTS = "states/articulation/robot/joint_position"
 

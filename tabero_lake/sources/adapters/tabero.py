@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, Shape, array_cameras, present, width
 from tabero_lake.sources.adapters.scene import scene_meaning
-from tabero_lake.sources.bindings import Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Axis, Field, Meaning
 
 _FILE_NAME = re.compile(r"(?P<suite>.+?)_task(?P<task>[0-9]+)(?:_(?P<words>.*?))??(?:_replayed)?(?:_demo)?")
 _NODES = re.compile(r"states/deformable_object/([^/]+)/nodal_pos_w")

@@ -3,7 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tabero_lake.sources.adapters import axes
+from tabero_lake.model import axes
+from tabero_lake.model.bindings import CAMERA, Binding, Bindings
+from tabero_lake.model.fields import Axis, Field, Meaning
+from tabero_lake.model.values import scalar
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
@@ -15,10 +18,7 @@ from tabero_lake.sources.adapters.base import (
     rate_from_timestamps,
     truth,
 )
-from tabero_lake.sources.bindings import CAMERA, Binding, Bindings
 from tabero_lake.sources.container import Attributes
-from tabero_lake.sources.fields import Axis, Field, Meaning
-from tabero_lake.sources.values import scalar
 
 _TIMES = ("timestamp", "timestamps")
 _POSES = ("tcp_pose_ur", "tcp_poses")

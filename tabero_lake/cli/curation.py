@@ -1,0 +1,5 @@
+"""The commands annotate and freeze."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""The commands drop and copy."""
+
+import click
+
+COMMANDS: list[click.Command] = []

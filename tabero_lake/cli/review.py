@@ -1,0 +1,5 @@
+"""The commands review."""
+
+import click
+
+COMMANDS: list[click.Command] = []

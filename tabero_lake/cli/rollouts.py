@@ -1,0 +1,5 @@
+"""The commands rollouts and compare."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""The commands similar."""
+
+import click
+
+COMMANDS: list[click.Command] = []

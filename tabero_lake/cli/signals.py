@@ -1,0 +1,54 @@
+"""The command that shows and names signals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tabero_lake.cli.common import Output, lake_options
+from tabero_lake.cli.text import columns
+
+if TYPE_CHECKING:
+    from tabero_lake import Lake
+
+_BINDING = "SIGNAL=FIELD[:CONVENTION]"
+
+
+def binding_pairs(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    for text in (text for text in texts if "=" not in text):
+        raise click.BadParameter(f"expected {_BINDING}; found {text!r}")
+    return {signal.strip(): field for signal, field in (text.split("=", 1) for text in texts)}
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--set", "named", multiple=True, metavar=_BINDING, callback=binding_pairs, help="May be repeated."
+)
+@click.option("--unset", multiple=True, metavar="SIGNAL", help="Take an earlier --set back.")
+@lake_options
+def signals(lake: Lake, output: Output, name: str, named: dict[str, str], unset: tuple[str, ...]) -> None:
+    """Show or name the fields that hold a collection's signals.
+
+    Safety, the exports and the graph read signals such as joints, ee_position, ee_rotation, gripper_opening
+    and gripper_command. Name one where no adapter knows it:
+
+    \b
+      --set joints=obs.robot0_joint_pos
+      --set ee_rotation=obs.robot0_eef_quat:xyzw
+      --set 'gripper_command=actions[6]:closed=1,open=-1'
+    """
+    from tabero_lake.runtime.tables import json_rows
+
+    if named or unset:
+        lake.name_signals(name, {**dict.fromkeys(unset), **named})
+    table = lake.signals(name)
+    output.show(
+        {"collection": name, "signals": json_rows(table)}, columns(list(table), table.to_numpy(), 200)
+    )
+
+
+COMMANDS = [signals]

@@ -1,0 +1,5 @@
+"""The commands stats and cache."""
+
+import click
+
+COMMANDS: list[click.Command] = []

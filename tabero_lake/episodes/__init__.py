@@ -1,0 +1,1 @@
+"""Episodes in one convention, their names, and selections of them. Every job reads through these."""

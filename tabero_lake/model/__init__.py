@@ -1,0 +1,1 @@
+"""Fields, bindings, robots and episode facts, as plain typed records."""

@@ -1,0 +1,95 @@
+"""What is known about one array of a demo."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tabero_lake.model.values import numpy_type
+
+_BLOCK_BYTES = 16 * 2**20
+
+# By the path of their owner, then by name.
+Attributes = dict[str, dict[str, Any]]
+
+
+class Axis(NamedTuple):
+    name: str
+    labels: tuple[str, ...] | None = None
+
+
+class Meaning(NamedTuple):
+    """`axes` are the last axes of the array; the frame axis is not among them."""
+
+    description: str = ""
+    units: str = ""
+    axes: tuple[Axis, ...] = ()
+
+
+Role = Literal["frame", "episode", "other"]
+
+
+class Field(NamedTuple):
+    """One source array. In a `Layout`, a per-frame field's first size is -1, so that demos can share it."""
+
+    path: str
+    shape: tuple[int, ...]
+    type: str
+    role: Role  # "episode" is what its recorder writes once per demo; "other" is of unknown timing
+    item_bytes: int  # for text, an upper bound
+    huge_integers: bool = False  # it holds integers that float64 would round
+    meaning: Meaning = Meaning()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return numpy_type(self.type)
+
+    @property
+    def per_frame(self) -> bool:
+        return self.role == "frame"
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.meaning.axes
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+    def blocks(self) -> list[slice]:
+        """Runs of rows that are small enough to hold in memory together."""
+        if not self.shape:
+            return [slice(None)]
+        step = max(1, _BLOCK_BYTES * self.shape[0] // max(1, self.nbytes))
+        return [slice(start, min(start + step, self.shape[0])) for start in range(0, self.shape[0], step)]
+
+    def with_frames(self, frames: int) -> "Field":
+        return self._replace(shape=(frames, *self.shape[1:])) if self.per_frame else self
+
+
+Layout = tuple[Field, ...]
+
+
+def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
+    return [{**field._asdict(), "meaning": field.meaning._asdict()} for field in layout]
+
+
+def layout_from_json(fields: list[dict[str, Any]]) -> Layout:
+    def meaning(stored: dict[str, Any]) -> Meaning:
+        axes = tuple(Axis(name, None if labels is None else tuple(labels)) for name, labels in stored["axes"])
+        return Meaning(stored["description"], stored["units"], axes)
+
+    return tuple(
+        Field(**{**field, "shape": tuple(field["shape"]), "meaning": meaning(field["meaning"])})
+        for field in fields
+    )
+
+
+def picture_kind(field: Field, named: bool = False) -> str | None:
+    """ "rgb" or "depth" if each row of the field is a picture. A user's word is taken for depth."""
+    if len(field.shape) == 4 and field.shape[3] in (3, 4) and field.type == "|u1":
+        return "rgb"
+    flat = len(field.shape) == 3 or (len(field.shape) == 4 and field.shape[3] == 1)
+    return (
+        "depth" if flat and field.dtype.kind in "fiu" and (named or "depth" in field.path.lower()) else None
+    )

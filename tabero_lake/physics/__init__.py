@@ -1,0 +1,1 @@
+"""NumPy kernels, which know nothing of episodes."""

@@ -1,0 +1,1 @@
+"""Where work runs and where bytes lie: Dask, locations, files, videos and resources."""

@@ -1,0 +1,1 @@
+"""Samples for training, straight from the lake."""
