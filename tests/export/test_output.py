@@ -12,8 +12,9 @@ from unittest import mock
 import pytest
 
 from tabero_lake import Lake
+from tabero_lake.episodes import spills
 from tabero_lake.errors import Conflict, LakeError, UsageError
-from tabero_lake.export import plan, spills, staging
+from tabero_lake.export import plan, staging
 from tests.export.reading import files_of
 
 
@@ -190,7 +191,8 @@ def test_a_worker_killed_while_it_writes_changes_no_byte(export, owned, lake, tm
 KILLER = """
 import os, signal, sys, warnings
 from tabero_lake import Lake
-from tabero_lake.export import spills, staging, survey
+from tabero_lake.episodes import spills
+from tabero_lake.export import staging, survey
 
 kind, root, out, phase = sys.argv[1:]
 owner, name, after = {

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from tabero_lake.episodes import spills
 from tabero_lake.errors import LakeWarning, Unsupported, UsageError
-from tabero_lake.export import plan, spills
+from tabero_lake.export import plan
 from tests import recorders
 from tests.export.reading import read_json, read_lerobot
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from tabero_lake.episodes import spills
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.export import spills
-from tabero_lake.export.staging import Stage
-from tabero_lake.export.statistics import QUANTILES, by_column, describe, describe_histogram
+from tabero_lake.physics.statistics import QUANTILES, by_column, describe, describe_histogram
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.location import Location
 
 
 def plain(values):
@@ -29,16 +29,19 @@ def test_columns_of_any_shape_and_dtype(seed):
 def test_spills_cut_anywhere_with_columns_constant_in_some_of_them(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(spills, "BLOCK_BYTES", rng.integers(1, 3000))
-    features = {"x": Feature("numbers", (3, 4), "float32")}
+    features = {"n": Feature("numbers", (), "int64"), "x": Feature("numbers", (3, 4), "float32")}
     episodes, saved = [], []
     for task in range(rng.integers(1, 4)):
         spiller = spills.Spiller(features)
-        for length in rng.integers(1, 30, rng.integers(1, 3)):
+        lengths = rng.integers(1, 30, rng.integers(1, 3))
+        for length in lengths:
             constants = rng.choice([1, 2], (3, 4), p=[0.8, 0.2])
             values = np.where(rng.random((3, 4)) < 0.7, constants, rng.normal(size=(length, 3, 4)))
             episodes.append(values.astype(np.float32))
-            spiller.add({"x": episodes[-1]})
-        saved.append(spiller.save(Stage(tmp_path, tmp_path), task))
+            spiller.add({"x": episodes[-1], "n": np.arange(length)})
+        saved.append(spills.Spill(Location(tmp_path / str(task)), int(lengths.sum())))
+        with saved[-1].file.open("wb") as file:
+            spiller.write(file)
     found = spills.gather(Runner(1), features, saved)["x"]
     for name, expected in plain(np.concatenate(episodes).astype(float)).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-12, strict=True, err_msg=name)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature
+from tabero_lake.episodes.spills import gather
 from tabero_lake.errors import warn
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench
@@ -19,11 +20,10 @@ from tabero_lake.export.lerobot.tables import BOOKKEEPING
 from tabero_lake.export.lerobot.versions import FILES_PER_CHUNK, VERSIONS
 from tabero_lake.export.lerobot.writing import Batch, Footage, Tally, timestamps, write_data, write_videos
 from tabero_lake.export.plan import Plan, planned
-from tabero_lake.export.spills import gather
 from tabero_lake.export.staging import Kind
-from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
+from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
 
 if TYPE_CHECKING:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Column, Feature, Rows, floats, following
-from tabero_lake.episodes.standard import pose_and_finger
+from tabero_lake.episodes.columns import Feature, Rows
+from tabero_lake.episodes.softvtbench import marker_history, state_and_actions
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.clips import Clip, Pictures
 from tabero_lake.export.lerobot.standard import included
-from tabero_lake.export.pictures import View, convention_of, resize_bilinearly
-from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
+from tabero_lake.export.pictures import View, convention_of
+from tabero_lake.physics.pictures import resize_bilinearly
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
@@ -50,18 +50,8 @@ class Mosaic:
 def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
     signals = episode.signals
     rows = Rows.of(signals, episode.num_frames, options.align)
-    state = pose_and_finger(episode, signals, signals.ee_rotvec)
-    targets, meaning = following(state.values), "the next frame's state"
-    if (options.gripper_action or ("binary" if options.vision_only else "measured")) == "binary":
-        widths = _two_widths(signals.gripper_command, state.values[:, -1])
-        targets[rows.observation, -1] = rows.acted(widths)
-        meaning += (
-            f", with a gripper of {PANDA_FINGER_TRAVEL} when told to open, else the median closed width"
-        )
-    columns = {
-        "state": replace(state, values=rows.observed(state.values)),
-        "actions": Column(rows.observed(targets), meaning, state.names),
-    }
+    binary = (options.gripper_action or ("binary" if options.vision_only else "measured")) == "binary"
+    columns = state_and_actions(episode, signals, rows, binary)
 
     def view(camera: Camera) -> View:
         # The benchmark resizes in this way when it evaluates, so a policy sees the same pictures there.
@@ -74,25 +64,9 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
         left, right = _sensor(signals, "left"), _sensor(signals, "right")
         pictures["tactile_image"] = Mosaic(view(left), view(right))
         conventions["tactile_image"] = f"the last {_HISTORY} frames of {left.name}, then of {right.name}"
-        history = rows.observed(_marker_history(signals.markers))
-        columns["tactile_marker_motion"] = floats(
-            history, "reference markers at t = 0, current at t - 1 and t"
-        )
+        columns["tactile_marker_motion"] = marker_history(signals, rows)
     columns |= included(options, episode, rows, {*columns, *pictures})
     return Clip(len(rows), columns, pictures, conventions | convention_of(views))
-
-
-def _two_widths(command: np.ndarray, finger: np.ndarray) -> np.ndarray:
-    closed = command == 0
-    closed_width = np.median(finger[closed]) if closed.any() else np.nan
-    return np.select([command == 1, closed], [PANDA_FINGER_TRAVEL, closed_width], np.nan)
-
-
-def _marker_history(markers: np.ndarray) -> np.ndarray:
-    reference = markers[0, :, 0].reshape(-1, 2)
-    current = markers[:, :, 1].reshape(len(markers), -1, 2)
-    previous = np.concatenate([current[:1], current[:-1]])
-    return np.stack([np.broadcast_to(reference, current.shape), previous, current], axis=1)
 
 
 def _in_slot(signals: Signals, slot: str) -> Camera:

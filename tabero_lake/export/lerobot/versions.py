@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tabero_lake.export.lerobot import tables
 from tabero_lake.export.plan import Entry, Plan, Target
 from tabero_lake.export.staging import Stage
-from tabero_lake.export.statistics import QUANTILES, Statistics, as_lists
+from tabero_lake.physics.statistics import QUANTILES, Statistics, as_lists
 
 FILES_PER_CHUNK = 1000
 EpisodeStatistics = Sequence[Mapping[str, Statistics]]

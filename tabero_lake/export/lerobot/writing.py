@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from tabero_lake.episodes.spills import Spill, Spiller
 from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.versions import Version
-from tabero_lake.export.pictures import View, encode
+from tabero_lake.export.pictures import View
 from tabero_lake.export.plan import Entry, Target
-from tabero_lake.export.spills import Spill, Spiller
-from tabero_lake.export.statistics import Statistics, by_column, describe, describe_histogram, shaped
+from tabero_lake.physics.pictures import encode
+from tabero_lake.physics.statistics import Statistics, by_column, describe, describe_histogram, shaped
+from tabero_lake.runtime.location import Location
 
 SAMPLED_FRAMES = 16
 _ROWS_PER_GROUP = 512
@@ -92,7 +94,7 @@ def _write_video(view: View, entry: Entry, path: Path, target: Target, reencode:
     return Footage(tally, encode_video(frames, path, target.fps, *view.feature.shape[:2]), copied=False)
 
 
-def write_data(target: Target, version: Version, batch: Batch) -> tuple[dict[str, Spill], dict[str, Tally]]:
+def write_data(target: Target, version: Version, batch: Batch) -> tuple[Spill, dict[str, Tally]]:
     """Write the batch's frames and its rows of the episode table. Return what the statistics need."""
     stage, videos = target.stage, list(batch.filmed[0])
     features = {key: one for key, one in target.features.items() if key not in videos} | tables.BOOKKEEPING
@@ -116,7 +118,10 @@ def write_data(target: Target, version: Version, batch: Batch) -> tuple[dict[str
                 }
                 statistics.append(numbers | {key: tally.statistics for key, tally in tallies.items()})
     version.write_episodes(target, batch.number, batch.entries, statistics, videos)
-    return spiller.save(stage, batch.number), totals
+    path = stage.scratch / f"spill-{batch.number}"
+    with stage.writing(path) as temporary, temporary.open("wb") as file:
+        spiller.write(file)
+    return Spill(Location(path), sum(entry.length for entry in batch.entries)), totals
 
 
 def timestamps(length: int, fps: float) -> np.ndarray:

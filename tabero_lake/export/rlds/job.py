@@ -8,16 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tabero_lake.episodes.spills import Spill, Spiller, gather
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.plan import Entry, Plan, Target, planned
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
 from tabero_lake.export.rlds.options import RldsOptions, usable_name
-from tabero_lake.export.spills import Spill, Spiller, gather
 from tabero_lake.export.staging import Kind
-from tabero_lake.export.statistics import as_lists
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
+from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.location import Location
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
@@ -58,7 +59,11 @@ def export(
         runs = plan.files(exact + pixels * _JPEG_SHARE)
         write = partial(_write_shard, plan.target, name, metadata, len(runs))
         written = runner.map(write, enumerate(runs), label="Writing episodes")
-        statistics = gather(runner, features, [spills for spills, _ in written])
+        statistics = gather(
+            runner,
+            {key: one for key, one in features.items() if not key.startswith(layouts.TACTILE)},
+            [spills for spills, _ in written],
+        )
 
         tree = tfds.features_tree(features | {"language_instruction": tfds.TEXT}, list(metadata))
         info = tfds.dataset_info(name, [len(run) for run in runs], sum(size for _, size in written))
@@ -81,7 +86,7 @@ def export(
 
 def _write_shard(
     target: Target, name: str, metadata: dict[str, str], count: int, shard: tuple[int, Sequence[Entry]]
-) -> tuple[dict[str, Spill], int]:
+) -> tuple[Spill, int]:
     number, entries = shard
     # No RLDS trainer normalises by stored tactile statistics, and sorting them takes a fifth of the export.
     spiller = Spiller(
@@ -104,7 +109,10 @@ def _write_shard(
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
             records.write_record(file, record)
             size += records.size(record)
-    return spiller.save(target.stage, number), size
+    path = target.stage.scratch / f"spill-{number}"
+    with target.stage.writing(path) as temporary, temporary.open("wb") as file:
+        spiller.write(file)
+    return Spill(Location(path), sum(entry.length for entry in entries)), size
 
 
 def _registration(plan: Plan, name: str, options: RldsOptions) -> str:

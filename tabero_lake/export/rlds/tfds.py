@@ -7,8 +7,8 @@ import numpy as np
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.export.clips import Pictures
-from tabero_lake.export.pictures import encode
 from tabero_lake.export.rlds import records
+from tabero_lake.physics.pictures import encode
 
 VERSION = "1.0.0"
 TEXT = Feature("text", (), "object")
