@@ -1,0 +1,114 @@
+"""Views without the frames in which nothing happens."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+
+import numpy as np
+
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.selection import for_each
+from tabero_lake.episodes.signals import Signals, readable
+from tabero_lake.episodes.views import IDLE_FROM
+from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.physics.rotations import continuous
+from tabero_lake.physics.tactile import finger_marker_displacement, in_contact
+from tabero_lake.training.resampling import AnySelection
+
+# How far each value may wander while the robot counts as still: rad, m, rad and opening.
+STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
+TOUCH_PIXELS = 0.1
+NO_COMMAND = 1e-4
+
+
+def trim_idle(selection: AnySelection, *, pauses: int | None = None) -> AnySelection:
+    """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.
+
+    With `pauses`, a pause of at least that many frames within an episode is cut too, and the parts before and
+    after it become episodes of their own.
+    """
+    import pandas as pd
+
+    if pauses is not None and (isinstance(pauses, bool) or not isinstance(pauses, Integral) or pauses < 2):
+        raise UsageError(f"pauses is a number of frames, 2 or more; found {pauses!r:.60}")
+    episodes = list(selection)
+    found = for_each(selection.runner, partial(_busy_parts, pauses), episodes, "Trimming")
+    if idle := [episode for episode, parts in zip(episodes, found, strict=True) if not parts]:
+        warn(f"nothing happens in {len(idle)} episodes, such as {idle[0].label}; they are left out")
+    kept = np.array([(place, *part) for place, parts in enumerate(found) for part in parts], int)
+    view = selection.stretches(*kept.reshape(-1, 3).T.tolist())
+    rests = [_idle_from(episodes[place], found[place][-1][1]) for place, _, _ in kept]
+    return view.with_columns({IDLE_FROM: pd.array(rests, "Int64")})
+
+
+def _idle_from(episode: Episode, stop: int) -> int | None:
+    """The recorded frame from which nothing moves until the recording ends, if the view can tell."""
+    cut = episode.cut
+    if stop == episode.num_frames or (cut and not cut.ends_at_rest and cut.stop < episode.whole.num_frames):
+        return cut.idle_from if cut else None
+    return int(episode.recorded_frames[stop])
+
+
+def _busy_parts(pauses: int | None, episode: Episode) -> list[tuple[int, int]]:
+    """Each part starts and ends with one frame at rest, so that its first and last movements are whole."""
+    signals, frames = episode.signals, episode.num_frames
+    poses, busy = _poses(episode, signals), _busy(signals, frames)
+    first = _rest(poses, busy)
+    if first == frames:
+        return []
+    start, stop = max(first - 1, 0), frames - max(_rest(poses[::-1], busy[::-1]) - 1, 0)
+    if start >= stop - 1 and frames > 1:
+        # It drifts so little that the rests at its two ends overlap.
+        return [(min(start, stop - 1), min(frames, max(start + 2, stop)))]
+    edges, frame = [start], start + 1
+    while pauses and frame < stop - pauses:
+        length = _rest(poses[frame : frame + pauses], busy[frame : frame + pauses])
+        if length == pauses:
+            length = _rest(poses[frame:stop], busy[frame:stop])
+            edges += [frame + 1, frame + length - 1]
+            frame += length - 1
+        frame += 1
+    return [
+        (begin, end) for begin, end in list(pairwise([*edges, stop]))[::2] if end - begin > 1 or frames == 1
+    ]
+
+
+def _rest(poses: np.ndarray, busy: np.ndarray) -> int:
+    """How many frames pass before the robot leaves its first pose. Slow motion adds up, and noise does not."""
+    with np.errstate(invalid="ignore"):
+        still = (np.abs(poses - poses[0]) <= 1).all(axis=1) & ~busy
+    return len(still) if still.all() else int(still.argmin())
+
+
+def _poses(episode: Episode, signals: Signals) -> np.ndarray:
+    """Where the robot is and is told to be, in units of how far each value may wander."""
+    found = readable(signals, *STILL)
+    if not found.keys() - {"gripper_opening"}:
+        raise Unsupported(
+            f"{episode.label} has no known joints or pose to tell idle frames by; name them with "
+            f"`tabero-lake signals {episode.collection} --set joints=FIELD`"
+        )
+    if "ee_rotvec" in found:
+        found["ee_rotvec"] = continuous(found["ee_rotvec"])
+    columns = [values / STILL[name] for name, values in found.items()]
+    if signals.action_kind == "absolute_pose":
+        position, rotation = signals.action_target
+        columns += [position / STILL["ee_position"], continuous(rotation.as_rotvec()) / STILL["ee_rotvec"]]
+    return np.column_stack(columns)
+
+
+def _busy(signals: Signals, frames: int) -> np.ndarray:
+    """The frames with a contact, a commanded move, or a change of the gripper's command just before or after."""
+    found, busy = readable(signals, "net_force", "gripper_command"), np.zeros(frames, bool)
+    if "net_force" in found:
+        busy |= in_contact(found["net_force"])
+    for markers in readable(signals, "markers").values():
+        busy |= (finger_marker_displacement(markers) > TOUCH_PIXELS).any(axis=1)
+    if "gripper_command" in found:
+        changes = np.diff(found["gripper_command"]) != 0
+        busy |= np.append(changes, False) | np.append(False, changes)
+    if signals.action_kind in ("libero_delta", "ik_rel"):
+        busy |= ~(np.linalg.norm(signals.action[:, :6], axis=1) < NO_COMMAND)
+    return busy
