@@ -1,7 +1,70 @@
-"""`xarray.open_dataset(root, engine="tabero_lake", group=name)`."""
+"""`xarray.open_dataset(root, engine="tabero_lake", group=name)`.
+
+xarray imports this module whenever it looks for an engine, so the rest of the package is imported on use.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from xarray.backends import BackendEntrypoint
 
+from tabero_lake.errors import UsageError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from tabero_lake.api.collection import Collection
+
 
 class LakeBackend(BackendEntrypoint):
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", "group")
+    """Opens a collection or a set of a lake. `group` names it, and may be left out if there is only one.
+
+    `version` is as in `Lake.collection`, `where` as in `Lake.select`, and `names` as in `Selection.dataset`.
+    """
+
+    description = "Open a collection of robot demonstrations in a tabero-lake root"
+
+    def open_dataset(  # type: ignore[override]
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        version: int | str | None = None,
+        where: str | None = None,
+        names: str | Iterable[str] | None = None,
+    ) -> xr.Dataset:
+        from tabero_lake.episodes.accessor import EPISODE_ROW
+
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            raise UsageError(f"give the folder or URL of a lake; found {type(filename_or_obj).__name__}")
+        collection = _collection(os.fspath(filename_or_obj), group, version)
+        dataset = (collection if where is None else collection.select(where)).dataset(names, chunks=None)
+        # Given `chunks`, xarray turns whatever is not in memory into Dask arrays, by which it cannot group.
+        for name in {EPISODE_ROW, "episode_index"} & set(dataset.coords):
+            dataset.variables[name].load()
+        return dataset.drop_vars(drop_variables or (), errors="ignore")
+
+
+def _collection(path: str, name: str | None, version: int | str | None) -> Collection:
+    from tabero_lake.api.lake import Lake
+    from tabero_lake.store.state import DATA
+
+    # The Zarr group that a catalog's Dataset was read from stands for the latest version that has those arrays.
+    if stored := re.fullmatch(rf"(.*)/{DATA}/([^/]+)/([^/]+/data\.zarr)/?", path):
+        root, name, data = stored.groups()
+        view = (lake := Lake(root))._repository.view()
+        for each in reversed(view.state.collections[view.names([name])[0]].versions):
+            if view.pinned(name, each.number).snapshot.manifest.data == data:
+                return lake.collection(name, version=each.number)
+        raise UsageError(f"{path} is no longer a version of {name}; open the catalog again")
+    lake = Lake(path)
+    if name is None:
+        if len(held := lake._repository.view().names()) != 1:
+            raise UsageError(f"name a collection with group=; {path} has {', '.join(held[:12]) or 'none'}")
+        (name,) = held
+    return lake.collection(name, version=version)

@@ -1,117 +1,247 @@
-"""Lazy xarray views of stored groups and episodes."""
+"""Collections, selections and episodes as lazy xarray Datasets."""
 
+from __future__ import annotations
+
+import math
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.tokenize import tokenize
 
+from tabero_lake.episodes import joined
+from tabero_lake.episodes.accessor import EPISODE_ROW
 from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.joined import Joined, Kinds
+from tabero_lake.episodes.lazy import Chunks, Lazy, take_runs
+from tabero_lake.episodes.names import VIDEO
 from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.views import START
+from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.axes import IMAGE
-from tabero_lake.store.dimensions import FRAME, Dimensions, variable_attrs
+from tabero_lake.store.dimensions import (
+    EPISODE,
+    FIELD_SHAPE,
+    FRAME,
+    IRREGULAR_FIELD,
+    SHAPE_AXIS,
+    Dimensions,
+    variable_attrs,
+)
 from tabero_lake.store.groups import Group
-from tabero_lake.store.shards import StoredArray
+from tabero_lake.store.state import DERIVED
 
-_VIDEO_CHUNK_BYTES = 64 * 2**20
+Names = str | Iterable[str] | None
+
+# The key of a Dataset's `encoding` that holds the episodes it was made from.
+ORIGIN = "tabero_lake"
+_USUAL: Chunks = {}
+_CHUNK_BYTES, _CHUNK_ROWS = 32 * 2**20, 4096
 
 
-def selection_dataset(selection: Selection, names: str | Iterable[str] | None = None) -> xr.Dataset:
-    (pinned,) = selection.scope.pins.values()
-    return group_dataset(pinned.snapshot.group, pinned.snapshot.chunks)
+class _Rows(NamedTuple):
+    take: Callable[[np.ndarray], np.ndarray]
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
-def group_dataset(group: Group, chunks: Mapping[str, int]) -> xr.Dataset:
-    """What `xarray.open_zarr` gives, except that reading a missing shard raises."""
+def collection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+    """`selection` is all of one collection or set. A collection's fields come as in the catalog."""
+    (part,) = selection.scope.parts
+    if part.frozen or names is not None:
+        return selection_dataset(selection, names, chunks=chunks)
+    snapshot = part.pins[part.name].snapshot
+    dataset = group_dataset(snapshot.group, snapshot.chunks, chunks)
+    dataset.encoding[ORIGIN] = selection
+    return dataset
+
+
+def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+    """These episodes as one lazy Dataset, joined along `frame`; by default, of all their recorded fields."""
+    table = selection.not_empty().table
+    frames = table["num_frames"].to_numpy(np.int64)
+    ends = np.cumsum(frames)
+    if names is None and _is_a_collection(selection):
+        (snapshot,) = selection.snapshots.values()
+        dataset = group_dataset(snapshot.group, snapshot.chunks, chunks)
+    else:
+        dataset = _joined_dataset(selection, _listed(names), ends, chunks)
+    by_episode = {
+        EPISODE_ROW: np.arange(len(table)),
+        "collection": table["collection"].to_numpy(object),
+        "episode_index": table["episode_index"].to_numpy(np.int64),
+    }
+    sources = {
+        name: _Rows(partial(_of_episode, values, ends), (int(ends[-1]),), values.dtype)
+        for name, values in by_episode.items()
+    }
+    sources["frame_index"] = _Rows(partial(_frame_index, ends - frames, ends), (int(ends[-1]),), ends.dtype)
+    coords = {
+        name: Lazy(source, (FRAME,), {}, _CHUNK_ROWS).variable(name, None)
+        for name, source in sources.items()
+        if name not in dataset.variables
+    }
+    # Coordinates along `episode` would multiply the rows of `to_dataframe`, so they come only with company.
+    if names is None or EPISODE in dataset.dims:
+        coords["frame_start"] = xr.Variable(EPISODE, ends - frames)
+        coords["num_frames"] = xr.Variable(EPISODE, frames)
+    if table["episode_index"].duplicated().any():
+        if EPISODE_ROW not in coords:
+            raise UsageError(
+                f"a field is called {EPISODE_ROW}, as a coordinate must be; name the other variables"
+            )
+        warn(f"episodes of this Dataset share an episode_index, so group its frames by {EPISODE_ROW!r}")
+    dataset = dataset.assign_coords(coords)
+    dataset.encoding[ORIGIN] = selection
+    return dataset
+
+
+def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+    """One episode's names in their own shapes and types; by default, its recorded fields and its videos."""
+    listed = _listed(names)
+    videos = {suffix: video for suffix, video in episode.videos.items() if video.frames}
+    if listed is None:
+        listed = [
+            *episode.fields,
+            *(VIDEO + suffix for suffix, video in videos.items() if video.status == "ok"),
+        ]
+    attrs, dimensions, token = episode.attrs(), Dimensions(listed), tokenize(pickle.dumps(episode))
+    variables = {}
+    for name in listed:
+        field = episode.describe(name)
+        leading = (FRAME,) if field.per_frame else ()
+        dims = leading + dimensions.of(name, field.shape[len(leading) :], field.axes)
+        if name in episode.fields:
+            about = variable_attrs(field.path, field.meaning) | attrs.get(field.path, {})
+        elif name.startswith(VIDEO):
+            about = {"codec": videos[name.removeprefix(VIDEO)].codec, "status": "ok"}
+        else:
+            about = variable_attrs("", field.meaning)
+        if field.shape:
+            source = _Rows(partial(joined.take, episode, name), field.shape, field.dtype)
+            variables[name] = Lazy(source, dims, about, _chunk_rows(source), token).variable(name, chunks)
+        else:
+            variables[name] = xr.Variable(dims, episode.read(name), about)
+
+    for suffix, video in videos.items():
+        if names is None and video.status != "ok":
+            name, shape = f"unaligned_{VIDEO}{suffix}", (video.frames, video.height, video.width, 3)
+            source = _Rows(partial(_video_frames, episode, suffix), shape, np.dtype("uint8"))
+            about = {"codec": video.codec, "status": video.status}
+            lazy = Lazy(source, dimensions.of(name, shape, IMAGE), about, _chunk_rows(source), token)
+            variables[name] = lazy.variable(name, chunks)
+
+    coords = _labels(dimensions) | {"frame_index": (FRAME, np.arange(episode.num_frames))}
+    dataset = xr.Dataset(variables, coords, attrs[""])
+    dataset.encoding[ORIGIN] = [episode]
+    return dataset
+
+
+def group_dataset(group: Group, rows: Mapping[str, int], chunks: Chunks = _USUAL) -> xr.Dataset:
+    """What `xarray.open_zarr` gives, except that reading a missing shard raises.
+
+    Coordinates are lazy without Dask, because xarray cannot group by a Dask array.
+    """
     attrs = dict(group.attrs)
     coordinates = attrs.pop("coordinates", "").split()
     variables = {}
     for name, array in group.arrays.items():
-        dims = group.metadata[name]["dimension_names"]
-        rows = chunks.get(dims[0], array.spec.shard)
-        stored = _Rows(partial(_stored_rows, array), array.shape, array.dtype)
-        values = array.read() if dims == [name] else _lazy(stored, rows, name, array.location.url)
-        variables[name] = xr.Variable(dims, values, dict(group.metadata[name]["attributes"]))
+        dims, about = tuple(group.metadata[name]["dimension_names"]), group.metadata[name]["attributes"]
+        if dims == (name,):
+            variables[name] = xr.Variable(dims, array.read(), dict(about))
+            continue
+        source = _Rows(partial(take_runs, array.read, gap=array.spec.chunk), array.shape, array.dtype)
+        lazy = Lazy(source, dims, about, rows.get(dims[0], array.spec.shard), array.location.url)
+        variables[name] = lazy.variable(name, None if name in coordinates else chunks)
     return xr.Dataset(variables, attrs=attrs).set_coords(coordinates)
 
 
-def episode_dataset(episode: Episode, names: str | Iterable[str] | None = None) -> xr.Dataset:
-    """The episode's own fields, in their own shapes and types, and its videos."""
-    attrs = episode.attrs()
-    dimensions = Dimensions(episode.fields)
-    variables = {}
-    for name, field in episode.fields.items():
-        array = episode.stored.storage.variables[field.path].array
-        if field.shape:
-            rows = _Rows(partial(_field_rows, episode, name), field.shape, field.dtype)
-            values: Any = _lazy(rows, array.spec.shard, name, (array.location.url, episode.index))
-        else:
-            values = episode.read(name)
-        leading = (FRAME,) if field.per_frame else ()
-        dims = leading + dimensions.of(name, field.shape[len(leading) :], field.axes)
-        variables[name] = xr.Variable(
-            dims, values, variable_attrs(field.path, field.meaning) | attrs.get(field.path, {})
+def _joined_dataset(
+    selection: Selection, names: list[str] | None, ends: np.ndarray, chunks: Chunks
+) -> xr.Dataset:
+    kinds = Kinds(selection, [name for name in names or () if name.startswith(DERIVED)])
+    listed = names or list(dict.fromkeys(name for episode in kinds.examples for name in episode.fields))
+    dimensions, token = Dimensions([*listed, EPISODE_ROW, "collection"]), tokenize(pickle.dumps(selection))
+    variables, irregular = {}, {}
+    for name in listed:
+        source = Joined.of(selection, name, kinds, ends)
+        if names and source.lacking:
+            warn(
+                f"{source.lacking} of {len(selection)} episodes lack {name}, or it is stale; it is filled there"
+            )
+        if shapes := source.true_shapes(ends):
+            irregular[name] = shapes
+        leading = {"frame": FRAME, "stream": None}.get(source.placement, EPISODE)
+        meaning = source.meaning
+        dims = (
+            leading or dimensions.generated(f"{name}_row"),
+            *dimensions.of(name, source.shape[1:], meaning.axes),
         )
-
-    for suffix, video in episode.videos.items():
-        if video.frames:
-            name = f"video.{suffix}" if video.status == "ok" else f"unaligned_video.{suffix}"
-            shape = (video.frames, video.height, video.width, 3)
-            frames = _Rows(partial(_video_frames, episode, suffix), shape, np.dtype("uint8"))
-            values = _lazy(frames, max(1, _VIDEO_CHUNK_BYTES // int(np.prod(shape[1:]))), name, video.digest)
-            leading = (FRAME,) if video.status == "ok" else ()
-            dims = leading + dimensions.of(name, shape[len(leading) :], IMAGE)
-            variables[name] = xr.Variable(dims, values, {"codec": video.codec, "status": video.status})
-
-    coords = {dim: np.array(labels, object) for dim, labels in dimensions.labels.items()}
-    frame_index = {"frame_index": (FRAME, np.arange(episode.num_frames))}
-    return xr.Dataset(variables, coords | frame_index, attrs[""])
+        path = next((each.fields[name].path for each in kinds.examples if name in each.fields), "")
+        lazy = Lazy(source, dims, variable_attrs(path, meaning), _chunk_rows(source), token)
+        variables[name] = lazy.variable(name, chunks)
+    return xr.Dataset(variables, _labels(dimensions) | _field_shapes(irregular))
 
 
-class _Rows:
-    """An array for Dask, whose rows come from a function of an ascending range."""
-
-    def __init__(self, read: Callable[[range], np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._read = read
-        self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        first, *rest = key if isinstance(key, tuple) else (key,)
-        if isinstance(first, list | np.ndarray):
-            return np.stack([self[(row, *rest)] for row in first]) if len(first) else self[(slice(0), *rest)]
-        rows = range(self.shape[0])[first]
-        if isinstance(rows, int):
-            return self._read(range(rows, rows + 1))[(0, *rest, ...)]
-        step = 1 if rows.step > 0 else -1
-        values = self._read(rows[::step]) if rows else np.empty((0, *self.shape[1:]), self.dtype)
-        return values[(slice(None, None, step), *rest)]
-
-
-def _stored_rows(array: StoredArray, rows: range) -> np.ndarray:
-    if rows.step == 1:
-        return array.read(rows.start, rows.stop)
-    values = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    array.read_into((row, values[place : place + 1]) for place, row in enumerate(rows))
-    return values
+def _field_shapes(irregular: dict[str, list[tuple[int, ...] | None]]) -> dict[str, Any]:
+    """The coordinates that a stored collection has for its filled or padded variables."""
+    if not irregular:
+        return {}
+    width = max(1, *(len(shape or ()) for shapes in irregular.values() for shape in shapes))
+    table = [
+        [
+            (-1,) * (width + 1) if shape is None else (len(shape), *shape, *(-1,) * (width - len(shape)))
+            for shape in shapes
+        ]
+        for shapes in irregular.values()
+    ]
+    return {
+        FIELD_SHAPE: ((EPISODE, IRREGULAR_FIELD, SHAPE_AXIS), np.array(table).swapaxes(0, 1)),
+        IRREGULAR_FIELD: np.array(list(irregular), object),
+        SHAPE_AXIS: np.array(["ndim", *(f"size{axis}" for axis in range(width))], object),
+    }
 
 
-def _field_rows(episode: Episode, name: str, rows: range) -> np.ndarray:
-    return episode.read(name, rows.start, rows[-1] + 1)[:: rows.step]
+def _is_a_collection(selection: Selection) -> bool:
+    """All its episodes, whole and in order, so that its stored arrays serve as they are."""
+    table = selection.table
+    if len(selection.pins) > 1 or (START in table and table[START].notna().any()):
+        return False
+    (pinned,) = selection.pins.values()
+    return np.array_equal(table["episode_index"], np.arange(pinned.pin.version.episodes))
 
 
-def _video_frames(episode: Episode, suffix: str, rows: range) -> np.ndarray:
-    return np.stack(list(episode.stored.video_frames(suffix, rows)))
+def _listed(names: Names) -> list[str] | None:
+    if names is None:
+        return None
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise UsageError(
+            f"give a name or a list of names, such as ['actions', 'signal.squeeze']; found {names!r:.60}"
+        )
+    return list(dict.fromkeys(listed))
 
 
-def _lazy(array: _Rows, rows: int, name: str, identity: object) -> da.Array:
-    """Dask merges a slice into the read, so a slice fetches only the stored chunks that it needs."""
-    return da.from_array(
-        array,
-        chunks=(rows, *(max(1, size) for size in array.shape[1:])),
-        name=f"{name}-{tokenize(identity, rows)}",
-        asarray=False,
-        meta=np.empty((0,) * array.ndim, array.dtype),
-    )
+def _labels(dimensions: Dimensions) -> dict[str, Any]:
+    return {dim: np.array(labels, object) for dim, labels in dimensions.labels.items()}
+
+
+def _chunk_rows(source: _Rows | Joined) -> int:
+    """A power of two, so that variables of different widths share boundaries."""
+    fitting = _CHUNK_BYTES // max(1, math.prod(source.shape[1:]) * source.dtype.itemsize)
+    return min(_CHUNK_ROWS, 1 << max(0, fitting.bit_length() - 1))
+
+
+def _of_episode(values: np.ndarray, ends: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    return values[np.searchsorted(ends, frames, "right")]
+
+
+def _frame_index(starts: np.ndarray, ends: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    return frames - _of_episode(starts, ends, frames)
+
+
+def _video_frames(episode: Episode, suffix: str, rows: np.ndarray) -> np.ndarray:
+    return np.stack(list(episode.stored.video_frames(suffix, rows.tolist())))
