@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from tabero_lake.api import pipeline
 from tabero_lake.api.collection import Collection
 from tabero_lake.api.selection import Selection
+from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.ingest.reread import RULES
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from tabero_lake.audit import AuditResult
+    from tabero_lake.curation.annotating import Annotated
     from tabero_lake.export.summary import ExportSummary
     from tabero_lake.graph import Graph
     from tabero_lake.ingest.report import IngestReport
@@ -82,9 +84,19 @@ class Lake:
         (name,) = view.names([name], sets=True)
         return Collection(Selection(Scope(self._repository, [Part.named(view, name, version)])))
 
-    def select(self, names: Names = None, where: str | None = None) -> Selection:
-        """The episodes that meet the SQL condition `where`, as they are now. An empty list selects none."""
-        return self._select(self._repository.view(), names, where)
+    def select(self, names: Names | pd.DataFrame = None, where: str | None = None) -> Selection:
+        """The episodes that meet the SQL condition `where`, as they are now. An empty list selects none.
+
+        In place of names, a DataFrame lists episodes by `collection` and `episode_id` or `episode_index`. With
+        `start` and `stop`, as in the result of `similar`, it selects those frames of each.
+        """
+        view = self._repository.view()
+        if not _is_table(names):
+            return self._select(view, names, where)
+        from tabero_lake.episodes import matching
+        from tabero_lake.runtime.sheets import read_sheet
+
+        return matching.listed(self._select(view, None), read_sheet(names, matching.KEYS)).where(where)
 
     def episodes(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
         """The episode table, joined with results and labels. `where` is a SQL condition."""
@@ -202,6 +214,72 @@ class Lake:
                 self._chosen(job, names, where), Repository(locate(to), self._runner, RULES), **options
             )
 
+    # Labels and computed values
+
+    def annotate(
+        self,
+        episodes: Names | Episode | pd.DataFrame | PathLike,
+        values: Mapping[str, Any] | None = None,
+        /,
+        *,
+        where: str | None = None,
+        frames: str | None = None,
+        within: Names = None,
+        encoding: str | None = None,
+        **labels: Any,
+    ) -> Annotated:
+        """Label episodes: `lake.annotate(selection, keep=False, note="slips")`. None takes a label off.
+
+        `values` holds more labels, for names that cannot be keywords. `range_NAME=(start, stop)` labels frames,
+        and `frames="NAME"` adds the frames that the selection has in view to that range. A label `language`
+        or `success` overrides the recorded one for every job.
+
+        `episodes` may instead be a DataFrame or a file, with `collection`, `episode_id` or `episode_index`,
+        and a column for each label. Its rows are sought `within` these names; `encoding` is that of a CSV
+        file that is not Unicode.
+        """
+        from tabero_lake.curation import annotating, importing
+        from tabero_lake.episodes.matching import KEYS
+        from tabero_lake.runtime.sheets import read_sheet
+
+        labels = {**(values or {}), **labels}
+        with self._repository.job(uses_workers=False) as job:
+            # No collection has a dot in its name.
+            if (
+                _is_table(episodes)
+                or isinstance(episodes, os.PathLike)
+                or (isinstance(episodes, str) and "." in episodes)
+            ):
+                if labels or frames:
+                    raise UsageError(
+                        "a table brings its own labels; to label the episodes that it lists, select them"
+                    )
+                return importing.annotate_from(
+                    job, self._chosen(job, within, where), read_sheet(episodes, KEYS, encoding)
+                )
+            if isinstance(episodes, Episode):
+                episodes = self._select(job, episodes.collection).only(episodes)
+            return annotating.annotate(job, self._select(job, episodes, where), labels, frames)
+
+    def label_history(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
+        """Every change to the labels of these episodes: its `time`, the `label`, its `value` and the `earlier` one."""
+        from tabero_lake.curation.annotating import history
+
+        return history(self.select(names, where), where is None and not isinstance(names, Selection))
+
+    def stored(self, names: Names = None) -> pd.DataFrame:
+        """The labels, computed columns, derived arrays and caches, and how many `episodes` have each."""
+        from tabero_lake.curation.holdings import stored
+
+        return stored(self.select(names).scope.pins)
+
+    def forget(self, names: str | Iterable[str] | None, stored: str | Iterable[str]) -> None:
+        """Remove computed columns, derived arrays or caches from these collections. A frozen set keeps its own."""
+        from tabero_lake.curation.holdings import forget
+
+        with self._repository.job(uses_workers=False) as job:
+            forget(job, job.names(names), [stored] if isinstance(stored, str) else stored)
+
     # Judging demos and policies
 
     def safety(
@@ -309,7 +387,8 @@ class Lake:
         The threshold is the one that `safety` last stored. The Matplotlib figure displays in a notebook;
         `out` also saves it as PNG, SVG or PDF.
         """
-        from tabero_lake.report.episode import draw_episode, save
+        from tabero_lake.report.episode import draw_episode
+        from tabero_lake.runtime.style import save
 
         if out is not None:
             _check_suffix(out, ".png", ".svg", ".pdf")
@@ -578,6 +657,12 @@ class Lake:
     def _chosen(self, view: View, names: Names, where: str | None = None) -> Selection:
         """For a job, which must have something to work on."""
         return self._select(view, _all_if_empty(names), where).not_empty()
+
+
+def _is_table(given: object) -> TypeGuard[pd.DataFrame]:
+    import pandas as pd
+
+    return isinstance(given, pd.DataFrame)
 
 
 def _all_if_empty(names: Names) -> Names:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from tabero_lake.episodes import selection
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.runtime.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.typing import ArrayLike
 
     from tabero_lake.training.samples import Samples
     from tabero_lake.training.windows import Windows
@@ -20,6 +24,53 @@ class Selection(selection.Selection):
     It never changes, and it pickles small. `len(selection)` counts its episodes, `selection[0]` gives one, and
     a slice, a list of positions or a mask gives a narrower selection.
     """
+
+    def map(
+        self,
+        function: Callable[[Episode], Any],
+        *,
+        store: bool = False,
+        errors: str = "raise",
+        missing_only: bool = False,
+    ) -> pd.DataFrame:
+        """Call `function` on each episode, on Dask, and return a table of the scalars that it gives.
+
+        It returns a dict of scalars and per-frame arrays, or one such value. With `store`, scalars become
+        columns of the episode table, and arrays become `derived.NAME`; select again to see them.
+        `errors="skip"` leaves out the episodes on which it raises. `missing_only` calls it only where what it
+        stored earlier is missing or stale.
+        """
+        from tabero_lake.curation.mapping import map_episodes
+
+        return map_episodes(self, function, store, errors, missing_only)
+
+    def freeze(
+        self,
+        name: str,
+        *,
+        splits: Mapping[str, float] | None = None,
+        seed: int = 0,
+        group_by: str | Iterable[str] | None = None,
+        stratify: str | Iterable[str] | None = None,
+        hold_out: str | None = None,
+    ) -> Selection:
+        """Keep these episodes, with their table as it stands, as the set `name`, and return that set.
+
+        `splits`, such as {"train": 0.9, "val": 0.1}, adds the column `split`. Variants of one demo stay
+        together, and so do episodes that agree in the columns `group_by`. Each value of the columns `stratify`
+        is in every split; by default that is each task, unless `group_by` is given. In both, "task" stands for
+        a task. The episodes that meet the SQL condition `hold_out` become the split "test".
+        """
+        from tabero_lake.curation.freezing import freeze
+
+        freeze(self, name, splits, seed, group_by, stratify, hold_out)
+        return Selection(Scope(self.repository, [Part.named(self.repository.view(), name)]))
+
+    def during(self, name: str) -> Self:
+        """A view of the frames that are labelled with the range `name`. Each range counts as an episode."""
+        from tabero_lake.episodes.ranges import during
+
+        return during(self, name)
 
     def trim_idle(self, **options: Any) -> Self:
         """A view without the idle frames at each episode's ends."""
@@ -51,8 +102,24 @@ class Selection(selection.Selection):
 
         return windows(self.not_empty(), fields, length, stride, pad)
 
-    def similar(self, query: Any, names: Any, **options: Any) -> pd.DataFrame:
-        """The stretches of other episodes that are most like the query."""
+    def similar(
+        self,
+        query: Episode | ArrayLike | Mapping[str, ArrayLike],
+        names: str | Iterable[str],
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        k: int = 10,
+        plot: PathLike | None = None,
+    ) -> pd.DataFrame:
+        """The `k` stretches of these episodes that are most like the query's frames `start` up to `stop`.
+
+        The query is an episode, an array with a row per frame, or such an array for each of several `names`.
+        A match may run from half to twice the query's speed. Each episode gives at most one, and the query's
+        own none. The table, best first, has `collection`, `episode_index`, `start`, `stop` (recorded frames)
+        and `cost`; `Lake.select` makes a selection of it. `plot` draws the best matches below the query, as
+        PNG, SVG or PDF.
+        """
         from tabero_lake.search.similar import similar
 
-        return similar(self, query, names, **options)
+        return similar(self, query, names, start=start, stop=stop, k=k, plot=plot)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import click
@@ -20,18 +21,22 @@ if TYPE_CHECKING:
 def ls(lake: Lake, output: Output, name: str | None) -> None:
     """List what the lake holds.
 
-    Without a NAME, its collections and graphs; with one, that collection's fields and versions.
+    Without a NAME, its collections, sets, runs and graphs; with one, that collection's names and versions.
     """
     view = lake._repository.view()
     if not view.state.commit:
         view.check_not_empty()
     if name is None:
         _list_lake(view, output)
+    elif name in view.state.sets:
+        _list_set(lake, view, name, output)
     else:
-        _list_collection(view, name, output)
+        _list_collection(lake, view, name, output)
 
 
 def _list_lake(view: View, output: Output) -> None:
+    from tabero_lake.store.state import CACHE
+
     collections = [
         {
             "name": name,
@@ -57,10 +62,41 @@ def _list_lake(view: View, output: Output) -> None:
             for g in graphs
         ]
         text += "\n\n" + columns(["graph", "nodes", "built from", "state"], rows)
-    output.show({"root": view.root.url, "collections": collections, "graphs": graphs}, text)
+    sets = [
+        {"name": name, "episodes": each.episodes, "frames": each.frames, "created": each.created}
+        for name, each in view.state.sets.items()
+    ]
+    runs = [{"name": name, "episodes": run.about["episodes"]} for name, run in view.state.runs.items()]
+    caches = [
+        {"collection": name, "cache": kind, "bytes": result.about.get("bytes")}
+        for name, entry in view.state.collections.items()
+        for kind, result in entry.results.items()
+        if kind.startswith(CACHE)
+    ]
+    for title, listed in (("set", sets), ("run", runs), ("collection", caches)):
+        if listed:
+            text += "\n\n" + columns([title, *list(listed[0])[1:]], (row.values() for row in listed))
+    held = {"collections": collections, "graphs": graphs, "sets": sets, "runs": runs, "caches": caches}
+    output.show({"root": view.root.url, **held}, text)
 
 
-def _list_collection(view: View, name: str, output: Output) -> None:
+def _list_set(lake: Lake, view: View, name: str, output: Output) -> None:
+    frozen, table = view.state.sets[name], lake.episodes(name)
+    facts = {"name": name, "episodes": frozen.episodes, "frames": frozen.frames, "created": frozen.created}
+    facts |= {
+        "versions": {each: pin.version.number for each, pin in frozen.pins.items()},
+        **frozen.table.about,
+    }
+    if "split" in table:
+        facts["split_sizes"] = {split: int(size) for split, size in table["split"].value_counts().items()}
+    output.show(
+        facts, columns(["set", name], [item for item in facts.items() if item[1] and item[0] != "name"], 200)
+    )
+
+
+def _list_collection(lake: Lake, view: View, name: str, output: Output) -> None:
+    from tabero_lake.runtime.tables import json_rows
+
     snapshot = view.snapshot(name)
     entry = view.state.collections[name]
     fields = {}
@@ -90,7 +126,14 @@ def _list_collection(view: View, name: str, output: Output) -> None:
             ["version", "id", "created", "episodes", "frames"], (version.values() for version in versions)
         ),
     ]
+    stored = json_rows(lake.stored(name).drop(columns="collection"))
+    if stored:
+        parts.insert(1, columns(list(stored[0]), (row.values() for row in stored)))
+    signals = [each for each in lake.select(name)[0].names if each.startswith("signal.")]
+    parts.insert(1, textwrap.fill(f"Signals of episode 0: {', '.join(signals) or 'none'}", 100))
     current = {
+        "stored": stored,
+        "signals": signals,
         "name": name,
         "episodes": entry.current.episodes,
         "frames": entry.current.frames,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Result = TypeVar("Result")
+Numbers = Sequence[int] | np.ndarray
 _FRAMES_PER_TASK = 10_000
 _ROWS_AT_ONCE = 1024
 
@@ -151,13 +152,18 @@ class Selection:
             raise LakeError(f"the selection is empty: {why}")
         return self
 
+    def only(self, episode: Episode) -> Self:
+        """That episode, as far as it is in view."""
+        found = self[(self.table["episode_id"] == episode.id).to_numpy(bool)].not_empty()
+        return found.stretches([0], [episode.cut.start], [episode.cut.stop]) if episode.cut else found
+
     def with_columns(self, columns: Mapping[str, Any]) -> Self:
         """Each column is a NumPy or pandas array with a value for each episode."""
         changed = copy.copy(self)
         changed._columns = {**self._columns, **columns}
         return changed
 
-    def stretches(self, positions: Sequence[int], starts: Sequence[int], stops: Sequence[int]) -> Self:
+    def stretches(self, positions: Numbers, starts: Numbers, stops: Numbers) -> Self:
         """Frames from each start up to each stop, as the episode at that position now counts them."""
         import pandas as pd
 

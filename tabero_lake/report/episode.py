@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +15,7 @@ from tabero_lake.episodes.signals import readable
 from tabero_lake.errors import Unsupported
 from tabero_lake.physics.tactile import finger_marker_displacement
 from tabero_lake.report.panels import Panel, deformation_panel, field_panels, signal_panels
-from tabero_lake.report.style import BLUE, GREY, INK, RED, Picture, rendered, styled
-from tabero_lake.runtime.files import PathLike, replacing
+from tabero_lake.runtime.style import BLUE, GREY, INK, RED, Picture, styled
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
@@ -63,11 +61,6 @@ def draw_episode(episode: Episode) -> Figure:
         if panels:
             _draw_panels(bottom, panels, peak)
     return figure
-
-
-def save(figure: Figure, out: PathLike) -> None:
-    with replacing(out) as temporary:
-        temporary.write_bytes(rendered(figure, Path(out).suffix[1:].lower()))
 
 
 def _peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tabero_lake.episodes.verdicts import LIMITS
-from tabero_lake.report.style import BLUE, GREY, INK, RED, rendered, styled
+from tabero_lake.runtime.style import BLUE, GREY, INK, RED, rendered, styled
 
 _MOST_ROWS = 40
 _MOST_TASK_ROWS = 20

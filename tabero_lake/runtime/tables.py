@@ -42,3 +42,9 @@ def _as_text(value: object) -> object:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return "'" + value
     return value
+
+
+def from_text(value: object) -> object:
+    """Takes that apostrophe off again."""
+    guarded = isinstance(value, str) and value.startswith("'") and _as_text(value[1:]) == value
+    return str(value)[1:] if guarded else value

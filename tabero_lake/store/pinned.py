@@ -34,7 +34,7 @@ class Pinned:
 
     def table(self) -> pd.DataFrame:
         """The episode table, joined with results and labels."""
-        from tabero_lake.store.results import KEYS
+        from tabero_lake.store.results import COMPUTED_BY, KEYS
 
         table = self.snapshot.table
         for kind in filter(is_joined, self.kinds):
@@ -45,12 +45,15 @@ class Pinned:
                     **{RECORDED + name: table[name], name: results[name].fillna(table[name])}
                 )
             # A recorded attribute that arrived after a user took its name must not pass for the user's column.
-            own = [name for name in results if name not in KEYS and name not in OVERRIDABLE]
+            own = [name for name in results if name not in (*KEYS, *OVERRIDABLE, COMPUTED_BY)]
             taken = {name.lower() for name in own}
             table = table.rename(columns={name: f"attr_{name}" for name in table if name.lower() in taken})
             table = table.join(results[own])
-        if RECORDED + "success" in table and "safe" in table:
-            table = table.assign(safe_success=table["success"] & table["safe"])
+        if "safe" in table:
+            # Success may have been corrected since the episode was scored.
+            table = table.assign(
+                safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna())
+            )
         return table
 
     def _read(self, kind: str) -> pd.DataFrame | None:

@@ -7,7 +7,7 @@ label, holds for every revision, and stays even while its episode is dropped.
 import numpy as np
 import pandas as pd
 
-from tabero_lake.errors import DamagedLake, warn
+from tabero_lake.errors import DamagedLake, UsageError, warn
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
 from tabero_lake.store.episode_table import from_parquet, to_parquet
@@ -15,6 +15,7 @@ from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import HISTORY, LABELS, ResultEntry
 
 KEYS = ["collection", "episode_index", "episode_id", "revision"]
+COMPUTED_BY = "computed_by"  # the function behind a row, and all that it returned
 
 
 def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
@@ -54,13 +55,25 @@ def merged(newer: pd.DataFrame, older: pd.DataFrame | None = None) -> pd.DataFra
     seen = covered(newer)
     wanted = [key not in seen for key in zip(older["episode_id"], older["revision"], strict=True)]
     kept = older[filled(older) & np.array(wanted, bool)]
-    return pd.concat([newer[filled(newer)], kept], ignore_index=True) if len(kept) else newer
+    if kept.empty:
+        return newer
+    newer = newer[filled(newer)].copy()
+    for name in newer.columns.intersection(kept.columns).difference(KEYS):
+        kinds = {"number" if (kind := each[name].dtype.kind) in "iuf" else kind for each in (newer, kept)}
+        if len(kinds) > 1 and newer[name].count() and kept[name].count():
+            raise UsageError(
+                f"{name} is stored with another type for other episodes; `tabero-lake forget` removes it"
+            )
+        if len(kinds) > 1:
+            like = (newer if newer[name].count() else kept)[name].dtype
+            newer, kept = newer.astype({name: like}), kept.astype({name: like})
+    return pd.concat([newer, kept], ignore_index=True)
 
 
 def aligned(results: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
     """A row for each episode of `snapshot`: its result, or nothing. Lasting rows of other episodes follow."""
     lasting = "revision" not in results
-    ids = [id_ for id_, _ in snapshot.revisions]
+    ids = snapshot.table["episode_id"].tolist()
     keys = {"collection": snapshot.name, "episode_index": range(len(ids)), "episode_id": ids}
     if lasting:
         seen = {id_: row for row, id_ in enumerate(results["episode_id"])}

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -12,6 +13,7 @@ from matplotlib.font_manager import get_font_names
 from matplotlib.rcsetup import cycler
 
 from tabero_lake.errors import warn
+from tabero_lake.runtime.files import PathLike, replacing
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
@@ -66,3 +68,8 @@ class Picture(Figure):
 
     def _repr_png_(self) -> bytes:
         return rendered(self, "png")
+
+
+def save(figure: Figure, out: PathLike) -> None:
+    with replacing(out) as temporary:
+        temporary.write_bytes(rendered(figure, Path(out).suffix[1:].lower()))

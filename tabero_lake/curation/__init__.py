@@ -1,0 +1,1 @@
+"""What researchers add to the lake: computed values, labels and frozen sets."""

@@ -1,0 +1,164 @@
+"""Stores labels. A change is applied to the latest commit, so two writers never undo each other."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tabero_lake.curation.columns import Columns
+from tabero_lake.episodes.ranges import parse_ranges, ranges_text
+from tabero_lake.episodes.selection import Selection
+from tabero_lake.errors import UsageError, warn
+from tabero_lake.model.text import check_column_name
+from tabero_lake.runtime import cells
+from tabero_lake.store import labels
+from tabero_lake.store.job import Job
+from tabero_lake.store.labels import HISTORY_COLUMNS, RANGE
+from tabero_lake.store.results import read_table
+from tabero_lake.store.state import HISTORY, State
+
+MAX_TEXT = 32_000  # a spreadsheet's cell holds no more
+
+
+class Typed(str):
+    """Text from a command line, which is read as the label's type."""
+
+
+class Change(NamedTuple):
+    position: int  # in the selection
+    label: str
+    value: Any
+    adds: bool = False  # to the frame ranges that the label holds
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """How many `episodes` and `values` changed, how many of those values `replaced` another, and which `labels`."""
+
+    episodes: int
+    values: int
+    replaced: int
+    labels: tuple[str, ...]
+
+
+def columns_of(job: Job, selection: Selection) -> Columns:
+    return Columns(job, (name for snapshot in selection.snapshots.values() for name in snapshot.table))
+
+
+def annotate(job: Job, selection: Selection, values: Mapping[str, Any], frames: str | None) -> Annotated:
+    if not values and frames is None:
+        raise UsageError("give a label and its value, such as keep=False")
+    if not len(selection):
+        warn("the selection is empty, so nothing is labelled")
+    columns, changes = columns_of(job, selection), []
+    for name, given in values.items():
+        label = columns.label(name)
+        if label.startswith(RANGE) and given is not None:
+            changes += [
+                Change(place, label, range_value(selection, place, given)) for place in range(len(selection))
+            ]
+        else:
+            value = _checked(label, given, columns.types.get(label))
+            changes += [Change(place, label, value) for place in range(len(selection))]
+    if frames is not None:
+        label = columns.label(RANGE + check_column_name(frames).removeprefix(RANGE))
+        for place, episode in enumerate(selection):
+            span = [episode.cut.start, episode.cut.stop] if episode.cut else [0, episode.num_frames]
+            changes.append(Change(place, label, json.dumps([span]), adds=True))
+    return store(job, selection, changes)
+
+
+def range_value(selection: Selection, position: int, given: Any) -> str | None:
+    episode = selection[position]
+    try:
+        return ranges_text(parse_ranges(given, episode.stored.num_frames))
+    except UsageError as error:
+        raise UsageError(f"{episode.label}: {error}") from None
+
+
+def store(job: Job, selection: Selection, changes: list[Change]) -> Annotated:
+    names, ids = selection.table["collection"].tolist(), selection.table["episode_id"].tolist()
+    by_collection = defaultdict(list)
+    for change in changes:
+        if isinstance(change.value, str) and len(change.value) > MAX_TEXT:
+            raise UsageError(f"a value of {change.label} is past the limit of {MAX_TEXT:,} characters")
+        by_collection[names[change.position]].append(change)
+    made: dict[str, list[list[Any]]] = {}
+
+    def apply(state: State) -> None:
+        time = datetime.now(UTC).isoformat(timespec="microseconds")
+        for name, own in by_collection.items():
+            history = labels.latest_history(job, state, name)
+            latest = labels.latest_changes(history)
+            held = {(id_, label): rest for _, id_, label, *rest in latest.astype(object).to_numpy().tolist()}
+            made[name] = []
+            for position, label, value, adds in own:
+                earlier, _, seen = held.get((ids[position], label), ("null", None, None))
+                revision = None
+                if label.startswith(RANGE) and value is not None:
+                    stored = selection[position].stored
+                    revision = stored.record.revision
+                    if adds:
+                        value = ranges_text(
+                            parse_ranges(f"{json.loads(earlier) or ''} {value}", stored.num_frames)
+                        )
+                if (text := json.dumps(value)) != earlier or (revision and revision != seen):
+                    held[ids[position], label] = [text, earlier, revision]
+                    made[name].append([time, ids[position], label, text, earlier, revision])
+            if made[name]:
+                added = pd.DataFrame(made[name], columns=HISTORY_COLUMNS, dtype="string")
+                labels.write_history(job, state, name, pd.concat([history, added], ignore_index=True))
+
+    if changes:
+        job.commit(apply)
+    rows = [(name, *row) for name, own in made.items() for row in own]
+    return Annotated(
+        episodes=len({(name, id_) for name, _, id_, *_ in rows}),
+        values=len(rows),
+        replaced=sum(earlier != "null" for *_, earlier, _ in rows),
+        labels=tuple(dict.fromkeys(row[3] for row in rows)),
+    )
+
+
+def history(selection: Selection, dropped_too: bool) -> pd.DataFrame:
+    tables = [pd.DataFrame(columns=["collection", *HISTORY_COLUMNS], dtype="string")]
+    for name, pinned in selection.scope.pins.items():
+        if entry := pinned.pin.results.get(HISTORY):
+            changes = read_table(pinned.snapshot.folder, entry).assign(collection=name)
+            own = selection.table.loc[selection.table["collection"] == name, "episode_id"]
+            tables.append(changes if dropped_too else changes[changes["episode_id"].isin(own)])
+    table = pd.concat(tables, ignore_index=True).drop(columns="revision")
+    plain = {
+        name: pd.Series([json.loads(text) for text in table[name]], dtype=object)
+        for name in ("value", "earlier")
+    }
+    return table.assign(**plain, time=pd.to_datetime(table["time"], utc=True))
+
+
+def _checked(label: str, value: Any, type_: str | None) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, Typed):
+        try:
+            value = cells.parsed(str(value), type_ or cells.column_type([value]), ".")
+        except cells.BadCell as error:
+            raise UsageError(f"{label}: {error}") from None
+    finite = isinstance(value, int | float) and abs(value) < (2**63 if isinstance(value, int) else math.inf)
+    if not (finite or isinstance(value, str)):
+        raise UsageError(
+            f"{label} must be true, false, a finite number or text; found {value!r:.60}. For a value that differs "
+            f"by episode give a table, and for frames use the label {RANGE}{label}"
+        )
+    if label == "language" and not str(value).strip():
+        raise UsageError("language must not be empty; None takes a corrected instruction back")
+    labels.common_type(label, {labels.type_of(value), type_ or labels.type_of(value)})
+    return value

@@ -1,0 +1,146 @@
+"""Worker side of `map`: calls the user's function, and writes its arrays where the job will collect them."""
+
+from __future__ import annotations
+
+import math
+import traceback
+import uuid
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.errors import DamagedLake, LakeError, UsageError
+from tabero_lake.model.text import check_column_name
+from tabero_lake.runtime.location import Location
+from tabero_lake.store.checksums import digest
+
+_PART_BYTES = 16 * 2**20
+_PLAIN = (bool, int, float, str, bytes, tuple, list, dict, type(None))
+
+
+class Call(NamedTuple):
+    function: Callable[[Episode], Any]
+    skips: bool
+    folders: dict[str, Location] | None  # by collection; None if arrays are not kept
+
+
+class PartRows(NamedTuple):
+    """An episode's array, as plain bytes in a file that its task wrote."""
+
+    file: Location
+    offset: int
+    row_shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        size = math.prod(self.row_shape) * self.dtype.itemsize
+        (data,) = self.file.read_ranges([(self.offset + start * size, (stop - start) * size)])
+        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.row_shape)
+
+
+class Returned(NamedTuple):
+    scalars: dict[str, Any]
+    arrays: dict[str, PartRows | None]
+    failure: str = ""
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
+    return name if name.isidentifier() else "value"
+
+
+def fingerprint(function: Any) -> str:
+    """Changes with the function's own code and the plain values that it uses, but not with its line numbers."""
+    return f"{function_name(function)}-{digest(repr(_traits(function)).encode())[:12]}"
+
+
+def run_calls(call: Call, episodes: list[Episode]) -> list[Returned]:
+    parts = {name: _Parts(folder) for name, folder in (call.folders or {}).items()}
+    results = []
+    for episode in episodes:
+        try:
+            value = call.function(episode)
+        except DamagedLake:
+            raise
+        except Exception as error:
+            if call.skips:
+                results.append(Returned({}, {}, f"{type(error).__name__}: {error}"))
+                continue
+            # The first frame is ours, and text survives the way back from any worker.
+            trace = traceback.format_exception(
+                type(error), error, error.__traceback__ and error.__traceback__.tb_next
+            )
+            raise LakeError(
+                f"{function_name(call.function)} failed on {episode.label}; to leave such episodes out, use "
+                f'errors="skip" (--skip-errors)\n{"".join(trace).rstrip()}'
+            ) from None
+        scalars, arrays = _sorted_out(episode, value, function_name(call.function))
+        own = parts.get(episode.collection)
+        results.append(
+            Returned(scalars, {name: own.add(array) if own else None for name, array in arrays.items()})
+        )
+    for each in parts.values():
+        each.flush()
+    return results
+
+
+def _sorted_out(
+    episode: Episode, returned: Any, default: str
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    scalars, arrays = {}, {}
+    for name, value in (returned if isinstance(returned, Mapping) else {default: returned}).items():
+        check_column_name(name)
+        array = np.asarray(value)
+        if value is None or isinstance(value, str):
+            scalars[name] = value and str(value)
+        elif array.dtype.kind in "biuf" and not array.ndim:
+            scalars[name] = None if np.isnan(array) else array.item()
+        elif array.dtype.kind in "biuf" and len(array) == episode.num_frames and array.size:
+            arrays[name] = array
+        else:
+            raise UsageError(
+                f"{episode.label}: {name} must be a number, a truth value, text, or numbers with a row for each of "
+                f"its {episode.num_frames} frames; found {array.dtype} of shape {array.shape}"
+            )
+    return scalars, arrays
+
+
+class _Parts:
+    """Each file has a name of its own, so a task may run twice."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+        self._file, self._data = folder / uuid.uuid4().hex, bytearray()
+
+    def add(self, array: np.ndarray) -> PartRows:
+        rows = PartRows(self._file, len(self._data), array.shape[1:], array.dtype)
+        self._data += array.tobytes()
+        if len(self._data) > _PART_BYTES:
+            self.flush()
+        return rows
+
+    def flush(self) -> None:
+        if self._data:
+            self._file.write(bytes(self._data))
+        self._file, self._data = self._folder / uuid.uuid4().hex, bytearray()
+
+
+def _traits(thing: Any) -> Any:
+    if isinstance(thing, partial):
+        return _traits(thing.func), thing.args, thing.keywords
+    if isinstance(thing, CodeType):
+        return thing.co_code, thing.co_names, [_traits(constant) for constant in thing.co_consts]
+    if isinstance(thing, frozenset):
+        return sorted(map(repr, thing))
+    if not callable(thing):
+        return thing
+    if not hasattr(thing, "__code__"):
+        return type(thing).__qualname__, getattr(thing, "__dict__", None)
+    used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+    used += [cell.cell_contents for cell in thing.__closure__ or ()]
+    settings = [value for value in used if isinstance(value, _PLAIN) and not isinstance(value, list)]
+    return _traits(thing.__code__), thing.__defaults__, thing.__kwdefaults__, settings

@@ -1,0 +1,54 @@
+"""Which names a user may give to a column."""
+
+import re
+from collections.abc import Iterable
+
+from tabero_lake.errors import UsageError
+from tabero_lake.model.text import check_column_name
+from tabero_lake.store.labels import label_types
+from tabero_lake.store.pinned import OVERRIDABLE
+from tabero_lake.store.state import COMPUTED
+from tabero_lake.store.view import View
+
+# Taken even before the job that fills them has run.
+_OURS = re.compile(
+    r"safe|safe_success|(safety|audit|recorded|attr)_.*|(d|fem_max|fem_rms|bbox_delta|marker_displacement)_peak"
+    r"|peak_frame|asset|tau|thresholds?(_max|_rms|_method)?|contact_frames|(squeeze|applied_force)_(mean|p95|top5)"
+    r"|duplicate_of|revision|split|first_row|computed_by"
+)
+
+
+class Columns:
+    """SQL ignores the case of a column's name, and so does this."""
+
+    def __init__(self, view: View, recorded: Iterable[str]) -> None:
+        self.types = label_types(view.state)
+        self._labels = {name.lower(): name for name in self.types}
+        self._recorded = {name.lower() for name in recorded} - set(OVERRIDABLE)
+        self._computed = {
+            (name := kind.removeprefix(COMPUTED)).lower(): name
+            for entry in view.state.collections.values()
+            for kind in entry.results
+            if kind.startswith(COMPUTED)
+        }
+
+    def owner(self, name: str) -> str | None:
+        """Why `name` cannot be a label, if it is another kind of column."""
+        if name.lower() in self._labels:
+            return None
+        return "is computed by `map`" if name.lower() in self._computed else self._ours(name)
+
+    def label(self, name: str) -> str:
+        """The label's name, as the lake spells it."""
+        if owner := self.owner(name):
+            raise UsageError(f"{name} {owner}, so it cannot be a label; choose another name")
+        return self._labels.setdefault(check_column_name(name).lower(), name)
+
+    def computed(self, name: str) -> str:
+        if owner := "is a label" if name.lower() in self._labels else self._ours(name):
+            raise UsageError(f"{name} {owner}, so `map` cannot store it; choose another name")
+        return self._computed.setdefault(check_column_name(name).lower(), name)
+
+    def _ours(self, name: str) -> str | None:
+        taken = name.lower() in self._recorded and name.lower() not in self._computed
+        return "is one of the lake's own columns" if taken or _OURS.fullmatch(name.lower()) else None

@@ -1,0 +1,67 @@
+"""Finds the episodes that the rows of a user's table name."""
+
+from collections import defaultdict
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tabero_lake.episodes.selection import Selection
+from tabero_lake.runtime import cells
+from tabero_lake.runtime.sheets import Sheet, folded
+
+KEYS = ("episode_id", "episode_index")
+Chosen = TypeVar("Chosen", bound=Selection)
+
+
+def positions(selection: Selection, sheet: Sheet, problems: list[str]) -> list[int | None]:
+    """Each row's position in the selection. The id decides where a row has both, since `drop` renumbers."""
+    titles = {folded(title): title for title in sheet.header}
+    known: dict[tuple[Any, ...], dict[tuple[str, int], int]] = defaultdict(dict)
+    table = selection.table
+    for position, (name, id_, index) in enumerate(
+        zip(*(table[key].tolist() for key in ("collection", *KEYS)), strict=True)
+    ):
+        for collection in (name.casefold(), ""):
+            for key in (id_, index):
+                known[collection, key].setdefault((name, index), position)
+    found: list[int | None] = []
+    for number, row in sheet.rows:
+        collection, id_, index = (row.get(titles.get(key, "")) for key in ("collection", *KEYS))
+        collection, id_ = (
+            "" if cell is None else str(cells.parsed(cell, "text")).strip() for cell in (collection, id_)
+        )
+        candidates = [id_] if id_ else [int(each) for each in cells.readings(index) if each == int(each)]
+        matches = [
+            place for key in candidates for place in known.get((collection.casefold(), key), {}).values()
+        ]
+        found.append(matches[0] if len(matches) == 1 else None)
+        what = f"episode_id {id_!r:.80}" if id_ else f"episode_index {index!r:.20}"
+        if len(matches) > 1:
+            problems.append(
+                f"row {number}: {what} matches {len(matches)} episodes; add a column `collection`"
+            )
+        elif not matches:
+            problems.append(
+                f"row {number}: no episode has {what}" + f" in {collection!r:.70}" * bool(collection)
+            )
+    return found
+
+
+def listed(selection: Chosen, sheet: Sheet) -> Chosen:
+    """The episodes of a table, in its order. With `start` and `stop`, those recorded frames of each."""
+    problems: list[str] = []
+    places = positions(selection, sheet, problems)
+    sheet.refuse(problems, "nothing is selected")
+    titles = {folded(title): title for title in sheet.header}
+    if not {"start", "stop"} <= titles.keys():
+        return selection[np.array(list(dict.fromkeys(places)), int)]
+    bounds = []
+    for number, row in sheet.rows:
+        try:
+            bounds.append([int(cells.parsed(row[titles[key]], "integer")) for key in ("start", "stop")])
+        except cells.BadCell as error:
+            problems.append(f"row {number}: {error}")
+    sheet.refuse(problems, "nothing is selected")
+    return selection.stretches(
+        np.array(places, int), [start for start, _ in bounds], [stop for _, stop in bounds]
+    )

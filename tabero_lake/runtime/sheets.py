@@ -1,0 +1,166 @@
+"""Tables that users bring: CSV as spreadsheets save it, workbooks, Parquet and JSON."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tabero_lake.errors import LakeError
+from tabero_lake.runtime import cells
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.tables import from_text, json_rows
+
+MAX_MIB = 256
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_TITLE_ROWS = 50
+_LISTED = 5
+
+Grid = list[tuple[int, list[Any]]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`rows` are the rows that are not empty, each with its number as a spreadsheet shows it."""
+
+    source: str
+    header: list[str]
+    rows: list[tuple[int, dict[str, Any]]]
+    separator: str = ""
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The decimal mark, where the file tells. With semicolons, a point may group thousands."""
+        found = cells.decimal_mark(cell for _, row in self.rows for cell in row.values())
+        points = not any("," in cell for cell in self._numbers) and self.separator != ";"
+        return found or ("." if points else "," if self.separator == ";" and not self._has_points else None)
+
+    @cached_property
+    def _numbers(self) -> list[str]:
+        texts = (cell for _, row in self.rows for cell in row.values() if isinstance(cell, str))
+        return [text for text in texts if re.fullmatch(r"\s*[-+]?\d+[.,]\d{3}\s*", text)]
+
+    @property
+    def _has_points(self) -> bool:
+        return any("." in cell for cell in self._numbers)
+
+    def refuse(self, problems: list[str], advice: str) -> None:
+        if problems:
+            more = [f"and {len(problems) - _LISTED} more"] * (len(problems) > _LISTED)
+            raise LakeError(
+                "\n  ".join([f"{self.source} is refused, and {advice}:", *problems[:_LISTED], *more])
+            )
+
+
+def folded(name: object) -> str:
+    """Headers match whatever their letter case and spacing."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
+
+
+def read_sheet(source: PathLike | pd.DataFrame, keys: Collection[str], encoding: str | None = None) -> Sheet:
+    """The header is the first row that holds one of `keys`, so a title may stand above it."""
+    name = "the table" if isinstance(source, pd.DataFrame) else str(source)
+    for separator, grid in _grids(source, encoding):
+        for position, (_, row) in enumerate(grid[:_TITLE_ROWS]):
+            if not set(keys).isdisjoint(map(folded, row)):
+                return _sheet(name, grid[position:], separator)
+    raise LakeError(f"{name} has no column named {' or '.join(keys)}")
+
+
+def _grids(source: PathLike | pd.DataFrame, encoding: str | None) -> Iterator[tuple[str, Grid]]:
+    if isinstance(source, pd.DataFrame):
+        yield (
+            "",
+            _numbered(
+                [
+                    list(source),
+                    *(row.values() for row in json_rows(source.set_axis(range(source.shape[1]), axis=1))),
+                ]
+            ),
+        )
+        return
+    path = Path(source)
+    if path.stat().st_size > MAX_MIB * 2**20:
+        raise LakeError(f"{path} is past the limit of {MAX_MIB} MiB for a table")
+    if (suffix := path.suffix.lower()) in _WORKBOOKS:
+        yield from (("", _numbered(sheet)) for sheet in _workbook(path))
+        return
+    try:
+        if suffix in (".parquet", ".json"):
+            yield from _grids(
+                pd.read_parquet(path)
+                if suffix == ".parquet"
+                else pd.DataFrame(json.loads(read_text(path, encoding)), dtype=object),
+                None,
+            )
+            return
+        text = read_text(path, encoding)
+        csv.field_size_limit(MAX_MIB * 2**20)
+        for separator in ",;\t|":
+            rows = csv.reader(
+                io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t"
+            )
+            yield separator, _numbered(rows)
+    except (ValueError, csv.Error) as error:
+        raise LakeError(f"cannot read {path} as a table: {error}") from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(encoding or json.detect_encoding(data))
+    except (UnicodeError, LookupError) as error:
+        raise LakeError(
+            f"cannot read {path} as {encoding or 'Unicode'} text ({error}); save it as UTF-8, or name its encoding, "
+            "as in --encoding cp1252"
+        ) from None
+
+
+def _workbook(path: Path) -> list[list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_path(str(path))
+        return [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+    except CalamineError as error:
+        raise LakeError(f"cannot read {path} as a workbook: {error}") from None
+
+
+def _numbered(rows: Iterable[Iterable[Any]]) -> Grid:
+    grid = ([from_text(cell) for cell in row] for row in rows)
+    return [
+        (number, row)
+        for number, row in enumerate(grid, 1)
+        if not all(cells.is_missing(cell, "text") for cell in row)
+    ]
+
+
+def _sheet(name: str, grid: Grid, separator: str) -> Sheet:
+    (_, titles), *body = grid
+    header = {
+        place: str(title).strip() for place, title in enumerate(titles) if not cells.is_missing(title, "text")
+    }
+    spellings = [title.lower() for title in header.values()]
+    if twice := [title for title in header.values() if spellings.count(title.lower()) > 1]:
+        raise LakeError(f"{name} has two columns named {twice[0]}; keep one")
+    rows = []
+    for number, row in body:
+        # A first column without a title is the index that pandas writes.
+        stray = [
+            cell
+            for place, cell in enumerate(row)
+            if place and place not in header and not cells.is_missing(cell, "text")
+        ]
+        if stray:
+            raise LakeError(f"{name}, row {number}: {stray[0]!r:.40} stands in a column without a name")
+        if row != titles:
+            rows.append(
+                (number, {title: row[place] if place < len(row) else None for place, title in header.items()})
+            )
+    return Sheet(name, list(header.values()), rows, separator)
