@@ -17,6 +17,7 @@ from tabero_lake.ingest.reread import RULES
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import locate
+from tabero_lake.runtime.outputs import check_not_input, check_suffix
 from tabero_lake.store.garbage import Freed, collect
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.state import GRAPHS
@@ -305,7 +306,7 @@ class Lake:
         rule = choose_rule(threshold_max, threshold_rms, thresholds)
         if out is not None:
             check_table_path(out)
-            _check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
+            check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
         with self._repository.job() as job:
             result = score(job, self._runner, self._chosen(job, names), rule)
         if out is not None:
@@ -333,8 +334,8 @@ class Lake:
 
         files = [sweeps] if isinstance(sweeps, str | os.PathLike) else list(sweeps or [])
         if out is not None:
-            _check_not_input(out, files)
-            _check_suffix(out, ".json")
+            check_not_input(out, files)
+            check_suffix(out, ".json")
         if percentile is None:
             if not files or names is not None:
                 raise UsageError("give files of compression trials, or --percentile to calibrate from demos")
@@ -376,7 +377,7 @@ class Lake:
         """
         from tabero_lake.report.page import write_report
 
-        _check_suffix(out, ".html", ".htm")
+        check_suffix(out, ".html", ".htm")
         with self._repository.job(uses_workers=False) as job:
             write_report(self._chosen(job, names), out)
         return Path(out)
@@ -388,10 +389,10 @@ class Lake:
         `out` also saves it as PNG, SVG or PDF.
         """
         from tabero_lake.report.episode import draw_episode
-        from tabero_lake.runtime.style import save
+        from tabero_lake.runtime.style import check_picture_path, save
 
         if out is not None:
-            _check_suffix(out, ".png", ".svg", ".pdf")
+            check_picture_path(out)
         with self._repository.job(uses_workers=False) as job:
             figure = draw_episode(self._chosen(job, name)[episode])
         if out is not None:
@@ -673,13 +674,3 @@ def _all_if_empty(names: Names) -> Names:
             "an empty list of names means every collection here; pass None for that, or `select([])` for none"
         )
     return listed or None
-
-
-def _check_suffix(out: PathLike, *suffixes: str) -> None:
-    if Path(out).suffix.lower() not in suffixes:
-        raise UsageError(f"cannot write {out}; end its name in {' or '.join(suffixes)}")
-
-
-def _check_not_input(out: PathLike, inputs: Iterable[PathLike]) -> None:
-    if Path(out).resolve() in [Path(path).resolve() for path in inputs]:
-        raise UsageError(f"{out} is an input of this command; write to another file")

@@ -48,6 +48,29 @@ class Returned(NamedTuple):
     failure: str = ""
 
 
+class Failure(LakeError):
+    """The user's function raised. It holds plain values, which survive the way back from any worker."""
+
+    def explained(self, function: Callable[..., Any]) -> LakeError:
+        """A function from a script or a notebook travels without its file's name, which is known only here."""
+        label, frames, message = self.args
+        inner = function.func if isinstance(function, partial) else function
+        codes = [
+            getattr(each, "__code__", None) for each in (*getattr(inner, "__globals__", {}).values(), inner)
+        ]
+        files = {code.co_name: code.co_filename for code in codes if isinstance(code, CodeType)}
+        stack = traceback.StackSummary.from_list(
+            [
+                (files.get(name, file) if file.startswith("<") else file, line, name, None)
+                for file, line, name in frames
+            ]
+        )
+        return LakeError(
+            f'{function_name(function)} failed on {label}; to leave such episodes out, use errors="skip" '
+            f"(--skip-errors)\nTraceback (most recent call last):\n{''.join(stack.format())}{message.rstrip()}"
+        )
+
+
 def function_name(function: Callable[..., Any]) -> str:
     name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
     return name if name.isidentifier() else "value"
@@ -70,13 +93,11 @@ def run_calls(call: Call, episodes: list[Episode]) -> list[Returned]:
             if call.skips:
                 results.append(Returned({}, {}, f"{type(error).__name__}: {error}"))
                 continue
-            # The first frame is ours, and text survives the way back from any worker.
-            trace = traceback.format_exception(
-                type(error), error, error.__traceback__ and error.__traceback__.tb_next
-            )
-            raise LakeError(
-                f"{function_name(call.function)} failed on {episode.label}; to leave such episodes out, use "
-                f'errors="skip" (--skip-errors)\n{"".join(trace).rstrip()}'
+            frames = [
+                (each.filename, each.lineno, each.name) for each in traceback.extract_tb(error.__traceback__)
+            ]
+            raise Failure(
+                episode.label, frames[1:], "".join(traceback.format_exception_only(error))
             ) from None
         scalars, arrays = _sorted_out(episode, value, function_name(call.function))
         own = parts.get(episode.collection)

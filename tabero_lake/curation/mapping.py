@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from tabero_lake.curation.annotating import columns_of
-from tabero_lake.curation.calling import Call, Returned, fingerprint, function_name, run_calls
+from tabero_lake.curation.calling import Call, Failure, Returned, fingerprint, function_name, run_calls
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.selection import Selection
 from tabero_lake.errors import LakeError, UsageError, warn
@@ -46,9 +46,12 @@ def map_episodes(
         pending = [episode for episode, values in zip(episodes, known, strict=True) if values is None]
         runs = batches(pending, (episode.num_frames for episode in pending), _FRAMES_PER_TASK)
         label = f"Mapping {function_name(function)}"
-        returned = [
-            each for run in selection.runner.map(partial(run_calls, call), runs, label) for each in run
-        ]
+        try:
+            returned = [
+                each for run in selection.runner.map(partial(run_calls, call), runs, label) for each in run
+            ]
+        except Failure as failure:
+            raise failure.explained(function) from None
         fresh = iter(returned)
         scalars = _table([next(fresh).scalars if values is None else values for values in known])
         if clash := set(_KEYS) & set(scalars):

@@ -12,7 +12,7 @@ from tabero_lake.episodes import names
 from tabero_lake.episodes.cameras import Camera, video_camera
 from tabero_lake.episodes.names import Series
 from tabero_lake.episodes.signals import Signals
-from tabero_lake.episodes.views import Cut, CutSignals
+from tabero_lake.episodes.views import Cut, CutSignals, merged_field
 from tabero_lake.errors import UnknownName, UsageError, unknown_name
 from tabero_lake.model import axes
 from tabero_lake.model.fields import Attributes, Field, Meaning
@@ -104,6 +104,8 @@ class Episode:
         field = self.fields.get(name)
         if field and not (self.cut and field.per_frame):
             return self.stored.read(name, start, stop)
+        if field and (merged := merged_field(self, name)) is not None:
+            return merged[start:stop]
         frames = np.arange(self.num_frames)[start:stop]
         if field or self._derived.get(name):
             recorded = self.recorded_frames[frames]

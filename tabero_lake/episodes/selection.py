@@ -173,9 +173,7 @@ class Selection:
                 raise UsageError(
                     f"{episode.label} has {episode.num_frames} frames, so no frames {start}:{stop}"
                 )
-            now = episode.cut or Cut(0, episode.num_frames)
-            end = now.stop if stop == episode.num_frames else int(now.frames[stop])
-            cuts.append(Cut(int(now.frames[start]), end, now.step))
+            cuts.append((episode.cut or Cut(0, episode.num_frames)).narrowed(start, stop))
         return chosen.with_columns(
             {
                 START: pd.array([cut.start for cut in cuts], "Int64"),

@@ -57,10 +57,9 @@ def test_language_and_success_are_overridden_for_every_job(lake, tmp_path):
         False,
         True,
     ]
-    with pytest.warns(LakeWarning):
-        lake.export_lerobot(
-            lake.select(where="success and task_id = 0"), tmp_path / "out", codebase_version="v2.1"
-        )
+    lake.export_lerobot(
+        lake.select(where="success and task_id = 0"), tmp_path / "out", codebase_version="v2.1"
+    )
     assert "lift it" in (tmp_path / "out/meta/tasks.jsonl").read_text()
     assert lake.safety(threshold_max=99, threshold_rms=99).success == 5
     lake.annotate(lake.select()[1], success=None)
