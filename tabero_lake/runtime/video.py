@@ -1,11 +1,16 @@
 """Encoded video, decoded on demand so that frame t is exactly the t-th frame shown."""
 
+import io
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from itertools import dropwhile, islice
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from tabero_lake.errors import DamagedLake, Refusal
+
+if TYPE_CHECKING:
+    import av
 
 
 class VideoInfo(NamedTuple):
@@ -29,10 +34,11 @@ class VideoReader:
             packets = [
                 (packet.pts, packet.is_keyframe, packet.is_discard)
                 for packet in self._container.demux(self._stream)
-                if packet.pts is not None
+                if packet.pts is not None and not packet.is_corrupt
             ]
         except (av.FFmpegError, IndexError) as error:
             raise Refusal(f"not a readable MP4 video: {error}") from None
+        self._stored_order = np.array([time for time, _, _ in packets], np.int64)
         self._times = np.sort([time for time, _, hidden in packets if not hidden])
         self._keyframes = np.sort([time for time, key, _ in packets if key])
 
@@ -47,8 +53,43 @@ class VideoReader:
             float(rate) if rate else None,
         )
 
-    def frames(self, indices: Iterable[int]) -> Iterator[np.ndarray]:
-        """RGB frames. Ascending indices are fastest: each group of pictures is then decoded once."""
+    def between(self, start: float, stop: float) -> range:
+        """The frames that are shown in these seconds, counted from the first frame."""
+        seconds = (self._times - self._times[:1]) * float(self._stream.time_base or 0)
+        return range(*np.searchsorted(seconds, [start, stop]))
+
+    def packets(self, frames: range) -> Iterator["av.Packet"]:
+        """All that decoding these frames takes, from the keyframe before them, in the order stored."""
+        shown = self._times[frames.start : frames.stop]
+        keyframe = self._keyframe_for(shown[0])
+        needed = np.flatnonzero(np.isin(self._stored_order, [keyframe, *shown]))
+        self._container.seek(keyframe, stream=self._stream)
+        packets = dropwhile(lambda packet: packet.pts != keyframe, self._container.demux(self._stream))
+        return islice(packets, needed[-1] - needed[0] + 1)
+
+    def cut(self, frames: range) -> bytes:
+        """An MP4 that begins with these frames, not encoded again. Packets that only lead up to them are hidden."""
+        import av
+
+        start = int(self._times[frames.start])
+        # Without the library's version in it, the same frames always give the same file.
+        options = {"fflags": "+bitexact"}
+        try:
+            with av.open(file := io.BytesIO(), "w", format="mp4", container_options=options) as piece:
+                stream = piece.add_stream_from_template(self._stream, opaque=True)
+                for packet in self.packets(frames):
+                    packet.stream = stream
+                    packet.pts, packet.dts = (packet.pts or 0) - start, (packet.dts or 0) - start
+                    piece.mux_one(packet)
+        except av.FFmpegError as error:
+            raise Refusal(f"frames {frames.start} to {frames.stop} cannot be copied: {error}") from None
+        return file.getvalue()
+
+    def _keyframe_for(self, time: int) -> int:
+        return int(self._keyframes[max(0, np.searchsorted(self._keyframes, time, "right") - 1)])
+
+    def frames(self, indices: Iterable[int], pixels: str = "rgb24") -> Iterator[np.ndarray]:
+        """Ascending indices are fastest: each group of pictures is then decoded once."""
         import av
 
         decoded: Iterator[av.VideoFrame] = iter(())
@@ -57,10 +98,10 @@ class VideoReader:
         reformatter = av.video.reformatter.VideoReformatter()
         for index in indices:
             time = self._times[index]
-            keyframe = self._keyframes[max(0, np.searchsorted(self._keyframes, time, "right") - 1)]
+            keyframe = self._keyframe_for(time)
             try:
                 if previous is None or index <= previous or keyframe > self._times[previous + 1]:
-                    self._container.seek(int(keyframe), stream=self._stream)
+                    self._container.seek(keyframe, stream=self._stream)
                     decoded = self._container.decode(self._stream)
                 frame = next(
                     (frame for frame in decoded if frame.pts is not None and frame.pts >= time), None
@@ -70,7 +111,7 @@ class VideoReader:
             if frame is None or frame.pts != time:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
-            yield reformatter.reformat(frame, format="rgb24").to_ndarray()
+            yield reformatter.reformat(frame, format=pixels).to_ndarray()
 
     def __enter__(self) -> "VideoReader":
         return self

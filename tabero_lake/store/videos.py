@@ -1,6 +1,7 @@
 """The one way to read a stored video."""
 
 import io
+import json
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -18,6 +19,17 @@ def open_video(folder: Location, video: Video) -> BinaryIO:
 
 
 def video_frames(folder: Location, video: Video, frames: Iterable[int]) -> Iterator[np.ndarray]:
-    """RGB pictures, by their number in the episode. Ascending numbers are fastest."""
+    """RGB pictures, or depth in metres, by their number in the episode. Ascending numbers are fastest."""
+    numbers = (frame * video.stride for frame in frames)
     with VideoReader(open_video(folder, video)) as reader:
-        yield from reader.frames(frames)
+        if video.quantisation:
+            metres = _depth_of_each_code(**json.loads(video.quantisation))
+            yield from (metres[codes][..., None] for codes in reader.frames(numbers, "gray12le"))
+        else:
+            yield from reader.frames(numbers)
+
+
+def _depth_of_each_code(depth_min: float, depth_max: float, shift: float, use_log: bool) -> np.ndarray:
+    if use_log:
+        return (np.geomspace(depth_min + shift, depth_max + shift, 2**12) - shift).astype(np.float32)
+    return np.linspace(depth_min, depth_max, 2**12, dtype=np.float32)
