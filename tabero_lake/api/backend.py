@@ -38,15 +38,10 @@ class LakeBackend(BackendEntrypoint):
         where: str | None = None,
         names: str | Iterable[str] | None = None,
     ) -> xr.Dataset:
-        from tabero_lake.episodes.accessor import EPISODE_ROW
-
         if not isinstance(filename_or_obj, str | os.PathLike):
             raise UsageError(f"give the folder or URL of a lake; found {type(filename_or_obj).__name__}")
         collection = _collection(os.fspath(filename_or_obj), group, version)
         dataset = (collection if where is None else collection.select(where)).dataset(names, chunks=None)
-        # Given `chunks`, xarray turns whatever is not in memory into Dask arrays, by which it cannot group.
-        for name in {EPISODE_ROW, "episode_index"} & set(dataset.coords):
-            dataset.variables[name].load()
         return dataset.drop_vars(drop_variables or (), errors="ignore")
 
 

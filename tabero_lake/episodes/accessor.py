@@ -168,7 +168,11 @@ class Rolling(Generic[Data]):
 
 def in_whole_episodes(variable: xr.Variable, groups: Sequence[Sequence[int]]) -> da.Array:
     """A variable whose first axis is `frame`, with a Dask chunk for each group of episode lengths."""
-    return variable.chunk({FRAME: tuple(map(sum, groups)), **dict.fromkeys(variable.dims[1:], -1)}).data
+    return (
+        variable.to_base_variable()
+        .chunk({FRAME: tuple(map(sum, groups)), **dict.fromkeys(variable.dims[1:], -1)})
+        .data
+    )
 
 
 def episode_groups(lengths: np.ndarray, row_values: int, least: int = 0) -> list[list[int]]:

@@ -80,7 +80,7 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
     }
     sources["frame_index"] = _Rows(partial(_frame_index, ends - frames, ends), (int(ends[-1]),), ends.dtype)
     coords = {
-        name: Lazy(source, (FRAME,), {}, _CHUNK_ROWS).variable(name, None)
+        name: Lazy(source, (FRAME,), {}).coordinate()
         for name, source in sources.items()
         if name not in dataset.variables
     }
@@ -141,10 +141,7 @@ def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _
 
 
 def group_dataset(group: Group, rows: Mapping[str, int], chunks: Chunks = _USUAL) -> xr.Dataset:
-    """What `xarray.open_zarr` gives, except that reading a missing shard raises.
-
-    Coordinates are lazy without Dask, because xarray cannot group by a Dask array.
-    """
+    """What `xarray.open_zarr` gives, except that reading a missing shard raises."""
     attrs = dict(group.attrs)
     coordinates = attrs.pop("coordinates", "").split()
     variables = {}
@@ -155,7 +152,7 @@ def group_dataset(group: Group, rows: Mapping[str, int], chunks: Chunks = _USUAL
             continue
         source = _Rows(partial(take_runs, array.read, gap=array.spec.chunk), array.shape, array.dtype)
         lazy = Lazy(source, dims, about, rows.get(dims[0], array.spec.shard), array.location.url)
-        variables[name] = lazy.variable(name, None if name in coordinates else chunks)
+        variables[name] = lazy.coordinate() if name in coordinates else lazy.variable(name, chunks)
     return xr.Dataset(variables, attrs=attrs).set_coords(coordinates)
 
 
