@@ -116,6 +116,8 @@ class State:
     runs: Results = field(default_factory=dict)  # each from RUNS/NAME
 
     def is_stale(self, graph: str) -> bool:
+        if self.graphs[graph].summary.get("sets"):
+            return False  # a set never changes
         contents = {name: entry.content for name, entry in self.collections.items()}
         return not self.graphs[graph].built_from.items() <= contents.items()
 
