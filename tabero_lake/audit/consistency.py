@@ -50,7 +50,7 @@ def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
     if signals.action_kind != "absolute_pose" or len(readable(signals, "action", "ee_rotvec")) < 2:
         return
     # A quaternion, in the state or in an action of eight columns, has no branches.
-    axis_angle = getattr(signals.bindings["ee_rotation"], "convention", None) == "axis_angle"
+    axis_angle = getattr(signals.bindings["ee_rotation"], "form", None) == "axis_angle"
     if not axis_angle or signals.action.shape[1] < 6 or signals.action.shape[1] == 8:
         return
     action, state = signals.action[:, 3:6].astype(np.float64), signals.ee_rotvec

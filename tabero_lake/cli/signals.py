@@ -46,9 +46,8 @@ def signals(lake: Lake, output: Output, name: str, named: dict[str, str], unset:
     if named or unset:
         lake.name_signals(name, {**dict.fromkeys(unset), **named})
     table = lake.signals(name)
-    output.show(
-        {"collection": name, "signals": json_rows(table)}, columns(list(table), table.to_numpy(), 200)
-    )
+    rows = [{key: value for key, value in row.items() if value is not None} for row in json_rows(table)]
+    output.show({"collection": name, "signals": rows}, columns(list(table), table.fillna("").to_numpy(), 200))
 
 
 COMMANDS = [signals]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tabero_lake.errors import Unsupported
+from tabero_lake.model.actions import Part
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.signals import Signals
@@ -43,6 +45,25 @@ class Column:
     values: np.ndarray
     meaning: str = ""
     names: tuple[str, ...] | None = None
+    parts: tuple[Part, ...] = ()  # of a state or an action; they cover its columns, in order
+
+    @property
+    def units(self) -> str:
+        return ", ".join(
+            dict.fromkeys(part.unit or "unknown" for part in self.parts if part.role != "padding")
+        )
+
+    def without(self, role: str) -> Column:
+        kept = [part for part in self.parts if part.role != role]
+        if len(kept) == len(self.parts):
+            return self
+        at = [column for part in kept for column in range(part.start, part.stop)]
+        parts = tuple(
+            part._replace(start=at.index(part.start), stop=at.index(part.stop - 1) + 1) for part in kept
+        )
+        return Column(
+            self.values[:, at], self.meaning, self.names and tuple(self.names[each] for each in at), parts
+        )
 
     @property
     def feature(self) -> Feature:
@@ -84,10 +105,28 @@ class Rows:
         return values if len(values) == len(self) else values[self.action]
 
 
-def floats(values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None) -> Column:
+def floats(
+    values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None, parts: tuple[Part, ...] = ()
+) -> Column:
     """A float32 column. A value too large for it becomes infinite, which the survey then refuses."""
     with np.errstate(over="ignore"):
-        return Column(values.astype(np.float32, copy=False), meaning, names)
+        return Column(values.astype(np.float32, copy=False), meaning, names, parts)
+
+
+def side_by_side(arms: Mapping[str, Column]) -> Column:
+    """One column of those of several arms. That of a single arm without a name stays as it is."""
+    if list(arms) == [""]:
+        return arms[""]
+    names: list[str] = []
+    parts: list[Part] = []
+    for arm, column in arms.items():
+        first = len(names)
+        parts += [
+            part._replace(start=first + part.start, stop=first + part.stop, arm=arm) for part in column.parts
+        ]
+        names += [f"{arm}_{name}" for name in column.names or ()]
+    meaning = "; ".join(f"{arm}: {column.meaning}" for arm, column in arms.items())
+    return Column(np.hstack([column.values for column in arms.values()]), meaning, tuple(names), tuple(parts))
 
 
 def numbered(stem: str, count: int) -> tuple[str, ...]:

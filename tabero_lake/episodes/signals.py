@@ -2,109 +2,228 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import scipy
 
-from tabero_lake.episodes.cameras import Camera, cameras_of
+from tabero_lake.episodes.cameras import Camera, array_camera, cameras_of
 from tabero_lake.errors import MissingSignal, Unsupported
-from tabero_lake.model.bindings import CAMERA, Binding, Bindings, gripper_ends, parse_binding, usage
-from tabero_lake.model.fields import picture_kind
+from tabero_lake.model import robots
+from tabero_lake.model.actions import ACTION_KINDS, ActionKind
+from tabero_lake.model.bindings import (
+    ARM_SIGNALS,
+    CAMERA,
+    NO_GRIPPER,
+    TRAITS,
+    Binding,
+    Traits,
+    arm_and_signal,
+    parse_binding,
+    says_no_gripper,
+    usage,
+)
+from tabero_lake.model.fields import Field
 from tabero_lake.physics import rotations
-from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL, PANDA_OPEN_FINGER
 
 if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
 
     from tabero_lake.episodes.episode import Episode
 
+# What a view cuts to its frames. `arms`, `each_arm` and `cameras` hold more of the same.
+PER_FRAME = frozenset(
+    {*ARM_SIGNALS, "ee_rotvec", "finger", "action_target", "state", "timestamps", "reward", "terminal"}
+    | {"fem_nodes", "fem_max", "fem_rms", "fem_bbox"}
+)
 _ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
-_ACTION_COLUMNS = {"absolute_pose": 6, "absolute_pose_xyzw": 7, "libero_delta": 7, "ik_rel": 6}
 # Signals that are derived from another one, unless they are bound themselves.
 _DERIVED_FROM = {"ee_rotvec": "ee_rotation", "gripper_opening": "fingers"}
+_POSE_WITH_QUATERNION = 8
 
 
 class Signals:
     """Each signal has a row per frame and is read on first use. `named` are the user's own bindings."""
 
     def __init__(self, episode: Episode, named: Mapping[str, str] | None = None) -> None:
-        self._episode = episode
+        self._episode, self.arm = episode, ""
         self._variables = {field.path: name for name, field in episode.fields.items()}
         self._variables |= {name: name for name in episode.fields}
-        self.bindings: Bindings = dict(episode.stored.record.bindings)
+        stored = dict(episode.stored.record.bindings)
+        self.traits = cast(Traits, stored.pop(TRAITS, Traits()))
+        self.bindings = cast(dict[str, Binding | str], stored)
         for signal, text in (named or episode.stored.storage.signals).items():
-            if (binding := parse_binding(signal, text)).field in self._variables:
+            if says_no_gripper(signal, text):
+                self.bindings[signal] = NO_GRIPPER
+            elif (binding := parse_binding(signal, text)).field in self._variables:
                 if signal.startswith(CAMERA):
                     self._drop_cameras_of(self._variables[binding.field])
                 self.bindings[signal] = binding
+        self._unread = dict(vars(self))
+
+    # What is bound. None of this reads a field.
 
     def has(self, signal: str) -> bool:
-        return self.field_of(signal) is not None
+        return self.bound(signal) is not None
+
+    def bound(self, signal: str) -> Binding | None:
+        binding = self.bindings.get(signal) or self.bindings.get(_DERIVED_FROM.get(signal, ""))
+        return binding if isinstance(binding, Binding) else None
 
     def field_of(self, signal: str) -> str | None:
         """The variable that a signal is read from."""
-        binding = self.bindings.get(signal) or self.bindings.get(_DERIVED_FROM.get(signal, ""))
-        return self._variables[binding.field] if isinstance(binding, Binding) else None
+        return self._variables[binding.field] if (binding := self.bound(signal)) else None
+
+    def fields_of(self, signal: str) -> list[Field]:
+        binding = self._binding(signal)
+        return [self._episode.fields[self._variables[path]] for path in (binding.field, *binding.joined)]
+
+    def doubts(self, *signals: str) -> list[str]:
+        """What the recorder left unsettled about these signals, on any arm."""
+        bindings = (arm.bound(signal) for arm in self.each_arm for signal in signals)
+        return list(dict.fromkeys(binding.doubt for binding in bindings if binding and binding.doubt))
+
+    @cached_property
+    def arms(self) -> dict[str, Signals]:
+        """The signals of each arm that has a name. Those of no arm, such as cameras, are shared."""
+        own: dict[str, dict[str, Binding | str]] = {}
+        for name, binding in self.bindings.items():
+            arm, signal = arm_and_signal(name)
+            own.setdefault(arm, {})[signal] = binding
+        shared = {name: binding for name, binding in own.pop("", {}).items() if name not in ARM_SIGNALS}
+        shared.pop("state", None)
+        arms = {arm: copy.copy(self) for arm in own}
+        for arm, signals in arms.items():
+            signals.__dict__ = self._unread | {"arm": arm, "bindings": shared | own[arm], "arms": {}}
+        return arms
+
+    @property
+    def each_arm(self) -> list[Signals]:
+        return list(self.arms.values()) or [self]
 
     @property
     def observation_timing(self) -> str:
         return self._episode.row["observation_timing"] or "before_action"
 
+    @property
+    def frame(self) -> str:
+        """Of the end effector's position: "base", "world", or "" if that is not known."""
+        return binding.frame if (binding := self.each_arm[0].bound("ee_position")) else ""
+
+    @property
+    def wall_clock(self) -> bool:
+        """Its timestamps were measured, so they jitter, and so does the rate that they give."""
+        return bool((binding := self.bound("timestamps")) and binding.form == "wall_clock")
+
+    @property
+    def robot_type(self) -> str | None:
+        return self.traits.robot_type or self._episode.row["robot"]
+
+    @property
+    def no_gripper(self) -> bool:
+        """It is known to have none, which is more than that none is known."""
+        return self.bindings.get("gripper_opening") == NO_GRIPPER
+
+    @property
+    def finger_travel(self) -> float | None:
+        """In metres: where each of two parallel fingers is when fully open."""
+        if fingers := self.bound("fingers"):
+            return fingers.ends[1] if fingers.ends else robots.USUAL_FINGER_TRAVEL
+        return robots.FINGER_TRAVEL.get(self._episode.row["robot"])
+
+    @property
+    def open_from(self) -> float:
+        """The least opening that counts as open."""
+        return 0.5 if self.finger_travel is None else robots.OPEN_FINGERS
+
+    @property
+    def action_kind(self) -> str:
+        return ((binding := self.bound("action")) and binding.form.removesuffix("_xyzw")) or "unknown"
+
+    @property
+    def action_form(self) -> ActionKind | None:
+        """`absolute_pose` holds wxyz in 8 columns, else axis-angle."""
+        if not (binding := self.bound("action")) or not binding.form:
+            return None
+        kind = ACTION_KINDS[binding.form]
+        if binding.form == "absolute_pose" and len(self._columns_of("action")) == _POSE_WITH_QUATERNION:
+            return kind._replace(rotation="wxyz")
+        return kind
+
+    @property
+    def action_grippers(self) -> dict[int, tuple[float, float] | None]:
+        """The columns of the action that are bound as a gripper's command, with their ends."""
+        found, own = {}, self._columns_of("action")
+        for arm in (self, *self.arms.values()):
+            if (command := arm.bound("gripper_command")) and arm.field_of("gripper_command") == self.field_of(
+                "action"
+            ):
+                found |= {
+                    own.index(at): command.ends for at in arm._columns_of("gripper_command") if at in own
+                }
+        return found
+
+    # The values.
+
     @cached_property
     def joints(self) -> np.ndarray:
         """Arm joints in radians, at the moment of the frame's observation."""
         joints, binding = self._read("joints", (None,)), self._binding("joints")
-        if binding.convention == "after_step":
-            return np.concatenate([self._initial_joints(binding), joints])[:-1]
-        return np.radians(joints) if binding.convention == "degrees" else joints
+        if binding.timing == "after_step":
+            joints = np.concatenate([self._initial_joints(binding), joints])[:-1]
+        return np.radians(joints) if binding.unit == "degrees" else joints
 
     @cached_property
     def ee_position(self) -> np.ndarray:
         position = self._read("ee_position", (3,))
-        return position / 1000 if self._binding("ee_position").convention == "millimetres" else position
+        return position / 1000 if self._binding("ee_position").unit == "millimetres" else position
 
     @cached_property
     def ee_rotation(self) -> Rotation:
-        convention = self._binding("ee_rotation").convention
-        return self._rotation(
-            "ee_rotation", self._read("ee_rotation", _ROTATION_SHAPES[convention]), convention
-        )
+        form = self._binding("ee_rotation").form
+        return self._rotation("ee_rotation", self._read("ee_rotation", _ROTATION_SHAPES[form]), form)
 
     @cached_property
     def ee_rotvec(self) -> np.ndarray:
         """Axis-angle on the recorded branch: as it is, or from a quaternion without changing its sign."""
-        convention = self._binding("ee_rotation").convention
-        recorded = self._read("ee_rotation", _ROTATION_SHAPES[convention])
-        if convention in ("wxyz", "xyzw"):
-            return rotations.rotvec_from_wxyz(np.roll(recorded, int(convention == "xyzw"), axis=1))
-        return recorded if convention == "axis_angle" else rotations.continuous(self.ee_rotation.as_rotvec())
+        form = self._binding("ee_rotation").form
+        recorded = self._read("ee_rotation", _ROTATION_SHAPES[form])
+        if form in ("wxyz", "xyzw"):
+            return rotations.rotvec_from_wxyz(np.roll(recorded, int(form == "xyzw"), axis=1))
+        return recorded if form == "axis_angle" else rotations.continuous(self.ee_rotation.as_rotvec())
 
     @cached_property
     def fingers(self) -> np.ndarray:
-        """A Panda's two finger joints in metres, with their recorded signs."""
+        """Two finger joints in metres, with their recorded signs."""
         return self._read("fingers", (2,))
+
+    @cached_property
+    def finger(self) -> np.ndarray:
+        """The first finger's distance from the middle, in metres."""
+        if self.has("fingers"):
+            return np.abs(self.fingers[:, 0])
+        if self.has("finger"):
+            return np.abs(self._read("finger", ()))
+        if self.finger_travel is None:
+            raise self._missing("fingers", "its gripper is not known to have two parallel fingers")
+        return self.gripper_opening * self.finger_travel
 
     @cached_property
     def gripper_opening(self) -> np.ndarray:
         """From 0 (closed) to 1 (open)."""
-        if "gripper_opening" not in self.bindings and self.has("fingers"):
-            return _clipped(np.abs(self.fingers).mean(axis=1) / PANDA_FINGER_TRAVEL)
+        if "gripper_opening" not in self.bindings and (fingers := self.bound("fingers")):
+            closed, opened = fingers.ends or (0.0, robots.USUAL_FINGER_TRAVEL)
+            return _clipped((np.abs(self.fingers).mean(axis=1) - closed) / (opened - closed))
         opening = self._openness("gripper_opening")
         if (np.abs(opening[np.isfinite(opening)] - 0.5) > 1).any():
             raise self._missing(
                 "gripper_opening", f"{self._binding('gripper_opening')} lies far outside those ends"
             )
         return _clipped(opening)
-
-    @property
-    def open_from(self) -> float:
-        """The least opening that counts as open. A Panda that holds a 5 cm cube is more than half open."""
-        panda = self.has("fingers") or self._episode.row["source_format"] == "tabero"
-        return PANDA_OPEN_FINGER / PANDA_FINGER_TRAVEL if panda else 0.5
 
     @cached_property
     def gripper_command(self) -> np.ndarray:
@@ -114,25 +233,32 @@ class Signals:
 
     @cached_property
     def action(self) -> np.ndarray:
-        action, convention = self._read("action", (None,)), self._binding("action").convention
-        if action.shape[1] < (needed := _ACTION_COLUMNS.get(convention, 1)):
-            raise self._missing("action", f"{convention} needs {needed} columns; found {action.shape[1]}")
-        return action
-
-    @property
-    def action_kind(self) -> str:
-        binding = self.bindings.get("action")
-        return (isinstance(binding, Binding) and binding.convention.removesuffix("_xyzw")) or "unknown"
+        """As recorded, but that degrees become radians."""
+        action, binding, kind = self._vector("action"), self._binding("action"), self.action_form
+        if kind and action.shape[1] < kind.columns:
+            raise self._missing(
+                "action", f"{binding.form} needs {kind.columns} columns; found {action.shape[1]}"
+            )
+        if binding.unit != "degrees":
+            return action
+        if kind and kind.space == "pose":
+            raise self._missing("action", f"only joints can be in degrees, and {binding.form} is a pose")
+        return np.where(
+            np.isin(range(action.shape[1]), list(self.action_grippers)), action, np.radians(action)
+        )
 
     @cached_property
     def action_target(self) -> tuple[np.ndarray, Rotation]:
-        """The pose that an absolute action asks for. `absolute_pose` holds wxyz in 8 columns, else axis-angle."""
-        if self.action_kind != "absolute_pose":
+        """The pose that an absolute action asks for."""
+        if self.action_kind != "absolute_pose" or not (kind := self.action_form):
             raise self._missing("action", "its action is not known to be an absolute pose")
-        order = "xyzw" if self._binding("action").convention.endswith("xyzw") else "wxyz"
-        if order == "wxyz" and self.action.shape[1] != 8:
-            return self.action[:, :3], self._rotation("action", self.action[:, 3:6], "axis_angle")
-        return self.action[:, :3], self._rotation("action", self.action[:, 3:7], order)
+        rotation = self.action[:, 3 : 3 + _ROTATION_SHAPES[kind.rotation][0]]
+        return self.action[:, :3], self._rotation("action", rotation, kind.rotation)
+
+    @cached_property
+    def state(self) -> np.ndarray:
+        """A dataset's own state vector, whatever its columns mean."""
+        return self._vector("state")
 
     @cached_property
     def timestamps(self) -> np.ndarray:
@@ -154,7 +280,7 @@ class Signals:
     @cached_property
     def net_force(self) -> np.ndarray:
         """(frame, finger, xyz): the newest reading of the recorded history."""
-        has_history = len(self._episode.fields[self._variables[self._binding("net_force").field]].shape) == 4
+        has_history = len(self.fields_of("net_force")[0].shape) == 4
         return self._read("net_force", (None, 2, 3))[:, 0] if has_history else self._read("net_force", (2, 3))
 
     @cached_property
@@ -175,16 +301,14 @@ class Signals:
 
     @cached_property
     def cameras(self) -> dict[str, Camera]:
-        arrays: dict[str, tuple[str, bool]] = {}
+        arrays = []
         for signal, binding in self.bindings.items():
             if signal.startswith(CAMERA) and isinstance(binding, Binding):
-                variable = self._variables[binding.field]
-                field = self._episode.fields[variable]
-                extra_rows = field.shape[0] - self._episode.num_frames if field.shape else None
-                if not picture_kind(field, named=True) or extra_rows not in (0, 1):
-                    reason = f"{variable} {field.shape} is not a picture per frame"
-                    raise self._missing(f"{CAMERA}NAME", reason)
-                arrays[signal.removeprefix(CAMERA)] = (variable, binding.convention == "upside_down")
+                name, variable = signal.removeprefix(CAMERA), self._variables[binding.field]
+                camera = array_camera(self._episode, name, variable, binding, self.traits)
+                if isinstance(camera, str):
+                    raise self._missing(f"{CAMERA}NAME", camera)
+                arrays.append(camera)
         return cameras_of(self._episode, arrays)
 
     def _drop_cameras_of(self, variable: str) -> None:
@@ -195,19 +319,49 @@ class Signals:
 
     def _binding(self, signal: str) -> Binding:
         binding = self.bindings.get(signal, "no field is known to hold it")
-        if isinstance(binding, str):
-            raise self._missing(signal, binding)
-        return binding
+        if isinstance(binding, Binding):
+            return binding
+        if arms := [arm for arm, signals in self.arms.items() if signals.has(signal)]:
+            names = " or ".join(f"signal.{arm}.{signal}" for arm in arms)
+            raise MissingSignal(f"{self._episode.label} has {signal} for each arm: read {names}")
+        raise self._missing(signal, binding)
 
     def _missing(self, signal: str, reason: str) -> MissingSignal:
+        name = f"{self.arm}.{signal}" if self.arm and signal in ARM_SIGNALS else signal
+        none = f", or say that there is none with `--set {name}=none`" if signal == "gripper_opening" else ""
+        if reason == NO_GRIPPER:
+            return MissingSignal(f"{self._episode.label} lacks the signal {name}: {reason}")
         return MissingSignal(
-            f"{self._episode.label} lacks the signal {signal}: {reason}. Name its field with "
-            f"`tabero-lake signals {self._episode.collection} --set '{usage(signal)}'`"
+            f"{self._episode.label} lacks the signal {name}: {reason}. Name its field with "
+            f"`tabero-lake signals {self._episode.collection} --set '{usage(name)}'`{none}"
         )
+
+    def _columns_of(self, signal: str) -> range:
+        shape = self.fields_of(signal)[0].shape
+        return range(shape[-1] if len(shape) > 1 else 1)[self._binding(signal).columns or slice(None)]
+
+    def _vector(self, signal: str) -> np.ndarray:
+        binding = self._binding(signal)
+        if not binding.joined:
+            return self._read(signal, (None,))
+        parts = [self._rows(binding, path) for path in (binding.field, *binding.joined)]
+        if any(part.shape[:1] != (self._episode.num_frames,) for part in parts):
+            raise self._missing(signal, f"not every field of {binding} has a row for each frame")
+        return np.hstack([part.reshape(len(part), int(np.prod(part.shape[1:]))) for part in parts])
+
+    def _rows(self, binding: Binding, path: str) -> np.ndarray:
+        values = self._episode.read(self._variables[path])
+        if binding.timing == "previous" and values.ndim:
+            # Row t + 1 holds step t. That of the last step was never recorded, so the one before it stands.
+            return np.concatenate([values[1:], values[-1:]])
+        timing = binding.timing or self.traits.extra_row
+        if timing.startswith("extra_") and values.shape[:1] == (self._episode.num_frames + 1,):
+            return values[1:] if timing == "extra_first" else values[:-1]
+        return values
 
     def _read(self, signal: str, row_shape: tuple[int | None, ...]) -> np.ndarray:
         binding = self._binding(signal)
-        values = self._episode.read(self._variables[binding.field])
+        values = self._rows(binding, binding.field)
         if columns := binding.columns:
             values = values.reshape(-1, 1) if values.ndim < 2 else values
             # A slice past the end would silently give fewer columns than were asked for.
@@ -227,49 +381,51 @@ class Signals:
         )
         if not fits or values.dtype.kind not in "biuf":
             shape = str(expected).replace("None", "n")
+            one_more = values.shape[:1] == (self._episode.num_frames + 1,)
+            hint = "; add extra_first or extra_last to say which row is the extra one" if one_more else ""
             raise self._missing(
-                signal, f"expected numbers {shape} in {binding}, found {values.dtype} {values.shape}"
+                signal, f"expected numbers {shape} in {binding}, found {values.dtype} {values.shape}{hint}"
             )
         return values
 
     def _initial_joints(self, binding: Binding) -> np.ndarray:
-        path = self._episode.fields[self._variables[binding.field]].path
+        path = self.fields_of("joints")[0].path
         initial = "initial_state/" + path.removeprefix("states/")
         if initial not in self._variables:
             raise self._missing("joints", f"{path} is recorded after each step, and {initial} is absent")
         return np.atleast_2d(self._episode.read(self._variables[initial]))[:1, binding.columns or slice(None)]
 
     def _openness(self, signal: str) -> np.ndarray:
-        closed, opened = gripper_ends(self._binding(signal).convention) or (0.0, 1.0)
+        closed, opened = self._binding(signal).ends or (0.0, 1.0)
         return (self._read(signal, ()).astype(float) - closed) / (opened - closed)
 
-    def _rotation(self, signal: str, values: np.ndarray, convention: str) -> Rotation:
+    def _rotation(self, signal: str, values: np.ndarray, form: str) -> Rotation:
         values = np.array(values, float)
         valid = np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
         fault = "is not finite"
-        if valid.all() and convention in ("wxyz", "xyzw"):
+        if valid.all() and form in ("wxyz", "xyzw"):
             valid, fault = np.abs(np.linalg.norm(values, axis=1) - 1) < 0.05, "is not a unit quaternion"
-        elif valid.all() and convention == "matrix":
+        elif valid.all() and form == "matrix":
             valid, fault = np.abs(np.linalg.det(values) - 1) < 0.05, "is not a rotation matrix"
         if not valid.all():
             raise Unsupported(
                 f"{self._episode.label}: {self.field_of(signal)} {fault} at frame {valid.argmin()}"
             )
         build = scipy.spatial.transform.Rotation
-        match convention:
+        match form:
             case "axis_angle":
                 return build.from_rotvec(values)
             case "euler_xyz":
                 return build.from_euler("xyz", values)
             case "matrix":
                 return build.from_matrix(values)
-        return build.from_quat(values, scalar_first=convention == "wxyz")
+        return build.from_quat(values, scalar_first=form == "wxyz")
 
 
 def readable(signals: Signals, *names: str) -> dict[str, np.ndarray]:
     """Those of the named signals that are recorded in their expected shape, in the order given."""
     found = {}
-    for name in names:
+    for name in filter(signals.has, names):
         with suppress(Unsupported):
             found[name] = getattr(signals, name)
     return found

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.errors import LakeError, UsageError, unknown_name
-from tabero_lake.model.bindings import CAMERA, Binding, parse_binding
+from tabero_lake.model.bindings import (
+    CAMERA,
+    NO_GRIPPER,
+    Binding,
+    arm_and_signal,
+    parse_binding,
+    says_no_gripper,
+)
 from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Snapshot
 
@@ -24,14 +31,17 @@ def merged(earlier: Mapping[str, str], named: Named) -> dict[str, str]:
     """None takes a name back."""
     for signal in (signal for signal, text in named.items() if text is None and signal not in earlier):
         raise UsageError(unknown_name("named signal", signal, earlier))
-    signals = {**earlier, **named}
-    return {signal: str(parse_binding(signal, text)) for signal, text in signals.items() if text is not None}
+    # Earlier texts stay as they were written, since each episode's revision depends on them.
+    new = {
+        signal: None if text is None else str(parse_binding(signal, text)) for signal, text in named.items()
+    }
+    return {signal: text for signal, text in {**earlier, **new}.items() if text is not None}
 
 
 def check_named(snapshot: Snapshot, named: Named) -> None:
     """Read each new signal once, so that a wrong field or shape fails now rather than in a later job."""
     for signal, text in named.items():
-        if text is None:
+        if text is None or says_no_gripper(signal, text):
             continue
         field = parse_binding(signal, text).field
         variables = snapshot.storage.variables
@@ -39,10 +49,14 @@ def check_named(snapshot: Snapshot, named: Named) -> None:
         episode = next((episode for episode in snapshot.episodes if name in episode), None)
         if episode is None:
             raise LakeError(unknown_name("field", field, (variable.name for variable in variables.values())))
-        getattr(
+        signals, (arm, own) = (
             Signals(Episode(episode, episode.row, {}), {signal: text}),
-            "cameras" if signal.startswith(CAMERA) else signal,
+            arm_and_signal(signal),
         )
+        if signal.startswith(CAMERA):
+            signals.cameras[signal.removeprefix(CAMERA)].take(range(min(1, episode.num_frames)))
+        else:
+            getattr(signals.arms[arm] if arm else signals, own)
 
 
 def name_signals(job: Job, name: str, named: Named) -> None:
@@ -57,12 +71,15 @@ def name_signals(job: Job, name: str, named: Named) -> None:
 def signal_table(snapshot: Snapshot) -> pd.DataFrame:
     import pandas as pd
 
-    counts: Counter[tuple[str, str]] = Counter()
+    counts: Counter[tuple[str, str, str | None, str | None]] = Counter()
     for episode in snapshot.episodes:
         signals = Signals(Episode(episode, episode.row, {}))
         for signal, binding in signals.bindings.items():
-            known = isinstance(binding, Binding) and binding._replace(field=str(signals.field_of(signal)))
-            counts[signal, str(known) if known else f"ambiguous: {binding}"] += 1
-    return pd.DataFrame(
-        [(*key, count) for key, count in counts.items()], columns=["signal", "binding", "episodes"]
-    )
+            if isinstance(binding, Binding):
+                text = str(replace(binding, field=str(signals.field_of(signal)), frame=""))
+                evidence = "; ".join(filter(None, (binding.evidence, binding.doubt)))
+                counts[signal, text, binding.frame or None, evidence or None] += 1
+            else:
+                counts[signal, "none" if binding == NO_GRIPPER else f"ambiguous: {binding}", None, None] += 1
+    rows = [(signal, text, count, *more) for (signal, text, *more), count in counts.items()]
+    return pd.DataFrame(rows, columns=["signal", "binding", "episodes", "frame", "evidence"])

@@ -42,7 +42,8 @@ _VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
 def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
     """The built-in columns that do not depend on the episode's place."""
     facts = record.facts
-    row = {name: facts.get(name) for name in COLUMNS} | facts
+    row = {name: facts.get(name) for name in COLUMNS}
+    row |= {name: value for name, value in facts.items() if not name.startswith("_")}
     faults = dict.fromkeys(record.missing_videos, "missing")
     faults |= {name: video.status for name, video in record.videos.items() if video.status != "ok"}
     notes = [

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import CAMERA, Binding, Bindings
+from tabero_lake.model.bindings import CAMERA, TRAITS, Binding, Bindings, Traits
 from tabero_lake.model.fields import Field, Layout, Meaning, picture_kind
 from tabero_lake.model.values import is_number, json_object, scalar
 from tabero_lake.sources.container import Attributes, Container, Tree
 
-# Columns of the episode table, by name. None is a missing value.
+# Columns of the episode table, by name. None is a missing value. A name that starts with "_" is no column:
+# it carries what `facts` found in the data to `meaning` and `bindings`.
 Facts = dict[str, Any]
 Shape = tuple[int, ...]
 
@@ -81,6 +82,14 @@ class Adapter:
         """Where this episode's signals are. `fields` are keyed by source path."""
         raise NotImplementedError
 
+    def traits(self, facts: Facts) -> Traits:
+        """What jobs need to know of the recorder, apart from where its signals are."""
+        return Traits()
+
+    def video_folder_names(self, file: Path, facts: Facts) -> list[str]:
+        """What the folder of this demo's MP4s may be called, under `video_datasets`."""
+        return []
+
     def video_folder(self, file: Path, facts: Facts) -> Path | None:
         """The folder in which this demo's MP4s should be, or None if none are expected."""
         return None
@@ -97,7 +106,13 @@ class Adapter:
 
 def bindings_of(adapter: Adapter, layout: Layout, facts: Facts, frames: int) -> Bindings:
     fields = {field.path: field.with_frames(frames) for field in layout}
-    return adapter.bindings(fields, defaultdict(lambda: None, facts, num_frames=frames))
+    known = defaultdict(lambda: None, facts, num_frames=frames)
+    return adapter.bindings(fields, known) | {TRAITS: adapter.traits(known)}
+
+
+def on_arm(arm: str, bindings: Bindings) -> Bindings:
+    """Bindings of one of several arms. Arms keep the order in which they are first bound."""
+    return {f"{arm}.{signal}" if arm else signal: binding for signal, binding in bindings.items()}
 
 
 def is_initial(path: str) -> bool:

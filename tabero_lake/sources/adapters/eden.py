@@ -1,12 +1,13 @@
 """Eden's recorder terms, in HDF5 or NPZ. It records joints and root poses, but no end-effector pose."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.bindings import Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import (
     Adapter,
@@ -20,6 +21,7 @@ from tabero_lake.sources.adapters.base import (
 from tabero_lake.sources.container import Attributes
 
 _JOINTS = "state/qpos"
+_STATE = (_JOINTS, "state/dofs_vel", "state/pos", "state/quat")
 _STEP_RESULTS = {
     "reward": Meaning("Reward at the end of the step"),
     "done": Meaning("The episode ended with this step"),
@@ -70,6 +72,9 @@ class Eden(Adapter):
                 return Meaning("Root quaternion", "1", (_per_entity(axes.QUATERNION["wxyz"], size),))
         return None
 
+    def traits(self, facts: Facts) -> Traits:
+        return Traits(extra_row="extra_first", robot_type="eden")
+
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
         panda = facts["robot"] == "panda"
         # Sensors are also read after the reset, so they may have one row more.
@@ -78,15 +83,38 @@ class Eden(Adapter):
             for path, field in fields.items()
             if path.startswith("sensor/") and field.shape[:1] == (facts["num_frames"] + 1,)
         }
-        return array_cameras({**fields, **sensors}) | present(
-            fields,
-            joints=Binding(_JOINTS, slice(0, 7) if panda else None),
-            fingers=[Binding(_JOINTS, slice(7, 9))] if panda else [],
-            action=Binding("action"),
-            timestamps=Binding("timestamp"),
-            reward=Binding("reward"),
-            terminal=[Binding("terminated"), Binding("done")],
+        return (
+            array_cameras({**fields, **sensors})
+            | {"state": _state(fields)}
+            | present(
+                fields,
+                joints=Binding(_JOINTS, slice(0, 7) if panda else None),
+                fingers=[Binding(_JOINTS, slice(7, 9))] if panda else [],
+                action=Binding("action"),
+                timestamps=Binding("timestamp"),
+                reward=Binding("reward"),
+                terminal=[Binding("terminated"), Binding("done")],
+            )
         )
+
+
+def _state(fields: Mapping[str, Field]) -> Binding | str:
+    if missing := [path.replace("/", ".") for path in _STATE if path not in fields]:
+        return f"the state needs {', '.join(missing)}; record with all parts of the StateRecorder on"
+    joints, velocities, positions, quaternions = (math.prod(fields[path].shape[1:]) for path in _STATE)
+    if positions % 3 or positions // 3 * 4 != quaternions:
+        return (
+            "state.pos and state.quat must hold 3 and 4 values for each entity; "
+            f"found {positions} and {quaternions}"
+        )
+    roots = ["root"] if positions == 3 else [f"root{entity}" for entity in range(positions // 3)]
+    labels = (
+        *(f"qpos_{index}" for index in range(joints)),
+        *(f"dofs_vel_{index}" for index in range(velocities)),
+        *(f"{root}_pos_{axis}" for root in roots for axis in "xyz"),
+        *(f"{root}_quat_{axis}" for root in roots for axis in "wxyz"),
+    )
+    return Binding(_JOINTS, joined=_STATE[1:], labels=labels)
 
 
 def _is_one_panda(demo: Demo) -> bool:

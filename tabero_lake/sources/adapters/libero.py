@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.bindings import Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import (
     Adapter,
@@ -65,6 +65,7 @@ class Libero(Adapter):
             "suite": next((name for name in folders if name.startswith("libero_")), None),
             "language": facts["language"] or robosuite_instruction(demo),
             "default_fps": robosuite_rate(demo),
+            "robot": "panda",
             "pose_form": "axis_angle",
             "action_kind": "libero_delta" if demo.shape("actions")[1:] == (7,) else "unknown",
             "gripper_convention": "negative_open",
@@ -76,6 +77,9 @@ class Libero(Adapter):
         if path in ("obs/agentview_rgb", "obs/eye_in_hand_rgb"):
             return camera_meaning(f"Camera image, stored {facts['image_orientation'].replace('_', ' ')}")
         return _MEANINGS.get(path)
+
+    def traits(self, facts: Facts) -> Traits:
+        return Traits(state="pose_fingers", task_per_file=True)
 
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
         known = facts["action_kind"] == "libero_delta"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.bindings import Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, Shape, array_cameras, present, width
 from tabero_lake.sources.adapters.scene import scene_meaning
@@ -91,6 +91,7 @@ class Tabero(Adapter):
             "fem_metric_id": next(
                 (str(name) for path in used if (name := demo.attr("metric_id", path))), None
             ),
+            "robot": "panda",
             "pose_form": _pose_form(demo),
             "action_kind": "absolute_pose" if absolute else "unknown",
             "gripper_convention": "positive_open",
@@ -110,6 +111,9 @@ class Tabero(Adapter):
             units = "% of the bounding-box diagonal" if facts["fem_metric_id"] else ""
             return Meaning(f"{_DEFORMATIONS[name]} deformation of the soft object", units)
         return _OBSERVATIONS.get(name)
+
+    def traits(self, facts: Facts) -> Traits:
+        return Traits(state="pose_finger", task_per_file=True)
 
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
         def either(name: str, convention: str = "") -> list[Binding]:
@@ -149,10 +153,14 @@ class Tabero(Adapter):
             )
         return found | array_cameras(fields)
 
-    def video_folder(self, file: Path, facts: Facts) -> Path | None:
+    def video_folder_names(self, file: Path, facts: Facts) -> list[str]:
         named = _FILE_NAME.fullmatch(file.stem)
         names = [f"{named['suite']}_task{named['task']}"] if named else []
         names.append(f"{facts['suite']}_task{facts['task_id']}")
+        return [name for name in names if "/" not in name]
+
+    def video_folder(self, file: Path, facts: Facts) -> Path | None:
+        names = self.video_folder_names(file, facts)
         # replayed_demos/ or the file may be a symbolic link, with the videos beside either end of it.
         homes = [home for path in (file, file.resolve()) for home in (path.parent.parent, path.parent)]
         folders = [home / "video_datasets" / name for home in homes for name in names if "/" not in name]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import CAMERA, Binding, Bindings
+from tabero_lake.model.bindings import CAMERA, Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.model.values import scalar
 from tabero_lake.sources.adapters.base import (
@@ -64,6 +64,9 @@ class Ur5e(Adapter):
     def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
         return _MEANINGS.get(path)
 
+    def traits(self, facts: Facts) -> Traits:
+        return Traits(state="pos_euler")
+
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
         cameras = array_cameras(fields)
         if CAMERA + "images" in cameras and CAMERA + "image_primary" not in cameras:
@@ -76,7 +79,7 @@ class Ur5e(Adapter):
             ee_rotation=[Binding(path, slice(3, 6), "axis_angle") for path in _POSES],
             gripper_opening=[Binding(path, None, "closed=0,open=1") for path in _GRIPPERS],
             action=Binding("commanded_action"),
-            timestamps=[Binding(path) for path in _TIMES],
+            timestamps=[Binding(path, None, "wall_clock") for path in _TIMES],
         )
 
 
