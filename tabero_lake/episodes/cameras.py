@@ -80,7 +80,7 @@ class Camera:
     def _form(self) -> tuple[tuple[int, ...], np.dtype]:
         if self.field is None:
             video = self.episode.videos[str(self.video)]
-            return (video.height, video.width, 3), np.dtype("uint8")
+            return video.shape, video.dtype
         field = self.episode.fields[self.field]
         if self.binding.storage.startswith("encoded"):
             first = self._converted(self._decoded(self.episode.read(self.field, 0, 1)[0], 0)[None])
@@ -162,8 +162,12 @@ def cut_to_videos(selection: AnySelection) -> AnySelection:
 
 
 def video_camera(episode: Episode, name: str, rows: np.ndarray | None = None) -> Camera:
-    kind = "depth_video" if _mentions(name, ("depth",)) else "tactile" if _mentions(name, _TACTILE) else "rgb"
-    return Camera(name, kind, None, name, None, Binding(name), episode, rows)
+    video, kind = episode.videos[name], "tactile" if _mentions(name, _TACTILE) else "rgb"
+    if video.kind == "depth" or name.endswith("_depth"):
+        kind = "depth" if video.quantisation else "depth_video"
+    return Camera(
+        re.sub(r"^observation\.(images\.)?", "", name), kind, None, name, None, Binding(name), episode, rows
+    )
 
 
 def array_camera(

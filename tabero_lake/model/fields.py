@@ -63,6 +63,16 @@ class Field(NamedTuple):
         step = max(1, _BLOCK_BYTES * self.shape[0] // max(1, self.nbytes))
         return [slice(start, min(start + step, self.shape[0])) for start in range(0, self.shape[0], step)]
 
+    def described(self, meaning: Meaning | None) -> "Field":
+        """An array of an unexpected shape keeps its description and loses the labels."""
+        meaning = meaning or Meaning()
+        sizes = self.shape[1:] if self.per_frame or len(self.shape) > len(meaning.axes) else self.shape
+        fits = len(sizes) == len(meaning.axes) and all(
+            axis.labels is None or len(axis.labels) == size
+            for axis, size in zip(meaning.axes, sizes, strict=True)
+        )
+        return self._replace(meaning=meaning if fits else meaning._replace(axes=()))
+
     def with_frames(self, frames: int) -> "Field":
         return self._replace(shape=(frames, *self.shape[1:])) if self.per_frame else self
 

@@ -78,6 +78,11 @@ class Adapter:
         """What a known field holds. Outside `initial_state`, a known field must have a row per frame."""
         return None
 
+    def meaning_in(self, demo: Demo, path: str, facts: Facts) -> Meaning | None:
+        """A format whose files describe their own fields overrides this in place of `meaning`."""
+        shape = demo.tree.arrays[path].shape
+        return self.meaning(path, shape[1:] or shape * is_initial(path), facts)
+
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
         """Where this episode's signals are. `fields` are keyed by source path."""
         raise NotImplementedError
