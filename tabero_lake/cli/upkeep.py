@@ -65,13 +65,17 @@ def gc(lake: Lake, output: Output, keep: int, dry_run: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @lake_options
 def rm(lake: Lake, output: Output, name: str, graph: bool, yes: bool) -> None:
-    """Delete a collection, with all its versions and results.
+    """Delete a collection, a frozen set or a run of rollouts.
 
-    It asks first. The recordings that it came from are not touched.
+    A collection goes with all its versions, results and labels. It asks first. The recordings that it came from
+    are not touched. If a run shares its name with a collection or a set, call it NAME.rollouts.
     """
-    if graph:
-        lake._repository.view().graph(name)
-    what = f"graph {name}" if graph else f"collection {name} ({count(len(lake[name]), 'episode')})"
+    view = lake._repository.view()
+    kind, own_name = view.holding(name, graph=graph)
+    what = f"{kind} {own_name}"
+    if kind in ("collection", "set"):
+        held = view.state.sets[name] if kind == "set" else view.state.collections[name].current
+        what += f" ({count(held.episodes, 'episode')})"
     try:
         confirmed = yes or click.confirm(f"Delete {what}?", err=True)
     except click.Abort:
@@ -85,7 +89,7 @@ def rm(lake: Lake, output: Output, name: str, graph: bool, yes: bool) -> None:
 @click.command("rebuild-catalog")
 @lake_options
 def rebuild_catalog(lake: Lake, output: Output) -> None:
-    """Restore a lost or damaged catalog.yaml from lake/."""
+    """Restore a lost, damaged or forked catalog.yaml."""
     lake.rebuild_catalog()
     names = list(lake)
     output.show({"collections": names}, f"Rebuilt the catalog of {count(len(names), 'collection')}")

@@ -1,8 +1,11 @@
 """catalog.yaml: an Intake v2 catalog of stock readers, which also carries the lake's state.
 
-It is only ever parsed as plain YAML here, since an Intake catalog names code to import.
+It is only ever parsed as plain YAML here, since an Intake catalog names code to import. YAML is slow, and
+our entries grow with the lake, so they are written as lines of JSON in sealed blocks that `parse` can skip.
 """
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +13,7 @@ import yaml
 
 from tabero_lake.errors import LakeError
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.checksums import check_format
+from tabero_lake.store.checksums import check_format, digest
 from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import (
     ALL_EPISODES,
@@ -23,14 +26,17 @@ from tabero_lake.store.state import (
     SETS,
     State,
     is_joined,
+    to_json,
 )
 
 CATALOG = "catalog.yaml"
 _STATE_KEY = "tabero_lake"
 _INNER = "tabero-lake/"  # starts the keys that our entries refer to, which `list(catalog)` does not show
-_STORE = ".zarr"
+_DIRECT = ".direct"
 _TABLE, _DATASET = "pandas:DataFrame", "xarray:Dataset"
 _SECTIONS = ("aliases", "entries", "data", "user_parameters", "metadata")
+_OPENING, _CLOSING = "  # Each commit writes these lines anew. Checksum: ", "  # Add your own below.\n"
+_BLOCK = re.compile(rf"^{_OPENING}(\w+)\n((?:  \".*\n)*){_CLOSING}".encode(), re.MULTILINE)
 
 Document = dict[str, Any]
 
@@ -42,14 +48,16 @@ class UnreadableCatalog(LakeError):
 def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
     """The state is None in a catalog that this package has never written to."""
     try:
-        document = {"version": 2} if text is None else yaml.load(text, yaml.CSafeLoader)
+        document = (
+            {"version": 2} if text is None else yaml.load(_BLOCK.sub(_unless_sealed, text), yaml.CSafeLoader)
+        )
         if not isinstance(document, dict) or document.get("version") != 2:
             raise ValueError("it is not an Intake catalog of version 2")
         document |= {section: dict(document.get(section) or {}) for section in _SECTIONS}
         if (stored := document["metadata"].get(_STATE_KEY)) is None:
             return document, None
         check_format(stored["format_version"], file)
-        return document, State.from_dict(stored)
+        return document, State.from_dict(json.loads(stored["state"]) if "state" in stored else stored)
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise UnreadableCatalog(
             f"cannot read {file}: {error}. Mend it, choose another root, or if it was this lake's catalog, "
@@ -57,23 +65,60 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
         ) from None
 
 
+def _unless_sealed(block: re.Match[bytes]) -> bytes:
+    """A block that someone has edited is parsed, since it may hold an entry of theirs."""
+    return b"" if digest(block[2]) == block[1].decode() else block[0]
+
+
 def render(document: Document, state: State) -> bytes:
     """Replace our entries and keep the user's."""
-    ours = {
+    theirs = _without_ours(document)
+    ours = _sections(state)
+    for name in ours["entries"].keys() & {*theirs["entries"], *theirs["aliases"]}:
+        raise LakeError(
+            f"{CATALOG} has an entry {name!r} that someone added; rename it or choose another name"
+        )
+    stored = {"format_version": state.format_version, "commit": state.commit, "state": to_json(state)}
+    updated = document | {"metadata": document["metadata"] | {_STATE_KEY: stored}}
+    places = {section: f"{_INNER}{section}" for section in ours if ours[section]}
+    for section in ours:
+        updated[section] = ({places[section]: None} if section in places else {}) | theirs[section]
+    text = yaml.dump(updated, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, width=2**30)
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    for section, place in places.items():
+        lines = "".join(f"  {encode(key)}: {encode(value)}\n" for key, value in ours[section].items())
+        block = f"{_OPENING}{digest(lines.encode())}\n{lines}{_CLOSING}"
+        text = text.replace(f"\n  {place}: null\n", f"\n{block}", 1)
+    return text.encode()
+
+
+def _without_ours(document: Document) -> Document:
+    """Ours refer to an inner key of their own name, themselves or through NAME.direct."""
+    entries = document["entries"]
+    ours = {name for name, entry in entries.items() if _reference(name) in repr(entry) or _is_inner(name)}
+    others = {*entries, *document["data"]} - ours
+    ours |= {
         name
-        for name, entry in document["entries"].items()
-        if _reference(name) in repr(entry) or _is_inner(name)
+        for name, entry in entries.items()
+        if f"{{data({name}{_DIRECT})}}" in repr(entry) and f"{name}{_DIRECT}" not in others
     }
-    entries = {name: entry for name, entry in document["entries"].items() if name not in ours}
-    aliases = {name: target for name, target in document["aliases"].items() if not name == target in ours}
-    data = {key: entry for key, entry in document["data"].items() if not _is_inner(key)}
+    theirs = {name: entry for name, entry in entries.items() if name not in ours}
+    return {
+        "aliases": {
+            name: target
+            for name, target in document["aliases"].items()
+            if name != target or name in theirs or name in document["data"]
+        },
+        "entries": theirs,
+        "data": {key: entry for key, entry in document["data"].items() if not _is_inner(key)},
+    }
+
+
+def _sections(state: State) -> Document:
+    aliases, entries, data = {}, {}, {}
     for name, path, metadata, chunks in _entries(state):
-        if name in entries or name in aliases:
-            raise LakeError(
-                f"{CATALOG} has an entry {name!r} that someone added; rename it or choose another name"
-            )
         aliases[name] = name
-        key = name + _STORE * bool(chunks)
+        key = name + _DIRECT * bool(chunks)
         datatype = "Parquet" if path.endswith(".parquet") else "Zarr"
         data[_INNER + key] = {
             "datatype": f"intake.readers.datatypes:{datatype}",
@@ -86,15 +131,24 @@ def render(document: Document, state: State) -> bytes:
         elif not chunks:
             entries[name] = _zarr_entry(key, {}, metadata)
         else:
-            # Chunked after opening: asked at once for chunks that are smaller than a shard, xarray warns.
-            entries[_INNER + name] = _zarr_entry(key, None, {})
-            chunking = {"method_name": "chunk", "chunks": chunks, "token": path}
-            steps = [[_reference(name), [], {}], ["{func(intake.readers.transform:Method)}", [], chunking]]
-            arguments = {"steps": steps, "out_instances": [_DATASET, _DATASET]}
-            entries[name] = _entry("convert:Pipeline", arguments, _DATASET, metadata)
-    metadata = document["metadata"] | {_STATE_KEY: state.to_dict()}
-    updated = document | {"aliases": aliases, "entries": entries, "data": data, "metadata": metadata}
-    return yaml.dump(updated, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True, encoding="utf-8")
+            entries[key] = _zarr_entry(key, None, {})
+            entries[name] = _entry("convert:Pipeline", _chunking(key, chunks, path), _DATASET, metadata)
+    return {"aliases": aliases, "entries": entries, "data": data}
+
+
+def _chunking(key: str, chunks: dict[str, int], token: str) -> dict[str, Any]:
+    """Chunk after opening: asked at once for chunks that are smaller than a shard, xarray warns.
+
+    The coordinates stay out of Dask, since `groupby` needs their values.
+    """
+    direct, method = f"{{data({key})}}", "{func(intake.readers.transform:Method)}"
+    calls = [
+        {"method_name": "reset_coords", "drop": True},
+        {"method_name": "chunk", "chunks": chunks, "token": token},
+        {"method_name": "merge", "other": direct, "compat": "override", "join": "override"},
+    ]
+    steps = [[direct, [], {}], *([method, [], call] for call in calls)]
+    return {"steps": steps, "out_instances": [_DATASET] * len(steps)}
 
 
 def _zarr_entry(key: str, chunks: dict[str, int] | None, metadata: dict[str, Any]) -> dict[str, Any]:

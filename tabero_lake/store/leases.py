@@ -3,55 +3,80 @@
 import json
 import os
 import socket
+import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from tabero_lake.errors import LakeError
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.state import DATA, JOB_ID, State
+from tabero_lake.store.state import DATA, JOB_ID, Pin, State, to_json
 
 HEARTBEAT_SECONDS = 60
 ABANDONED_SECONDS = 3600
 
 
+class Claim(NamedTuple):
+    state: State  # the job reads its current versions
+    pins: list[tuple[str, Pin]]  # and these, by collection
+    collects: bool  # the job is a gc
+
+
 class Lease:
-    def __init__(self, root: Location, job: str) -> None:
+    def __init__(self, root: Location, job: str, *, collects: bool = False) -> None:
         self.file = _folder(root) / f"{job}.json"
-        self._content: dict[str, Any] = {"machine": _machine(), "pid": os.getpid()}
-        self._released = threading.Event()
+        self._content: dict[str, Any] = {
+            "machine": _machine(),
+            "pid": os.getpid(),
+            "collects": collects,
+            "pins": [],
+        }
+        self._released, self._writing = threading.Event(), threading.Lock()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
-    def hold(self, state: State) -> None:
-        self._content["reads"] = state.to_dict()
-        self._write()
-        if not self._heart.is_alive():
+    def hold(self, state: State, pins: Sequence[tuple[str, Pin]] = ()) -> None:
+        """`pins` add to those that are held already."""
+        self._content |= {"reads": state, "pins": [*self._content["pins"], *pins]}
+        if self._heart.is_alive():
+            self._renew()
+        else:
+            self._write()
             self._heart.start()
 
-    def release(self) -> None:
+    def release(self, *, leave: bool = False) -> None:
+        """With `leave`, the file stays for gc, like that of a job that died."""
         self._released.set()
         if self._heart.is_alive():
             self._heart.join()
-        self.file.remove()
+        if leave:
+            self._content["pid"] = None
+            self._renew()
+        else:
+            self.file.remove()
 
     def _write(self) -> None:
-        self.file.replace(json.dumps(self._content | {"heartbeat": time.time()}).encode())
+        self.file.replace(to_json(self._content | {"heartbeat": time.time()}).encode())
+
+    def _renew(self) -> None:
+        # A lease that gc has taken must stay gone, so that the job cannot publish what gc deleted.
+        with self._writing:
+            if self.file.exists():
+                self._write()
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
-            # A lease that gc has taken must stay gone, so that the job cannot publish what gc deleted.
             with suppress(OSError, LakeError):
-                if self.file.exists():
-                    self._write()
+                self._renew()
 
 
-def survey(root: Location) -> tuple[dict[str, State], list[Location]]:
-    """The state that each running job reads, by its id, and the leases of jobs that have died."""
-    running, abandoned = {}, []
+def survey(root: Location) -> tuple[dict[str, Claim], dict[str, Location]]:
+    """By each job's id: the claims of those that run, and the leases of those that have died."""
+    running, abandoned = {}, {}
     for name in _folder(root).children():
         if not JOB_ID.fullmatch(job := name.removesuffix(".json")):
             continue
@@ -64,27 +89,40 @@ def survey(root: Location) -> tuple[dict[str, State], list[Location]]:
             # A lease is replaced whole, so only a machine that crashed leaves a broken one.
             lease = None
         if lease and _is_running(lease):
-            running[job] = State.from_dict(lease["reads"])
+            pins = [(collection, Pin.from_dict(pin)) for collection, pin in lease.get("pins", ())]
+            running[job] = Claim(State.from_dict(lease["reads"]), pins, lease.get("collects", False))
         else:
-            abandoned.append(file)
+            abandoned[job] = file
     return running, abandoned
 
 
 def _is_running(lease: dict[str, Any]) -> bool:
-    if lease["machine"] != _machine():
+    if lease["pid"] is None:
+        return False
+    if not lease["machine"] or lease["machine"] != _machine():
         return time.time() - lease["heartbeat"] < ABANDONED_SECONDS
     try:
+        # Under hidepid, /proc leaves out other users' processes. The kernel still says whether one exists.
+        with suppress(PermissionError):
+            os.kill(lease["pid"], 0)
         process = psutil.Process(lease["pid"])
         # A process that started after the last heartbeat has merely inherited the number.
         return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < lease["heartbeat"] + 60
-    except psutil.NoSuchProcess:
+    except ProcessLookupError:
         return False
+    except psutil.Error:
+        return time.time() - lease["heartbeat"] < ABANDONED_SECONDS
 
 
 def _machine() -> str:
-    """Containers may share a host name and still not see each other's processes."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()} {namespace.readlink() if namespace.is_symlink() else ''}"
+    """Names the processes that this one can ask after. Hosts and containers may share a name and not those."""
+    if sys.platform != "linux":
+        return socket.gethostname()
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return ""
 
 
 def _folder(root: Location) -> Location:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tabero_lake.errors import LakeError
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
+from tabero_lake.store import leases
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Rules
+from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, JOB_ID, RUNS, SETS
 from tabero_lake.store.view import View
 
 
@@ -24,8 +27,8 @@ class Repository:
     def job(self, *, create: bool = False, uses_workers: bool = True) -> Iterator[Job]:
         """Only a job that may `create` the lake leaves a trace at a root that has none."""
         job = Job(self.root, self.log, self._rules)
-        if not create and not job.state.commit:
-            job.check_not_empty()
+        if not job.state.commit:
+            self.check_not_orphaned() if create else job.check_not_empty()
         try:
             marker = job.start()
             if uses_workers:
@@ -33,3 +36,39 @@ class Repository:
             yield job
         finally:
             job.close()
+
+    def rebuild(self) -> None:
+        self.log.rebuild()
+        self.restore_table()
+
+    def restore_table(self) -> None:
+        """Write the table of all episodes, if a commit had to do without it."""
+        if (state := self.log.state()).collections and not state.episodes:
+            with self.job(uses_workers=False) as job:
+                job.commit(lambda state: None)
+
+    def job_folders(self, parents: list[str] | None = None) -> list[str]:
+        """Every job's folder, as a path from lake/. `parents` are the folders of lake/ to look in."""
+        data = self.root / DATA
+        if parents is None:
+            parents = [*(name for name in data.children() if not name.startswith("_")), ALL_EPISODES]
+            parents += [
+                f"{kind}/{name}" for kind in (GRAPHS, SETS, RUNS) for name in (data / kind).children()
+            ]
+        return [
+            f"{parent}/{job}"
+            for parent in parents
+            for job in (data / parent).children()
+            if JOB_ID.fullmatch(job)
+        ]
+
+    def check_not_orphaned(self) -> None:
+        """Data without a catalog must not pass for garbage, nor come to do so under a new catalog."""
+        folders = self.job_folders()
+        leased = set().union(*leases.survey(self.root))
+        unleased = [folder for folder in folders if folder.rsplit("/", 1)[1] not in leased]
+        if (self.root / DATA).size(unleased) and not self.log.state().commit:
+            raise LakeError(
+                f"{self.root / DATA} holds data, but the catalog and its copies are gone; restore them, or move that "
+                "folder away"
+            )

@@ -1,13 +1,14 @@
 """What one commit says the lake holds."""
 
+import json
 import re
 import time
 import uuid
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from tabero_lake.errors import UsageError
+from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.store.checksums import FORMAT_VERSION
 
 DATA = "lake"
@@ -16,6 +17,9 @@ GRAPHS = "_graphs"
 SETS = "_sets"
 RUNS = "_runs"
 ALL_EPISODES = "_episodes"
+SEEN = "_seen"  # NAME.json, a hint that spares ingest from hashing a touched file again
+# What a lake holds by name, and the start of its folder's path below DATA.
+KINDS = {"collection": "", "set": f"{SETS}/", "run": f"{RUNS}/", "graph": f"{GRAPHS}/"}
 JOB_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 
@@ -23,7 +27,18 @@ _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 LABELS, HISTORY, COMPUTED, DERIVED, CACHE = "labels", "history", "computed.", "derived.", "cache."
 _JOINED = ("safety", "audit", LABELS)
 # Left out while empty, so that the state of a format 1 lake is written as it was read.
-_OPTIONAL = {"holds", "about", "last_results", "rules", "home", "sets", "runs"}
+_OPTIONAL = {
+    "holds",
+    "about",
+    "last_results",
+    "rules",
+    "home",
+    "bytes",
+    "own_bytes",
+    "sets",
+    "runs",
+    "lineage",
+}
 
 
 def is_joined(kind: str) -> bool:
@@ -58,6 +73,8 @@ class VersionEntry:
     rules: int = 0  # the version of the recorders' rules that its records follow
     home: str = ""  # the job that wrote its records again under newer rules
     last_results: Results = field(default_factory=dict)  # as they stood when the next version came
+    bytes: int = 0
+    own_bytes: int = 0  # those that the next version does not share
 
     @property
     def folder(self) -> str:
@@ -74,6 +91,14 @@ class Pin:
     version: VersionEntry
     results: Results
     current: bool  # the results have a row for each episode of this very version
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Pin":
+        return cls(_version(stored["version"]), _results(stored["results"]), stored["current"])
+
+    @property
+    def tables(self) -> list[ResultEntry]:
+        return [*self.results.values(), *self.version.last_results.values()]
 
 
 @dataclass
@@ -114,6 +139,7 @@ class State:
     graphs: dict[str, GraphState] = field(default_factory=dict)
     sets: dict[str, SetEntry] = field(default_factory=dict)
     runs: Results = field(default_factory=dict)  # each from RUNS/NAME
+    lineage: list[str] = field(default_factory=list)  # the ids of the latest commits; the last is this one's
 
     def is_stale(self, graph: str) -> bool:
         if self.graphs[graph].summary.get("sets"):
@@ -128,8 +154,27 @@ class State:
             other = "set" if kind == "collection" else "collection"
             raise UsageError(f"{name!r} is the name of a {other}; choose another for the {kind}")
 
+    def holdings(self, kind: str) -> dict[str, Any]:
+        return getattr(self, f"{kind}s")
+
+    def forget(self, kind: str, name: str) -> None:
+        if kind == "collection" and (sets := [each for each in self.sets if name in self.sets[each].pins]):
+            raise LakeError(
+                f"the frozen set {sets[0]!r} needs {name!r}; remove that first, with `tabero-lake rm {sets[0]}`"
+            )
+        self.holdings(kind).pop(name, None)
+
+    def pins(self, *, history: bool = True) -> list[tuple[str, Pin]]:
+        """Each version that a collection or a set holds, with its collection's name."""
+        held = [item for frozen in self.sets.values() for item in frozen.pins.items()]
+        return held + [
+            (name, Pin(version, entry.results, version is entry.current))
+            for name, entry in self.collections.items()
+            for version in (entry.versions if history else [entry.current])
+        ]
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=lambda items: {k: v for k, v in items if v or k not in _OPTIONAL})
+        return json.loads(to_json(self))
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "State":
@@ -141,7 +186,17 @@ class State:
             {name: GraphState(**graph) for name, graph in stored["graphs"].items()},
             {name: _set(entry) for name, entry in stored.get("sets", {}).items()},
             _results(stored.get("runs", {})),
+            stored.get("lineage", []),
         )
+
+
+def to_json(value: object) -> str:
+    """One line of ASCII, for anything made of the records above."""
+
+    def fields(record: object) -> dict[str, Any]:
+        return {name: item for name, item in vars(record).items() if item or name not in _OPTIONAL}
+
+    return json.dumps(value, default=fields, separators=(",", ":"))
 
 
 def _results(stored: dict[str, Any]) -> Results:
@@ -149,20 +204,17 @@ def _results(stored: dict[str, Any]) -> Results:
 
 
 def _version(stored: dict[str, Any]) -> VersionEntry:
-    return replace(VersionEntry(**stored), last_results=_results(stored.get("last_results", {})))
+    return VersionEntry(**dict(stored, last_results=_results(stored.get("last_results", {}))))
 
 
 def _collection(stored: dict[str, Any]) -> CollectionEntry:
     versions = [_version(version) for version in stored["versions"]]
-    return replace(CollectionEntry(**stored), versions=versions, results=_results(stored["results"]))
+    return CollectionEntry(**dict(stored, versions=versions, results=_results(stored["results"])))
 
 
 def _set(stored: dict[str, Any]) -> SetEntry:
-    pins = {
-        name: Pin(_version(pin["version"]), _results(pin["results"]), pin["current"])
-        for name, pin in stored["pins"].items()
-    }
-    return replace(SetEntry(**stored), table=ResultEntry(**stored["table"]), pins=pins)
+    pins = {name: Pin.from_dict(pin) for name, pin in stored["pins"].items()}
+    return SetEntry(**dict(stored, table=ResultEntry(**stored["table"]), pins=pins))
 
 
 def new_job_id() -> str:

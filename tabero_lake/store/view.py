@@ -78,6 +78,20 @@ class View:
         """A row per current episode, empty where the job has not seen it."""
         return self.pinned(name).results(kind)
 
+    def holding(self, name: str, *, graph: bool = False) -> tuple[str, str]:
+        """The kind and the name of what a user calls `name`. NAME.rollouts is always a run."""
+        if graph:
+            self.graph(name)
+            return "graph", name
+        if name in self.state.sets:
+            return "set", name
+        if name not in self.state.collections and (run := name.removesuffix(".rollouts")) in self.state.runs:
+            return "run", run
+        return "collection", self.names([name], sets=True)[0]
+
+    def protect(self, versions: Iterable[Pinned]) -> None:
+        """Keep `gc` from these versions, which may be older than this commit. Only a job can."""
+
     def graph(self, name: str) -> GraphEntry:
         if name not in self.state.graphs:
             raise LakeError(unknown_name("graph", name, self.state.graphs))
