@@ -1,0 +1,1 @@
+"""Search for the stretches of episodes that are like a given one."""

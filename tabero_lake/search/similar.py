@@ -1,0 +1,200 @@
+"""The stretches of a selection's episodes that are most like a query."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.features import (
+    Spread,
+    as_features,
+    feature_names,
+    joined,
+    read_alike,
+    read_features,
+    warn_of,
+)
+from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+MOST_QUERY_FRAMES = 10_000
+
+
+class Match(NamedTuple):
+    """`start` and `stop` count the frames of `episode`, which may be a view."""
+
+    episode: Episode
+    start: int
+    stop: int
+    cost: float
+
+    @property
+    def recorded(self) -> tuple[int, int]:
+        """A resampled frame stands for the recorded ones up to the next."""
+        episode = self.episode
+        bounds = np.append(episode.recorded_frames, episode.cut.stop if episode.cut else episode.num_frames)
+        return int(bounds[self.start]), int(bounds[self.stop])
+
+
+class Query(NamedTuple):
+    """`episode` is None for arrays."""
+
+    episode: Episode | None
+    start: int
+    stop: int
+    features: dict[str, np.ndarray]
+
+
+def similar(
+    selection: Selection,
+    query: Episode | ArrayLike | Mapping[str, ArrayLike],
+    names: str | Iterable[str],
+    *,
+    start: int | None = None,
+    stop: int | None = None,
+    k: int = 10,
+    plot: PathLike | None = None,
+) -> pd.DataFrame:
+    """See `Selection.similar`."""
+    import pandas as pd
+
+    if not _is_whole(k) or k < 1:
+        raise UsageError(f"k must be a whole number of 1 or more; found {k!r:.60}")
+    if plot is not None:
+        from tabero_lake.runtime.style import check_picture_path
+
+        check_picture_path(plot)
+    asked = _read_query(query, feature_names(names), start, stop)
+    matches = _search(selection.not_empty(), asked)[:k]
+    if plot is not None:
+        from tabero_lake.runtime.style import save
+        from tabero_lake.search.picture import draw_matches
+
+        save(draw_matches(asked, matches), plot)
+    return pd.DataFrame(
+        [(match.episode.collection, match.episode.index, *match.recorded, match.cost) for match in matches],
+        columns=["collection", "episode_index", "start", "stop", "cost"],
+    )
+
+
+def _search(selection: Selection, query: Query) -> list[Match]:
+    from tabero_lake.search.dtw import fewest_frames
+
+    # By id, which also knows the episode in another version or collection.
+    own = query.episode.id if query.episode else None
+    episodes = [episode for episode in selection if episode.id != own]
+    if not episodes:
+        raise Unsupported("the selection holds only the query's own episode; select others to search")
+    frames, longest = query.stop - query.start, max(episode.num_frames for episode in episodes)
+    if longest < (fewest := fewest_frames(frames)):
+        raise UsageError(
+            f"the query is too long: its {frames} frames match no fewer than {fewest}, and the longest "
+            f"episode searched has {longest}; choose fewer frames"
+        )
+    notes = [
+        f"{episode.label} has {episode.num_frames} frames, and a match needs {fewest}"
+        for episode in episodes
+        if episode.num_frames < fewest
+    ]
+    episodes = [episode for episode in episodes if episode.num_frames >= fewest]
+    widths = {name: rows.shape[1] for name, rows in query.features.items()}
+    runner = selection.runner
+    runner.check_visible([selection.repository.root.url])
+
+    scales = [1.0]
+    if len(widths) > 1:
+        spreads = for_each(runner, partial(_spreads, widths=widths), episodes, "Scaling")
+        scales = [1 / Spread.merged(each).rms for each in zip(*_usable(spreads), strict=True)]
+    points = joined(list(query.features.values()), scales)
+    results = for_each(
+        runner, partial(_match, query=points, widths=widths, scales=scales), episodes, "Searching"
+    )
+    _usable(results)
+    warn_of("left out of the search", [result for result in results if isinstance(result, str)] + notes)
+    pairs = zip(episodes, results, strict=True)
+    matches = [Match(episode, *result) for episode, result in pairs if not isinstance(result, str)]
+    return sorted(matches, key=lambda match: match.cost)
+
+
+def _usable(results: Sequence[Any]) -> list[Any]:
+    """A text in place of a result says why an episode could not be read."""
+    if not (usable := [result for result in results if not isinstance(result, str)]):
+        raise Unsupported(f"no selected episode can be searched. The first: {results[0]}")
+    return usable
+
+
+def _spreads(episode: Episode, widths: Mapping[str, int]) -> list[Spread] | str:
+    try:
+        return [Spread.of(part) for part in read_alike(episode, widths)]
+    except Unsupported as error:
+        return str(error)
+
+
+def _match(
+    episode: Episode, query: np.ndarray, widths: Mapping[str, int], scales: Sequence[float]
+) -> tuple[int, int, float] | str:
+    from tabero_lake.search.dtw import best_match
+
+    try:
+        return best_match(query, joined(read_alike(episode, widths), scales))
+    except Unsupported as error:
+        return str(error)
+
+
+def _read_query(query: Any, names: Sequence[str], start: int | None, stop: int | None) -> Query:
+    if isinstance(query, Episode):
+        start, stop = _frames(query.num_frames, start, stop)
+        return Query(query, start, stop, {name: read_features(query, name, start, stop) for name in names})
+    given = query if isinstance(query, Mapping) else {names[0]: query}
+    if set(given) != set(names):
+        raise UsageError(
+            f"give the query as an episode, or as a dict with an array for each of {list(names)}"
+        )
+    arrays = {name: _as_array(given[name]) for name in names}
+    if len(lengths := {len(values) for values in arrays.values()}) > 1:
+        raise UsageError(f"the query's arrays must have equally many frames; found {sorted(lengths)}")
+    start, stop = _frames(lengths.pop(), start, stop)
+    features = {
+        name: as_features(f"the query's {name}", values[start:stop], start) for name, values in arrays.items()
+    }
+    return Query(None, start, stop, features)
+
+
+def _as_array(values: Any) -> np.ndarray:
+    problem = UsageError(f"a query is an episode, or an array with a row per frame; found {values!r:.60}")
+    if isinstance(values, Selection):
+        raise problem
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise problem from None
+    if not array.ndim:
+        raise problem
+    return array
+
+
+def _frames(frames: int, start: int | None, stop: int | None) -> tuple[int, int]:
+    start, stop = 0 if start is None else start, frames if stop is None else stop
+    if not (_is_whole(start) and _is_whole(stop) and 0 <= start <= frames and 0 <= stop <= frames):
+        raise UsageError(f"the query has {frames} frames, so no frames {start!r:.20}:{stop!r:.20}")
+    if stop <= start:
+        raise UsageError(f"the query is empty: frames {start}:{stop} hold nothing, as the stop is left out")
+    if stop - start > MOST_QUERY_FRAMES:
+        raise UsageError(
+            f"the query is too long: it has {stop - start:,} frames, and a search takes {MOST_QUERY_FRAMES:,}"
+        )
+    return int(start), int(stop)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
