@@ -1,6 +1,7 @@
 """The rows of the episode table, as plain values."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
@@ -78,18 +79,23 @@ def episode_rows(collection: str, records: Records) -> list[dict[str, Any]]:
 
     # SQL ignores the case of a column's name.
     taken = {name.lower() for row in rows for name in row}
+    # Attributes that differ only in case share a column, unless some episode has both.
+    spellings = {tuple(record.short_attrs) for record in records.episodes}
+    clashing = {
+        name for names in spellings for name, count in Counter(map(str.lower, names)).items() if count > 1
+    }
     columns: dict[str, str] = {}
     for row, record in zip(rows, records.episodes, strict=True):
         for name, value in record.short_attrs.items():
             if name in COLUMNS and name != "num_frames" and (row[name] == value or name == "success"):
                 continue
-            if name not in columns:
+            if (key := name if name.lower() in clashing else name.lower()) not in columns:
                 column = name
                 while not column or column.lower() in taken or _is_result_column(column):
                     column = f"attr_{column}"
-                columns[name] = column
+                columns[key] = column
                 taken.add(column.lower())
-            row[columns[name]] = value
+            row[columns[key]] = value
     return rows
 
 

@@ -1,9 +1,10 @@
 """What an adapter states about its recorder."""
 
+import dataclasses
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from tabero_lake.model import axes
 from tabero_lake.model.bindings import CAMERA, TRAITS, Binding, Bindings, Traits
 from tabero_lake.model.fields import Field, Layout, Meaning, picture_kind
 from tabero_lake.model.values import is_number, json_object, scalar
+from tabero_lake.physics.agreement import stalls
 from tabero_lake.sources.container import Attributes, Container, Tree
 
 # Columns of the episode table, by name. None is a missing value. A name that starts with "_" is no column:
@@ -20,10 +22,12 @@ from tabero_lake.sources.container import Attributes, Container, Tree
 Facts = dict[str, Any]
 Shape = tuple[int, ...]
 
+_PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
+_SMALLEST_JPEG = 100  # bytes
 _TRUTH = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Demo:
     """One demo of an open recording. `file` is the path by which it was found."""
 
@@ -32,6 +36,7 @@ class Demo:
     tree: Tree
     file_attrs: Attributes
     container: Container
+    _matrices: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     def shape(self, path: str) -> Shape:
         """The shape of an array of numbers, or () if there is none."""
@@ -40,6 +45,15 @@ class Demo:
 
     def read(self, path: str) -> np.ndarray:
         return self.container.read(self.name, path)
+
+    def matrix(self, path: str, rows: int | None = None) -> np.ndarray:
+        """A (frame, column) array of real numbers, for a check. Any other has no columns."""
+        shape = self.shape(path)
+        if len(shape) != 2 or rows not in (None, shape[0]) or self.tree.arrays[path].dtype.kind == "c":
+            return np.empty((rows or 0, 0))
+        if path not in self._matrices:
+            self._matrices[path] = self.read(path)
+        return self._matrices[path]
 
     def attr(self, name: str, of: str = "") -> Any:
         """A scalar attribute of the demo, of one of its arrays, or of "/" or "/data"."""
@@ -112,7 +126,13 @@ class Adapter:
 def bindings_of(adapter: Adapter, layout: Layout, facts: Facts, frames: int) -> Bindings:
     fields = {field.path: field.with_frames(frames) for field in layout}
     known = defaultdict(lambda: None, facts, num_frames=frames)
-    return adapter.bindings(fields, known) | {TRAITS: adapter.traits(known)}
+    bindings = {
+        signal: dataclasses.replace(each, evidence=f"the {adapter.name} layout")
+        if isinstance(each, Binding) and not each.evidence
+        else each
+        for signal, each in adapter.bindings(fields, known).items()
+    }
+    return bindings | {TRAITS: adapter.traits(known)}
 
 
 def on_arm(arm: str, bindings: Bindings) -> Bindings:
@@ -140,11 +160,13 @@ def nested(settings: Any, *keys: str) -> Any:
 
 
 def rate_from_timestamps(demo: Demo, path: str) -> float | None:
-    """Frames per second, rounded where it is within 1% of an integer."""
-    times = demo.read(path).astype(float).ravel() if demo.shape(path) else np.empty(0)
-    if len(times) < 2 or not positive(duration := float(times[-1] - times[0])):
+    """Frames per second apart from stalls, rounded where it is within 1% of an integer."""
+    intervals = np.diff(demo.read(path).astype(float).ravel()) if demo.shape(path) else np.empty(0)
+    intervals = intervals[np.isfinite(intervals)]
+    steady = intervals[~stalls(np.abs(intervals))]
+    if not positive(duration := float(steady.sum())):
         return None
-    rate = (len(times) - 1) / duration
+    rate = len(steady) / duration
     return float(round(rate)) if abs(rate - round(rate)) <= 0.01 * round(rate) else rate
 
 
@@ -158,18 +180,49 @@ def present(fields: Mapping[str, Field], **candidates: Binding | list[Binding]) 
     return found
 
 
-def array_cameras(fields: Mapping[str, Field], orientation: str = "upright") -> Bindings:
+def encoded_pictures(demo: Demo) -> Facts:
+    """The fields whose first row starts as a JPEG or a PNG does, for `array_cameras`."""
+    found = []
+    for path, (shape, dtype) in demo.tree.arrays.items():
+        padded = len(shape) == 2 and dtype == np.uint8 and shape[1] >= _SMALLEST_JPEG
+        if (padded or (len(shape) == 1 and dtype.kind in "OSV")) and shape[0]:
+            first = demo.container.read(demo.name, path, slice(0, 1))[0]
+            if isinstance(first, bytes | np.ndarray | np.void) and bytes(first).startswith(_PICTURE_STARTS):
+                found.append(path)
+    return {"_encoded": found} if found else {}
+
+
+def array_cameras(
+    fields: Mapping[str, Field], orientation: str = "upright", encoded: Collection[str] | None = None
+) -> Bindings:
     """A camera for each per-frame picture, named by its path's last part, or its whole path if that is taken."""
     paths = [
         path
         for path, field in fields.items()
-        if field.per_frame and picture_kind(field) and not path.startswith("next_obs/")
+        if field.per_frame
+        and (picture_kind(field) or path in (encoded or ()))
+        and not path.startswith("next_obs/")
     ]
     last_parts = Counter(path.rsplit("/", 1)[-1] for path in paths)
-    names = [
-        last if last_parts[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_") for path in paths
-    ]
-    return {CAMERA + name: Binding(path, None, orientation) for name, path in zip(names, paths, strict=True)}
+    cameras: Bindings = {}
+    for path in paths:
+        name = CAMERA + (last if last_parts[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_"))
+        binding = Binding(path, None, orientation, evidence="a picture per frame")
+        if path in (encoded or ()):
+            depth = "depth" * ("depth" in path.lower())
+            binding = Binding(
+                path, None, orientation, storage="encoded", colours=depth, evidence="JPEG or PNG rows"
+            )
+        if "bgr" in path.lower():
+            doubt = f"{path} is read as RGB, despite its name; if it is not, use --set {name}={binding},bgr"
+            binding = dataclasses.replace(binding, doubt=doubt)
+        cameras[name] = binding
+    return cameras
+
+
+def instruction_in(words: str) -> str | None:
+    """The instruction in part of a file's name, less any scene prefix such as KITCHEN_SCENE3_."""
+    return re.sub(r"^[A-Z_]+SCENE[0-9]+_", "", words).replace("_", " ").strip() or None
 
 
 def camera_meaning(description: str = "Camera image") -> Meaning:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from tabero_lake.model import axes
 from tabero_lake.model.bindings import Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
+from tabero_lake.physics.agreement import within_panda_fingers
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
@@ -18,6 +17,7 @@ from tabero_lake.sources.adapters.base import (
     present,
     rate_from_timestamps,
 )
+from tabero_lake.sources.adapters.scene import names_a_panda
 from tabero_lake.sources.container import Attributes
 
 _JOINTS = "state/qpos"
@@ -89,7 +89,11 @@ class Eden(Adapter):
             | present(
                 fields,
                 joints=Binding(_JOINTS, slice(0, 7) if panda else None),
-                fingers=[Binding(_JOINTS, slice(7, 9))] if panda else [],
+                fingers=[
+                    Binding(_JOINTS, slice(7, 9), evidence="a Panda, by env_cfg or by the fingers' travel")
+                ]
+                if panda
+                else [],
                 action=Binding("action"),
                 timestamps=Binding("timestamp"),
                 reward=Binding("reward"),
@@ -121,14 +125,9 @@ def _is_one_panda(demo: Demo) -> bool:
     """Nine positions of one entity, of which the last two stay within a finger's travel."""
     if demo.shape(_JOINTS)[1:] != (9,) or demo.shape("state/pos")[1:] not in ((), (3,)):
         return False
-    configuration = str(demo.attr("env_cfg", "/data")).lower()
-    named = "franka" in configuration or "panda" in configuration
-    return named or not _mostly_beyond_a_finger(demo.read(_JOINTS)[:, 7:])
-
-
-def _mostly_beyond_a_finger(positions: np.ndarray) -> bool:
-    """A simulated finger may overshoot now and then, and must not make one episode another robot's."""
-    return bool(np.count_nonzero(np.abs(positions) > 0.045) > positions.size / 4)
+    return names_a_panda(str(demo.attr("env_cfg", "/data"))) or within_panda_fingers(
+        demo.read(_JOINTS)[:, 7:]
+    )
 
 
 def _numbered(name: str, size: int) -> Axis:

@@ -6,31 +6,43 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.model import axes
-from tabero_lake.model.bindings import Binding, Bindings
+from tabero_lake.model.bindings import NO_GRIPPER, Binding, Bindings
 from tabero_lake.model.fields import Field, Meaning
+from tabero_lake.model.robots import PANDA
 from tabero_lake.model.values import json_object
-from tabero_lake.physics import rotations
-from tabero_lake.physics.kinematics import panda_pose
+from tabero_lake.physics import agreement
 from tabero_lake.sources.adapters.base import (
     Adapter,
     Demo,
     Facts,
     Shape,
     array_cameras,
-    nested,
-    positive,
+    encoded_pictures,
     present,
     width,
 )
-from tabero_lake.sources.adapters.scene import ROBOT_JOINTS, scene_meaning
+from tabero_lake.sources.adapters.scene import (
+    FINGERS,
+    ROBOT_JOINTS,
+    environment,
+    names_a_panda,
+    scene_joints,
+    scene_meaning,
+    simulator_rate,
+)
 from tabero_lake.sources.container import Attributes
 
-_QUATERNION = "obs/eef_quat"
-_FINGERS = "obs/gripper_pos"
+_POSITION, _QUATERNION = "obs/eef_pos", "obs/eef_quat"
+_ROOT = "states/articulation/robot/root_pose"
 _AMBIGUOUS = (
-    "a file of format_version 1 holds xyzw quaternions if it was recorded so, but wxyz outside root_pose if it "
-    "was converted, and this one's joints do not tell which"
+    "Isaac Lab 3 records xyzw quaternions, but a converted file keeps wxyz outside root_pose and a merged one "
+    "loses its format_version, and this one's joints do not tell which"
 )
+_ORDER_EVIDENCE = {
+    "kinematics": "only this order agrees with a Panda's kinematics",
+    "base": "the robot's base is upright only in this order",
+    "version": "the file has no format_version",
+}
 
 
 class IsaacLab(Adapter):
@@ -45,32 +57,40 @@ class IsaacLab(Adapter):
         )
 
     def facts(self, demo: Demo) -> Facts:
-        settings = demo.settings("env_args")
-        environment = str(settings.get("env_name") or "")
-        step, decimation = (positive(nested(settings, "sim_args", key)) for key in ("dt", "decimation"))
-        order = "xyzw" if demo.attr("format_version", "/") == 1 else "wxyz"
-        joints, columns = demo.shape(ROBOT_JOINTS)[1:], demo.shape("actions")[1:]
-        named_panda = any(word in environment.lower() for word in ("franka", "panda"))
-        panda = joints == (9,) and (named_panda or demo.shape(_FINGERS)[1:] == (2,))
+        name, actions, panda = environment(demo), demo.matrix("actions"), _is_panda(demo)
+        columns, position = actions.shape[1], demo.matrix(_POSITION, len(actions))
         kind, pose_columns = "unknown", None
-        if "IK-Rel" in environment and columns in ((6,), (7,)):
+        if "IK-Rel" in name and columns in (6, 7):
             kind, pose_columns = "ik_rel", 6
-        elif "IK-Abs" in environment and columns == (8,):
-            kind, pose_columns = "absolute_pose", 7
-        commanded = columns == (pose_columns + 1,) if pose_columns else panda and _ends_in_a_switch(demo)
-        pose_form = order if demo.shape(_QUATERNION)[1:] == (4,) else None
-        return super().facts(demo) | {
-            "fps": round(1 / (step * decimation), 6) if step and decimation else None,
-            "robot": "panda" if panda else None,
-            "root_pose_order": order,
-            "pose_form": _order_by_kinematics(demo, panda) if pose_form == "xyzw" else pose_form,
-            "action_kind": kind,
-            "gripper_convention": "positive_open" if commanded else None,
-            "image_orientation": "upright",
-        }
+        elif "IK-Abs" in name and columns == 8:
+            # A merged file keeps the first file's name for all its demos.
+            far = position.shape[1] == 3 and not agreement.is_near(
+                actions[:, :3], position, agreement.NEAR_POSITION
+            )
+            kind, pose_columns = "unknown" if far else "absolute_pose", 7
+        switch = panda and columns > 0 and agreement.is_switch(actions[:, -1])
+        commanded = columns == pose_columns + 1 if pose_columns else switch
+        root_order, order, told_by = _quaternion_orders(demo, panda)
+        cups = demo.matrix(FINGERS)
+        three_states = cups.any() and np.isin(cups, (-1, 0, 1)).all()
+        return (
+            super().facts(demo)
+            | encoded_pictures(demo)
+            | {
+                "fps": simulator_rate(demo),
+                "robot": PANDA if panda else None,
+                "root_pose_order": root_order,
+                "pose_form": order if demo.shape(_QUATERNION)[1:] == (4,) else None,
+                "action_kind": kind,
+                "gripper_convention": "positive_open" if commanded else None,
+                "image_orientation": "upright",
+                "_order_by": told_by,
+                "_suction": bool(cups.size and ("suction" in name.lower() or three_states)),
+            }
+        )
 
     def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
-        panda, order = facts["robot"] == "panda", facts["pose_form"]
+        panda, order = facts["robot"] == PANDA, facts["pose_form"]
         joints = (axes.PANDA_JOINT,) if panda else ()
         match path:
             case "actions" | "obs/actions":
@@ -90,6 +110,8 @@ class IsaacLab(Adapter):
                 return Meaning(
                     "End-effector quaternion", "1", (axes.QUATERNION[order],) if order in axes.POSE else ()
                 )
+            case "obs/gripper_pos" if facts["_suction"]:
+                return Meaning("State of each suction cup: -1 is open, 0 closing and 1 closed", "1")
             case "obs/gripper_pos":
                 return Meaning("Finger joint positions", "m" if panda else "", (axes.FINGER,))
             case "obs/joint_pos":
@@ -99,40 +121,79 @@ class IsaacLab(Adapter):
         return scene_meaning(path, row_shape, facts["root_pose_order"], panda)
 
     def bindings(self, fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
-        panda, order, kind = facts["robot"] == "panda", facts["pose_form"], facts["action_kind"]
-        if kind == "absolute_pose" and facts["root_pose_order"] == "xyzw":
+        panda, order, kind = facts["robot"] == PANDA, facts["pose_form"], facts["action_kind"]
+        if kind == "absolute_pose" and facts["root_pose_order"] != "wxyz":
             kind = {"xyzw": "absolute_pose_xyzw", "wxyz": kind}.get(order, "unknown")
-        arm = slice(0, 7 if panda else width(fields, ROBOT_JOINTS) - width(fields, _FINGERS))
-        found = present(
-            fields,
-            joints=Binding(ROBOT_JOINTS, arm, "after_step"),
-            ee_position=Binding("obs/eef_pos"),
-            action=Binding("actions", None, "" if kind == "unknown" else kind),
+        finger_joints = 2 if panda else 0 if facts["_suction"] else width(fields, FINGERS)
+        named = Binding(
+            "actions",
+            None,
+            "" if kind == "unknown" else kind,
+            evidence="the environment's name and its width",
         )
-        if order:
-            found["ee_rotation"] = _AMBIGUOUS if order == "ambiguous" else Binding(_QUATERNION, None, order)
+        found = present(
+            fields, joints=scene_joints(fields, finger_joints), ee_position=Binding(_POSITION), action=named
+        )
+        if order == "ambiguous":
+            found["ee_rotation"] = _AMBIGUOUS
+        elif order:
+            found["ee_rotation"] = Binding(
+                _QUATERNION, None, order, evidence=_ORDER_EVIDENCE[facts["_order_by"]]
+            )
         if panda:
-            found |= present(fields, fingers=Binding(_FINGERS))
+            found |= present(
+                fields, fingers=Binding(FINGERS, evidence="a Panda, by its name or its kinematics")
+            )
+        elif facts["_suction"]:
+            found["gripper_opening"] = Binding(
+                FINGERS, slice(0, 1), "closed=1,open=-1", evidence="a suction cup"
+            )
+        elif FINGERS in fields:
+            found["gripper_opening"] = f"the robot is not a Panda, so the ends of {FINGERS} are unknown"
+        elif kind == "ik_rel" and width(fields, "actions") == 6:
+            found["gripper_opening"] = NO_GRIPPER
         if facts["gripper_convention"]:
             found["gripper_command"] = Binding("actions", slice(-1, None), "closed=-1,open=1")
-        return found | array_cameras(fields)
+        return found | array_cameras(fields, encoded=facts["_encoded"])
 
 
-def _ends_in_a_switch(demo: Demo) -> bool:
-    return len(demo.shape("actions")) == 2 and bool(np.isin(demo.read("actions")[:, -1:], (-1, 1)).all())
+def _is_panda(demo: Demo) -> bool:
+    """Seven joints and two fingers do not prove one."""
+    joints = demo.matrix(ROBOT_JOINTS)
+    if joints.shape[1] != 9 or names_a_panda(environment(demo)):
+        return joints.shape[1] == 9
+    position = demo.matrix(_POSITION, len(joints))
+    return (
+        position.shape[1] == 3
+        and agreement.within_panda_fingers(joints[:, 7:])
+        and agreement.moves_like_a_panda(joints[:-1, :7], position[1:])
+    )
 
 
-def _order_by_kinematics(demo: Demo, panda: bool) -> str:
-    """The reading of obs/eef_quat that agrees with a Panda's forward kinematics."""
-    if not panda or demo.shape(ROBOT_JOINTS)[0] != demo.shape(_QUATERNION)[0]:
-        return "ambiguous"
-    joints, recorded = demo.read(ROBOT_JOINTS)[:-1, :7], demo.read(_QUATERNION)[1:]
-    finite = np.isfinite(joints).all(axis=1) & np.isfinite(recorded).all(axis=1)
-    if not finite.any():
-        return "ambiguous"
-    expected = rotations.to_wxyz(panda_pose(joints[finite])[1])
-    readings = {"wxyz": recorded[finite], "xyzw": np.roll(recorded[finite], 1, axis=1)}
-    agreeing = [
-        name for name, read in readings.items() if np.median(np.abs(np.sum(read * expected, axis=1))) > 0.999
-    ]
-    return agreeing[0] if len(agreeing) == 1 else "ambiguous"
+def _quaternion_orders(demo: Demo, panda: bool) -> tuple[str, str, str]:
+    """That of root poses, that of obs/eef_quat, and what told the latter."""
+    marked = demo.attr("format_version", "/") == 1
+    root = demo.matrix(_ROOT)[:1, 3:].ravel().astype(float)
+    known = root.shape == (4,) and abs(np.linalg.norm(root) - 1) < 1e-3
+    bases = {"wxyz": root, "xyzw": np.roll(root, 1)} if known else {}
+    joints = demo.matrix(ROBOT_JOINTS)
+    recorded = demo.matrix(_QUATERNION, len(joints))[1:]
+    # A pose is given in the base's frame or in the world's.
+    agreeing = {
+        (order, frame)
+        for order, read in ({"wxyz": recorded, "xyzw": np.roll(recorded, 1, axis=1)}).items()
+        for frame, base in {"base": None, **bases}.items()
+        if panda and recorded.shape[1] == 4
+        if agreement.panda_rotation_error(joints[:-1, :7], read, base) < agreement.SAME_ROTATION
+    }
+    if len(orders := {order for order, _ in agreeing}) == 1:
+        if marked or orders == {"xyzw"}:
+            return "xyzw", orders.pop(), "kinematics"
+        converted = ("wxyz", "xyzw") in agreeing and ("wxyz", "wxyz") not in agreeing
+        return "ambiguous" if converted else "wxyz", "wxyz", "kinematics"
+    if marked:
+        return "xyzw", "ambiguous", ""
+    # Either no turn in xyzw, or half a turn in wxyz. Only files with sim_args can be from Isaac Lab 3.
+    if known and abs(root[3]) > 0.999 and simulator_rate(demo):
+        return "ambiguous", "ambiguous", ""
+    return "wxyz", "wxyz", "base" if known and abs(root[0]) > 0.999 else "version"

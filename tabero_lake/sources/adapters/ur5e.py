@@ -75,7 +75,7 @@ class Ur5e(Adapter):
         return cameras | present(
             fields,
             joints=Binding("joint_positions"),
-            ee_position=[Binding(path, slice(0, 3)) for path in _POSES],
+            ee_position=[Binding(path, slice(0, 3), "base") for path in _POSES],
             ee_rotation=[Binding(path, slice(3, 6), "axis_angle") for path in _POSES],
             gripper_opening=[Binding(path, None, "closed=0,open=1") for path in _GRIPPERS],
             action=Binding("commanded_action"),
