@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.errors import Unsupported, warn
-from tabero_lake.model.bindings import Binding
-from tabero_lake.physics.rotations import from_rotvec
+from tabero_lake.episodes.motion import Motion, cells_of
+from tabero_lake.episodes.signals import PER_FRAME
+from tabero_lake.errors import warn
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
@@ -26,9 +26,7 @@ START, STOP, RECORDED_FPS = "recorded_start", "recorded_stop", "recorded_fps"
 ORIGIN, IDLE_FROM = "resampled_from", "idle_from"
 # Rates measured from clock times scatter; within this ratio they are one rate.
 SAME_RATE = 1.01
-_NOT_PER_FRAME = ("bindings", "has", "field_of", "observation_timing", "open_from", "action_kind")
-_COMMANDS, _OUTCOMES = ("action", "gripper_command"), ("reward", "terminal")
-_RADIANS = {"libero_delta": 0.5, "ik_rel": 1.0}
+_COMMANDS, _OUTCOMES = ("action", "action_target", "gripper_command"), ("reward", "terminal")
 
 
 def step_between(recorded_fps: float, fps: float) -> float:
@@ -108,46 +106,29 @@ class CutSignals:
         found = getattr(self._whole, name)
         if name == "cameras":
             return {key: replace(camera, rows=self._cut.frames) for key, camera in found.items()}
-        if name in _NOT_PER_FRAME:
+        if name == "arms":
+            return {key: CutSignals(arm, self._cut) for key, arm in found.items()}
+        if name == "each_arm":
+            return [CutSignals(arm, self._cut) for arm in found]
+        if name not in PER_FRAME:
             return found
+        if name == "action" and self._cut.step != 1:
+            return Motion(self._whole).merged(found, cells_of(self._whole, name), self._edges)
         if isinstance(found, tuple):
-            return tuple(self.merged(name, part) for part in found)
-        return self.merged(name, found)
+            return tuple(self._merged(name, part) for part in found)
+        return self._merged(name, found)
 
-    def merged(self, signal: str, values: Any) -> Any:
+    @property
+    def _edges(self) -> np.ndarray:
+        return self._cut.edges(self._whole.observation_timing)
+
+    def _merged(self, signal: str, values: Any) -> Any:
         """A row for each frame of the view, from a signal's recorded rows."""
-        edges = self._cut.edges(self._whole.observation_timing)
         if signal in _OUTCOMES:
             # The episode's outcome is often written on its very last frame, which a view may not show.
             rows = values[: None if self._cut.ends_at_rest else self._cut.stop]
-            return (np.add if signal == "reward" else np.logical_or).reduceat(rows, edges[:-1])
-        if signal == "action" and self._cut.step != 1:
-            return self._action(values, edges)
-        return values[edges[1:] - 1 if signal in (*_COMMANDS, "action_target") else self._cut.frames]
-
-    def _action(self, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-        kind, merged = self._whole.action_kind, values[edges[1:] - 1]
-        if kind == "unknown":
-            raise Unsupported(
-                f"{self._whole._episode.label}: {self._whole.field_of('action')} cannot be resampled, as it is not known to "
-                "hold targets or deltas; say which with `tabero-lake signals NAME --set action=FIELD:KIND`"
-            )
-        if kind in _RADIANS:
-            merged[:, :3] = np.add.reduceat(values[: edges[-1], :3], edges[:-1], dtype=float)
-            merged[:, 3:6] = _composed(values[:, 3:6] * _RADIANS[kind], edges) / _RADIANS[kind]
-        return merged
-
-
-def _composed(turns: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Each interval's axis-angle turns about the world's axes, as one turn."""
-    finite = np.isfinite(turns).all(axis=1)
-    total = from_rotvec(np.zeros((len(edges) - 1, 3)))
-    for offset in range(np.diff(edges).max()):
-        rows = np.minimum(edges[:-1] + offset, len(turns) - 1)
-        inside = (edges[:-1] + offset < edges[1:]) & finite[rows]
-        total = from_rotvec(np.where(inside[:, None], turns[rows], 0)) * total
-    sound = np.logical_and.reduceat(finite[: edges[-1]], edges[:-1])
-    return np.where(sound[:, None], total.as_rotvec(), np.nan)
+            return (np.add if signal == "reward" else np.logical_or).reduceat(rows, self._edges[:-1])
+        return values[self._edges[1:] - 1 if signal in _COMMANDS else self._cut.frames]
 
 
 def merging_signals(episode: Episode, name: str) -> list[str]:
@@ -156,27 +137,31 @@ def merging_signals(episode: Episode, name: str) -> list[str]:
     if not cut or (cut.step == 1 and not cut.ends_at_rest):
         return []
     signals = episode.whole.signals
-    merging = (*_COMMANDS, *_OUTCOMES) if cut.step != 1 else _OUTCOMES
-    found = [signal for signal in merging if signals.field_of(signal) == name]
-    if "action" not in found and cut.step != 1 and "action" in name.lower():
-        warn(
-            f"resampling picks rows of {name}, which is wrong if they are deltas; signal.action combines them"
-        )
-    return found
+    found = [signal for signal in _OUTCOMES if signals.field_of(signal) == name]
+    if cut.step == 1:
+        return found
+    motion, path = Motion(signals), episode.fields[name].path
+    if "action" in name.lower() and not any(field == path for field, _ in motion.actions):
+        warn(f"resampling picks rows of {name}, which is wrong for deltas; signal.action combines them")
+    return found + ["action"] * any(field == path for field, _ in motion.commands)
 
 
 def merged_field(episode: Episode, name: str) -> np.ndarray | None:
-    """A field that holds actions or outcomes, combined as its signals are. None for any other field."""
+    """A field that holds commands or outcomes, combined as its signals are. None for any other field."""
     if not (merging := merging_signals(episode, name)):
         return None
     assert episode.cut
-    whole = episode.whole
-    signals, recorded = CutSignals(whole.signals, episode.cut), whole.read(name)
-    rows = recorded.reshape(len(recorded), 1) if recorded.ndim == 1 else recorded
+    whole, path = episode.whole.signals, episode.fields[name].path
+    signals, recorded = CutSignals(whole, episode.cut), episode.whole.read(name)
+    rows = recorded.reshape(len(recorded), -1)
     merged = rows[episode.cut.frames]
     for signal in merging:
-        binding = signals.bindings[signal]
-        assert isinstance(binding, Binding)
-        columns = binding.columns or slice(None)
-        merged[..., columns] = signals.merged(signal, rows[..., columns])
+        if signal == "action":
+            motion = Motion(whole)
+            cells = sorted(cell for cell in motion.commands if cell[0] == path)
+            columns = [column for _, column in cells]
+            merged[:, columns] = motion.merged(rows[:, columns], cells, signals._edges)
+        else:
+            columns = [column for _, column in cells_of(whole, signal)]
+            merged[:, columns] = signals._merged(signal, rows[:, columns])
     return merged.reshape(-1, *recorded.shape[1:])

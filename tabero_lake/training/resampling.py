@@ -76,13 +76,12 @@ def _slower(episode: Episode, step: float) -> Cut:
 
 def _loses_gripper_change(episode: Episode) -> bool:
     assert episode.cut
-    shown = readable(episode.signals, "gripper_command")
-    recorded = readable(episode.whole.signals, "gripper_command")
     return any(
-        _runs(shown[name]) < _runs(commands[episode.cut.start : episode.cut.stop])
-        for name, commands in recorded.items()
+        _changes(shown.gripper_command) < _changes(commands[episode.cut.start : episode.cut.stop])
+        for shown, whole in zip(episode.signals.each_arm, episode.whole.signals.each_arm, strict=True)
+        for commands in readable(whole, "gripper_command").values()
     )
 
 
-def _runs(commands: np.ndarray) -> int:
+def _changes(commands: np.ndarray) -> int:
     return np.count_nonzero(np.diff(commands[np.isfinite(commands)]))

@@ -9,6 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.motion import Motion, cells_of
 from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.signals import Signals, readable
 from tabero_lake.episodes.views import IDLE_FROM
@@ -54,7 +55,8 @@ def _idle_from(episode: Episode, stop: int) -> int | None:
 def _busy_parts(pauses: int | None, episode: Episode) -> list[tuple[int, int]]:
     """Each part starts and ends with one frame at rest, so that its first and last movements are whole."""
     signals, frames = episode.signals, episode.num_frames
-    poses, busy = _poses(episode, signals), _busy(signals, frames)
+    poses = np.hstack([_poses(episode, arm) for arm in signals.each_arm])
+    busy = np.any([_busy(each, frames) for each in (signals, *signals.arms.values())], axis=0)
     first = _rest(poses, busy)
     if first == frames:
         return []
@@ -96,6 +98,9 @@ def _poses(episode: Episode, signals: Signals) -> np.ndarray:
     if signals.action_kind == "absolute_pose":
         position, rotation = signals.action_target
         columns += [position / STILL["ee_position"], continuous(rotation.as_rotvec()) / STILL["ee_rotvec"]]
+    elif signals.action_kind == "joint_positions":
+        moving = [at for at in range(signals.action.shape[1]) if at not in signals.action_grippers]
+        columns.append(signals.action[:, moving] / STILL["joints"])
     return np.column_stack(columns)
 
 
@@ -109,6 +114,8 @@ def _busy(signals: Signals, frames: int) -> np.ndarray:
     if "gripper_command" in found:
         changes = np.diff(found["gripper_command"]) != 0
         busy |= np.append(changes, False) | np.append(False, changes)
-    if signals.action_kind in ("libero_delta", "ik_rel"):
-        busy |= ~(np.linalg.norm(signals.action[:, :6], axis=1) < NO_COMMAND)
+    if (kind := signals.action_form) and kind.relative and kind.space:
+        deltas = Motion(signals).deltas
+        moving = [at for at, cell in enumerate(cells_of(signals, "action")) if cell in deltas]
+        busy |= ~(np.linalg.norm(signals.action[:, moving], axis=1) < NO_COMMAND)
     return busy
