@@ -1,15 +1,18 @@
-"""Finds the files below the paths that a user gave."""
+"""Finds the recordings and datasets below the paths that a user gave."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.model.text import natural_key
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.sources import files
+from tabero_lake.sources.files import stamp as stamp
 
-RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz")
+RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz", ".zarr.zip")
 
 
 class Found(NamedTuple):
@@ -27,66 +30,105 @@ class Discovery:
     outcomes: list[Outcome] = field(default_factory=list)
 
 
-def stamp(path: str) -> str:
-    """Changes whenever the file is written to, even if its modification time is put back."""
-    status = Path(path).stat()
-    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-
-
-def discover(paths: Sequence[Path], own_folders: Sequence[str]) -> Discovery:
-    found = Discovery()
-    visited = set(map(os.path.realpath, own_folders)) - {os.path.realpath(path) for path in paths}
-    files = {file for path in paths for file in _walk(path, visited, found.outcomes)}
-    given = set(paths)
-    if not files and not found.outcomes:
-        found.outcomes += [Outcome(str(path), None, "skipped", "the folder holds no files") for path in paths]
-    seen: dict[str, Path] = {}
-    for file in sorted(files, key=lambda file: (natural_key(str(file)), file)):
-        named, resolved = file in given, os.path.realpath(file)
-        entry = Found(str(file), resolved, named or file.suffix.lower() in RECORDING_SUFFIXES)
-        if reason := _junk(file):
-            found.outcomes.append(Outcome(entry.path, None, "skipped", reason))
-        elif not file.is_file():
+def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery:
+    found, given = Discovery(), list(map(os.fspath, paths))
+    visited = set(map(files.resolved, own_folders)) - set(map(files.resolved, given))
+    below = {
+        file
+        for path in given
+        for file in (_objects if files.is_remote(path) else _walk)(path, visited, found.outcomes)
+    }
+    if not below and not found.outcomes:
+        found.outcomes += [Outcome(path, None, "skipped", "the folder holds no files") for path in given]
+    datasets = _datasets(below)
+    loose = {file for file in below if not _is_member(file, datasets)}
+    loose -= {files.sidecar(file) for file in loose} - set(given)
+    seen: dict[str, str] = {}
+    named = {*given, *datasets}
+    for path in sorted(loose | set(datasets), key=lambda path: (natural_key(path), path)):
+        entry = Found(path, files.resolved(path), path in named or path.lower().endswith(RECORDING_SUFFIXES))
+        if reason := _junk(Path(path).name):
+            found.outcomes.append(Outcome(path, None, "skipped", reason))
+        elif path not in datasets and (reason := _why_not_a_file(path)):
             status: Status = "refused" if entry.expected else "skipped"
-            found.outcomes.append(Outcome(entry.path, None, status, _why_not_a_file(file)))
-        elif seen.setdefault(resolved, file) != file:
-            found.outcomes.append(Outcome(entry.path, None, "skipped", f"another path to {seen[resolved]}"))
-        elif file.suffix.lower() == ".mp4":
-            found.videos.append(entry)
+            found.outcomes.append(Outcome(path, None, status, reason))
+        elif seen.setdefault(entry.resolved, path) != path:
+            found.outcomes.append(Outcome(path, None, "skipped", f"another path to {seen[entry.resolved]}"))
         else:
-            found.candidates.append(entry)
+            (found.videos if path.lower().endswith(".mp4") else found.candidates).append(entry)
     return found
 
 
-def _walk(path: Path, visited: set[str], outcomes: list[Outcome]) -> Iterator[Path]:
+def _datasets(paths: Iterable[str]) -> dict[str, files.Dataset]:
+    """Many programs write a features.json, so that one counts only beside a dataset_info.json or a shard."""
+    paths = set(paths)
+    with_shards = {
+        files.parent(path) for path in paths if ".tfrecord" in path or path.endswith("/dataset_info.json")
+    }
+    marked = (
+        (path.removesuffix(f"/{kind.mark}"), kind)
+        for kind in reversed(files.DATASETS)
+        for path in paths
+        if path.endswith(f"/{kind.mark}")
+    )
+    return {folder: kind for folder, kind in marked if kind is not files.RLDS or folder in with_shards}
+
+
+def _is_member(path: str, datasets: dict[str, files.Dataset]) -> bool:
+    folder = path
+    while datasets and (folder := folder.rpartition("/")[0]):
+        if folder in datasets:
+            return bool(datasets[folder].members.fullmatch(path[len(folder) + 1 :]))
+    return False
+
+
+def _walk(path: str, visited: set[str], outcomes: list[Outcome]) -> Iterator[str]:
     """Follows symbolic links, and enters each real folder once."""
-    if not path.is_dir():
+    if not Path(path).is_dir():
         yield path
         return
     if (resolved := os.path.realpath(path)) in visited:
         return
     visited.add(resolved)
     try:
-        children = sorted(path.iterdir(), key=lambda child: (natural_key(child.name), child))
+        children = list(os.scandir(path))
     except OSError as error:
-        outcomes.append(Outcome(str(path), None, "refused", f"cannot list the folder: {error.strerror}"))
+        outcomes.append(Outcome(path, None, "refused", f"cannot list the folder: {error.strerror}"))
         return
-    for child in children:
-        if child.is_dir() and (child.name.startswith(".") or child.name == "__MACOSX"):
-            outcomes.append(Outcome(str(child), None, "skipped", "a hidden folder"))
+    yield from (child.path for child in children if child.is_file(follow_symlinks=False))
+    others = [child for child in children if not child.is_file(follow_symlinks=False)]
+    for child in sorted(others, key=lambda child: (natural_key(child.name), child.name)):
+        if _is_hidden(child.name) and Path(child.path).is_dir():
+            outcomes.append(Outcome(child.path, None, "skipped", "a hidden folder"))
         else:
-            yield from _walk(child, visited, outcomes)
+            yield from _walk(child.path, visited, outcomes)
 
 
-def _why_not_a_file(path: Path) -> str:
-    if path.exists():
+def _objects(url: str, own_folders: set[str], outcomes: list[Outcome]) -> Iterator[str]:
+    if files.is_file(url):
+        yield url
+        return
+    if not (names := files.listing(url)):
+        outcomes.append(Outcome(url, None, "refused", "it does not exist"))
+    inner = tuple(f"{folder}/" for folder in own_folders if folder.startswith(f"{url}/"))
+    yield from (path for name in names if not (path := f"{url}/{name}").startswith(inner))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _why_not_a_file(path: str) -> str | None:
+    if files.is_remote(path) or Path(path).is_file():
+        return None
+    if Path(path).exists():
         return "not a regular file"
-    return "a broken link" if path.is_symlink() else "it does not exist"
+    return "a broken link" if Path(path).is_symlink() else "it does not exist"
 
 
-def _junk(file: Path) -> str | None:
-    if file.name.startswith("._"):
+def _junk(name: str) -> str | None:
+    if name.startswith("._"):
         return "macOS metadata"
-    if file.name.lower().endswith((".tmp.npz", ".tmp", ".part", ".incomplete", ".crdownload")):
+    if name.lower().endswith((".tmp.npz", ".tmp", ".part", ".incomplete", ".crdownload")):
         return "a temporary file of an unfinished write"
     return None

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabero_lake.ingest.discover import Found, stamp
+from tabero_lake.ingest.discover import Found
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.model import values
 from tabero_lake.model.bindings import Bindings
-from tabero_lake.model.fields import Field, Layout, Meaning, Role
+from tabero_lake.model.fields import Field, Layout, Role
 from tabero_lake.runtime.location import Location
-from tabero_lake.sources import limits
+from tabero_lake.sources import files, limits
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal, Tree
-from tabero_lake.sources.opening import looks_like_hdf5, open_container
-from tabero_lake.store.checksums import digest_file
+from tabero_lake.sources.opening import looks_like_recording, open_container
+from tabero_lake.store.checksums import digest, digest_file
 from tabero_lake.store.records import Note, NoteWriter
 
 CHANGED_WHILE_READ = (
     "the file changed while it was being ingested; ingest it again when its writer has finished"
 )
 EMPTY = "the file is empty: it holds no demos"
-_SHORT_TEXT = 256
+_SHORT_TEXT = 4096
 _TABLE_ATTRIBUTES = 200
 
 
@@ -50,6 +50,7 @@ class Scan:
     extras: Note | None = None
     demos: list[ScannedDemo] = field(default_factory=list)
     left_out: list[Outcome] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # what it declares and lacks, for warnings
 
 
 class ScanTask(NamedTuple):
@@ -70,6 +71,17 @@ def read_failure(error: BaseException) -> str:
     return str(error) if isinstance(error, Refusal) else f"damaged or unreadable: {error}"
 
 
+def _digest(source: str) -> str:
+    """Of its content, wherever it lies. A dataset's videos have digests of their own."""
+    digests = {}
+    for member in files.members(source):
+        with files.place(member).open() as file:
+            digests[member.removeprefix(source) if member.startswith(source) else "sidecar"] = digest_file(
+                file
+            )
+    return digests[""] if list(digests) == [""] else digest(ascii(digests).encode())
+
+
 class _Scanner:
     def __init__(self, task: ScanTask) -> None:
         self._task = task
@@ -78,17 +90,16 @@ class _Scanner:
 
     def scan(self, found: Found, forced: str | None) -> Scan | Outcome:
         try:
-            if not found.expected and not looks_like_hdf5(found.resolved):
+            if not found.expected and not looks_like_recording(found.resolved):
                 return Outcome(found.path, None, "skipped", "not a recording")
-            before = stamp(found.resolved)
-            with Path(found.resolved).open("rb") as file:
-                scan = Scan(found, before, digest_file(file))
+            before = files.stamp(found.resolved)
+            scan = Scan(found, before, _digest(found.resolved))
             if scan.digest not in self._task.known_digests:
                 with open_container(found.resolved) as container:
                     self._scan_demos(scan, container, ADAPTERS[forced] if forced else None)
                 if not scan.demos and not scan.left_out:
                     return Outcome(found.path, None, "skipped", EMPTY)
-            if stamp(found.resolved) != before:
+            if files.stamp(found.resolved) != before:
                 raise Refusal(CHANGED_WHILE_READ)
         except READ_ERRORS as error:
             return Outcome(found.path, None, "refused", read_failure(error))
@@ -127,11 +138,17 @@ class _Scanner:
                 if name == WHOLE_FILE:
                     raise
                 scan.left_out.append(Outcome(scan.found.path, name, "refused", read_failure(error)))
+        path = scan.found.path
+        scan.left_out += [Outcome(path, None, "refused", why) for why in dict.fromkeys(container.damage)]
+        scan.left_out += [Outcome(path, name, "skipped", why) for name, why in container.absent.items()]
+        for name in container.absent:
+            container.report("some episodes are declared, but are not there", name)
+        scan.gaps = container.gaps
         if outside.arrays and not container.demos:
             raise Refusal(f"expected groups /data/demo_N; found {', '.join(list(outside.arrays)[:3])}")
 
     def _scan_demo(self, demo: Demo, adapter: Adapter, masks: dict[str, bool]) -> ScannedDemo:
-        frames = adapter.num_frames(demo.tree)
+        frames = adapter.num_frames(demo.tree) if demo.tree.frames is None else demo.tree.frames
         if frames > limits.FRAMES:
             raise Refusal(f"its {frames:,} frames are past the limit of {limits.FRAMES:,}")
         facts = adapter.facts(demo) | masks
@@ -155,15 +172,16 @@ def _detect(demo: str, tree: Tree, file_attrs: Attributes) -> Adapter:
         if adapter.whole_file == (demo == WHOLE_FILE) and adapter.recognises(tree.arrays, file_attrs):
             return adapter
     raise Refusal(
-        f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, found "
+        f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, or ALOHA's, found "
         f"{', '.join(list(tree.arrays)[:4])}; `--source generic` keeps it as one episode"
     )
 
 
 def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:
     shape, dtype = demo.tree.arrays[path]
-    meaning = adapter.meaning(path, shape[1:] or shape * is_initial(path), facts)
-    role: Role = "episode" if is_initial(path) else "frame" if shape[:1] == (frames,) else "other"
+    once = is_initial(path) or path in demo.tree.once
+    meaning = adapter.meaning_in(demo, path, facts)
+    role: Role = "episode" if once else "frame" if shape[:1] == (frames,) else "other"
     if meaning and role == "other":
         found = f"{shape[0]} rows" if shape else "a single value"
         raise Refusal(f"field {path} should have a row for each of the demo's {frames} frames; found {found}")
@@ -176,22 +194,11 @@ def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -
     if not values.is_number(dtype):
         array = demo.read(path)
         type_ = _type_of(path, array)
-        longest = max(map(len, values.to_stored(array, type_).flat), default=0)
-        item_bytes = max(64, 1 << longest.bit_length())
+        item_bytes = max(64, 1 << values.longest_stored(array, type_).bit_length())
     elif dtype.kind in "iu" and item_bytes == 8:
         huge = _has_huge_integers(demo, Field(path, shape, type_, role, item_bytes))
     shape = (-1, *shape[1:]) if role == "frame" else shape
-    return Field(path, shape, type_, role, item_bytes, huge, _fitted(meaning or Meaning(), shape, role))
-
-
-def _fitted(meaning: Meaning, shape: tuple[int, ...], role: Role) -> Meaning:
-    """An array of an unexpected shape keeps its description and loses the labels."""
-    sizes = shape[1:] if role == "frame" or len(shape) > len(meaning.axes) else shape
-    fits = len(sizes) == len(meaning.axes) and all(
-        axis.labels is None or len(axis.labels) == size
-        for axis, size in zip(meaning.axes, sizes, strict=True)
-    )
-    return meaning if fits else meaning._replace(axes=())
+    return Field(path, shape, type_, role, item_bytes, huge).described(meaning)
 
 
 def _has_huge_integers(demo: Demo, field: Field) -> bool:

@@ -54,7 +54,7 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
         if (video_folder := folders[task]) is None:
             continue
         by_demo, expected[index] = listing(video_folder)
-        listed = by_demo.get(int(demo[1]), {})
+        listed = by_demo.get(int(record.demo.split('_')[1]), {})
         _forget_mended_failures(draft, index, listed)
         for name, source in listed.items():
             if source in outcomes:

@@ -16,6 +16,9 @@ from typing import Any
 import numpy as np
 
 TEXT = "string"
+# Arrays of objects, marked as h5py marks them: of texts, and of encoded pictures or other runs of bytes.
+TEXTS = np.dtype(object, metadata={"vlen": str})
+ENCODED = np.dtype(object, metadata={"vlen": np.dtype(np.uint8)})
 
 
 def is_number(dtype: np.dtype) -> bool:
@@ -66,6 +69,13 @@ def to_stored(values: np.ndarray, type_: str) -> np.ndarray:
     else:
         return values
     return _objects(items, values.shape)
+
+
+def longest_stored(values: np.ndarray, type_: str) -> int:
+    """The length of the longest text that `to_stored` makes."""
+    if type_.startswith("base64:vlen:"):
+        return 4 * -(-max((item.nbytes for item in values.flat), default=0) // 3)
+    return max(map(len, to_stored(values, type_).flat), default=0)
 
 
 def from_stored(stored: np.ndarray, type_: str) -> np.ndarray:
@@ -157,5 +167,9 @@ def _raw_items(values: np.ndarray) -> list[bytes]:
     ]
 
 
+def objects(items: list[Any], dtype: np.dtype) -> np.ndarray:
+    return np.fromiter(items, dtype, len(items))
+
+
 def _objects(items: list[Any], shape: tuple[int, ...]) -> np.ndarray:
-    return np.fromiter(items, object, len(items)).reshape(shape)
+    return objects(items, np.dtype(object)).reshape(shape)

@@ -53,10 +53,10 @@ class VideoReader:
             float(rate) if rate else None,
         )
 
-    def between(self, start: float, stop: float) -> range:
-        """The frames that are shown in these seconds, counted from the first frame."""
+    def between(self, span: str) -> range:
+        """The frames that are shown in the seconds "START:STOP", counted from the first frame."""
         seconds = (self._times - self._times[:1]) * float(self._stream.time_base or 0)
-        return range(*np.searchsorted(seconds, [start, stop]))
+        return range(*np.searchsorted(seconds, list(map(float, span.split(":")))))
 
     def packets(self, frames: range) -> Iterator["av.Packet"]:
         """All that decoding these frames takes, from the keyframe before them, in the order stored."""

@@ -1,41 +1,60 @@
-"""The part of reading a recording that HDF5 and NPZ have in common."""
+"""What all containers of recordings have in common."""
 
+import json
+import lzma
 import math
 import re
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tabero_lake.errors import Refusal
 from tabero_lake.model.fields import Attributes
+from tabero_lake.model.text import natural_key
 from tabero_lake.model.values import is_number
 from tabero_lake.sources import limits
 
-DEMO_NAME = re.compile(r"demo_([0-9]+)")
+DEMO_NAME = re.compile(r"demo_[0-9]+(?:[_-][\w-]*)?")
+META = "/meta"  # the owner, among a source's attributes, of the texts of the files that describe it
+SIDECAR = "trajectory.json"  # there, the JSON file beside a ManiSkill recording
 WHOLE_FILE = ""  # the name of the one demo in a file that has its fields at the top level
 
 
-# What h5py, zipfile and NumPy raise on damaged input.
+# What h5py, PyArrow, zipfile, the codecs and NumPy raise on damaged input.
 READ_ERRORS = (
     Refusal,
     OSError,
     RuntimeError,
-    KeyError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
     ValueError,
     TypeError,
     EOFError,
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
 )
 
 
 class Header(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
+
+
+class VideoSource(NamedTuple):
+    """An MP4 that holds a demo's pictures. `span`, `kind` and `quantisation` are as in `Video`."""
+
+    path: str
+    stamp: str
+    span: str = ""
+    kind: str = "rgb"
+    quantisation: str = ""
+    own_rate: bool = False  # it starts with the demo, and has a frame rate of its own
 
 
 @dataclass
@@ -45,6 +64,11 @@ class Tree:
     arrays: dict[str, Header] = field(default_factory=dict)
     attrs: Attributes = field(default_factory=dict)
     nbytes: int = 0
+    frames: int | None = None  # where the container itself tells
+    once: set[str] = field(default_factory=set)  # arrays that it keeps once for the demo
+
+    def add_array(self, path: str, array: np.ndarray) -> None:
+        self.add(path, Header(array.shape, array.dtype))
 
     def add(self, path: str, header: Header) -> None:
         if min(header.shape, default=0) < 0:
@@ -73,6 +97,25 @@ class Container(ABC):
 
     demos: list[str]
 
+    def __init__(self) -> None:
+        # What reading has shown so far: declared demos that are not there, and files that could not be read.
+        self.absent: dict[str, str] = {}
+        self.damage: list[str] = []
+        self._gaps: dict[str, dict[str, None]] = {}
+
+    def report(self, gap: str, where: str = "") -> None:
+        """Note something that is declared but missing, or that is left out."""
+        self._gaps.setdefault(gap, {})[where] = None
+
+    @property
+    def gaps(self) -> list[str]:
+        """A sentence for each kind of gap, with one place where it is."""
+        return [gap + _such_as([*filter(None, places)]) for gap, places in self._gaps.items()]
+
+    def videos(self, demo: str, steps: int) -> dict[str, VideoSource | None]:
+        """The MP4s that the recording itself declares, by name. None is a missing one."""
+        return {}
+
     @abstractmethod
     def tree(self, demo: str) -> Tree: ...
 
@@ -98,5 +141,20 @@ def demos_among(names: list[str]) -> list[str]:
     return sorted(filter(DEMO_NAME.fullmatch, names), key=demo_order)
 
 
-def demo_order(name: str) -> tuple[int, str]:
-    return int(name.removeprefix("demo_") or 0), name
+def demo_order(name: str) -> tuple[list[list[str | int]], str]:
+    return natural_key(name), name
+
+
+def json_in(text: str, file: str) -> dict[str, Any]:
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{file} should hold a JSON object: {error}") from None
+    if not isinstance(found, dict):
+        raise Refusal(f"{file} should hold a JSON object; found {type(found).__name__}")
+    return found
+
+
+def _such_as(places: list[str]) -> str:
+    others = f" and {len(places) - 1:,} more" if len(places) > 1 else ""
+    return f" ({places[0]}{others})" if places else ""

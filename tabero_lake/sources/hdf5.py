@@ -1,6 +1,7 @@
 """HDF5 recordings, through h5py's low-level calls, which open an array about three times as fast."""
 
 import fcntl
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,38 +12,61 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5z
 
 from tabero_lake.model import values
-from tabero_lake.sources import limits
-from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
+from tabero_lake.sources import files, limits
+from tabero_lake.sources.container import (
+    META,
+    SIDECAR,
+    WHOLE_FILE,
+    Container,
+    Header,
+    Refusal,
+    Tree,
+    demo_order,
+    demos_among,
+)
 
 _SOFT_LINK_HOPS = 16
+_TRAJECTORY = re.compile(r"traj_[0-9]+")
 _IN_USE = "the file is in use: another program has it open for writing; ingest it when that has finished"
 
 
+def open_hdf5(path: str) -> h5py.File:
+    if files.is_remote(path):
+        return h5py.File(files.place(path).open(), "r")
+    _refuse_if_locked(path)
+    try:
+        # Without locks, as cluster filesystems lack them. HDF5 refuses to open a file twice with different
+        # locking through one driver, so we leave the default driver to the user's own h5py calls.
+        return h5py.File(path, "r", driver="stdio", locking=False)
+    except OSError:
+        _explain_failure_to_open(path)
+        raise
+
+
 class Hdf5Container(Container):
+    """Its demos are /data/demo_N, or ManiSkill's /traj_N, or else the whole file."""
+
     def __init__(self, path: str) -> None:
-        _refuse_if_locked(path)
-        try:
-            # Without locks, as cluster filesystems lack them. HDF5 refuses to open a file twice with different
-            # locking through one driver, so we leave the default driver to the user's own h5py calls.
-            self._file = h5py.File(path, "r", driver="stdio", locking=False)
-        except OSError:
-            _explain_failure_to_open(path)
-            raise
+        super().__init__()
+        self._path, self._file = path, open_hdf5(path)
         self._root = h5g.open(self._file.id, b"/")
         try:
             data = _open(self._root, b"data", "/data") if self._root.links.exists(b"data") else None
-            names = [_text(name) for name in data] if isinstance(data, h5g.GroupID) else []
+            grouped = isinstance(data, h5g.GroupID)
+            self.home, self._data = ("/data", data) if grouped else ("", self._root)
+            names = _members(self._data)
         except BaseException:
             self.close()
             raise
-        self._data = data
-        self.demos = demos_among(names) or ([] if isinstance(data, h5g.GroupID) else [WHOLE_FILE])
+        trajectories = sorted(filter(_TRAJECTORY.fullmatch, names), key=demo_order)
+        self.demos = demos_among(names) if grouped else trajectories or [WHOLE_FILE]
+        self._others = sorted(set(names) - set(self.demos), key=demo_order) if grouped else []
 
     def close(self) -> None:
         self._file.close()
 
     def tree(self, demo: str) -> Tree:
-        group = self._root if demo == WHOLE_FILE else _open(self._data, demo.encode(), demo)
+        group = self._root if demo == WHOLE_FILE else _open(self._data, _raw(demo), demo)
         if not isinstance(group, h5g.GroupID):
             raise Refusal("expected a group of arrays, found a single array")
         return _Walk(self._file).run(group, "")
@@ -50,10 +74,18 @@ class Hdf5Container(Container):
     def outside(self) -> Tree:
         if self.demos == [WHOLE_FILE]:
             return Tree()
-        return _Walk(self._file, skip={f"/data/{demo}" for demo in self.demos}).run(self._root, "/")
+        tree = _Walk(self._file, skip={f"{self.home}/{demo}" for demo in self.demos}).run(self._root, "/")
+        for name in self._others:
+            if f"/data/{name}/actions" in tree.arrays:
+                self.report("a group is not named demo_N, and is kept outside the episodes", f"/data/{name}")
+        if not self.home and (sidecar := files.sidecar(self._path)):
+            tree.attrs.setdefault(META, {})[SIDECAR] = files.read_text(sidecar)
+        elif not self.home:
+            self.report("the JSON file that ManiSkill writes beside it is missing, so its task is not known")
+        return tree
 
     def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
-        dataset = h5d.open(self._root, _raw(f"/data/{demo}/{path}" if demo else path))
+        dataset = h5d.open(self._root, _raw(f"{self.home}/{demo}/{path}" if demo else path))
         try:
             return _read(dataset, rows)
         except OSError:
@@ -97,13 +129,11 @@ class _Walk:
             _refuse_runaway([*ancestors, (group, path)])
         self._keep_attributes(group, path)
         prefix = path if path in ("", "/") else f"{path}/"
-        names: list[bytes] = []
-        group.links.iterate(names.append)
-        for name in names:
-            child_path = prefix + _text(name)
+        for name in _members(group):
+            child_path = prefix + name
             if child_path in self._skip:
                 continue
-            child = _open(group, name, child_path)
+            child = _open(group, _raw(name), child_path)
             if isinstance(child, h5g.GroupID):
                 self._group(child, child_path, [*ancestors, (group, path)])
             elif isinstance(child, h5d.DatasetID):
@@ -118,6 +148,14 @@ class _Walk:
             )
         shape, dtype = dataset.shape, dataset.dtype
         self._tree.add(path, Header((0,) if shape is None else shape + dtype.shape, dtype.base))
+        if dtype.hasobject and shape and storage.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            # Each item that was never written is read as a copy of it.
+            fill = h5py.Dataset(dataset).fillvalue if h5py.check_string_dtype(dtype) else b""
+            if math.prod(shape) * len(fill) > limits.TEXT_BYTES:
+                raise Refusal(
+                    f"field {path} {shape}, with a fill value of {len(fill):,} bytes, is past the limit of "
+                    f"{limits.TEXT_BYTES:,} bytes of text in one field"
+                )
         self._keep_attributes(dataset, path)
         if dtype.metadata and (members := h5py.check_enum_dtype(dtype)):
             self._tree.attrs.setdefault(path, {})["hdf5_enum"] = members
@@ -145,6 +183,12 @@ class _Walk:
         if isinstance(value, list | tuple):
             return [self._plain(item) for item in value]
         return values.scalar(value)
+
+
+def _members(group: Any) -> list[str]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return list(map(_text, names))
 
 
 def _refuse_runaway(chain: list[tuple[h5g.GroupID, str]]) -> None:

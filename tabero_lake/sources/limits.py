@@ -3,6 +3,8 @@
 EPISODE_BYTES = 16 * 2**30
 ROW_BYTES = 256 * 2**20  # one frame of one field, or a whole per-episode array
 METADATA_BYTES = 256 * 2**20  # a demo's attributes, or a file's attributes and arrays outside its demos
+BLOCK_BYTES = 2 * 2**30  # what is decoded at once: a TFRecord, a Parquet row group or a Zarr chunk
+DEMOS = 10_000_000  # in one dataset
 FRAMES = 10_000_000
 FIELDS = 2_000
 COLLECTION_FIELDS = 10_000

@@ -1,6 +1,5 @@
 """NPZ recordings, read member by member, with no pickle."""
 
-import json
 import math
 import os
 import zipfile
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tabero_lake.sources import limits
-from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among
+from tabero_lake.sources.container import WHOLE_FILE, Container, Header, Refusal, Tree, demos_among, json_in
 
 _DEMO_ATTRIBUTES = "__attrs__"
 _FILE_ATTRIBUTE = "__meta__"
@@ -24,11 +23,9 @@ class _Member(NamedTuple):
 
 
 class NpzContainer(Container):
-    def __init__(self, path: str) -> None:
-        try:
-            self._zip = zipfile.ZipFile(path)
-        except zipfile.BadZipFile:
-            raise Refusal("the file is truncated or damaged: its list of members is missing") from None
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        super().__init__()
+        self._zip = archive
         self._members = {name.removesuffix(".npy"): name for name in self._zip.namelist() if name[-1:] != "/"}
         self._half_read: dict[tuple[str, int], _Member] = {}  # by key and next row
         self._below: dict[str, list[str]] = defaultdict(list)
@@ -48,7 +45,8 @@ class NpzContainer(Container):
         tree = Tree()
         for path in sorted(self._below[demo] if demo else self._members):
             if path == _DEMO_ATTRIBUTES:
-                tree.attrs[""] = self._demo_attributes(_key(demo, path))
+                key = _key(demo, path)
+                tree.attrs[""] = json_in(str(self._attribute(key)), f"member {key}")
             else:
                 tree.add(path, self._header(_key(demo, path)))
         return tree
@@ -109,15 +107,6 @@ class NpzContainer(Container):
         if (array.ndim, array.dtype.str[1:]) == (1, "u1") or (array.ndim, array.dtype.kind) == (0, "V"):
             return array.tobytes().decode(errors="surrogateescape")
         return array[()]
-
-    def _demo_attributes(self, key: str) -> dict[str, Any]:
-        try:
-            attributes = json.loads(str(self._attribute(key)))
-        except ValueError as error:
-            raise Refusal(f"member {key} should hold a JSON object: {error}") from None
-        if not isinstance(attributes, dict):
-            raise Refusal(f"member {key} should hold a JSON object; found {type(attributes).__name__}")
-        return attributes
 
 
 def _key(demo: str, path: str) -> str:

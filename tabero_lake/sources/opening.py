@@ -1,26 +1,72 @@
-"""Tells a recording's container from its content."""
+"""Tells a recording's container from its content. Each is imported late, as it needs a large library."""
 
-from pathlib import Path
+import zipfile
+from pathlib import PurePosixPath
 
+from tabero_lake.sources import files
 from tabero_lake.sources.container import Container, Refusal
 
+_HDF5 = b"\x89HDF\r\n\x1a\n"
 
-def looks_like_hdf5(path: str) -> bool:
-    # h5py is imported late because a process that only plans an ingest does not need it.
-    import h5py
 
-    return h5py.is_hdf5(path)
+def looks_like_recording(path: str) -> bool:
+    """For a file whose name does not tell. HDF5's signature may follow a block of the user's."""
+    file = files.place(path)
+    size = file.status()[0]
+    places = [(offset, len(_HDF5)) for offset in (0, *(2**power for power in range(9, 21))) if offset < size]
+    return bool(places) and _HDF5 in file.read_ranges(places)
 
 
 def open_container(path: str) -> Container:
-    from tabero_lake.sources.hdf5 import Hdf5Container
-    from tabero_lake.sources.npz import NpzContainer
-
-    with Path(path).open("rb") as file:
+    if not files.is_file(path) and (kind := files.dataset_at(path)):
+        return _open_folder(path, kind)
+    with files.place(path).open() as file:
         start = file.read(8)
     if start.startswith(b"PK"):
-        return NpzContainer(path)
-    if start == b"\x89HDF\r\n\x1a\n" or looks_like_hdf5(path):
+        return _open_archive(path)
+    if looks_like_recording(path):
+        from tabero_lake.sources.hdf5 import Hdf5Container
+
         return Hdf5Container(path)
+    if start.startswith(b"PAR1") or ".tfrecord" in PurePosixPath(path).name or path.endswith(".json"):
+        raise Refusal(
+            "it is at most a part of a dataset; name the folder with meta/info.json or features.json"
+        )
     found = "a Git LFS pointer; run `git lfs pull`" if start == b"version " else f"{start!r} at its start"
     raise Refusal(f"expected an HDF5 or NPZ file, found {found if start else 'an empty file'}")
+
+
+def open_archive(path: str) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(files.place(path).open() if files.is_remote(path) else path)
+    except zipfile.BadZipFile:
+        raise Refusal("the file is truncated or damaged: its list of members is missing") from None
+
+
+def _open_archive(path: str) -> Container:
+    archive = open_archive(path)
+    if any(name.endswith(files.ZARR.mark) for name in archive.namelist()):
+        from tabero_lake.sources.replay_buffer import ReplayBufferContainer
+
+        return ReplayBufferContainer(path, archive)
+    from tabero_lake.sources.npz import NpzContainer
+
+    return NpzContainer(archive)
+
+
+def _open_folder(path: str, kind: files.Dataset) -> Container:
+    if kind is files.LEROBOT:
+        from tabero_lake.sources.lerobot import LeRobotContainer
+
+        return LeRobotContainer(path)
+    if kind is files.RLDS:
+        from tabero_lake.sources.rlds import RldsContainer
+
+        return RldsContainer(path)
+    if kind is files.ZARR:
+        from tabero_lake.sources.replay_buffer import ReplayBufferContainer
+
+        return ReplayBufferContainer(path)
+    raise Refusal(
+        "this replay buffer is Zarr 3, and diffusion_policy's are Zarr 2; save it with zarr_format=2"
+    )

@@ -1,8 +1,9 @@
-"""Recordings, read through h5py's and NumPy's ordinary interfaces rather than as ingest reads them."""
+"""HDF5 and NPZ files, read through h5py's and NumPy's ordinary interfaces rather than as ingest reads them.
+
+Datasets have no second reader among our dependencies, so they are read through their containers.
+"""
 
 import json
-import re
-import zipfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,10 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from tabero_lake.sources import files
+from tabero_lake.sources.container import META, Container, Header, Tree
+from tabero_lake.sources.hdf5 import Hdf5Container, open_hdf5
+from tabero_lake.sources.npz import NpzContainer
 from tabero_lake.sources.opening import open_container
 
 
@@ -21,42 +26,80 @@ class Contents(NamedTuple):
 
 
 class Recording:
-    """`demos` is [""] for a file that is one episode."""
+    """`demos` is {""} for a file that is one episode."""
 
-    def __init__(self, path: str) -> None:
-        # The file may have changed since its ingest, so its links and sizes are checked again.
-        self._guard = open_container(path)
-        self._npz = zipfile.is_zipfile(path) and not h5py.is_hdf5(path)
-        if self._npz:
-            self._file = np.load(path, allow_pickle=False)
-            names = {key.partition("/")[0] for key in self._file.files if "/" in key}
-        else:
-            self._file = h5py.File(path, "r", driver="stdio", locking=False)
-            names = set(data) if isinstance(data := self._file.get("data"), h5py.Group) else set()
-        self.demos = {name for name in map(_text, names) if re.fullmatch(r"demo_[0-9]+", name)} or {""}
+    def __init__(self, container: Container) -> None:
+        # The source may have changed since its ingest, so the container checks its links and sizes again.
+        self._container = container
+        self.demos = set(container.demos)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def demo(self, name: str) -> Contents:
+        return self._contents(name, self._container.tree(name))
+
+    def outside(self) -> Contents:
+        """What the source holds besides its demos, by absolute path."""
+        return self._contents(None, self._container.outside())
+
+    def _contents(self, demo: str | None, tree: Tree) -> Contents:
+        arrays = {
+            path: partial(_Rows, self._container, demo, path, each) for path, each in tree.arrays.items()
+        }
+        return Contents(dict(arrays), tree.attrs)
+
+
+class _Rows:
+    def __init__(self, container: Container, demo: str | None, path: str, header: Header) -> None:
+        self._read = partial(container.read, demo, path)
+        self.shape, self.dtype = header
+
+    def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
+        return self._read(rows or slice(None))
+
+
+class _Hdf5(Recording):
+    def __init__(self, container: Hdf5Container, path: str) -> None:
+        super().__init__(container)
+        self._home, self._file = container.home, open_hdf5(path)
 
     def close(self) -> None:
         self._file.close()
-        self._guard.close()
+        super().close()
 
-    def demo(self, name: str) -> Contents:
-        self._guard.tree(name)
-        if not self._npz:
-            return _walk(self._file[f"/data/{name}" if name else "/"], "", set())
-        prefix = f"{name}/" if name else ""
-        arrays = {key.removeprefix(prefix): self._member(key) for key in self._file if key.startswith(prefix)}
-        packed = arrays.pop("__attrs__", None)
-        return Contents(arrays, {"": json.loads(_unpacked(packed()))} if packed else {})
-
-    def outside(self) -> Contents:
-        """What the file holds besides its demos, by absolute path."""
+    def _contents(self, demo: str | None, tree: Tree) -> Contents:
+        if demo is not None:
+            return _walk(self._file[f"{self._home}/{demo}"], "", set())
         if self.demos == {""}:
             return Contents({}, {})
-        self._guard.outside()
-        if not self._npz:
-            return _walk(self._file, "/", {f"/data/{name}" for name in self.demos})
+        arrays, attrs = _walk(self._file, "/", {f"{self._home}/{name}" for name in self.demos})
+        return Contents(
+            arrays, attrs | ({META: tree.attrs[META]} if META in tree.attrs and not self._home else {})
+        )
+
+
+class _Npz(Recording):
+    def __init__(self, container: Container, path: str) -> None:
+        super().__init__(container)
+        self._stream = files.place(path).open()
+        self._file = np.load(self._stream, allow_pickle=False)
+
+    def close(self) -> None:
+        self._file.close()
+        self._stream.close()
+        super().close()
+
+    def _contents(self, demo: str | None, tree: Tree) -> Contents:
+        if demo is not None:
+            prefix = f"{demo}/" if demo else ""
+            arrays = {
+                key.removeprefix(prefix): self._member(key) for key in self._file if key.startswith(prefix)
+            }
+            packed = arrays.pop("__attrs__", None)
+            return Contents(arrays, {"": json.loads(_unpacked(packed()))} if packed else {})
         contents = Contents({}, {"/data": {}})
-        for key in self._file:
+        for key in self._file if self.demos != {""} else ():
             if key.startswith("__meta__"):
                 contents.attrs["/data"][key.removeprefix("__meta__")] = _unpacked(self._file[key])
             elif key.partition("/")[0] not in self.demos:
@@ -65,6 +108,13 @@ class Recording:
 
     def _member(self, key: str) -> Callable[[], Any]:
         return partial(self._file.__getitem__, key)
+
+
+def open_recording(path: str) -> Recording:
+    container = open_container(path)
+    if isinstance(container, Hdf5Container):
+        return _Hdf5(container, path)
+    return _Npz(container, path) if isinstance(container, NpzContainer) else Recording(container)
 
 
 def _walk(top: h5py.Group, top_path: str, skip: set[str]) -> Contents:

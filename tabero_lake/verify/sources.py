@@ -1,27 +1,30 @@
 """Worker side: compares episodes with their recordings, value by value.
 
-It shares no reading or placing code with ingest: h5py's and NumPy's ordinary interfaces read the
-recording, and zarr-python reads the lake.
+It shares no placing code with ingest, as zarr-python reads the lake.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 import zarr
 
-from tabero_lake.errors import DamagedLake
+from tabero_lake.errors import DamagedLake, Refusal
 from tabero_lake.model.values import from_stored
+from tabero_lake.model.videos import Video
+from tabero_lake.runtime.video import VideoReader
+from tabero_lake.sources import files
 from tabero_lake.sources.container import READ_ERRORS, Attributes, demo_order
-from tabero_lake.store.checksums import digest_file
+from tabero_lake.store.checksums import digest, digest_file
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.verify.problems import Problem, Severity
-from tabero_lake.verify.recordings import Contents, Recording
+from tabero_lake.verify.recordings import Contents, Recording, open_recording
 
-_BLOCK_BYTES = 8 * 2**20
+_AHEAD_BYTES = 64 * 2**20  # over all fields
 
 
 class Batch(NamedTuple):
@@ -41,10 +44,10 @@ def compare(batch: Batch) -> tuple[int, list[Problem]]:
             first.collection, severity, path, message, tuple(episode.index for episode in episodes)
         )
 
-    if not Path(path).is_file():
+    if not files.exists(path):
         return 0, [problem("warning", "is gone, so it was not compared", batch.episodes)]
     try:
-        with closing(Recording(path)) as recording:
+        with closing(open_recording(path)) as recording:
             present = [episode for episode in batch.episodes if episode.record.demo in recording.demos]
             problems = [
                 problem("error", f"{episode.record.demo}: {text}".lstrip(": "), [episode])
@@ -75,23 +78,27 @@ def _file_differences(recorded: Contents, episode: StoredEpisode) -> Iterator[st
 
 
 def _differences(recording: Recording, episodes: list[StoredEpisode]) -> Iterator[tuple[StoredEpisode, str]]:
-    contents = {episode: recording.demo(episode.record.demo) for episode in episodes}
-    for episode, (arrays, attrs) in contents.items():
-        texts = [
-            *_one_sided(set(arrays), {field.path for field in episode.fields.values()}),
-            *_attribute_differences(attrs, _stored_attributes(episode, of_file=False)),
-            *_video_differences(episode),
-        ]
-        yield from ((episode, text) for text in texts)
-
-    for path, variable in episodes[0].storage.variables.items() if episodes else ():
-        holders = [each for each in episodes if variable.name in each and path in contents[each].arrays]
-        if holders:
-            rows = _StoredRows(variable.array.location.url)
-            for episode in holders:
-                recorded = contents[episode].arrays[path]()
-                if difference := _field_difference(episode, variable.name, recorded, rows):
-                    yield episode, f"field {path} {difference}"
+    """Episode by episode, as a dataset is quick to read only in that order."""
+    stored_rows = cache(_StoredRows)
+    with closing(_Videos()) as videos:
+        for episode in episodes:
+            try:
+                arrays, attrs = recording.demo(episode.record.demo)
+            except Refusal as error:
+                yield episode, f"could not be compared: {error}"
+                continue
+            texts = [
+                *_one_sided(set(arrays), {field.path for field in episode.fields.values()}),
+                *_attribute_differences(attrs, _stored_attributes(episode, of_file=False)),
+                *videos.differences(episode),
+            ]
+            share = _AHEAD_BYTES // max(8, len(episode.storage.variables))
+            for name, field in episode.fields.items():
+                if field.path in arrays:
+                    rows = stored_rows(episode.storage.variables[field.path].array.location.url, share)
+                    if difference := _field_difference(episode, name, arrays[field.path](), rows):
+                        texts.append(f"field {field.path} {difference}")
+            yield from ((episode, text) for text in texts)
 
 
 def _one_sided(recorded: set[str], stored: set[str]) -> Iterator[str]:
@@ -111,12 +118,50 @@ def _attribute_differences(recorded: Attributes, stored: Attributes) -> Iterator
                 yield f"attribute {name!r} of {owner or 'the demo'} differs from the lake's"
 
 
-def _video_differences(episode: StoredEpisode) -> Iterator[str]:
-    for name, video in episode.videos.items():
-        if Path(video.source).is_file():
-            with Path(video.source).open("rb") as file:
-                if digest_file(file) != video.digest:
-                    yield f"video {name} differs from {video.source}"
+class _Videos:
+    """Keeps each camera's joined source open for the next episode."""
+
+    def __init__(self) -> None:
+        self._joined: dict[str, tuple[str, VideoReader, BinaryIO]] = {}
+
+    def differences(self, episode: StoredEpisode) -> Iterator[str]:
+        for name, video in episode.videos.items():
+            if files.is_file(video.source) and not self._same(episode, name, video):
+                yield f"video {name} differs from {video.source}"
+
+    def _same(self, episode: StoredEpisode, name: str, video: Video) -> bool:
+        if not video.span:
+            with files.place(video.source).open() as file:
+                return digest_file(file) == video.digest
+        try:
+            source = self._reader(name, video.source)
+            theirs = source.between(video.span)
+        except Refusal:
+            return not video.frames
+        if len(theirs) != video.frames or not theirs:
+            return len(theirs) == video.frames
+        with VideoReader(episode.open_video(name)) as stored:
+            return _content(source, theirs) == _content(stored, range(video.frames))
+
+    def _reader(self, name: str, path: str) -> VideoReader:
+        if name in self._joined and self._joined[name][0] != path:
+            self._joined.pop(name)[2].close()
+        if name not in self._joined:
+            file = files.place(path).open()
+            self._joined[name] = path, VideoReader(file), file
+        return self._joined[name][1]
+
+    def close(self) -> None:
+        for _, _, file in self._joined.values():
+            file.close()
+
+
+def _content(reader: VideoReader, frames: range) -> list[str]:
+    """Equal packets and an equal first picture make all pictures equal."""
+    return [
+        *(digest(bytes(packet)) for packet in reader.packets(frames)),
+        digest(next(reader.frames(frames)).tobytes()),
+    ]
 
 
 def _field_difference(episode: StoredEpisode, name: str, recorded: Any, rows: "_StoredRows") -> str | None:
@@ -128,13 +173,12 @@ def _field_difference(episode: StoredEpisode, name: str, recorded: Any, rows: "_
     one_row = episode.storage.variables[field.path].placement == "episode" or not shape
     for block in ([slice(None)] if one_row else field.blocks()) if field.nbytes else ():
         expected = np.asarray(recorded[block] if shape else recorded[()], recorded.dtype.base)
-        padded = (
-            rows.get(first, first + 1)[0, ...]
+        found = (
+            rows.get(first, first + 1, expected.shape)[0, ...]
             if one_row
-            else rows.get(first + block.start, first + block.stop)
+            else rows.get(first + block.start, first + block.stop, expected.shape[1:])
         )
-        corner: Any = (*(slice(size) for size in expected.shape), *[0] * (padded.ndim - expected.ndim), ...)
-        if (row := _first_difference(expected, from_stored(padded[corner], field.type))) is not None:
+        if (row := _first_difference(expected, from_stored(found, field.type))) is not None:
             return f"differs at row {row + (block.start or 0)}"
     return None
 
@@ -153,6 +197,8 @@ def _first_difference(expected: np.ndarray, found: np.ndarray) -> int | None:
 
 def _comparable(value: Any) -> Any:
     """Equal values give equal results: NaN equals NaN, and text equals its UTF-8."""
+    if isinstance(value, np.ndarray) and (value.ndim, value.dtype) == (1, np.uint8):
+        return value.tobytes()
     if isinstance(value, np.ndarray | np.generic):
         return _comparable(value.tolist())
     if isinstance(value, list | tuple):
@@ -173,17 +219,18 @@ def _same_attribute(recorded: Any, stored: Any) -> bool:
 class _StoredRows:
     """Reads ahead, since zarr-python is slow on many small reads."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, ahead_bytes: int) -> None:
         self._array = zarr.open_array(url, mode="r")
+        # A text may be an encoded picture.
+        item_bytes = 2**14 if self._array.dtype.kind in "OT" else self._array.dtype.itemsize
+        self._ahead = min(16384, ahead_bytes // max(1, math.prod(self._array.shape[1:]) * item_bytes))
         self._start, self._rows = 0, np.empty(0)
 
-    def get(self, start: int, stop: int) -> np.ndarray:
+    def get(self, start: int, stop: int, sizes: tuple[int, ...]) -> np.ndarray:
+        """These rows without their padding: `sizes` are those of a row."""
+        corner: Any = (*map(slice, sizes), *[0] * (self._array.ndim - 1 - len(sizes)))
+        if stop - start >= self._ahead:
+            return np.asarray(self._array[start:stop, *corner])
         if not self._start <= start <= stop <= self._start + len(self._rows):
-            ahead = (
-                _BLOCK_BYTES * self._array.shape[0] // max(1, self._array.size * self._array.dtype.itemsize)
-            )
-            self._start, self._rows = (
-                start,
-                np.asarray(self._array[start : max(stop, start + min(ahead, 16384))]),
-            )
-        return self._rows[start - self._start : stop - self._start]
+            self._start, self._rows = start, np.asarray(self._array[start : start + self._ahead])
+        return self._rows[start - self._start : stop - self._start, *corner]

@@ -1,0 +1,126 @@
+"""Sources on a disk or on S3. A source is one file, or a dataset's folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import xxhash
+
+from tabero_lake.errors import Refusal
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.location import Location, S3Location, locate
+from tabero_lake.sources import limits
+
+# Sizes and stamps, by path from a folder.
+Listing = dict[str, tuple[int, str]]
+
+
+class Dataset(NamedTuple):
+    """A kind of folder: the file that marks it, and those that its episodes are read from, videos apart."""
+
+    mark: str
+    members: re.Pattern[str]
+
+
+LEROBOT = Dataset("meta/info.json", re.compile(r"meta/.*|.*\.parquet"))
+RLDS = Dataset(
+    "features.json",
+    re.compile(r"(features|dataset_info|metadata|provenance)\.json|[^/]*\.labels\.txt|.*\.tfrecord[-0-9of]*"),
+)
+ZARR = Dataset("meta/episode_ends/.zarray", re.compile(r"\.z(group|attrs)|(data|meta)/.*"))
+ZARR_3 = Dataset("meta/episode_ends/zarr.json", re.compile(r"zarr\.json|(data|meta)/.*"))
+DATASETS = (LEROBOT, RLDS, ZARR, ZARR_3)
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith("s3://")
+
+
+def place(path: str) -> Location:
+    return S3Location(path) if is_remote(path) else Location(path)
+
+
+def absolute(path: PathLike) -> str:
+    """A path as the user gave it. Links stay, as a recording's name and videos are where it was found."""
+    if "://" in os.fspath(path):
+        return locate(path).url
+    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+
+
+def resolved(path: str) -> str:
+    return path if is_remote(path) else os.path.realpath(path)
+
+
+def parent(path: str) -> str:
+    """A bucket is its own parent, as the root of a disk is."""
+    return path if is_remote(path) and path.count("/") == 2 else os.path.dirname(path)  # noqa: PTH120
+
+
+def default_name(path: str) -> str:
+    pure = PurePosixPath(path)
+    if re.fullmatch(r"\d+\.\d+\.\d+", pure.name) and dataset_at(path) is RLDS:
+        return pure.parent.name
+    whole = not is_file(path) and pure.suffix != ".zarr"
+    return pure.name if whole else pure.stem.removesuffix(".zarr")
+
+
+def exists(path: str) -> bool:
+    return place(path).exists()
+
+
+def is_file(path: str) -> bool:
+    if not is_remote(path):
+        return Path(path).is_file()
+    with suppress(FileNotFoundError):
+        return bool(S3Location(path).status())
+    return False
+
+
+def dataset_at(path: str) -> Dataset | None:
+    return next((kind for kind in DATASETS if is_file(f"{path}/{kind.mark}")), None)
+
+
+def listing(folder: str) -> Listing:
+    """Every file below a folder, outside hidden folders and without macOS's metadata."""
+    found = S3Location(folder).objects().items() if is_remote(folder) else _below(folder, "", set())
+    return {name: status for name, status in found if not re.search(r"(^|/)\.(_|DS_Store|[^/]*/)", name)}
+
+
+def _below(folder: str, prefix: str, ancestors: set[str]) -> Iterator[tuple[str, tuple[int, str]]]:
+    if (real := os.path.realpath(folder)) in ancestors or not Path(folder).is_dir():
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_file():
+                yield prefix + entry.name, Location(entry.path).status()
+            elif not entry.name.startswith("."):
+                yield from _below(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+
+
+def sidecar(path: str) -> str | None:
+    """ManiSkill describes NAME.h5 in NAME.json."""
+    return beside if path.endswith(".h5") and is_file(beside := f"{path[:-3]}.json") else None
+
+
+def members(path: str) -> dict[str, str]:
+    """The stamp of each file that a source is read from, by its whole path, in a fixed order."""
+    if is_file(path) or not (kind := dataset_at(path)):
+        return {file: place(file).status()[1] for file in (path, sidecar(path)) if file}
+    found = sorted(listing(path).items())
+    return {f"{path}/{name}": stamp for name, (_, stamp) in found if kind.members.fullmatch(name)}
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the source is written to, even if its modification time is put back."""
+    stamps = members(path)
+    return stamps[path] if list(stamps) == [path] else xxhash.xxh3_128_hexdigest(ascii(stamps).encode())
+
+
+def read_text(file: str) -> str:
+    """A file that describes a dataset."""
+    if place(file).status()[0] > limits.METADATA_BYTES:
+        raise Refusal(f"{file} is past the limit of {limits.METADATA_BYTES:,} bytes")
+    return place(file).read().decode(errors="surrogateescape")
