@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from tabero_lake.export.summary import ExportSummary
     from tabero_lake.graph import Graph
     from tabero_lake.ingest.report import IngestReport
+    from tabero_lake.rollouts.comparing import Comparison
+    from tabero_lake.rollouts.run import Run
+    from tabero_lake.rollouts.storing import RolloutReport
     from tabero_lake.safety import SafetyResult, Thresholds
     from tabero_lake.safety.thresholds import ThresholdsLike
     from tabero_lake.verify.problems import Verification
@@ -100,8 +103,14 @@ class Lake:
         return matching.listed(self._select(view, None), read_sheet(names, matching.KEYS)).where(where)
 
     def episodes(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
-        """The episode table, joined with results and labels. `where` is a SQL condition."""
-        return self._select(self._repository.view(), _all_if_empty(names), where).episodes()
+        """The episode table, joined with results and labels. `where` is a SQL condition.
+
+        The name of a run gives its rollouts.
+        """
+        view, names = self._repository.view(), _all_if_empty(names)
+        if run := _run_named(view, names):
+            return self.evaluation(run).episodes(where)
+        return self._select(view, names, where).episodes()
 
     # Bringing data in
 
@@ -388,28 +397,63 @@ class Lake:
         The threshold is the one that `safety` last stored. The Matplotlib figure displays in a notebook;
         `out` also saves it as PNG, SVG or PDF.
         """
+        from tabero_lake.report.comparison import draw_rollout
         from tabero_lake.report.episode import draw_episode
         from tabero_lake.runtime.style import check_picture_path, save
 
         if out is not None:
             check_picture_path(out)
         with self._repository.job(uses_workers=False) as job:
-            figure = draw_episode(self._chosen(job, name)[episode])
+            run = _run_named(job, name)
+            figure = (
+                draw_rollout(self.evaluation(run)[episode])
+                if run
+                else draw_episode(self._chosen(job, name)[episode])
+            )
         if out is not None:
             save(figure, out)
         return figure
 
-    def rollouts(self, paths: Any, name: str, **options: Any) -> Any:
-        """Store an evaluation."""
-        from tabero_lake.rollouts.job import store
+    def rollouts(
+        self, paths: PathLike | Iterable[PathLike], name: str, *, encoding: str | None = None
+    ) -> RolloutReport:
+        """Add what is new in a policy's evaluation to the run `name`.
 
-        return store(self._repository, paths, name, **options)
+        A path is SoftVTBench's output of either version, or a CSV or Parquet table with a column `success`.
+        Cut lines, crashes, repeats and missing tasks give warnings, and are listed in the report.
+        """
+        from tabero_lake.rollouts.storing import store
 
-    def compare(self, runs: Any, **options: Any) -> Any:
-        """Compare evaluations."""
-        from tabero_lake.rollouts.job import compare
+        return store(self._repository, paths, name, encoding)
 
-        return compare(self._repository, self.select, runs, **options)
+    def evaluation(self, name: str) -> Run:
+        """The run that `rollouts` stored under this name."""
+        from tabero_lake.rollouts.run import Run
+
+        return Run(self._repository.view(), name)
+
+    def compare(
+        self,
+        runs: str | Iterable[Names],
+        *,
+        where: str | None = None,
+        thresholds: ThresholdsLike | None = None,
+        threshold: float | None = None,
+        demos: Names = None,
+        trained_on: Names = None,
+        out: PathLike | Iterable[PathLike] = (),
+    ) -> Comparison:
+        """Compare policies. Each of `runs` is a run, or a collection or selection of recorded rollouts.
+
+        `thresholds` limits `d_peak` by asset, as in `safety`, and `threshold` for all assets alike. `demos` adds
+        those episodes' curve of safe success. `trained_on` counts the episodes that start from one of these
+        demos; of a set with splits, from its "train" part. `out` names an HTML page, a table, or both.
+        """
+        from tabero_lake.api.policies import compare
+
+        listed = [runs] if isinstance(runs, str | Selection) else list(runs)
+        stored = self._repository.view().state.runs
+        return compare(self, stored, [*listed], where, thresholds, threshold, demos, trained_on, out)
 
     # Training and exports
 
@@ -658,6 +702,11 @@ class Lake:
     def _chosen(self, view: View, names: Names, where: str | None = None) -> Selection:
         """For a job, which must have something to work on."""
         return self._select(view, _all_if_empty(names), where).not_empty()
+
+
+def _run_named(view: View, names: Names) -> str | None:
+    name = names[0] if isinstance(names, list) and len(names) == 1 else names
+    return name if isinstance(name, str) and name in view.state.runs else None
 
 
 def _is_table(given: object) -> TypeGuard[pd.DataFrame]:

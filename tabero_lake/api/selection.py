@@ -72,17 +72,25 @@ class Selection(selection.Selection):
 
         return during(self, name)
 
-    def trim_idle(self, **options: Any) -> Self:
-        """A view without the idle frames at each episode's ends."""
+    def trim_idle(self, *, pauses: int | None = None) -> Self:
+        """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.
+
+        With `pauses`, a pause of at least that many frames within an episode is cut too, and the parts before
+        and after it become episodes of their own.
+        """
         from tabero_lake.training.trimming import trim_idle
 
-        return trim_idle(self, **options)
+        return trim_idle(self, pauses=pauses)
 
-    def resample(self, rate: float, **options: Any) -> Self:
-        """A view at a lower rate, in Hz."""
+    def resample(self, rate: float, *, fps: float | None = None) -> Self:
+        """A view at a lower `rate`, in Hz. `fps` is the recorded rate of episodes that record none.
+
+        Each frame shows the recorded frame nearest in time, starting with the first. Its action stands for all
+        the recorded ones up to the next frame: deltas are composed, and targets and gripper commands are the last.
+        """
         from tabero_lake.training.resampling import resample
 
-        return resample(self, rate, **options)
+        return resample(self, rate, fps=fps)
 
     def samples(self, offsets: Any, **options: Any) -> Samples:
         """One training sample for each frame."""

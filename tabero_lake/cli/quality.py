@@ -112,11 +112,13 @@ def _rate_rows(table: pd.DataFrame, group: str) -> list[list[object]]:
     from tabero_lake.runtime.tables import json_rows
 
     qualified = group == "task" and table["collection"].nunique() > 1
+    twins = group == "task" and table.duplicated(["collection", "suite", "task_id", "language"]).any()
 
     def label(row: dict[str, Any]) -> str:
         if group != "task":
             return row.get(group, " ") or "(none)"
         task = task_label(row) or row["language"] or "(no instruction)"
+        task += f", {row['asset_name']}" if twins and row["asset_name"] else ""
         return f"{row['collection']}: {task}" if qualified else task
 
     def rate(row: dict[str, Any], name: str) -> str:
@@ -224,7 +226,7 @@ def report(lake: Lake, output: Output, names: tuple[str, ...], out: str) -> None
 def show(lake: Lake, output: Output, name: str, episode: int, out: str) -> None:
     """Draw one episode.
 
-    EPISODE is its episode_index in the collection NAME. The threshold is the one that safety last stored.
+    EPISODE is its episode_index in the collection or run NAME, or its position in a set. The threshold is the one that safety last stored.
     """
     lake.show(name, episode, out=out)
     output.show({"out": out}, f"Wrote {out}")

@@ -9,8 +9,8 @@ import pandas as pd
 
 OUTCOMES = ("success", "safe", "safe_success")
 CONFIDENCE = 0.95
-# Soft and rigid suites share their names and task numbers, so a task belongs to one collection.
-TASK_KEYS = ["collection", "suite", "task_id", "language"]
+# Soft and rigid suites share their names and task numbers, so the collection and the object tell them apart.
+TASK_KEYS = ["collection", "suite", "task_id", "asset_name", "language"]
 
 
 def wilson_interval(hits: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -61,3 +61,12 @@ def with_task_wording(table: pd.DataFrame) -> pd.DataFrame:
 def task_label(row: Mapping[str, Any]) -> str:
     """The suite and number of a numbered task; empty for any other."""
     return "" if row["task_id"] is None else f"{row['suite'] or ''} task {row['task_id']}".strip()
+
+
+def safe_success_curve(table: pd.DataFrame) -> pd.DataFrame:
+    """For each `threshold` at which it rises, the share of all episodes that succeed with a `d_peak` within it."""
+    peaks = table["d_peak"].astype(float) if "d_peak" in table else pd.Series(np.nan, table.index)
+    hits = table["success"].fillna(False).astype(int).groupby(peaks.to_numpy()).sum().cumsum()
+    return pd.DataFrame(
+        {"threshold": hits.index.to_numpy(float), "safe_success_rate": hits.to_numpy() / len(table)}
+    )

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tabero_lake.episodes.rates import task_label
 from tabero_lake.episodes.signals import readable
+from tabero_lake.episodes.views import START
 from tabero_lake.errors import Unsupported
 from tabero_lake.physics.tactile import finger_marker_displacement
 from tabero_lake.report.panels import Panel, deformation_panel, field_panels, signal_panels
@@ -63,9 +64,19 @@ def draw_episode(episode: Episode) -> Figure:
     return figure
 
 
+def draw_series(row: dict[str, Any], panels: list[Panel]) -> Figure:
+    heights = [0.85, _PANEL_HEIGHT * len(panels) + 0.3]
+    with styled():
+        figure = Picture(figsize=(_WIDTH, sum(heights)), dpi=110, layout="constrained")
+        head, body = np.ravel(figure.subfigures(2, 1, squeeze=False, height_ratios=heights))
+        _draw_heading(head, row)
+        _draw_panels(body, panels, None)
+    return figure
+
+
 def _peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:
     # An unknown episode's frame may be that of a non-finite value, which is no peak.
-    if row.get("safe") is not None:
+    if row.get("safe") is not None and row.get(START) is None:
         return row["peak_frame"]
     if deformation:
         series = next(iter(deformation.curves.values()))

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tabero_lake import __version__
-from tabero_lake.episodes.rates import is_known, rates, rates_by_task, task_label
+from tabero_lake.episodes.rates import is_known, rates, rates_by_task, safe_success_curve, task_label
 from tabero_lake.episodes.verdicts import describe_rule, unknown_reasons, worst_episodes
 from tabero_lake.errors import warn
+from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 from tabero_lake.report.peaks_chart import peak_charts
@@ -70,10 +71,18 @@ def _safety(scored: pd.DataFrame) -> dict[str, Any]:
         rules[describe_rule(row)].append(row["collection"])
     return {
         "rules": rules,
+        "curve": curve_chart(_curves(scored)),
         "charts": peak_charts(scored),
         "worst": json_rows(worst_episodes(scored, _WORST)),
         "unknown": unknown_reasons(scored),
     }
+
+
+def _curves(scored: pd.DataFrame) -> pd.DataFrame:
+    """Of all episodes, and of each asset, since thresholds are set by asset."""
+    assets = dict(list(scored[scored["d_peak"].notna()].groupby("asset")))
+    groups = {"all episodes": scored} | (assets if len(assets) > 1 else {})
+    return pd.concat([safe_success_curve(rows).assign(name=name) for name, rows in groups.items()])
 
 
 def _audit(audited: pd.DataFrame) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def signal_panels(signals: Signals, room: int) -> list[Panel]:
     if readable(signals, "ee_position"):
         motion.append(Panel("End effector (m)", dict(zip("xyz", signals.ee_position.T, strict=True))))
     titles = {"joints": "Joints (rad)", "action": "Action"}
-    motion += [_columns(titles[name], values) for name, values in readable(signals, *titles).items()]
+    motion += [columns_panel(titles[name], values) for name, values in readable(signals, *titles).items()]
     return panels + motion[: max(0, room - len(panels))]
 
 
@@ -65,10 +65,10 @@ def field_panels(episode: Episode) -> list[Panel]:
         for name, spec in episode.fields.items()
         if spec.per_frame and len(spec.shape) <= 2 and all(spec.shape) and np.dtype(spec.dtype).kind in "biuf"
     ]
-    return [_columns(name, episode.read(name)) for name in names[:_FULL]]
+    return [columns_panel(name, episode.read(name)) for name in names[:_FULL]]
 
 
-def _columns(title: str, values: np.ndarray) -> Panel:
+def columns_panel(title: str, values: np.ndarray) -> Panel:
     columns = values.reshape(len(values), -1).T
     if len(columns) > _MOST_CURVES:
         title += f", first {_MOST_CURVES} of {len(columns)} columns"

@@ -26,9 +26,9 @@ def peak_charts(table: pd.DataFrame) -> list[dict[str, object]]:
         for peak, limit in limits.items():
             rows = table[(table["safety_rule"] == rule).fillna(False) & table[peak].notna()]
             if len(rows):
-                keys = ["collection", "asset", "task_id"]
+                keys = ["collection", "suite", "asset", "task_id"]
                 if len(rows.drop_duplicates(keys)) > _MOST_TASK_ROWS:
-                    keys.pop()
+                    keys = ["collection", "asset"]
                 groups = [group for _, group in rows.groupby(keys, dropna=False)]
                 png = base64.b64encode(_chart(groups[:_MOST_ROWS], keys, peak, limit)).decode()
                 charts.append({"title": _AXIS_TITLES[peak], "png": png, "left_out": len(groups[_MOST_ROWS:])})

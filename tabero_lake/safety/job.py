@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tabero_lake.episodes.rates import rates, rates_by_task
+from tabero_lake.episodes.selection import for_each
+from tabero_lake.episodes.verdicts import LIMITS
 from tabero_lake.errors import unknown_name, warn
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
@@ -19,9 +21,9 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
     from tabero_lake.store.job import Job
 
-_FRAMES_PER_TASK = 10_000
+_NEARLY_ALL = 0.9
 _KEYS = ["collection", "episode_index", "episode_id"]
-_DESCRIPTION = ["source_file", "source_demo", "suite", "task_id", "language"]
+_DESCRIPTION = ["source_file", "source_demo", "suite", "task_id", "language", "asset_name"]
 _VERDICT = {
     "success": "boolean",
     "safe": "boolean",
@@ -49,8 +51,7 @@ def measured_peaks(job: Job, runner: Runner, selection: Selection) -> tuple[pd.D
     episodes = list(selection)
     known = [stored.get((episode.collection, episode.id, episode.revision)) for episode in episodes]
     missing = [episode for episode, row in zip(episodes, known, strict=True) if not row]
-    tasks = batches(missing, (episode.num_frames for episode in missing), _FRAMES_PER_TASK)
-    fresh = (row for rows in runner.map(measures.measure_all, tasks, "Scoring") for row in rows)
+    fresh = iter(for_each(runner, measures.measure, missing, "Scoring"))
     rows = [row or next(fresh) for row in known]
     return pd.DataFrame(rows, columns=list(measures.COLUMNS)).astype(measures.COLUMNS), bool(missing)
 
@@ -70,6 +71,9 @@ def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyR
 
     table = episodes[_KEYS + _DESCRIPTION].join(results)
     _warn_of_doubts(rule, table, episodes)
+    _warn_if_too_strict(rule, table)
+    if any(episode.cut for episode in selection):
+        warn("the results of trimmed or resampled episodes are returned, but not stored")
     return _summarise(rule, table)
 
 
@@ -93,6 +97,24 @@ def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> 
                 f"the stored deformation is in different units ({', '.join(units)}), so one pair of thresholds "
                 "cannot suit it all; --thresholds recomputes it from the FEM nodes"
             )
+
+
+def _warn_if_too_strict(rule: Rule, table: pd.DataFrame) -> None:
+    judged = table[table["safe"].notna()]
+    unsafe = judged[~judged["safe"].astype(bool)]
+    if unsafe.empty or len(unsafe) < _NEARLY_ALL * len(judged):
+        return
+    peaks = [
+        f"{peak} is {rows[peak].min():.3g} to {rows[peak].max():.3g} against {rows[limit].iloc[0]:.3g}"
+        + f" for {asset}" * isinstance(asset, str)
+        for peak, limit in LIMITS[rule.settings()["safety_rule"]].items()
+        for asset, rows in unsafe.groupby("asset", dropna=False)
+    ]
+    warn(
+        f"the rule rejects {len(unsafe)} of {len(judged)} episodes, so it may not suit these data: "
+        f"{'; '.join(peaks[:3])}{'; ...' * (len(peaks) > 3)}. `tabero-lake calibrate --percentile 95` derives "
+        "thresholds from the demos"
+    )
 
 
 def _summarise(rule: Rule, table: pd.DataFrame) -> SafetyResult:

@@ -54,11 +54,14 @@ class PerAssetRule:
 
     @cached_property
     def _taus(self) -> dict[str, float]:
-        return {folded(asset): tau for asset, tau in self.thresholds.tau.items()}
+        return {folded(asset): tau for asset, tau in (self.thresholds.added | self.thresholds.tau).items()}
+
+    def tau(self, asset: str) -> float | None:
+        return self._taus.get(folded(asset))
 
     def judge(self, peaks: Peaks) -> Verdict:
         asset, peak, frame = peaks["asset"], peaks["d_peak"], peaks["d_peak_frame"]
-        tau = None if asset is None else self._taus.get(folded(asset))
+        tau = None if asset is None else self.tau(asset)
         if peak is None:
             return Verdict(None, peaks["d_peak_problem"], frame, tau)
         if tau is None:

@@ -14,3 +14,6 @@ thresholds:
   soft_stw_cube_hq: 1.787479
   soft_stw_cylinder_hq: 1.348635
   soft_stw_sphere_hq: 0.375804
+# Version 0.2 of the dataset brings one more object, whose card gives it a threshold of the same kind.
+added:
+  soft_stw_cuboid_hq: 1.849423

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ class Thresholds:
     """A file, `softvtbench-v1`, `mapping` or `calibrate`."""
     method: str | None
     """How the values were calibrated, where that is stated: `compression_sweep` or `demo_percentile`."""
+    added: dict[str, float] = field(default_factory=dict, repr=False)
+    """Thresholds that the benchmark published later, for new assets."""
 
 
 ThresholdsLike = Thresholds | Mapping[str, Any] | PathLike
@@ -38,7 +40,9 @@ def load_thresholds(given: ThresholdsLike) -> Thresholds:
     if not path.exists():
         raise LakeError(f"thresholds file {source} does not exist; name a file, or {PUBLISHED}")
     parse = parsing.parse_yaml if path.suffix.lower() in (".yaml", ".yml") else parsing.parse_json
-    return from_document(parse(parsing.read_text(path), path), source)
+    document = parse(parsing.read_text(path), path)
+    thresholds = from_document(document, source)
+    return replace(thresholds, added=_taus(document["added"], source)) if source == PUBLISHED else thresholds
 
 
 def from_document(document: Any, source: str) -> Thresholds:

@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 from tabero_lake.store.rows import COLUMNS
 
 
-def build_table(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
+def build_table(rows: Sequence[dict[str, Any]], types: Mapping[str, str] = COLUMNS) -> pd.DataFrame:
     columns = {}
-    for name in {**COLUMNS, **{name: None for row in rows for name in row}}:
+    for name in {**types, **{name: None for row in rows for name in row}}:
         values = [row.get(name) for row in rows]
-        dtype = COLUMNS.get(name) or _dtype_of(values)
+        dtype = types.get(name) or _dtype_of(values)
         columns[name] = pd.Series(
             [_text(value) for value in values] if dtype == "string" else values, dtype=dtype
         )

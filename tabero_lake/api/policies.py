@@ -1,0 +1,82 @@
+"""`Lake.compare`: joins the runs, the safety rule and the page, which know nothing of each other."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from tabero_lake.errors import UsageError, warn
+from tabero_lake.rollouts import comparing
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.outputs import check_suffix
+from tabero_lake.runtime.tables import write_table
+from tabero_lake.safety.parsing import non_negative
+from tabero_lake.safety.rules import PerAssetRule
+from tabero_lake.safety.thresholds import PUBLISHED, ThresholdsLike, load_thresholds
+
+if TYPE_CHECKING:
+    from tabero_lake.api.lake import Lake, Names
+
+
+def compare(
+    lake: Lake,
+    stored: Container[str],
+    runs: list[Names],
+    where: str | None,
+    thresholds: ThresholdsLike | None,
+    threshold: float | None,
+    demos: Names,
+    trained_on: Names,
+    out: PathLike | Iterable[PathLike],
+) -> comparing.Comparison:
+    files = [out] if isinstance(out, str | os.PathLike) else list(out)
+    for file in files:
+        check_suffix(file, ".html", ".csv", ".parquet", ".json")
+    if thresholds is not None and threshold is not None:
+        raise UsageError("give --threshold or --thresholds, not both")
+    tau: comparing.Tau | None = None if thresholds is None else PerAssetRule(load_thresholds(thresholds)).tau
+    if threshold is not None:
+        limit = non_negative(threshold, "--threshold", UsageError)
+        tau = lambda asset: limit  # noqa: E731
+    tables = {}
+    for run in runs:
+        if isinstance(run, str) and run in stored:
+            tables[run] = lake.evaluation(run).episodes(where)
+        else:
+            selection = lake.select(run)
+            name = ", ".join(selection.names) + f" where {selection.condition}" * bool(selection.condition)
+            tables[name] = comparing.as_rollouts(selection.episodes(where))
+    if not tables or len(tables) < len(runs):
+        raise UsageError("name the runs to compare, each once")
+    shown = (
+        {f"demos: {name}": table for name, table in lake.episodes(demos).groupby("collection")}
+        if demos
+        else {}
+    )
+    for name in (
+        name for name, table in shown.items() if "d_peak" not in table or table["d_peak"].isna().all()
+    ):
+        warn(f"{name} have no d_peak, so no curve; run `tabero-lake safety` first")
+    published = PerAssetRule(load_thresholds(PUBLISHED)).tau
+    trained = None if trained_on is None else lake.episodes(trained_on)
+    comparison = comparing.compare(tables, tau, published, shown, trained)
+    for file in files:
+        if Path(file).suffix.lower() == ".html":
+            from tabero_lake.report.comparison import write_comparison
+
+            write_comparison(comparison, file)
+        else:
+            levels = {
+                "run": comparison.runs,
+                "condition": comparison.by_condition,
+                "task": comparison.by_task,
+            }
+            levels["pair"] = comparison.pairs
+            rows = pd.concat([table.convert_dtypes().assign(level=level) for level, table in levels.items()])
+            first = ["level", "name", "condition", "suite", "task"]
+            write_table(rows[[*first, *(column for column in rows if column not in first)]], file)
+    return comparison

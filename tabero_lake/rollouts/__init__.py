@@ -1,0 +1,1 @@
+"""Policy evaluations: storing their rollouts, and comparing them."""
