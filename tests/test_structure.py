@@ -29,6 +29,7 @@ LAYERS = {
     "__main__": 9,
     "cli": 8,
     "review": 7,
+    "xarray": 7,
     "api": 6,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from tabero_lake.episodes.lazy import Chunks
     from tabero_lake.training.windows import Windows
 
 
@@ -53,9 +54,15 @@ class Collection:
         """The episode table, joined with results and labels. `where` is a SQL condition."""
         return self._selection.episodes(where)
 
-    def dataset(self, names: str | Iterable[str] | None = None, **options: Any) -> xr.Dataset:
-        """All episodes as one lazy Dataset, as in the catalog. Reading a damaged shard raises."""
-        return self._selection.dataset(names, **options)
+    def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006
+        """All episodes as one lazy Dataset, as in the catalog. Reading a damaged shard raises.
+
+        `names` may be fields, signals, videos and derived arrays. `chunks` is as in `xarray.open_dataset`; None
+        uses no Dask, which is quickest for small slices.
+        """
+        from tabero_lake.episodes.datasets import collection_dataset
+
+        return collection_dataset(self._selection, names, chunks=chunks)
 
     def episode(self, index: int) -> xr.Dataset:
         """One episode as a lazy Dataset: its own fields in their own shapes, their attributes, and its videos."""

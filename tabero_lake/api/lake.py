@@ -18,9 +18,9 @@ from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import locate
 from tabero_lake.runtime.outputs import check_not_input, check_suffix
-from tabero_lake.store.garbage import Freed, collect
+from tabero_lake.store import garbage
+from tabero_lake.store.garbage import Freed
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.state import GRAPHS
 from tabero_lake.store.view import View
 
 if TYPE_CHECKING:
@@ -123,6 +123,7 @@ class Lake:
         fps: float | None = None,
         task: str | None = None,
         signals: Mapping[str, str] | None = None,
+        keep: int | None = None,
         **more: Any,
     ) -> IngestReport:
         """Add what is new or changed in these files and folders to the collection `name`.
@@ -130,14 +131,17 @@ class Lake:
         `name` defaults to the first path's name. `source` overrides the detected recorder. `fps` and `task`
         are for episodes that record no rate or instruction, and `signals` is as in `name_signals`.
         A file or demo that is refused gives a warning and is listed in the report; if nothing at all could
-        be taken, a LakeError is raised.
+        be taken, a LakeError is raised. `keep` frees all but the collection's latest so many versions.
         """
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
 
         listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         options = Options(source and source.lower(), None if fps is None else float(fps), task, **more)
-        return ingest(self._repository, self._runner, listed, name, options, signals or {})
+        garbage.check_keep(keep)
+        report = ingest(self._repository, self._runner, listed, name, options, signals or {})
+        garbage.tidy(self._repository, report.collection, keep)
+        return report
 
     def signals(self, name: str) -> pd.DataFrame:
         """Where the jobs find each signal in a collection: `signal`, `binding` and the number of `episodes`."""
@@ -670,18 +674,16 @@ class Lake:
         return [version.summary() for version in view.state.collections[view.snapshot(name).name].versions]
 
     def remove(self, name: str, *, graph: bool = False) -> None:
-        """Delete a collection with all its versions and results, or with `graph`, the graph of that name."""
-        with self._repository.job(uses_workers=False) as job:
-            job.drop(name, graph=graph)
-        collect(self._repository, keep=None, dry_run=False, only=f"{GRAPHS}/{name}" if graph else name)
+        """Delete a collection with all its versions and results, a frozen set or a run; with `graph`, a graph."""
+        garbage.remove(self._repository, name, graph=graph)
 
     def gc(self, *, keep: int = 1, dry_run: bool = False) -> Freed:
         """Free abandoned work, and all but each collection's latest `keep` versions. Running jobs are safe."""
-        return collect(self._repository, keep=keep, dry_run=dry_run)
+        return garbage.collect(self._repository, keep=keep, dry_run=dry_run)
 
     def rebuild_catalog(self) -> None:
-        """Restore a lost or damaged `catalog.yaml` from `lake/`."""
-        self._repository.log.rebuild()
+        """Restore a lost, damaged or forked `catalog.yaml` from `lake/`."""
+        self._repository.rebuild()
 
     def _select(self, view: View, names: Names, where: str | None = None) -> Selection:
         if isinstance(names, Collection | Selection):
@@ -701,7 +703,9 @@ class Lake:
 
     def _chosen(self, view: View, names: Names, where: str | None = None) -> Selection:
         """For a job, which must have something to work on."""
-        return self._select(view, _all_if_empty(names), where).not_empty()
+        selection = self._select(view, _all_if_empty(names), where).not_empty()
+        view.protect(selection.scope.pins.values())
+        return selection
 
 
 def _run_named(view: View, names: Names) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from tabero_lake.episodes import selection
+from tabero_lake.episodes.cameras import cut_to_videos
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.runtime.files import PathLike
@@ -71,6 +72,10 @@ class Selection(selection.Selection):
         from tabero_lake.episodes.ranges import during
 
         return during(self, name)
+
+    def cut_to_videos(self) -> Self:
+        """A view that ends each episode with its shortest video, taking videos and steps to start together."""
+        return cut_to_videos(self)
 
     def trim_idle(self, *, pauses: int | None = None) -> Self:
         """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.

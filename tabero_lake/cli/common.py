@@ -74,7 +74,7 @@ def reporting(as_json: bool) -> Iterator[Output]:
             message = _explain(error)
             click.echo(f"Error: {message}", err=True)
             if as_json and not output.shown:
-                click.echo(json.dumps({"error": message}))
+                click.echo(json.dumps({"error": message, **getattr(error, "details", {})}, default=str))
             sys.exit(2 if isinstance(error, UsageError) else 1)
     if output.failed:
         sys.exit(1)

@@ -226,7 +226,8 @@ def report(lake: Lake, output: Output, names: tuple[str, ...], out: str) -> None
 def show(lake: Lake, output: Output, name: str, episode: int, out: str) -> None:
     """Draw one episode.
 
-    EPISODE is its episode_index in the collection or run NAME, or its position in a set. The threshold is the one that safety last stored.
+    EPISODE is its episode_index in the collection or run NAME, or its position in a set.
+    The threshold is the one that safety last stored.
     """
     lake.show(name, episode, out=out)
     output.show({"out": out}, f"Wrote {out}")

@@ -37,6 +37,7 @@ def freeze(
             "group_by and stratify shape the splits; give those too, as in --split train=0.9,val=0.1"
         )
     with selection.repository.job() as job:
+        job.protect(selection.scope.pins.values())
         _check_new(job.state, name)
         pins = _pins(selection)
         if shares or hold_out is not None:

@@ -36,6 +36,7 @@ def map_episodes(
         raise UsageError("missing_only completes stored values, so it needs store=True")
     episodes, call = list(selection), Call(function, errors == "skip", None)
     with selection.repository.job() as job:
+        job.protect(selection.scope.pins.values())
         known: list[dict[str, Any] | None] = [None] * len(episodes)
         if store:
             _check_storable(job, episodes)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 import numpy as np
 
 from tabero_lake.episodes import names
-from tabero_lake.episodes.cameras import Camera, video_camera
+from tabero_lake.episodes.cameras import Camera, usable_videos, video_camera
 from tabero_lake.episodes.names import Series
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.episodes.views import Cut, CutSignals, merged_field
@@ -23,6 +23,8 @@ from tabero_lake.store.state import DERIVED
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from tabero_lake.episodes.lazy import Chunks
 
 _WHOLE_COLUMNS = ("num_frames", "fps")
 
@@ -78,7 +80,7 @@ class Episode:
     @property
     def names(self) -> list[str]:
         """Every name that can be read from it."""
-        videos = [names.VIDEO + suffix for suffix, video in self.videos.items() if video.status == "ok"]
+        videos = [names.VIDEO + suffix for suffix in usable_videos(self)]
         cameras = [names.CAMERA + camera for camera in self.signals.cameras]
         derived = [name for name, rows in self._derived.items() if rows]
         return list(dict.fromkeys([*self.fields, *videos, *names.signal_names(self), *cameras, *derived]))
@@ -127,15 +129,19 @@ class Episode:
             row_shape, dtype = camera.shape, camera.dtype
             meaning = Meaning("Camera image", axes=axes.IMAGE if row_shape[2:] == (3,) else ())
         else:
-            values, meaning = self._series(name)
+            values, meaning, *_ = self._series(name)
             row_shape, dtype = values.shape[1:], values.dtype
         return Field(name, (self.num_frames, *row_shape), dtype.str, "frame", dtype.itemsize, meaning=meaning)
 
-    def dataset(self, names: str | Iterable[str] | None = None, **options: Any) -> xr.Dataset:
-        """A lazy Dataset of these names; by default, of its recorded fields and its videos."""
+    def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006
+        """A lazy Dataset of these names; by default, of its recorded fields and its videos.
+
+        `names` may be fields, signals, videos and derived arrays. `chunks` is as in `xarray.open_dataset`; None
+        uses no Dask, which is quickest for small slices.
+        """
         from tabero_lake.episodes.datasets import episode_dataset
 
-        return episode_dataset(self, names, **options)
+        return episode_dataset(self, names, chunks=chunks)
 
     def attrs(self) -> Attributes:
         """Every recorded attribute: of the demo (""), of its fields (by source path) and of its file."""
@@ -192,7 +198,7 @@ class Episode:
             if name.startswith(names.VIDEO)
             else None
         )
-        if video and video.status == "ok":
+        if video and suffix in usable_videos(self):
             return video_camera(self.whole, suffix, self.cut.frames if self.cut else None)
         return None
 
@@ -212,6 +218,7 @@ class Episode:
         elif name.startswith(names.VIDEO) and (video := self.videos.get(name.removeprefix(names.VIDEO))):
             problem = (
                 f"{name} cannot be used, as its status is {video.status}; select where video_status = 'ok'"
+                + ", or use cut_to_videos()" * (video.status == "wrong_length")
             )
         else:
             plain = name in self.fields or not name.startswith((names.SIGNAL, names.VIDEO, DERIVED))

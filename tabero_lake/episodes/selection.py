@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from tabero_lake.episodes.lazy import Chunks
+
 Result = TypeVar("Result")
 Numbers = Sequence[int] | np.ndarray
 _FRAMES_PER_TASK = 10_000
@@ -97,11 +99,16 @@ class Selection:
                     warn(f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}")
         return narrower
 
-    def dataset(self, names: str | Iterable[str] | None = None, **options: Any) -> xr.Dataset:
-        """These episodes as one lazy Dataset, joined along `frame`."""
+    def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006
+        """These episodes as one lazy Dataset, joined along `frame`.
+
+        `names` may be fields, signals, videos and derived arrays. `chunks` is as in `xarray.open_dataset`; None
+        uses no Dask, which is quickest for small slices. The coordinate `episode_row` gives each frame's row
+        of `episodes()`.
+        """
         from tabero_lake.episodes.datasets import selection_dataset
 
-        return selection_dataset(self, names, **options)
+        return selection_dataset(self, names, chunks=chunks)
 
     # The rest serves the jobs, and is not part of the public interface.
 

@@ -2,11 +2,15 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
 
 
 class LakeError(Exception):
     """An expected failure. Its message names the cause and what to do."""
+
+    details: Mapping[str, Any] = MappingProxyType({})  # lists too long for the message, for --json
 
 
 class UsageError(LakeError):

@@ -47,15 +47,17 @@ def signal_panels(signals: Signals, room: int) -> list[Panel]:
     if readable(signals, "net_force"):
         applied = np.linalg.norm(tactile.applied_force(signals.net_force), axis=-1)
         panels.append(Panel("Force (N)", {"squeeze": tactile.squeeze(signals.net_force), "applied": applied}))
-    if gripper := readable(signals, "gripper_opening", "gripper_command"):
-        curves = {name.removeprefix("gripper_"): values for name, values in gripper.items()}
-        panels.append(Panel("Gripper (1 is open)", curves))
     motion = []
-    if readable(signals, "ee_position"):
-        motion.append(Panel("End effector (m)", dict(zip("xyz", signals.ee_position.T, strict=True))))
-    titles = {"joints": "Joints (rad)", "action": "Action"}
-    motion += [columns_panel(titles[name], values) for name, values in readable(signals, *titles).items()]
-    return panels + motion[: max(0, room - len(panels))]
+    for arm in signals.each_arm:
+        of = f", {arm.arm}" if len(signals.each_arm) > 1 else ""
+        if gripper := readable(arm, "gripper_opening", "gripper_command"):
+            curves = {name.removeprefix("gripper_"): values for name, values in gripper.items()}
+            panels.append(Panel(f"Gripper{of} (1 is open)", curves))
+        if readable(arm, "ee_position"):
+            motion.append(Panel(f"End effector{of} (m)", dict(zip("xyz", arm.ee_position.T, strict=True))))
+        motion += [columns_panel(f"Joints{of} (rad)", values) for values in readable(arm, "joints").values()]
+    motion += [columns_panel("Action", values) for values in readable(signals, "action").values()]
+    return panels + motion[: max(0, room * len(signals.each_arm) - len(panels))]
 
 
 def field_panels(episode: Episode) -> list[Panel]:

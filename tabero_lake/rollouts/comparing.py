@@ -126,7 +126,7 @@ def _judged(name: str, table: pd.DataFrame, tau: Tau | None, published: Tau) -> 
         )
         if (lacking := np.isnan(limits) & table["d_peak"].notna()).any():
             warn(
-                f"{lacking.sum()} episodes of {name} have no threshold, such as those of {table['asset'][lacking].iloc[0]}"
+                f"{lacking.sum()} episodes of {name} have no threshold, as for {table['asset'][lacking].iloc[0]}"
             )
     elif (table["version"] != "recorded").any():
         table["safe"] = None
@@ -144,7 +144,8 @@ def _check_protocols(sides: Mapping[str, pd.DataFrame]) -> None:
             found = "; ".join(f"{name} has {' and '.join(own[:3])}" for name, own in values.items())
             if key in PROTOCOL_KEYS:
                 raise LakeError(
-                    f"episodes that differ in {key} cannot be pooled or paired: {found}. Select one with --where, or compare each run alone"
+                    f"episodes that differ in {key} cannot be pooled or paired: {found}. "
+                    "Select one with --where, or compare each run alone"
                 )
             warn(f"the evaluations drew with different seeds, so pairs share less than they could: {found}")
 

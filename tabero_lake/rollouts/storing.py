@@ -122,7 +122,7 @@ def _new_attempts(attempts: list[Attempt], known: set[str], folder: Location) ->
 
 
 def _by_episode(attempts: list[Kept]) -> dict[tuple[Any, ...], list[Kept]]:
-    episodes = defaultdict(list)
+    episodes: dict[tuple[Any, ...], list[Kept]] = defaultdict(list)
     for attempt in attempts:
         fields = attempt["fields"]
         own = episodes[tuple(str(fields.get(key) or "") for key in (*EPISODE_KEYS, *PROTOCOL_KEYS))]
@@ -141,7 +141,7 @@ def _counted(attempts: list[Kept]) -> Kept:
 
 def _row(name: str, index: int, attempts: list[Kept]) -> dict[str, Any]:
     counted = _counted(attempts)
-    fields = {
+    fields: dict[str, Any] = {
         key: json.dumps(value) if isinstance(value, dict | list) else value
         for key, value in counted["fields"].items()
     }

@@ -52,10 +52,12 @@ class Sheet:
 
     def refuse(self, problems: list[str], advice: str) -> None:
         if problems:
-            more = [f"and {len(problems) - _LISTED} more"] * (len(problems) > _LISTED)
-            raise LakeError(
+            more = [f"and {len(problems) - _LISTED} more; --json lists all"] * (len(problems) > _LISTED)
+            error = LakeError(
                 "\n  ".join([f"{self.source} is refused, and {advice}:", *problems[:_LISTED], *more])
             )
+            error.details = {"problems": problems}
+            raise error
 
 
 def folded(name: object) -> str:

@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tabero_lake.episodes.rates import rates, rates_by_task
-from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.verdicts import LIMITS
 from tabero_lake.errors import unknown_name, warn
-from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
 from tabero_lake.safety.rules import PerAssetRule, Rule, Verdict
+from tabero_lake.safety.thresholds import PUBLISHED
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
     from tabero_lake.store.job import Job
 
+_FRAMES_PER_TASK = 10_000
+_LATER_SERIES = "obs.fem_kabsch_rms_pct"
 _NEARLY_ALL = 0.9
 _KEYS = ["collection", "episode_index", "episode_id"]
 _DESCRIPTION = ["source_file", "source_demo", "suite", "task_id", "language", "asset_name"]
@@ -51,7 +53,8 @@ def measured_peaks(job: Job, runner: Runner, selection: Selection) -> tuple[pd.D
     episodes = list(selection)
     known = [stored.get((episode.collection, episode.id, episode.revision)) for episode in episodes]
     missing = [episode for episode, row in zip(episodes, known, strict=True) if not row]
-    fresh = iter(for_each(runner, measures.measure, missing, "Scoring"))
+    tasks = batches(missing, (episode.num_frames for episode in missing), _FRAMES_PER_TASK)
+    fresh = (row for rows in runner.map(measures.measure_all, tasks, "Scoring") for row in rows)
     rows = [row or next(fresh) for row in known]
     return pd.DataFrame(rows, columns=list(measures.COLUMNS)).astype(measures.COLUMNS), bool(missing)
 
@@ -72,6 +75,7 @@ def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyR
     table = episodes[_KEYS + _DESCRIPTION].join(results)
     _warn_of_doubts(rule, table, episodes)
     _warn_if_too_strict(rule, table)
+    _warn_of_other_series(rule, selection)
     if any(episode.cut for episode in selection):
         warn("the results of trimmed or resampled episodes are returned, but not stored")
     return _summarise(rule, table)
@@ -97,6 +101,22 @@ def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> 
                 f"the stored deformation is in different units ({', '.join(units)}), so one pair of thresholds "
                 "cannot suit it all; --thresholds recomputes it from the FEM nodes"
             )
+
+
+def _warn_of_other_series(rule: Rule, selection: Selection) -> None:
+    """Episodes that share their bindings share their doubts, so one of each kind is asked."""
+    kinds = {id(episode.stored.record.bindings): episode for episode in selection}.values()
+    doubts = dict.fromkeys(
+        doubt for episode in kinds for doubt in episode.signals.doubts("fem_max", "fem_rms")
+    )
+    if not isinstance(rule, PerAssetRule):
+        for doubt in doubts if rule.threshold_max is not None else ():
+            warn(doubt)
+    elif rule.thresholds.source == PUBLISHED and any(_LATER_SERIES in episode.fields for episode in kinds):
+        warn(
+            f"{PUBLISHED} does not fit data of version 0.2: its authors found all their demos 3 to 10 times above "
+            "these thresholds, and publish none for it. `tabero-lake calibrate --percentile 95` derives your own"
+        )
 
 
 def _warn_if_too_strict(rule: Rule, table: pd.DataFrame) -> None:

@@ -45,7 +45,11 @@ COLUMNS = {
 }
 
 
-def measure(episode: Episode) -> dict[str, Any]:
+def measure_all(episodes: list[Episode]) -> list[dict[str, Any]]:
+    return [_measure(episode) for episode in episodes]
+
+
+def _measure(episode: Episode) -> dict[str, Any]:
     signals = episode.signals
     row: dict[str, Any] = {
         "peaks_version": VERSION,

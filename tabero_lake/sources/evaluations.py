@@ -26,18 +26,10 @@ STEP_SIGNALS = {
     "signal.action": "action",
 }
 # v0.2 names no asset, and both of its soft suites give each task the same one.
-_V2_ASSETS = [
-    "pastry001",
-    "pastry002",
-    "pastry003",
-    "stw_cube_hq",
-    "pastry005",
-    "stw_cylinder_hq",
-    "pastry011",
-    "stw_cuboid_hq",
-    "stw_sphere_hq",
-    "pastry010",
-]
+_V2_ASSETS = (
+    *("pastry001", "pastry002", "pastry003", "stw_cube_hq", "pastry005"),
+    *("stw_cylinder_hq", "pastry011", "stw_cuboid_hq", "stw_sphere_hq", "pastry010"),
+)
 _V1_LOG = re.compile(r"(?P<suite>.+)_task(?P<task>\d+)/episode_(?P<episode>\d+)")
 _ALIASES = {"task": ("task_id", "task"), "episode": ("episode", "episode_id", "episode_index", "trial")}
 

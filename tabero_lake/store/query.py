@@ -10,11 +10,13 @@ import pyarrow as pa
 from tabero_lake.errors import LakeError, unknown_name
 
 _SEALED = {"enable_external_access": False, "python_enable_replacements": False, "lock_configuration": True}
+_ORDERED = re.compile(r'(\w+)"?\s*(?=<(?!>)|>|(?:not\s+)?between\b)|(?:<|(?<!<)>)=?\s*"?(\w+)')
 _POSITION = "tabero-lake position"
 
 
 def matching(table: pd.DataFrame, where: str) -> np.ndarray:
     """The positions of the rows for which the condition is true. A missing value is never true."""
+    _check_comparisons(table, where)
     rows = pa.Table.from_pandas(table.assign(**{_POSITION: np.arange(len(table))}), preserve_index=False)
     try:
         with duckdb.connect(config={**_SEALED, "threads": 1}) as connection:
@@ -23,6 +25,20 @@ def matching(table: pd.DataFrame, where: str) -> np.ndarray:
     except duckdb.Error as error:
         raise LakeError(f"cannot apply the condition {where!r}: {_explain(error, where, table)}") from None
     return np.sort(np.array([position for (position,) in found], int))
+
+
+def _check_comparisons(table: pd.DataFrame, where: str) -> None:
+    """One odd value makes a column of numbers text, in which 9 is above 50 and 100 is not."""
+    code = re.sub(r"'[^']*'", "''", where.lower())
+    compared = {name for pair in _ORDERED.findall(code) for name in pair}
+    for name in (name for name in table if name.lower() in compared and table[name].dtype.kind == "O"):
+        texts = table[name].dropna().astype(str)
+        odd = texts[pd.to_numeric(texts, errors="coerce").isna()]
+        if len(odd) and 2 * len(odd) <= len(texts):
+            raise LakeError(
+                f"{name} holds {odd.iloc[0]!r:.40} among its numbers, so it would be compared as text; write "
+                f"try_cast({name} as double) to compare the numbers alone"
+            )
 
 
 def _explain(error: Exception, where: str, table: pd.DataFrame) -> str:

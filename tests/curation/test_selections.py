@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tabero_lake import Episode, Lake, LakeError, LakeWarning, Selection
-from tests.recorders import frame_number, read_demos, write_libero, write_tabero
+from tests.recorders import Demo, frame_number, read_demos, write_generic, write_libero, write_tabero
 
 RULE = {"threshold_max": 99, "threshold_rms": 0.7}
 
@@ -128,3 +128,14 @@ def test_a_table_selects_episodes_or_stretches(lake):
         np.testing.assert_array_equal(parts[1][name], whole[0][name][6:])
     with pytest.raises(LakeError, match="no frames 6:12"):
         lake.select(pd.DataFrame({"episode_index": [4], "start": [6], "stop": [12]}))
+
+
+def test_an_odd_value_among_numbers_is_named_and_never_compared_as_text(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    demos = [Demo({"actions": np.zeros((2, 1))}, {"score": score}) for score in (9, 100, "n/a")]
+    lake.ingest(write_generic(tmp_path / "in.hdf5", demos), "odd")
+    for condition in ("score > '50'", "'50' < score", "score between '50' and '200'"):
+        with pytest.raises(LakeError, match="score holds 'n/a' among its numbers"):
+            lake.select(where=condition)
+    assert [episode.index for episode in lake.select(where="try_cast(score as double) > 50")] == [1]
+    assert len(lake.select(where="score <> 'n/a'")) == 2

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tabero_lake import Lake, LakeWarning
+from tabero_lake.report import peaks_chart
 from tests.recorders import write_tabero
 
 
@@ -108,3 +109,15 @@ def test_each_collection_keeps_its_own_rule(tmp_path):
     worst = re.findall(r"(\w+ \d) demo", text["The worst episodes"])
     assert worst == ["stored 1", "stored 0", "by_asset 1", "by_asset 0"]
     assert page.count("<img") == 3
+
+
+def test_tasks_of_different_suites_and_objects_stay_apart(tmp_path, monkeypatch):
+    lake, drawn = Lake(tmp_path / "root", workers=1), []
+    for suite, asset in (("libero_spatial", "a"), ("libero_object", "a"), ("libero_object", "b")):
+        write_tabero(tmp_path / "in" / asset, suite=suite, asset=asset)
+    lake.ingest(tmp_path / "in", "soft")
+    assert lake.safety(thresholds={"a": 0.7, "b": 0.7}).by_task["episodes"].tolist() == [2, 2, 2]
+    monkeypatch.setattr(peaks_chart, "_draw", lambda axis, groups, *_: drawn.extend(map(len, groups)))
+    with pytest.warns(LakeWarning, match="no audit"):
+        page = lake.report(out=tmp_path / "page.html").read_text()
+    assert drawn == [2, 2, 2] and "What each threshold would keep" in page

@@ -259,3 +259,11 @@ def test_empty_single_frame_and_misshapen_episodes_stop_no_job(tmp_path, cli):
     drawn = [cli("show", "soft", n, "--root", lake.root, "--out", tmp_path / "e.png") for n in range(3)]
     assert [ran.exit_code for ran in drawn] == [1, 0, 0]
     assert "3 episodes (3 have no success label)" in cli("safety", "--root", lake.root).stdout
+
+
+def test_a_rule_that_rejects_nearly_everything_says_so(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_tabero(tmp_path / "in", asset="soft_stw_cuboid_hq", peaks=(5, 6)), "soft")
+    with pytest.warns(LakeWarning, match=r"rejects 2 of 2 .* 5 to 6 against 1\.85 .*calibrate --percentile"):
+        table = lake.safety(thresholds="softvtbench-v1").table
+    assert (table["safe"].tolist(), table["tau"].tolist()) == ([False] * 2, [1.849423] * 2)
