@@ -1,4 +1,4 @@
-"""The `export lerobot` and `export rlds` commands."""
+"""The `export` commands."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Command, Output, job_options, where_option
+from tabero_lake.cli.common import Output, job_options, stacked, where_option
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
-    from tabero_lake import Lake
+    from tabero_lake import Lake, Selection
+    from tabero_lake.export.summary import ExportSummary
 
 
 class _ExportCommand(click.Command):
@@ -44,22 +45,34 @@ def _choice(flag: str, choices: str, text: str, default: str | None = None) -> A
     return click.option(flag, type=kind, default=default, show_default=default is not None, help=text)
 
 
-def _selection_options(command: Command) -> Command:
-    command = where_option(command)
-    command = click.option("--out", required=True, metavar="DIR", help="The folder to write to.")(command)
-    return click.argument("names", metavar="[NAME]...", nargs=-1)(command)
-
-
-_SHARED_OPTIONS = (
+_selection_options = stacked(
+    click.argument("names", metavar="[NAME]...", nargs=-1),
+    click.option("--out", required=True, metavar="DIR|URL", help="The folder or s3:// prefix to write to."),
+    where_option,
+)
+_force_option = click.option(
+    "--force", is_flag=True, help="Replace an earlier export, once the new one is complete."
+)
+_shared_options = stacked(
     click.option("--no-cameras", is_flag=True, help="Leave out all cameras."),
     click.option("--image-size", metavar="N|HxW", callback=_size, help="Resize every camera to this."),
-    click.option("--vision-only", is_flag=True, help="Leave out tactile tensors and tactile cameras."),
+    click.option("--vision-only", is_flag=True, help="Leave out tactile tensors, cameras and forces."),
     click.option(
         "--include",
-        metavar="FIELD...",
+        metavar="NAME...",
         multiple=True,
         callback=_words,
-        help="Add these fields; NAME=FIELD also renames one.",
+        help="Add these fields, signals or derived arrays; ALIAS=NAME also renames one.",
+    ),
+    click.option(
+        "--during", metavar="LABEL", help="Only the frame ranges with this label, each as an episode."
+    ),
+    click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
+    click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
+    click.option(
+        "--cut-to-videos",
+        is_flag=True,
+        help="Where a video has the wrong length, keep the frames that both have.",
     ),
     _choice(
         "--align",
@@ -67,17 +80,33 @@ _SHARED_OPTIONS = (
         "pre-action pairs an observation made after its action (LIBERO) with the next action.",
         "recorded",
     ),
-    click.option("--fps", type=float, metavar="N", help="The rate to declare. Frames are never resampled."),
+    click.option("--fps", type=float, metavar="N", help="The rate of the recordings. It drops no frame."),
     click.option("--task", metavar="TEXT", help="The instruction of episodes that have none."),
-    click.option("--force", is_flag=True, help="Replace an earlier export, once the new one is complete."),
+    _force_option,
     job_options,
 )
 
 
-def _shared_options(command: Command) -> Command:
-    for option in reversed(_SHARED_OPTIONS):
-        command = option(command)
-    return command
+def _viewed(lake: Lake, names: tuple[str, ...], options: dict[str, Any]) -> Selection:
+    """Takes the options that make the selection out of `options`."""
+    selection = lake.select(names or None, where=options.pop("where")).not_empty()
+    if (label := options.pop("during")) is not None:
+        selection = selection.during(label)
+    if options.pop("trim_idle"):
+        selection = selection.trim_idle()
+    if (rate := options.pop("resample")) is not None:
+        selection = selection.resample(rate, fps=options.pop("fps"))
+    return selection
+
+
+def _show(output: Output, done: ExportSummary, *hints: str) -> None:
+    splits = ", ".join(f"{count:,} in {name}" for name, count in done.splits.items())
+    lines = [
+        str(done) + f" ({splits})" * (len(done.splits) > 1),
+        *hints,
+        *(f"Note: {one}" for one in done.notes),
+    ]
+    output.show(dataclasses.asdict(done), "\n".join(lines))
 
 
 def _cameras(chosen: Any, no_cameras: bool) -> Any:
@@ -88,7 +117,7 @@ def _cameras(chosen: Any, no_cameras: bool) -> Any:
 
 @click.group()
 def export() -> None:
-    """Write episodes as a LeRobot or RLDS dataset."""
+    """Write episodes as a LeRobot, RLDS or HDF5 dataset."""
 
 
 @export.command(cls=_ExportCommand)
@@ -105,6 +134,14 @@ def export() -> None:
     "For softvtbench: the next finger position, or two widths.  [default: binary if --vision-only]",
 )
 @click.option("--reencode", is_flag=True, help="Encode videos for fast random access, instead of copying.")
+@click.option(
+    "--flatten", is_flag=True, help="Flatten tactile and other tensors, as LeRobot's own tools need."
+)
+@click.option(
+    "--libero-turn",
+    is_flag=True,
+    help="Show cameras as openpi's LIBERO data does: the simulator's picture turned by 180 degrees.",
+)
 @click.option("--camera", metavar="NAME", multiple=True, callback=_words, help="Keep only these cameras.")
 @_shared_options
 def lerobot(
@@ -112,11 +149,13 @@ def lerobot(
 ) -> None:
     """Write a LeRobot dataset at DIR.
 
-    It holds the episodes of the collections NAME, or of all collections.
+    It holds the episodes of the collections or sets NAME, or of all collections.
     """
-    done = lake.export_lerobot(names or None, cameras=_cameras(camera, no_cameras), **options)
-    hint = f"Open it with LeRobotDataset({done.name!r}, root={str(done.path)!r})"
-    output.show(dataclasses.asdict(done), f"{done}\n{hint}")
+    cameras, selection = _cameras(camera, no_cameras), _viewed(lake, names, options)
+    done = lake.export_lerobot(selection, cameras=cameras, **options)
+    then = "Download it, and open" if isinstance(done.path, str) else "Open"
+    root = "FOLDER" if isinstance(done.path, str) else repr(str(done.path))
+    _show(output, done, f"{then} it with LeRobotDataset({done.name!r}, root={root})")
 
 
 @export.command(cls=_ExportCommand)
@@ -142,7 +181,7 @@ def rlds(
 ) -> None:
     """Write an RLDS dataset at DIR/N/1.0.0.
 
-    It holds the episodes of the collections NAME, or of all collections.
+    It holds the episodes of the collections or sets NAME, or of all collections.
     """
     slots: dict[str, str | None] = {}
     for assignment in camera:
@@ -150,12 +189,23 @@ def rlds(
         if not name or slot.lower() in slots:
             raise UsageError(f"--camera takes SLOT=NAME, once for each slot; found {assignment!r}")
         slots[slot.lower()] = None if name.lower() == "none" else name
-    done = lake.export_rlds(names or None, cameras=_cameras(slots, no_cameras), **options)
-    hints = (
-        f"Open it with tfds.builder_from_directory({str(done.path)!r})",
-        f"For OpenVLA, import {done.path / 'register_openvla.py'}",
-    )
-    output.show(dataclasses.asdict(done), "\n".join([str(done), *hints]))
+    cameras, selection = _cameras(slots, no_cameras), _viewed(lake, names, options)
+    done = lake.export_rlds(selection, cameras=cameras, **options)
+    hint = f"Open it with tfds.builder_from_directory({str(done.path)!r})"
+    _show(output, done, hint, f"For OpenVLA, import {done.path}/register_openvla.py")
+
+
+@export.command()
+@_selection_options
+@click.option("--renumber", is_flag=True, help="Number each file's demos from 0, without gaps.")
+@_force_option
+@job_options
+def hdf5(lake: Lake, output: Output, names: tuple[str, ...], **options: Any) -> None:
+    """Write HDF5 demos in their own layout at DIR.
+
+    Each source file becomes one that holds only the chosen demos, with their attributes, masks and videos.
+    """
+    _show(output, lake.export_hdf5(names or None, **options))
 
 
 COMMANDS = [export]

@@ -32,6 +32,8 @@ class Clip:
     conventions: dict[str, str] = field(default_factory=dict)
     # Warnings about what a user may expect to find in the export, and will not.
     omissions: list[str] = field(default_factory=list)
+    # Each frame's instruction, where they differ from frame to frame.
+    tasks: np.ndarray | None = None
 
     @property
     def features(self) -> dict[str, Feature]:

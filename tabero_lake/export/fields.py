@@ -1,20 +1,25 @@
-"""Features that both formats take straight from the recording: tactile tensors and included fields."""
+"""What both formats take alike from an episode: tactile tensors, included names, and how rows are paired."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes import encodings, standard
 from tabero_lake.episodes.columns import Column, Rows, floats
 from tabero_lake.episodes.names import is_signal
-from tabero_lake.errors import Unsupported, UsageError, unknown_name
+from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.export.options import Options
+from tabero_lake.export.pictures import View
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
 
+# The key in the format of a name that is included under an alias, which may be empty.
+KeyFor = Callable[[str, str], str]
 _MOST_AXES = 5
 _TACTILE = {
     "marker_motion": (
@@ -33,55 +38,101 @@ def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
     }
 
 
-def included(
-    episode: Episode,
-    rows: Rows,
-    include: Iterable[str],
-    taken: Container[str],
-    key_for: Callable[[str, str], str],
+def circumstances(options: Options, episode: Episode, signals: Signals, rows: Rows) -> dict[str, str]:
+    """The conventions that every layout records."""
+    after = signals.observation_timing == "after_action" and not options.shifts(episode)
+    found = {"pairing": rows.pairing, "observation": "after its action" if after else "before its action"}
+    return found | ({"position_frame": f"the {signals.frame}'s"} if signals.frame else {})
+
+
+def doubts(signals: Signals) -> list[str]:
+    """What the recording leaves unsettled about the signals that states and actions are made of."""
+    return signals.doubts(
+        "state", "action", "joints", "ee_position", "ee_rotation", "gripper_opening", "gripper_command"
+    )
+
+
+def included_columns(
+    options: Options, episode: Episode, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
 ) -> dict[str, Column]:
-    """A column for each `FIELD` or `NAME=FIELD`. `key_for(name, field)` gives its key in the format."""
-    columns = {}
-    for request in include:
-        name, _, field = ("", "", request) if request in episode else request.rpartition("=")
-        field = field if field in episode else field.strip("/").replace("/", ".")
-        key = key_for(name, field)
-        if key in taken or key in columns:
-            raise UsageError(
-                f"--include {request} clashes with the feature {key}; use --include NAME={field}"
-            )
-        columns[key] = Column(_per_frame(episode, rows, field), meaning_of(field))
-    return columns
+    """A column for each `NAME` or `ALIAS=NAME` that is not a colour camera."""
+    return {
+        key: column(episode, signals, rows, name)
+        for key, name in _requests(episode, options.include, taken, key_for)
+        if not _is_colour_camera(episode, name)
+    }
 
 
-def meaning_of(field: str) -> str:
-    return f"the field {field}"
+def included_views(options: Options, episode: Episode, rows: Rows, key_for: KeyFor) -> dict[str, View]:
+    return {
+        key: View(camera, rows.observation, options.image_size)
+        for key, name in _requests(episode, options.include, (), key_for)
+        if _is_colour_camera(episode, name) and (camera := episode.camera(name))
+    }
 
 
-def _per_frame(episode: Episode, rows: Rows, field: str) -> np.ndarray:
-    if field not in episode and not is_signal(field):
-        raise Unsupported(f"--include: {unknown_name('field', field, episode.names)}")
-    values = episode.read(field)
-    if field not in episode.fields or episode.fields[field].per_frame:
-        outcomes = map(episode.signals.field_of, ("action", "reward", "terminal"))
-        values = rows.acted(values) if field in outcomes else rows.observed(values)
-    elif episode.row["source_format"] == "eden" and values.shape[:1] == (episode.num_frames + 1,):
-        # Eden's sensors are also read at the reset.
-        values = rows.observed(values[1:])
+def meaning_of(name: str) -> str:
+    return f"the field {name}"
+
+
+def column(episode: Episode, signals: Signals, rows: Rows, name: str) -> Column:
+    # These three pair their rows themselves, and their meaning tells one unit from another.
+    if name == "signal.state":
+        return standard.state(episode, signals, rows)[0]
+    if name == "signal.action":
+        return standard.action(episode, signals, rows)[0]
+    if name == "signal.action_delta":
+        return encodings.action(signals, rows, "eef_pos", None)[0]
+    return Column(per_frame(episode, signals, rows, name), meaning_of(name))
+
+
+def per_frame(episode: Episode, signals: Signals, rows: Rows, name: str) -> np.ndarray:
+    values, field = episode.read(name), episode.fields.get(name)
+    if field is None or field.per_frame:
+        outcomes = map(signals.field_of, ("action", "reward", "terminal"))
+        values = (
+            rows.acted(values)
+            if name in outcomes or name.endswith("gripper_command")
+            else rows.observed(values)
+        )
+    elif signals.traits.extra_row and values.shape[:1] == (episode.stored.num_frames + 1,):
+        values = rows.observed(values[episode.recorded_frames + (signals.traits.extra_row == "extra_first")])
     elif values.shape[:1] in ((), (1,)):
         values = np.repeat(values.reshape(1, *values.shape[1:]), len(rows), axis=0)
     else:
-        raise Unsupported(
-            f"--include {field}: it has neither a row for each frame nor a single row to repeat"
-        )
+        raise Unsupported(f"--include {name}: it has neither a row for each frame nor a single row to repeat")
+    return exportable(name, values)
+
+
+def exportable(name: str, values: np.ndarray) -> np.ndarray:
     if not values.size or values.ndim - 1 > _MOST_AXES:
         raise Unsupported(
-            f"--include {field}: a frame has the shape {values.shape[1:]}, but trainers read only "
+            f"{name}: a frame has the shape {values.shape[1:]}, but trainers read only "
             f"shapes that are not empty and have at most {_MOST_AXES} axes"
         )
     if values.dtype.kind in "biuf":
         return values.astype(np.float32) if values.dtype == np.float16 else values
-    if values.dtype.kind in "SUOT" and values.size == len(values):
-        texts = values.ravel().tolist()
+    texts = values.ravel().tolist() if values.dtype.kind in "SUOT" and values.size == len(values) else [None]
+    if all(isinstance(text, str | bytes) for text in texts):
         return np.array([t.decode(errors="replace") if isinstance(t, bytes) else t for t in texts], object)
-    raise Unsupported(f"--include {field}: only numbers, or one text for each frame, can be exported")
+    raise Unsupported(f"{name}: only numbers, or one text for each frame, can be exported")
+
+
+def _is_colour_camera(episode: Episode, name: str) -> bool:
+    return (
+        name not in episode.fields and (camera := episode.camera(name)) is not None and camera.kind != "depth"
+    )
+
+
+def _requests(
+    episode: Episode, include: Iterable[str], taken: Container[str], key_for: KeyFor
+) -> Iterator[tuple[str, str]]:
+    keys = set()
+    for request in include:
+        alias, _, name = ("", "", request) if request in episode.fields else request.rpartition("=")
+        if name not in episode.fields and not is_signal(name):
+            name = name.strip("/").replace("/", ".")
+        if (key := key_for(alias, name)) in keys or (key in taken and not _is_colour_camera(episode, name)):
+            raise UsageError(f"--include {request} clashes with the feature {key}; use --include NAME={name}")
+        keys.add(key)
+        yield key, name

@@ -1,7 +1,8 @@
-"""The instruction of each episode, and the one rate of an export. Neither is ever invented."""
+"""The instruction and the split of each episode, and the one rate of an export. None is ever invented."""
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,9 +14,40 @@ from tabero_lake.export.survey import listed
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
+
+TRAIN = "train"
 
 # Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
 _SAME_RATE, _ROUNDED_RATE = 1.01, 1.1
+
+
+def by_split(selection: Selection) -> tuple[list[Episode], list[str]]:
+    """The episodes, split after split with the training part first, and the split of each."""
+    episodes = list(selection)
+    named = _splits(selection, episodes)
+    lacking = [episode for episode, split in zip(episodes, named, strict=True) if split is None]
+    if lacking and set(named) - {None, TRAIN}:
+        warn(f"{listed(lacking)}: in no split, and so exported in {TRAIN}")
+    splits = [split or TRAIN for split in named]
+    if TRAIN not in splits:
+        warn(f"no episode is in the split {TRAIN}, so the statistics are of {', '.join(sorted(set(splits)))}")
+    order = sorted(range(len(episodes)), key=lambda place: (splits[place] != TRAIN, splits[place]))
+    return [episodes[place] for place in order], [splits[place] for place in order]
+
+
+def _splits(selection: Selection, episodes: Sequence[Episode]) -> list[str | None]:
+    """A set's splits take the place of those that a dataset came with."""
+    frozen = any(part.frozen for part in selection.scope.parts)
+    found = [(frozen and one.row.get("split")) or one.row.get("source_split") for one in episodes]
+    splits = [split if isinstance(split, str) else None for split in found]
+    # A split's name goes into the names of files.
+    for split in set(splits):
+        if split is not None and (split == "all" or not re.fullmatch(r"\w[\w-]{0,63}", split)):
+            raise Unsupported(
+                f"a dataset cannot have a split named {split!r}; freeze a set with other splits"
+            )
+    return splits
 
 
 def label(episodes: Sequence[Episode], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:
@@ -54,16 +86,20 @@ def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems
     if not by_rate:
         return fps
     low, high = min(by_rate), max(by_rate)
-    # One UR5e recording session has one nominal rate, which its wall clock blurs.
-    jittery = len({e.collection for e in episodes}) == 1 and {e.row["source_format"] for e in episodes} == {
-        "ur5e"
-    }
+    # One recording session has one nominal rate, which its wall clock blurs.
+    jittery = (
+        high > low * _SAME_RATE
+        and len({episode.collection for episode in episodes}) == 1
+        and all(episode.signals.wall_clock for episode in episodes)
+    )
     typical = round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
     if high > low * (_ROUNDED_RATE if fps or jittery else _SAME_RATE):
-        advice = "declare one with --fps N" if high <= low * _ROUNDED_RATE else "select one with --where"
+        advice = f"select one with --where, or lower all with --resample {low:g}"
+        if high <= low * _ROUNDED_RATE:
+            advice = "declare one with --fps N"
         problems.append(
             f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
-            f"{listed(by_rate[high])}; frames are never resampled, so {advice}"
+            f"{listed(by_rate[high])}; {advice}"
         )
     elif max(high / (fps or typical), (fps or typical) / low) > _SAME_RATE:
         recorded = f"{low:g}" if low == high else f"{low:g} to {high:g}"

@@ -1,11 +1,16 @@
 """The options that both formats share, checked before any work starts."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tabero_lake.errors import UsageError, unknown_name
+
+if TYPE_CHECKING:
+    from tabero_lake.episodes.episode import Episode
 
 LARGEST_SIDE = 8192
 
@@ -21,6 +26,7 @@ class Options:
     image_size: tuple[int, int] | None
     # True for the usual cameras, False for none, or a choice in the format's own terms.
     cameras: Any
+    cut_to_videos: bool = False
 
     def __post_init__(self) -> None:
         check_choice("alignment", self.align, ("recorded", "pre-action"))
@@ -28,6 +34,10 @@ class Options:
             raise UsageError(f"--fps must be a rate from 0.001 to 10000; found {self.fps}")
         if self.task is not None and not self.task.strip():
             raise UsageError("--task must not be empty")
+
+    def shifts(self, episode: Episode) -> bool:
+        """Whether each observation is paired with the next action, which costs the episode a frame."""
+        return self.align == "pre-action" and episode.signals.observation_timing == "after_action"
 
 
 def check_choice(kind: str, value: str | None, choices: Sequence[str]) -> None:

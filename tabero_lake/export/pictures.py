@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes.cameras import camera_warnings, usable_videos
 from tabero_lake.episodes.columns import Feature
+from tabero_lake.episodes.names import VIDEO
 from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.physics.pictures import Size, resize_smoothly
 
@@ -16,8 +18,6 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
-
-_SMALLEST_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class View:
         size = self.size or (self.camera.height, self.camera.width)
         if self.camera.kind == "depth":
             # Whole numbers are usually millimetres and fractions metres, so the two must not be mixed.
-            whole = self.camera.episode.fields[str(self.camera.field)].dtype.kind != "f"
+            whole = self.camera.dtype.kind != "f"
             return Feature(
                 "depth", (*size, 1), "float32", f"depth, recorded as {'integers' if whole else 'floats'}"
             )
@@ -44,6 +44,15 @@ class View:
     @property
     def is_resized(self) -> bool:
         return self.size not in (None, (self.camera.height, self.camera.width))
+
+    @property
+    def is_as_stored(self) -> bool:
+        """Whether it shows every stored picture, and changes none."""
+        whole = self.camera.episode
+        complete = len(self.rows) == (
+            whole.videos[self.camera.video].frames if self.camera.video else whole.num_frames
+        )
+        return complete and not (self.is_resized or self.mirrored or self.camera.upside_down)
 
     @property
     def convention(self) -> str:
@@ -78,33 +87,33 @@ def camera_named(episode: Episode, name: str) -> Camera:
     if name in cameras:
         return cameras[name]
     if name in episode.videos:
-        raise Unsupported(
-            f"video {name} cannot be used, as its status is {episode.videos[name].status}; "
-            "select with --where \"video_status = 'ok'\""
-        )
+        raise Unsupported(f"video {name} cannot be used, {_fault(episode, name)}")
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
 def unusable_pictures(episode: Episode, signals: Signals) -> list[str]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
-    cameras = {camera.field for camera in signals.cameras.values()}
+    usable = usable_videos(episode)
     return [
-        f"video {name} is left out, as its status is {video.status}"
-        for name, video in episode.videos.items()
-        if video.status != "ok"
-    ] + [
-        f"{name} ({field.dtype}, {field.shape[1:]}) is not exported as a camera, which is uint8 "
-        "(height, width, 3); --include adds it as numbers"
-        for name, field in episode.fields.items()
-        if field.per_frame
-        and name not in cameras
-        and not name.startswith("next_obs.")
-        and _looks_like_a_picture(field.shape[1:])
+        *(
+            f"video {name} is left out, {_fault(episode, name)}"
+            for name in episode.videos
+            if name not in usable
+        ),
+        *(
+            f"video {camera.name} is left out, as it shows depth in no known unit; "
+            f"--include {VIDEO}{camera.video} adds it"
+            for camera in signals.cameras.values()
+            if camera.kind == "depth_video"
+        ),
+        *camera_warnings(episode, signals),
     ]
 
 
-def _looks_like_a_picture(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and min(shape) in (1, 3, 4) and sorted(shape)[1] >= _SMALLEST_SIDE
+def _fault(episode: Episode, name: str) -> str:
+    status = episode.videos[name].status
+    cure = "cut the episode to the common length with --cut-to-videos, or " * (status == "wrong_length")
+    return f"as its status is {status}; {cure}select with --where \"video_status = 'ok'\""
 
 
 def convention_of(views: dict[str, View]) -> dict[str, str]:

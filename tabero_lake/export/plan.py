@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from itertools import accumulate
-from pathlib import Path
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any
 
 from tabero_lake import __version__
+from tabero_lake.episodes.cameras import cut_to_videos
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.export.clips import Layout
-from tabero_lake.export.labels import label
+from tabero_lake.episodes.selection import for_each
+from tabero_lake.episodes.spills import Spill, Spiller
+from tabero_lake.errors import LakeError
+from tabero_lake.export.clips import Clip, Layout
+from tabero_lake.export.labels import TRAIN, by_split, label
 from tabero_lake.export.options import Options
-from tabero_lake.export.staging import Kind, Stage, staged
-from tabero_lake.export.survey import survey
+from tabero_lake.export.stage import Stage
+from tabero_lake.export.staging import Kind, staged
+from tabero_lake.export.summary import ExportSummary, path_of
+from tabero_lake.export.survey import Finding, agreed_features, common, inspect, warn_of
 from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.location import Location
+from tabero_lake.store.state import DERIVED
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
@@ -25,54 +34,133 @@ if TYPE_CHECKING:
 # The size of a data file, roughly, and so the work and the memory of one task.
 FILE_BYTES = 48 * 2**20
 _EPISODES_PER_FILE = 250
+_REFUSED = "refused"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An episode's place in the export."""
+    """An episode's place in the export. Its length is the most that it can have, until it is written."""
 
     episode: Episode
     number: int
     first_frame: int
     length: int
     task: str
-    task_number: int
+    split: str
 
 
 @dataclass(frozen=True)
-class Target:
-    """What each writing task needs to know."""
+class Run:
+    """The episodes of one writing task, which all belong to one split."""
 
-    stage: Stage
-    layout: Layout
-    features: dict[str, Feature]
-    fps: float | None
+    number: int
+    entries: Sequence[Entry]
+    counted: bool  # in the statistics
+    first: tuple[Clip, Finding] | None = None  # its first episode, if that is converted already
+
+    @property
+    def split(self) -> str:
+        return self.entries[0].split
+
+    @property
+    def span(self) -> slice:
+        return slice(self.entries[0].number, self.entries[-1].number + 1)
+
+    def spill(self, stage: Stage, spiller: Spiller) -> None:
+        with stage.writing(stage.scratch / f"spill-{self.number}") as temporary, temporary.open("wb") as file:
+            spiller.write(file)
 
 
-@dataclass(frozen=True)
+# Writes a run's clips with these features, and returns what it has to tell, as JSON.
+Writer = Callable[[Stage, dict[str, Feature], Run, list[Clip]], Any]
+
+
 class Plan:
-    target: Target
-    entries: list[Entry]
-    provenance: dict[str, Any]
+    """`features` are the first episode's until `write` has found those of all."""
+
+    def __init__(
+        self, runner: Runner, stage: Stage, layout: Layout, entries: list[Entry], fps: float | None
+    ) -> None:
+        self.runner, self.stage, self.layout, self.entries, self.fps = runner, stage, layout, entries, fps
+        clip, finding = inspect(layout, entries[0].episode)
+        if clip is None:
+            others = for_each(runner, partial(_finding, layout), self.episodes[1:], "Checking")
+            agreed_features(self.episodes, [finding, *others])
+        assert clip
+        self.first, self.features, self.findings = clip, finding.features, [finding]
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [entry.episode for entry in self.entries]
 
     @property
     def frames(self) -> int:
-        return self.entries[-1].first_frame + self.entries[-1].length
+        return sum(entry.length for entry in self.entries)
 
     @property
-    def tasks(self) -> list[str]:
-        return list(dict.fromkeys(entry.task for entry in self.entries))
+    def splits(self) -> dict[str, range]:
+        groups = {name: list(group) for name, group in groupby(self.entries, lambda entry: entry.split)}
+        return {name: range(group[0].number, group[-1].number + 1) for name, group in groups.items()}
 
-    def files(self, bytes_per_frame: float) -> list[list[Entry]]:
-        weights = (max(one.length * bytes_per_frame, FILE_BYTES / _EPISODES_PER_FILE) for one in self.entries)
-        return batches(self.entries, weights, FILE_BYTES)
+    def runs(self, bytes_per_frame: float) -> list[Run]:
+        runs: list[Run] = []
+        splits = self.splits
+        for split, numbers in splits.items():
+            entries = self.entries[numbers.start : numbers.stop]
+            weights = (max(one.length * bytes_per_frame, FILE_BYTES / _EPISODES_PER_FILE) for one in entries)
+            for part in batches(entries, weights, FILE_BYTES):
+                runs.append(Run(len(runs), part, split == TRAIN or TRAIN not in splits))
+        return [replace(runs[0], first=(self.first, self.findings[0])), *runs[1:]]
+
+    def write(self, runs: list[Run], writer: Writer, label: str) -> list[Any]:
+        """Convert, check and write every run. Raise Unsupported unless all episodes convert and agree."""
+        (self.stage.scratch / _REFUSED).remove()
+        results = self._attempt(runs, writer, label)
+        if any(result["written"] is None for result in results):
+            # A later episode holds a feature in a wider type than the first, which is known only now.
+            results = self._attempt(runs, writer, label)
+        if any(result["written"] is None for result in results):
+            raise LakeError("a task of an earlier export to this place has interfered; run it again")
+        lengths = [length for result in results for length in result["lengths"]]
+        self.entries = [replace(one, length=n) for one, n in zip(self.entries, lengths, strict=True)]
+        warn_of(self.episodes, self.findings)
+        return [result["written"] for result in results]
+
+    def spills(self, runs: list[Run]) -> list[Spill]:
+        return [
+            Spill(
+                self.stage.scratch / f"spill-{run.number}", sum(one.length for one in self.entries[run.span])
+            )
+            for run in runs
+            if run.counted
+        ]
+
+    def summary(
+        self, folder: Location, title: str, layout: str, name: str, notes: tuple[str, ...]
+    ) -> ExportSummary:
+        splits = {split: len(numbers) for split, numbers in self.splits.items()}
+        sizes = len(self.entries), self.frames, self.fps
+        return ExportSummary(
+            path_of(folder), title, layout, name, *sizes, tuple(self.features), splits, notes
+        )
+
+    def _attempt(self, runs: list[Run], writer: Writer, label: str) -> list[dict[str, Any]]:
+        work = partial(_convert, self.layout, self.features, writer)
+        types = " ".join(feature.dtype for feature in self.features.values())
+        results = self.stage.map(self.runner, work, runs, label, stamp=types)
+        self.findings = []
+        for result in results:
+            distinct = [Finding.from_json(finding) for finding in result["findings"]]
+            self.findings += [distinct[number] for number in result["which"]]
+        self.features = agreed_features(self.episodes, self.findings)
+        return results
 
 
 @contextmanager
 def planned(
     runner: Runner,
     selection: Selection,
-    folder: Path,
+    folder: Location,
     kind: Kind,
     options: Options,
     layout: Layout,
@@ -81,56 +169,60 @@ def planned(
     needs_rate: bool,
 ) -> Iterator[Plan]:
     """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`."""
-    episodes = list(selection)
+    episodes, splits = by_split(cut_to_videos(selection) if options.cut_to_videos else selection)
     tasks, fps = label(episodes, options, needs_rate)
-    with staged(folder, kind, force) as stage:
+    lengths = [episode.num_frames - options.shifts(episode) for episode in episodes]
+    places = zip(episodes, accumulate(lengths, initial=0), lengths, tasks, splits, strict=False)
+    entries = [Entry(episode, number, *rest) for number, (episode, *rest) in enumerate(places)]  # type: ignore[arg-type]
+    job = job_digest(selection, episodes, [asdict(options), tasks, splits, fps, FILE_BYTES])
+    with staged(runner, folder, kind, force, job) as stage:
         # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
-        runner.check_visible([stage.folder])
-        found = survey(runner, episodes, layout)
-        numbers = {task: number for number, task in enumerate(dict.fromkeys(tasks))}
-        places = zip(episodes, accumulate(found.lengths, initial=0), found.lengths, tasks, strict=False)
-        entries = [Entry(one[0], number, *one[1:], numbers[one[3]]) for number, one in enumerate(places)]
-        target = Target(stage, layout, found.features, fps)
-        yield Plan(target, entries, _provenance(selection, options, target, entries, found.conventions))
+        runner.check_visible([stage.scratch.url])
+        yield Plan(runner, stage, layout, entries, fps)
 
 
-def _provenance(
-    selection: Selection,
-    options: Options,
-    target: Target,
-    entries: list[Entry],
-    conventions: list[dict[str, str]],
-) -> dict[str, Any]:
-    """It holds no time and no root, so that the same lake and options give the same bytes anywhere."""
-    distinct: dict[tuple[tuple[str, str], ...], int] = {}
+def job_digest(selection: Selection, episodes: Sequence[Episode], settings: Any) -> str:
+    """It changes with anything that may change an export's bytes."""
     sources = [
-        {
-            "exported_index": entry.number,
-            "exported_frames": entry.length,
-            **_source(entry.episode),
-            "conventions": distinct.setdefault(tuple(used.items()), len(distinct)),
-        }
-        for entry, used in zip(entries, conventions, strict=True)
+        (
+            pinned.pin.version.folder,
+            [one for kind, one in pinned.pin.results.items() if kind.startswith(DERIVED)],
+        )
+        for pinned in selection.pins.values()
     ]
-    return {
-        "generator": f"tabero-lake {__version__}",
-        "lake_versions": selection.versions,
-        "selection": {"collections": selection.names, "where": selection.condition},
-        "options": asdict(options),
-        "fps": target.fps,
-        "features": {key: feature.meaning for key, feature in target.features.items() if feature.meaning},
-        "conventions": [dict(used) for used in distinct],
-        "episodes": sources,
+    rows = [(e.collection, e.index, e.revision, e.row["language"], e.row["success"]) for e in episodes]
+    return hashlib.sha256(repr((__version__, sources, rows, settings)).encode()).hexdigest()[:32]
+
+
+def _finding(layout: Layout, episode: Episode) -> Finding:
+    return inspect(layout, episode)[1]
+
+
+def _convert(
+    layout: Layout, features: dict[str, Feature], writer: Writer, stage: Stage, run: Run
+) -> dict[str, Any]:
+    """Once any task has met a fault, the others only look for more, so that the refusal comes soon."""
+    converted: list[tuple[Clip | None, Finding]] = [run.first] if run.first else []
+    converted += [inspect(layout, entry.episode) for entry in run.entries[len(converted) :]]
+    findings: list[Finding] = []
+    which = []
+    for _, finding in converted:
+        if finding not in findings:
+            findings.append(finding)
+        which.append(findings.index(finding))
+    clips = [clip for clip, _ in converted if clip]
+    shared = {
+        key: common([features.get(key), *(finding.features.get(key) for finding in findings)])
+        for key in set(features).union(*(finding.features for finding in findings))
     }
-
-
-def _source(episode: Episode) -> Mapping[str, Any]:
-    row = episode.row
+    written = None
+    if len(clips) < len(converted) or None in shared.values():
+        (stage.scratch / _REFUSED).write(b"")
+    elif all(one and one.dtype == features[key].dtype for key, one in shared.items()):
+        written = None if (stage.scratch / _REFUSED).exists() else writer(stage, features, run, clips)
     return {
-        "collection": episode.collection,
-        "episode_index": int(episode.index),
-        "episode_id": episode.id,
-        "revision": episode.revision,
-        **{name: row[name] for name in ("source_file", "source_demo", "source_format")},
-        "success": row["success"],
+        "findings": [asdict(finding) for finding in findings],
+        "which": which,
+        "lengths": [clip.length for clip in clips],
+        "written": written,
     }

@@ -1,69 +1,97 @@
-"""The first pass of an export: every episode is converted and checked before anything is written."""
+"""What is wrong with an episode, and whether the episodes of an export agree."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.clips import Clip, Layout
-from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
 
-_FRAMES_PER_TASK = 12_000
-_NAMED_EPISODES, _LISTED_PROBLEMS = 5, 10
+_NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS = 2, 3, 2
+# Conventions that a policy cannot tell from the values, with what to do where episodes differ in them.
+_MIXTURES = {
+    "observation": "--align pre-action pairs them all alike",
+    "position_frame": "one value then means two places, so export them separately or leave out the state",
+}
 
 
 @dataclass(frozen=True)
-class Survey:
-    features: dict[str, Feature]
-    lengths: list[int]
-    conventions: list[dict[str, str]]
-
-
-@dataclass(frozen=True)
-class _Finding:
+class Finding:
     problem: str | None = None
-    length: int = 0
     features: dict[str, Feature] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
     omissions: list[str] = field(default_factory=list)
 
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Finding:
+        features = {
+            key: Feature(
+                **one | {"shape": tuple(one["shape"]), "names": one["names"] and tuple(one["names"])}
+            )
+            for key, one in stored["features"].items()
+        }
+        return cls(stored["problem"], features, stored["conventions"], stored["omissions"])
 
-def survey(runner: Runner, episodes: Sequence[Episode], layout: Layout) -> Survey:
+
+def inspect(layout: Layout, episode: Episode) -> tuple[Clip | None, Finding]:
+    """The episode converted, unless it has a problem."""
+    try:
+        with np.errstate(invalid="ignore"):
+            clip = layout(episode)
+    except Unsupported as error:
+        return None, Finding(str(error).removeprefix(episode.label).lstrip(": "))
+    problem = next(_non_finite(clip), None)
+    return None if problem else clip, Finding(problem, clip.features, clip.conventions, clip.omissions)
+
+
+def agreed_features(episodes: Sequence[Episode], findings: Sequence[Finding]) -> dict[str, Feature]:
     """Raise Unsupported unless all episodes convert and agree."""
-    work = batches(episodes, (episode.num_frames for episode in episodes), _FRAMES_PER_TASK)
-    results = runner.map(partial(_inspect_all, layout), work, label="Checking")
-    findings = [finding for result in results for finding in result]
-    failed, incomplete = defaultdict(list), defaultdict(list)
-    for episode, finding in zip(episodes, findings, strict=True):
-        if finding.problem:
-            failed[finding.problem].append(episode)
-        for omission in finding.omissions:
-            incomplete[omission].append(episode)
-    _refuse([f"{listed(group)}: {problem}" for problem, group in failed.items()])
-
+    failed = _grouped(episodes, [finding.problem for finding in findings])
+    _refuse([(f"{listed(group)}: {problem}", group) for problem, group in failed.items() if problem])
     features, problems = {}, []
     for key in dict.fromkeys(key for finding in findings for key in finding.features):
-        variants = defaultdict(list)
-        for episode, finding in zip(episodes, findings, strict=True):
-            variants[finding.features.get(key)].append(episode)
-        if feature := _common(list(variants)):
+        variants = _grouped(episodes, [finding.features.get(key) for finding in findings])
+        if feature := common(list(variants)):
             features[key] = feature
         else:
-            problems.append(_disagreement(key, variants))
+            problems.append((_disagreement(key, variants), min(variants.values(), key=len)))
     _refuse(problems)
+    return features
+
+
+def warn_of(episodes: Sequence[Episode], findings: Sequence[Finding]) -> None:
+    incomplete = defaultdict(list)
+    for episode, finding in zip(episodes, findings, strict=True):
+        for omission in finding.omissions:
+            incomplete[omission].append(episode)
     for omission, group in incomplete.items():
         warn(f"{listed(group)}: {omission}")
-    return Survey(features, [one.length for one in findings], [one.conventions for one in findings])
+    for topic, advice in _MIXTURES.items():
+        groups = _grouped(episodes, [finding.conventions.get(topic) for finding in findings])
+        if len(cases := [f"{value} in {listed(group)}" for value, group in groups.items() if value]) > 1:
+            warn(f"the {topic.replace('_', ' ')} is {', but '.join(cases)}; {advice}")
+
+
+def common(variants: Sequence[Feature | None]) -> Feature | None:
+    """The feature that holds all these without loss, if they mean the same."""
+    present = [variant for variant in variants if variant]
+    if len(present) < len(variants) or len({replace(one, dtype="", names=None) for one in present}) > 1:
+        return None
+    # Where arms of different lengths are padded to one, the longest names the columns.
+    fullest = max(present, key=lambda one: sum(not _is_pad(name) for name in one.names or ()))
+    for one in present:
+        if any(own != name and not _is_pad(own) for own, name in zip(one.names or (), fullest.names or ())):  # noqa: B905
+            return None
+    return replace(fullest, dtype=np.result_type(*(one.dtype for one in present)).name)
 
 
 def listed(episodes: Sequence[Episode]) -> str:
@@ -72,19 +100,15 @@ def listed(episodes: Sequence[Episode]) -> str:
     return ", ".join(labels) + (f" and {rest} more" if rest else "")
 
 
-def _inspect_all(layout: Layout, episodes: Sequence[Episode]) -> list[_Finding]:
-    return [_inspect(layout, episode) for episode in episodes]
+def _is_pad(name: str) -> bool:
+    return "pad" in name.split("_")
 
 
-def _inspect(layout: Layout, episode: Episode) -> _Finding:
-    try:
-        with np.errstate(invalid="ignore"):
-            clip = layout(episode)
-    except Unsupported as error:
-        return _Finding(str(error).removeprefix(episode.label).lstrip(": "))
-    return _Finding(
-        next(_non_finite(clip), None), clip.length, clip.features, clip.conventions, clip.omissions
-    )
+def _grouped(episodes: Sequence[Episode], keys: Sequence[Any]) -> dict[Any, list[Episode]]:
+    groups = defaultdict(list)
+    for episode, key in zip(episodes, keys, strict=True):
+        groups[key].append(episode)
+    return groups
 
 
 def _non_finite(clip: Clip) -> Iterator[str]:
@@ -93,7 +117,7 @@ def _non_finite(clip: Clip) -> Iterator[str]:
         if column.values.dtype.kind == "f" and not (finite := np.isfinite(column.values)).all():
             frame, *place = np.argwhere(~finite)[0].tolist()
             found = column.values[(frame, *place)]
-            where = f" ({column.names[place[0]]})" if column.names else ""
+            where = f" ({column.names[place[0]]})" if column.names and place else ""
             yield f"{key}{where} is non-finite ({found}) at frame {frame}; {advice}"
     for key, pictures in clip.pictures.items():
         if pictures.feature.kind == "depth":
@@ -102,35 +126,44 @@ def _non_finite(clip: Clip) -> Iterator[str]:
                     yield f"{key} is non-finite at frame {frame}; {advice}, or the camera with --camera"
 
 
-def _common(variants: list[Feature | None]) -> Feature | None:
-    present = [variant for variant in variants if variant]
-    if (
-        len(present) < len(variants)
-        or len({replace(variant, dtype="", names=None) for variant in present}) > 1
-    ):
-        return None
-    # Where arms of different lengths are padded to one, the longest names the columns.
-    fullest = min(present, key=lambda variant: sum(name.startswith("pad") for name in variant.names or ()))
-    return replace(fullest, dtype=np.result_type(*(variant.dtype for variant in present)).name)
-
-
 def _disagreement(key: str, variants: dict[Feature | None, list[Episode]]) -> str:
-    cases = [
-        f"shape {feature.shape}{feature.meaning and f' ({feature.meaning})'} in {listed(episodes)}"
-        if feature
-        else f"missing in {listed(episodes)}"
-        for feature, episodes in list(variants.items())[:_NAMED_EPISODES]
-    ]
-    example = next(feature for feature in variants if feature)
-    if example.is_picture:
-        other = "choose cameras with --camera or --no-cameras" if None in variants else "set --image-size"
+    features = [feature for feature in variants if feature]
+    only_names = len({replace(one, dtype="", names=None) for one in features}) == 1 < len(features)
+    lacking, is_picture = variants.get(None, []), features[0].is_picture
+    broken = [one for one in lacking if is_picture and any(v.status != "ok" for v in one.videos.values())]
+
+    def case(feature: Feature | None) -> str:
+        if feature is None:
+            if broken:
+                return f"unusable in {listed(broken)}, where {broken[0].row['video_note']}"
+            return f"missing in {listed(lacking)}"
+        what = f"columns {', '.join(feature.names or ()):.100}" if only_names else feature.meaning
+        return f"shape {feature.shape}{what and f' ({what})'} in {listed(variants[feature])}"
+
+    if any(video.status == "wrong_length" for one in broken for video in one.videos.values()):
+        other = "cut each episode to its shortest video with --cut-to-videos"
+    elif is_picture:
+        other = "choose cameras with --camera or --no-cameras" if lacking else "set --image-size"
     else:
         other = "leave it out with --vision-only" if "tactile" in key else "export them separately"
-    lines = [f"the episodes disagree on {'the camera ' * example.is_picture}{key}:", *cases]
+    cases = map(case, list(variants)[:_LISTED_CASES])
+    lines = [f"the episodes disagree on {'the camera ' * is_picture}{key}:", *cases]
     return "\n  ".join([*lines, f"select matching episodes with --where, or {other}"])
 
 
-def _refuse(problems: list[str]) -> None:
+def _refuse(problems: list[tuple[str, list[Episode]]]) -> None:
     if problems:
-        rest = len(problems) - _LISTED_PROBLEMS
-        raise Unsupported("\n".join(problems[:_LISTED_PROBLEMS] + [f"and {rest} more problems"] * (rest > 0)))
+        lines = [text for text, _ in problems[:_LISTED_PROBLEMS]]
+        if rest := len(problems) - len(lines):
+            lines.append(f"and {rest} more problem{'s' * (rest > 1)}, which --json lists")
+        error = Unsupported("\n".join(lines))
+        error.details = {
+            "problems": [
+                {
+                    "problem": text,
+                    "episodes": [{"collection": e.collection, "episode_index": e.index} for e in group],
+                }
+                for text, group in problems
+            ]
+        }
+        raise error

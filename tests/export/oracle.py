@@ -87,9 +87,14 @@ class Source:
         if joints or self.recorder == "eden":
             return np.column_stack([self.joints(), self.opening()])
         rows = zip(*self.pose(), self.opening(), strict=True)
-        return np.array(
+        state = np.array(
             [[*xyz, *euler_of(matrix_of_rotvec(turn)), 0, gripper] for xyz, turn, gripper in rows]
         )
+        # Each angle starts near its usual value, and then stays near the one before.
+        near = np.array([-3, 0, 1]) * np.pi / 8
+        for row in state:
+            row[3:6] = near = row[3:6] + 2 * np.pi * np.round((near - row[3:6]) / (2 * np.pi))
+        return state
 
     def oxe_action(self, joints=False, achieved=False):
         motions, last = [], len(self) - 1

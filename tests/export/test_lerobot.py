@@ -6,7 +6,7 @@ import pytest
 
 from tabero_lake.errors import LakeWarning, Unsupported, UsageError
 from tabero_lake.export import plan
-from tabero_lake.export.lerobot import job, versions
+from tabero_lake.export.lerobot import metadata, versions
 from tests import recorders
 from tests.export.comparing import assert_episodes, assert_matches
 from tests.export.oracle import matrix_of_rotvec, sources
@@ -39,7 +39,7 @@ def test_real_isaac_lab_recordings(real_data, lake_of, out):
 @both_versions
 def test_scattered_episodes_are_renumbered_across_files_and_chunks(lake, demos, out, version, monkeypatch):
     monkeypatch.setattr(plan, "FILE_BYTES", 1)
-    for module in (versions, job):
+    for module in (versions, metadata):
         monkeypatch.setattr(module, "FILES_PER_CHUNK", 2)
     lake.export_lerobot("tabero", out, where="episode_index in (0, 2, 4)", codebase_version=version)
     found, info = read_lerobot(out), read_json(out / "meta/info.json")

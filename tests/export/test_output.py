@@ -15,6 +15,8 @@ from tabero_lake import Lake
 from tabero_lake.episodes import spills
 from tabero_lake.errors import Conflict, LakeError, UsageError
 from tabero_lake.export import plan, staging
+from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.location import locate
 from tests.export.reading import files_of
 
 
@@ -79,7 +81,7 @@ def test_places_that_cannot_hold_an_export(lake, tmp_path, monkeypatch):
     with pytest.raises(LakeError, match="is a file"):
         lake.export_lerobot("eden", tmp_path / "file/out", force=True)
     with pytest.raises(UsageError, match="not a URL"):
-        lake.export_lerobot("eden", "s3://bucket/out")
+        lake.export_lerobot("eden", "gs://bucket/out")
     with pytest.raises(UsageError, match="inside the lake"):
         lake.export_lerobot("eden", Path(lake.root, "lake/out"))
     (tmp_path / "here").mkdir()
@@ -116,7 +118,9 @@ def test_a_full_disk_or_ctrl_c_keeps_the_old_export(export, owned, monkeypatch, 
 
 
 def test_a_second_export_to_the_same_folder_is_refused(export, owned):
-    with staging.staged(owned, staging.Kind("a test", "marker", frozenset()), force=False) as stage:
+    with staging.staged(
+        Runner(1), locate(owned), staging.Kind("a test", "marker", frozenset()), False, "job"
+    ) as stage:
         stage.write_text("marker", "first")
         with pytest.raises(Conflict, match="another export"):
             export()
@@ -192,11 +196,11 @@ KILLER = """
 import os, signal, sys, warnings
 from tabero_lake import Lake
 from tabero_lake.episodes import spills
-from tabero_lake.export import staging, survey
+from tabero_lake.export import plan, staging
 
 kind, root, out, phase = sys.argv[1:]
 owner, name, after = {
-    "checking": (survey, "_inspect", True),
+    "checking": (plan, "inspect", True),
     "writing": (spills.Spiller, "add", True),
     "statistics": (spills, "_describe_block", True),
     "complete": (staging, "_publish", False),

@@ -2,127 +2,145 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Feature
+from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.spills import gather
 from tabero_lake.errors import warn
+from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
+from tabero_lake.export.labels import TRAIN
+from tabero_lake.export.lerobot import metadata
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench
 from tabero_lake.export.lerobot.standard import standard
-from tabero_lake.export.lerobot.tables import BOOKKEEPING
-from tabero_lake.export.lerobot.versions import FILES_PER_CHUNK, VERSIONS
-from tabero_lake.export.lerobot.writing import Batch, Footage, Tally, timestamps, write_data, write_videos
+from tabero_lake.export.lerobot.versions import VERSIONS, Row
+from tabero_lake.export.lerobot.writing import Tally, Writer, timestamps
+from tabero_lake.export.pictures import View
 from tabero_lake.export.plan import Plan, planned
+from tabero_lake.export.provenance import provenance
 from tabero_lake.export.staging import Kind
 from tabero_lake.export.summary import ExportSummary
 from tabero_lake.export.survey import listed
 from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.location import Location
 
 if TYPE_CHECKING:
+    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.selection import Selection
 
 # Pushing to the Hub, or pulling from it, leaves the last three.
 _ENTRIES = frozenset({"meta", "data", "videos", "images", "README.md", ".gitattributes", ".cache"})
 _KIND = Kind("a LeRobot dataset", "meta/info.json", _ENTRIES)
-_ROBOTS = {"tabero": "panda", "libero": "panda", "eden": "eden"}
 _TIME_TOLERANCE = 1e-4
 
 
 def export(
-    runner: Runner, selection: Selection, folder: Path, options: LeRobotOptions, force: bool
+    runner: Runner, selection: Selection, folder: Location, options: LeRobotOptions, force: bool
 ) -> ExportSummary:
     repo_id = options.repo_id or f"local/{selection.names[0]}"
     options = replace(options, repo_id=repo_id)
-    layout = partial(standard if options.layout == "standard" else softvtbench, options)
-    version = VERSIONS[options.codebase_version]
+    layout = partial(softvtbench, options)
+    if options.layout == "standard":
+        layout = partial(standard, with_own_time(selection, options))
     with planned(runner, selection, folder, _KIND, options, layout, force=force, needs_rate=True) as plan:
-        target, entries = plan.target, plan.entries
-        features = target.features | BOOKKEEPING
-        cameras = [key for key, feature in features.items() if feature.is_picture]
-        videos = cameras if options.layout == "standard" else []
+        assert plan.fps
+        stage, version, tasks = plan.stage, VERSIONS[options.codebase_version], _tasks(plan)
+        videos = _videos(plan, options)
+        writer = Writer(
+            options, plan.fps, {task: number for number, task in enumerate(tasks)}, videos, _annotations(plan)
+        )
         _warn_if_too_long(plan, options.codebase_version == "v2.1", bool(videos))
+        runs = plan.runs(sum(one.nbytes for one in writer.stored(plan.features).values()))
 
-        footage: list[dict[str, Footage]] = [{}] * len(entries)
+        # The numbers come first, so that a refusal does not wait for the videos.
+        written = [episode for run in plan.write(runs, writer.frames, "Writing frames") for episode in run]
+        footage: list[dict[str, Any]] = [{}] * len(plan.entries)
         if videos:
-            film = partial(write_videos, target, version, options.reencode)
-            footage = runner.map(film, entries, label="Writing videos")
-        batches = [
-            Batch(
-                number, run, [{key: one.tally for key, one in footage[entry.number].items()} for entry in run]
-            )
-            for number, run in enumerate(
-                plan.files(sum(features[key].nbytes for key in features.keys() - videos))
-            )
+            footage = stage.map(runner, writer.film, plan.entries, "Writing videos")
+        cameras = [episode["stills"] | filmed for episode, filmed in zip(written, footage, strict=True)]
+        rows = [
+            Row(one.number, one.first_frame, one.length, written[one.number]["tasks"]) for one in plan.entries
         ]
-        written = runner.map(partial(write_data, target, version), batches, label="Writing frames")
-        statistics = gather(runner, features, [spills for spills, _ in written])
-        statistics |= {
-            key: sum((tallies[key] for _, tallies in written), Tally()).statistics for key in cameras
-        }
+        stage.map(
+            runner,
+            writer.describe,
+            [(run.number, rows[run.span], cameras[run.span]) for run in runs],
+            "Describing",
+        )
 
-        info = _info(plan, options, footage) | version.finish(plan, len(batches), videos)
-        copied = {key: sum(episode[key].copied for episode in footage) for key in videos}
-        target.stage.write_json("meta/stats.json", as_lists(statistics))
-        target.stage.write_json("meta/provenance.json", plan.provenance | {"videos_copied_unchanged": copied})
-        target.stage.write_json("meta/info.json", info)
-    title = f"LeRobot {options.codebase_version}"
-    return ExportSummary(
-        folder, title, options.layout, repo_id, len(entries), plan.frames, target.fps, tuple(target.features)
+        statistics = gather(runner, writer.stored(plan.features), plan.spills(runs))
+        counted = [episode for run in runs if run.counted for episode in cameras[run.span]]
+        for key in cameras[0]:
+            statistics[key] = sum((Tally.from_json(one[key]["tally"]) for one in counted), Tally()).statistics
+        info = metadata.info(plan, options, writer.declared(plan.features), len(tasks), footage)
+        info |= version.finish(stage, tasks, len(plan.entries), len(runs), videos)
+        if modality := metadata.modality(plan, options, videos):
+            stage.write_json("meta/modality.json", modality)
+        notes = tuple(_notes(plan))
+        copied = {
+            "videos_copied_unchanged": {key: sum(one[key]["copied"] for one in footage) for key in videos}
+        }
+        stage.write_json("meta/stats.json", as_lists(statistics))
+        stage.write_json("meta/provenance.json", provenance(selection, options, plan, notes) | copied)
+        stage.write_json(_KIND.marker, info)
+    return plan.summary(folder, f"LeRobot {options.codebase_version}", options.layout, repo_id, notes)
+
+
+def _videos(plan: Plan, options: LeRobotOptions) -> list[str]:
+    """The other pictures are PNGs within the data files, as softvtbench wants and as some datasets came."""
+    if options.layout != "standard":
+        return []
+    keeps_stills = format_of(plan.entries[0].episode) == LEROBOT and not options.reencode
+    views = plan.first.pictures.items()
+    return [key for key, view in views if isinstance(view, View) and (view.camera.video or not keeps_stills)]
+
+
+def _annotations(plan: Plan) -> list[str]:
+    first = plan.entries[0].episode
+    return (
+        [key for key in Carried(first, LEROBOT).annotations if key in plan.features]
+        if format_of(first)
+        else []
     )
 
 
-def _info(plan: Plan, options: LeRobotOptions, footage: list[dict[str, Footage]]) -> dict[str, Any]:
-    version, fps = VERSIONS[options.codebase_version], plan.target.fps
-    rate = int(fps) if fps and fps % 1 == 0 else fps
-    features = {key: _declared(feature) for key, feature in (plan.target.features | BOOKKEEPING).items()}
-    for key in footage[0]:
-        height, width, channels = features[key]["shape"]
-        features[key]["dtype"] = "video"
-        features[key]["info"] = {
-            "video.height": height,
-            "video.width": width,
-            "video.codec": "h264",
-            "video.pix_fmt": Counter(episode[key].pixel_format for episode in footage).most_common(1)[0][0],
-            "video.is_depth_map": False,
-            "video.fps": rate,
-            "video.channels": channels,
-            "has_audio": False,
-        }
-    rows = (entry.episode.row for entry in plan.entries)
-    robots = {_ROBOTS.get(row["source_format"], row.get("robot")) for row in rows}
-    return {
-        "codebase_version": options.codebase_version,
-        "robot_type": options.robot_type or (robots.pop() if len(robots) == 1 else None),
-        "fps": rate,
-        "total_episodes": len(plan.entries),
-        "total_frames": plan.frames,
-        "total_tasks": len(plan.tasks),
-        "splits": {"train": f"0:{len(plan.entries)}"},
-        "chunks_size": FILES_PER_CHUNK,
-        "data_path": version.data_path,
-        "video_path": version.video_path if footage[0] else None,
-        "features": features,
-    }
+def _tasks(plan: Plan) -> list[str]:
+    """Every text that a frame refers to. Those of a dataset stay in the order of its own table."""
+    carried = [entry.episode for entry in plan.entries if format_of(entry.episode)]
+    found = for_each(plan.runner, _own_tasks, carried, "Listing tasks")
+    own = {text: number for texts in found for text, number in texts.items()}
+    texts = dict.fromkeys([*(entry.task for entry in plan.entries), *own])
+    return sorted(texts, key=lambda text: own.get(text, np.inf))
 
 
-def _declared(feature: Feature) -> dict[str, Any]:
-    if feature.is_picture:
-        return {"dtype": "image", "shape": feature.shape, "names": ["height", "width", "channels"]}
-    dtype = feature.dtype if feature.is_numeric else "string"
-    return {"dtype": dtype, "shape": feature.shape or (1,), "names": feature.names}
+def _own_tasks(episode: Episode) -> dict[str, float]:
+    own = Carried(episode, LEROBOT)
+    numbers = {text: number for number, text in own.task_table.items()}
+    return {text: numbers.get(text, np.inf) for text in own.texts()}
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    if deep := [key for key, one in plan.features.items() if one.is_numeric and len(one.shape) > 1]:
+        yield (
+            f"LeRobot trains on features with several axes, such as {deep[0]}, but its tools that split, delete "
+            "episodes, recompute statistics or resume recording fail on them; for those, export with --flatten"
+        )
+    if len(plan.splits) > 1 and (train := plan.splits.get(TRAIN)):
+        yield (
+            f"LeRobot loads all splits unless it is told otherwise; train with episodes=list(range({len(train)})). "
+            "The statistics are of those episodes"
+        )
 
 
 def _warn_if_too_long(plan: Plan, checks_steps: bool, has_videos: bool) -> None:
     """Timestamps are float32, which after 17 minutes is coarser than the readers' default tolerance."""
-    fps = plan.target.fps
+    fps = plan.fps
     assert fps
     longest = max(entry.length for entry in plan.entries)
     times = timestamps(longest, fps)

@@ -14,6 +14,8 @@ class LeRobotOptions(Options):
     robot_type: str | None
     reencode: bool
     gripper_action: str | None
+    flatten: bool = False
+    libero_turn: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

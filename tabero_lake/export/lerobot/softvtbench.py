@@ -12,8 +12,9 @@ import numpy as np
 from tabero_lake.episodes.columns import Feature, Rows
 from tabero_lake.episodes.softvtbench import marker_history, state_and_actions
 from tabero_lake.errors import Unsupported
+from tabero_lake.export import fields
 from tabero_lake.export.clips import Clip, Pictures
-from tabero_lake.export.lerobot.standard import included
+from tabero_lake.export.lerobot.standard import feature_name, flattened
 from tabero_lake.export.pictures import View, convention_of
 from tabero_lake.physics.pictures import resize_bilinearly
 
@@ -55,35 +56,56 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
 
     def view(camera: Camera) -> View:
         # The benchmark resizes in this way when it evaluates, so a policy sees the same pictures there.
-        return View(camera, rows.observation, (_SIDE, _SIDE), resize=resize_bilinearly)
+        return View(
+            camera,
+            rows.observation,
+            (_SIDE, _SIDE),
+            options.libero_turn and camera.kind == "rgb",
+            resize_bilinearly,
+        )
 
-    views = {"image": view(_in_slot(signals, "primary")), "wrist_image": view(_in_slot(signals, "wrist"))}
+    views = {
+        "image": view(_in_slot(episode, signals, "primary")),
+        "wrist_image": view(_in_slot(episode, signals, "wrist")),
+    }
     pictures: dict[str, Pictures] = dict(views)
-    conventions = {"pairing": rows.pairing, "state_rotation": "axis-angle, with no change of branch"}
+    conventions = fields.circumstances(options, episode, signals, rows)
+    conventions["state_rotation"] = "axis-angle, with no change of branch"
     if not options.vision_only:
-        left, right = _sensor(signals, "left"), _sensor(signals, "right")
+        left, right = _sensor(episode, signals, "left"), _sensor(episode, signals, "right")
         pictures["tactile_image"] = Mosaic(view(left), view(right))
         conventions["tactile_image"] = f"the last {_HISTORY} frames of {left.name}, then of {right.name}"
         columns["tactile_marker_motion"] = marker_history(signals, rows)
-    columns |= included(options, episode, rows, {*columns, *pictures})
-    return Clip(len(rows), columns, pictures, conventions | convention_of(views))
-
-
-def _in_slot(signals: Signals, slot: str) -> Camera:
-    for camera in signals.cameras.values():
-        if camera.slot == slot and camera.kind == "rgb":
-            return camera
-    raise Unsupported(
-        f"layout softvtbench needs a {slot} camera; select with --where \"video_status = 'ok'\""
+    pictures |= fields.included_views(options, episode, rows, feature_name)
+    columns |= fields.included_columns(options, episode, signals, rows, {*columns, *pictures}, feature_name)
+    return Clip(
+        len(rows),
+        flattened(options, columns),
+        pictures,
+        conventions | convention_of(views),
+        fields.doubts(signals),
     )
 
 
-def _sensor(signals: Signals, side: str) -> Camera:
+def _in_slot(episode: Episode, signals: Signals, slot: str) -> Camera:
+    for camera in signals.cameras.values():
+        if camera.slot == slot and camera.kind == "rgb":
+            return camera
+    raise Unsupported(f"layout softvtbench needs a {slot} camera; {_cure(episode)}")
+
+
+def _sensor(episode: Episode, signals: Signals, side: str) -> Camera:
     found = [one for one in signals.cameras.values() if one.kind == "tactile" and side in one.name]
     if not found:
         raise Unsupported(
-            f"layout softvtbench needs the {side} tactile video; select with "
-            "--where \"video_status = 'ok'\", or use --vision-only"
+            f"layout softvtbench needs the {side} tactile video; {_cure(episode)}, or use --vision-only"
         )
     # The benchmark trains on the videos with markers, where both kinds were recorded.
     return max(found, key=lambda camera: camera.name.endswith("markers_rgb"))
+
+
+def _cure(episode: Episode) -> str:
+    cut = "use --cut-to-videos for videos of the wrong length, or " * (
+        episode.row["video_status"] == "wrong_length"
+    )
+    return f"{cut}select with --where \"video_status = 'ok'\""

@@ -1,85 +1,127 @@
-"""The LeRobot layout `standard`: each recorder's usual state, its action, its cameras and tactile tensors."""
+"""The LeRobot layout `standard`: an episode's state and action, its cameras and its tactile tensors."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.columns import Column, Rows
+from tabero_lake.episodes.names import CAMERA, VIDEO
 from tabero_lake.episodes.standard import action as standard_action
 from tabero_lake.episodes.standard import state as standard_state
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
+from tabero_lake.export.carried import LEROBOT, Carried, format_of
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.lerobot.tables import BOOKKEEPING
 from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
 
 if TYPE_CHECKING:
+    from tabero_lake.episodes.cameras import Camera
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
     from tabero_lake.export.lerobot.options import LeRobotOptions
 
 
 def standard(options: LeRobotOptions, episode: Episode) -> Clip:
-    signals, source = episode.signals, episode.row["source_format"]
+    signals, tasks, omissions = episode.signals, None, []
     rows = Rows.of(signals, episode.num_frames, options.align)
-    state, conventions = standard_state(episode, signals, rows)
-    action, derivation = standard_action(episode, signals, rows)
-    columns = {"observation.state": state, "action": action}
-    if not options.vision_only:
-        columns |= fields.tactile(signals, rows, "observation.tactile.")
-    if source == "ur5e" and signals.has("timestamps"):
-        clock = rows.observed(signals.timestamps).astype(float)
-        # Readers round to float32, which leaves a wall-clock time no seconds.
-        columns["measured_time"] = Column(clock - clock[0], "clock seconds since the episode's first frame")
-    views = _views(options, episode, signals, rows)
-    columns |= included(options, episode, rows, {*columns, *views})
-    conventions |= derivation | {"pairing": rows.pairing} | convention_of(views)
-    omissions = _omissions(episode, signals, columns) if options.cameras is True else []
-    return Clip(len(rows), columns, dict(views), conventions, omissions)
+    if format_of(episode):
+        own = Carried(episode, LEROBOT)
+        columns, tasks = own.columns(signals, rows, options.vision_only), own.tasks(rows)
+        conventions = {"action_source": "as recorded"}
+        if left_out := [name for name, field in episode.fields.items() if not field.per_frame]:
+            omissions.append(
+                f"LeRobot has no place for {', '.join(left_out):.200}; --include adds one to each frame"
+            )
+    else:
+        columns, conventions = _vectors(options, episode, signals, rows)
+    shown = views(options, episode, signals, rows)
+    columns |= fields.included_columns(options, episode, signals, rows, {*columns, *shown}, feature_name)
+    conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(shown)
+    omissions += fields.doubts(signals)
+    if options.cameras is True:
+        omissions += _omissions(episode, signals, columns)
+    return Clip(len(rows), flattened(options, columns), dict(shown), conventions, omissions, tasks)
 
 
-def included(
-    options: LeRobotOptions, episode: Episode, rows: Rows, taken: Container[str]
-) -> dict[str, Column]:
-    return fields.included(episode, rows, options.include, taken, _feature_name)
-
-
-def _feature_name(name: str, field: str) -> str:
-    """LeRobot takes a name with `image` for a camera, and gives `observation*` and `action*` to policies."""
-    if "image" in name or "/" in name or name in BOOKKEEPING:
-        raise UsageError(f"--include: LeRobot reserves the name {name!r}, and any with 'image' or '/' in it")
-    if name:
-        return name
-    reserved = field in BOOKKEEPING or field.startswith(("observation", "action", "task"))
-    return ("source." if reserved else "") + field.replace("image", "img")
-
-
-def _omissions(episode: Episode, signals: Signals, columns: dict[str, Column]) -> list[str]:
-    meanings = {column.meaning for column in columns.values()}
-    return unusable_pictures(episode, signals) + [
-        f"a video cannot hold depth, so {camera.name} is left out; add it with --include {camera.field}"
-        for camera in signals.cameras.values()
-        if camera.kind == "depth" and fields.meaning_of(str(camera.field)) not in meanings
-    ]
-
-
-def _views(options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows) -> dict[str, View]:
+def views(options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows) -> dict[str, View]:
     if isinstance(options.cameras, bool):
         kinds = () if not options.cameras else ("rgb",) if options.vision_only else ("rgb", "tactile")
         cameras = [camera for camera in signals.cameras.values() if camera.kind in kinds]
     else:
         cameras = [camera_named(episode, name) for name in options.cameras]
-    views = {}
+    own, found = format_of(episode) and Carried(episode, LEROBOT), {}
     for camera in cameras:
         if camera.kind == "depth":
             raise Unsupported(
-                f"a video cannot hold the depths of {camera.name}; use --include {camera.field}"
+                f"a video cannot hold the depths of {camera.name}; use --include {_name(camera)}"
             )
-        # The name becomes a folder.
-        key = "observation.images." + re.sub(r"[^\w.-]", "_", camera.name)
-        if key in views:
+        key = _folder_name(own.camera_key(camera) if own else f"observation.images.{camera.name}")
+        if key in found:
             raise Unsupported(f"two cameras would both be named {key}; choose one with --camera")
-        views[key] = View(camera, rows.observation, options.image_size)
-    return views
+        found[key] = View(camera, rows.observation, options.image_size)
+    for key, view in fields.included_views(options, episode, rows, feature_name).items():
+        found[_folder_name(key)] = view
+    return {
+        key: replace(view, mirrored=options.libero_turn and view.camera.kind == "rgb")
+        for key, view in found.items()
+    }
+
+
+def feature_name(alias: str, name: str) -> str:
+    """LeRobot takes a name with `image` for a camera, and gives `observation*` and `action*` to policies."""
+    is_camera = name.startswith((CAMERA, VIDEO))
+    if ("image" in alias and not is_camera) or "/" in alias or alias in BOOKKEEPING or alias == "task":
+        raise UsageError(f"--include: LeRobot reserves the name {alias!r}, and any with 'image' or '/' in it")
+    if alias:
+        return alias
+    reserved = name in BOOKKEEPING or name.startswith(("observation", "action", "task"))
+    return ("source." if reserved else "") + name.replace("image", "img")
+
+
+def flattened(options: LeRobotOptions, columns: dict[str, Column]) -> dict[str, Column]:
+    def flat(column: Column) -> Column:
+        meaning = f"{column.meaning}; flattened from {column.values.shape[1:]}".removeprefix("; ")
+        return Column(column.values.reshape(len(column.values), -1), meaning)
+
+    return {
+        key: flat(one) if options.flatten and one.values.ndim > 2 else one for key, one in columns.items()
+    }
+
+
+def _vectors(
+    options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows
+) -> tuple[dict[str, Column], dict[str, str]]:
+    state, conventions = standard_state(episode, signals, rows)
+    action, derivation = standard_action(episode, signals, rows)
+    columns = {
+        "observation.state": state,
+        "action": action.without("force") if options.vision_only else action,
+    }
+    if not options.vision_only:
+        columns |= fields.tactile(signals, rows, "observation.tactile.")
+    if signals.wall_clock:
+        clock = rows.observed(signals.timestamps).astype(float)
+        # Readers round to float32, which leaves a wall-clock time no seconds.
+        columns["measured_time"] = Column(clock - clock[0], "clock seconds since the episode's first frame")
+    return columns, conventions | derivation
+
+
+def _folder_name(key: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", key)
+
+
+def _name(camera: Camera) -> str:
+    return camera.field or CAMERA + camera.name
+
+
+def _omissions(episode: Episode, signals: Signals, columns: dict[str, Column]) -> list[str]:
+    meanings = {column.meaning for column in columns.values()}
+    return unusable_pictures(episode, signals) + [
+        f"a video cannot hold depth, so {camera.name} is left out; add it with --include {_name(camera)}"
+        for camera in signals.cameras.values()
+        if camera.kind == "depth"
+        and meanings.isdisjoint(map(fields.meaning_of, (_name(camera), CAMERA + camera.name)))
+    ]

@@ -1,44 +1,51 @@
 """Where v3.0 and v2.1 differ: the paths of their files, and their tables of episodes and tasks."""
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabero_lake.export.lerobot import tables
-from tabero_lake.export.plan import Entry, Plan, Target
-from tabero_lake.export.staging import Stage
-from tabero_lake.physics.statistics import QUANTILES, Statistics, as_lists
+from tabero_lake.export.stage import Stage
+from tabero_lake.physics.statistics import QUANTILES, Statistics
 
 FILES_PER_CHUNK = 1000
-EpisodeStatistics = Sequence[Mapping[str, Statistics]]
+
+
+class Row(NamedTuple):
+    """An episode in the table of episodes."""
+
+    number: int
+    first_frame: int
+    length: int
+    tasks: list[str]
 
 
 class Version(Protocol):
     data_path: str
     video_path: str
 
-    def data_file(self, task: int, entry: Entry) -> str: ...
+    def data_file(self, run: int, episode: int) -> str: ...
 
-    def video_file(self, key: str, entry: Entry) -> str: ...
+    def video_file(self, key: str, episode: int) -> str: ...
 
     def write_episodes(
         self,
-        target: Target,
-        task: int,
-        entries: Sequence[Entry],
-        statistics: EpisodeStatistics,
+        stage: Stage,
+        run: int,
+        rows: Sequence[Row],
+        statistics: Mapping[str, Statistics],
         videos: list[str],
+        fps: float,
     ) -> None:
-        """Record the episodes of one writing task."""
+        """Record the episodes of one writing task. Each statistic has a row for each of them."""
 
-    def finish(self, plan: Plan, tasks: int, videos: list[str]) -> dict[str, Any]:
-        """Complete the tables once all `tasks` have run, and return this version's own keys of info.json."""
+    def finish(
+        self, stage: Stage, tasks: list[str], episodes: int, runs: int, videos: list[str]
+    ) -> dict[str, Any]:
+        """Complete the tables once all runs are written, and return this version's own keys of info.json."""
 
 
 class V3:
@@ -48,29 +55,31 @@ class V3:
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
     _episodes_path = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 
-    def data_file(self, task: int, entry: Entry) -> str:
-        return self.data_path.format(**_place(task))
+    def data_file(self, run: int, episode: int) -> str:
+        return self.data_path.format(**_place(run))
 
-    def video_file(self, key: str, entry: Entry) -> str:
-        return self.video_path.format(video_key=key, **_place(entry.number))
+    def video_file(self, key: str, episode: int) -> str:
+        return self.video_path.format(video_key=key, **_place(episode))
 
     def write_episodes(
         self,
-        target: Target,
-        task: int,
-        entries: Sequence[Entry],
-        statistics: EpisodeStatistics,
+        stage: Stage,
+        run: int,
+        rows: Sequence[Row],
+        statistics: Mapping[str, Statistics],
         videos: list[str],
+        fps: float,
     ) -> None:
-        table = pa.Table.from_pylist([_episode_row(entry, task, videos, target.fps) for entry in entries])
-        for key, names in statistics[0].items():
-            for name in names:
-                values = np.stack([episode[key][name] for episode in statistics])
+        table = pa.Table.from_pylist([_episode_row(row, run, videos, fps) for row in rows])
+        for key, named in statistics.items():
+            for name, values in named.items():
                 table = table.append_column(f"stats/{key}/{name}", tables.nested_lists(values))
-        _write_table(target.stage, self._episodes_path.format(**_place(task)), table)
+        _write_table(stage, self._episodes_path.format(**_place(run)), table)
 
-    def finish(self, plan: Plan, tasks: int, videos: list[str]) -> dict[str, Any]:
-        _write_table(plan.target.stage, "meta/tasks.parquet", tables.task_table(plan.tasks))
+    def finish(
+        self, stage: Stage, tasks: list[str], episodes: int, runs: int, videos: list[str]
+    ) -> dict[str, Any]:
+        _write_table(stage, "meta/tasks.parquet", tables.task_table(tasks))
         return {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
 
 
@@ -80,48 +89,46 @@ class V2:
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
-    def data_file(self, task: int, entry: Entry) -> str:
-        return self.data_path.format(
-            episode_chunk=entry.number // FILES_PER_CHUNK, episode_index=entry.number
-        )
+    def data_file(self, run: int, episode: int) -> str:
+        return self.data_path.format(episode_chunk=episode // FILES_PER_CHUNK, episode_index=episode)
 
-    def video_file(self, key: str, entry: Entry) -> str:
-        chunk = entry.number // FILES_PER_CHUNK
-        return self.video_path.format(episode_chunk=chunk, video_key=key, episode_index=entry.number)
+    def video_file(self, key: str, episode: int) -> str:
+        chunk = episode // FILES_PER_CHUNK
+        return self.video_path.format(episode_chunk=chunk, video_key=key, episode_index=episode)
 
     def write_episodes(
         self,
-        target: Target,
-        task: int,
-        entries: Sequence[Entry],
-        statistics: EpisodeStatistics,
+        stage: Stage,
+        run: int,
+        rows: Sequence[Row],
+        statistics: Mapping[str, Statistics],
         videos: list[str],
+        fps: float,
     ) -> None:
-        rows = []
-        for entry, episode in zip(entries, statistics, strict=True):
+        def own(place: int) -> dict[str, Any]:
             # A reader would merge per-episode quantiles into wrong ones; the exact ones are in stats.json.
-            plain = {
-                key: {n: v for n, v in one.items() if n not in QUANTILES} for key, one in episode.items()
+            return {
+                key: {name: values[place].tolist() for name, values in named.items() if name not in QUANTILES}
+                for key, named in statistics.items()
             }
-            rows.append({"episode_index": entry.number, "stats": as_lists(plain)})
-        with target.stage.writing(self._statistics_part(target.stage, task)) as temporary:
-            temporary.write_text(_lines(rows))
 
-    def finish(self, plan: Plan, tasks: int, videos: list[str]) -> dict[str, Any]:
-        stage, entries = plan.target.stage, plan.entries
-        prompts = [{"task_index": number, "task": task} for number, task in enumerate(plan.tasks)]
+        described = [{"episode_index": row.number, "stats": own(place)} for place, row in enumerate(rows)]
+        for name, lines in {"episodes": list(map(_identity, rows)), "episodes_stats": described}.items():
+            with stage.writing(stage.scratch / f"{name}-{run}.jsonl") as temporary:
+                temporary.write_text(_lines(lines))
+
+    def finish(
+        self, stage: Stage, tasks: list[str], episodes: int, runs: int, videos: list[str]
+    ) -> dict[str, Any]:
+        prompts = [{"task_index": number, "task": task} for number, task in enumerate(tasks)]
         stage.write_text("meta/tasks.jsonl", _lines(prompts))
-        stage.write_text("meta/episodes.jsonl", _lines([_identity(entry) for entry in entries]))
-        with (stage.folder / "meta/episodes_stats.jsonl").open("wb") as joined:
-            for task in range(tasks):
-                with self._statistics_part(stage, task).open("rb") as part:
-                    shutil.copyfileobj(part, joined)
-        chunks = entries[-1].number // FILES_PER_CHUNK + 1
-        return {"total_videos": len(entries) * len(videos), "total_chunks": chunks}
-
-    @staticmethod
-    def _statistics_part(stage: Stage, task: int) -> Path:
-        return stage.scratch / f"episodes-{task}.jsonl"
+        for name in ("episodes", "episodes_stats"):
+            with (
+                stage.writing(stage.folder / f"meta/{name}.jsonl") as temporary,
+                temporary.open("wb") as file,
+            ):
+                file.writelines((stage.scratch / f"{name}-{run}.jsonl").read() for run in range(runs))
+        return {"total_videos": episodes * len(videos), "total_chunks": (episodes - 1) // FILES_PER_CHUNK + 1}
 
 
 VERSIONS: dict[str, Version] = {"v3.0": V3(), "v2.1": V2()}
@@ -132,17 +139,17 @@ def _place(file: int, prefix: str = "") -> dict[str, int]:
     return {f"{prefix}chunk_index": chunk, f"{prefix}file_index": index}
 
 
-def _identity(entry: Entry) -> dict[str, Any]:
-    return {"episode_index": entry.number, "tasks": [entry.task], "length": entry.length}
+def _identity(row: Row) -> dict[str, Any]:
+    return {"episode_index": row.number, "tasks": row.tasks, "length": row.length}
 
 
-def _episode_row(entry: Entry, task: int, videos: list[str], fps: Any) -> dict[str, Any]:
-    row = _identity(entry) | _place(task, "data/") | _place(task, "meta/episodes/")
-    row |= {"dataset_from_index": entry.first_frame, "dataset_to_index": entry.first_frame + entry.length}
+def _episode_row(row: Row, run: int, videos: list[str], fps: float) -> dict[str, Any]:
+    found = _identity(row) | _place(run, "data/") | _place(run, "meta/episodes/")
+    found |= {"dataset_from_index": row.first_frame, "dataset_to_index": row.first_frame + row.length}
     for key in videos:
-        row |= _place(entry.number, f"videos/{key}/")
-        row |= {f"videos/{key}/from_timestamp": 0.0, f"videos/{key}/to_timestamp": entry.length / fps}
-    return row
+        found |= _place(row.number, f"videos/{key}/")
+        found |= {f"videos/{key}/from_timestamp": 0.0, f"videos/{key}/to_timestamp": row.length / fps}
+    return found
 
 
 def _write_table(stage: Stage, name: str, table: pa.Table) -> None:

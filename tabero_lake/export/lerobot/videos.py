@@ -14,10 +14,10 @@ _ENCODER_OPTIONS = {"crf": "18", "preset": "veryfast", "g": "2", "bf": "0", "thr
 
 
 def copy_video(source: BinaryIO, path: Path, fps: float, frames: int) -> str | None:
-    """Copy H.264 without decoding it, and return its pixel format; None if the readers could not use it."""
+    """Copy H.264 or AV1 without decoding it, and return its pixel format; None if the readers could not use it."""
     with av.open(source, "r", format="mp4") as container:
         stream = container.streams.video[0]
-        if stream.codec_context.name != "h264" or stream.time_base is None:
+        if stream.codec_context.codec.canonical_name not in ("h264", "av1") or stream.time_base is None:
             return None
         packets = [(packet.pts, packet.is_keyframe) for packet in container.demux(stream) if packet.size]
         times = [time for time, _ in packets if time is not None]
@@ -70,7 +70,7 @@ def _retime(source: BinaryIO, path: Path, period: Fraction, shown_at: np.ndarray
     # A frame must be decoded no later than it is shown.
     lead = int((np.arange(len(shown_at)) - shown_at).max())
     with av.open(source, "r", format="mp4") as old, av.open(str(path), "w") as new:
-        stream = new.add_stream_from_template(old.streams.video[0])
+        stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
         stream.time_base = period
         packets = (packet for packet in old.demux(old.streams.video[0]) if packet.size)
         for number, packet in enumerate(packets):

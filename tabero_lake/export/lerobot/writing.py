@@ -1,23 +1,29 @@
-"""The tasks of a LeRobot export: an episode's videos, and the data files of a run of episodes."""
+"""The tasks of a LeRobot export: the data files of a run of episodes, an episode's videos, and their table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import io
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from tabero_lake.episodes.spills import Spill, Spiller
+from tabero_lake.episodes.columns import Feature, Rows
+from tabero_lake.episodes.spills import Spiller
+from tabero_lake.export.clips import Clip
 from tabero_lake.export.lerobot import tables
-from tabero_lake.export.lerobot.versions import Version
+from tabero_lake.export.lerobot.options import LeRobotOptions
+from tabero_lake.export.lerobot.standard import views
+from tabero_lake.export.lerobot.versions import VERSIONS, Row
 from tabero_lake.export.pictures import View
-from tabero_lake.export.plan import Entry, Target
+from tabero_lake.export.plan import Entry, Run
+from tabero_lake.export.stage import Stage
 from tabero_lake.physics.pictures import encode
 from tabero_lake.physics.statistics import Statistics, by_column, describe, describe_histogram, shaped
-from tabero_lake.runtime.location import Location
 
 SAMPLED_FRAMES = 16
 _ROWS_PER_GROUP = 512
@@ -29,6 +35,14 @@ class Tally:
 
     counts: np.ndarray = field(default_factory=lambda: np.zeros((3, 256), np.int64))
     frames: int = 0
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "Tally":
+        return cls(np.array(stored[0].split(), np.int64).reshape(3, 256), stored[1])
+
+    def to_json(self) -> list[Any]:
+        """As text, which takes a tenth of the memory of a list, for each camera of each episode."""
+        return [" ".join(map(str, self.counts.ravel().tolist())), self.frames]
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.counts + other.counts, self.frames + other.frames)
@@ -50,106 +64,131 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Footage:
-    """One video as it was written."""
+class Writer:
+    options: LeRobotOptions
+    fps: float
+    task_numbers: dict[str, int]
+    videos: list[str]
+    annotations: list[str]  # texts that are stored as their numbers in the table of tasks
 
-    tally: Tally
-    pixel_format: str
-    copied: bool
+    def declared(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
+        return {
+            **features,
+            **dict.fromkeys(self.annotations, tables.BOOKKEEPING["task_index"]),
+            **tables.BOOKKEEPING,
+        }
 
+    def stored(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
+        """The columns of the data files."""
+        return {key: one for key, one in self.declared(features).items() if key not in self.videos}
 
-@dataclass(frozen=True)
-class Batch:
-    number: int
-    entries: Sequence[Entry]
-    # For each entry, the tallies of its videos.
-    filmed: Sequence[dict[str, Tally]]
+    def frames(self, stage: Stage, features: dict[str, Feature], run: Run, clips: list[Clip]) -> list[Any]:
+        """Write the run's data files. For each episode, return its tasks and the tallies of its PNGs."""
+        stored, version = self.stored(features), VERSIONS[self.options.codebase_version]
+        schema, spiller = tables.schema(stored), Spiller(stored)
+        statistics: dict[str, list[np.ndarray]] = {}
+        told = []
+        pairs = zip(run.entries, clips, strict=True)
+        for name, group in groupby(pairs, lambda pair: version.data_file(run.number, pair[0].number)):
+            with (
+                stage.writing(stage.folder / name) as temporary,
+                _parquet_writer(temporary, schema) as writer,
+            ):
+                for entry, clip in group:
+                    tasks = (
+                        [entry.task] * clip.length
+                        if clip.tasks is None
+                        else [task or entry.task for task in clip.tasks]
+                    )
+                    values = self._values(features, entry, clip, tasks)
+                    tallies = {key: Tally() for key in clip.pictures if key not in self.videos}
+                    pictures = {key: _pngs(clip, key, tally) for key, tally in tallies.items()}
+                    columns = [tables.column((values | pictures)[key], one) for key, one in stored.items()]
+                    writer.write_table(pa.table(columns, schema=schema), row_group_size=_ROWS_PER_GROUP)
+                    spiller.add(values)
+                    for key, one in stored.items():
+                        if one.is_numeric:
+                            for statistic, found in shaped(
+                                describe(by_column(values[key])), one.shape, clip.length
+                            ).items():
+                                statistics.setdefault(f"{key}/{statistic}", []).append(found)
+                    stills = {key: {"tally": tally.to_json()} for key, tally in tallies.items()}
+                    told.append({"tasks": list(dict.fromkeys(tasks)), "stills": stills})
+        if run.counted:
+            run.spill(stage, spiller)
+        with stage.writing(stage.scratch / f"statistics-{run.number}.npz") as temporary:
+            np.savez(temporary, **{key: np.stack(rows) for key, rows in statistics.items()})  # type: ignore[arg-type]
+        return told
 
+    def film(self, stage: Stage, entry: Entry) -> dict[str, Any]:
+        """Write an episode's videos, and say how each was written."""
+        episode, version = entry.episode, VERSIONS[self.options.codebase_version]
+        signals = episode.signals
+        shown = views(
+            self.options, episode, signals, Rows.of(signals, episode.num_frames, self.options.align)
+        )
+        footage = {}
+        for key in self.videos:
+            with stage.writing(stage.folder / version.video_file(key, entry.number)) as temporary:
+                footage[key] = self._write_video(shown[key], entry, temporary)
+        return footage
 
-def write_videos(target: Target, version: Version, reencode: bool, entry: Entry) -> dict[str, Footage]:
-    footage = {}
-    for key, view in target.layout(entry.episode).pictures.items():
-        assert isinstance(view, View)
-        with target.stage.writing(target.stage.folder / version.video_file(key, entry)) as temporary:
-            footage[key] = _write_video(view, entry, temporary, target, reencode)
-    return footage
+    def describe(self, stage: Stage, part: tuple[int, list[Row], list[dict[str, Any]]]) -> None:
+        """Write a run's rows of the table of episodes, now that its cameras are tallied."""
+        run, rows, cameras = part
+        statistics: dict[str, Statistics] = {}
+        with np.load(io.BytesIO((stage.scratch / f"statistics-{run}.npz").read())) as saved:
+            for name, values in saved.items():
+                key, _, statistic = name.rpartition("/")
+                statistics.setdefault(key, {})[statistic] = values
+        for key in cameras[0]:
+            found = [Tally.from_json(episode[key]["tally"]).statistics for episode in cameras]
+            statistics[key] = {name: np.stack([one[name] for one in found]) for name in found[0]}
+        VERSIONS[self.options.codebase_version].write_episodes(
+            stage, run, rows, statistics, self.videos, self.fps
+        )
 
+    def _values(
+        self, features: dict[str, Feature], entry: Entry, clip: Clip, tasks: list[str]
+    ) -> dict[str, np.ndarray]:
+        assert clip.length == entry.length, (
+            "the frames of all episodes were numbered by their planned lengths"
+        )
+        values, frames = clip.values(features), np.arange(clip.length)
+        texts = {key: values[key] for key in self.annotations} | {"task_index": tasks}
+        return values | {
+            "timestamp": timestamps(clip.length, self.fps),
+            "frame_index": frames,
+            "episode_index": np.full(clip.length, entry.number),
+            "index": entry.first_frame + frames,
+            **{key: np.array([self.task_numbers[text] for text in one]) for key, one in texts.items()},
+        }
 
-def _write_video(view: View, entry: Entry, path: Path, target: Target, reencode: bool) -> Footage:
-    from tabero_lake.export.lerobot.videos import copy_video, encode_video
+    def _write_video(self, view: View, entry: Entry, path: Path) -> dict[str, Any]:
+        from tabero_lake.export.lerobot.videos import copy_video, encode_video
 
-    assert target.fps
-    tally, camera = Tally(), view.camera
-    unchanged = (
-        not (view.is_resized or camera.upside_down) and entry.length == entry.episode.stored.num_frames
-    )
-    if camera.video and unchanged and not reencode:
-        with entry.episode.open_video(camera.video) as source:
-            pixel_format = copy_video(source, path, target.fps, entry.length)
-        if pixel_format:
+        tally, camera, form = Tally(), view.camera, None
+        if camera.video and view.is_as_stored and not self.options.reencode:
+            with entry.episode.open_video(camera.video) as source:
+                pixel_format = copy_video(source, path, self.fps, entry.length)
+            form = pixel_format and (entry.episode.videos[camera.video].codec, pixel_format)
+        if copied := bool(form):
             for frame in camera.take(_sample(entry.length)):
                 tally.add(frame)
-            return Footage(tally, pixel_format, copied=True)
-    frames = tally.watch(view.frames(), entry.length)
-    return Footage(tally, encode_video(frames, path, target.fps, *view.feature.shape[:2]), copied=False)
-
-
-def write_data(target: Target, version: Version, batch: Batch) -> tuple[Spill, dict[str, Tally]]:
-    """Write the batch's frames and its rows of the episode table. Return what the statistics need."""
-    stage, videos = target.stage, list(batch.filmed[0])
-    features = {key: one for key, one in target.features.items() if key not in videos} | tables.BOOKKEEPING
-    schema = tables.schema(features)
-    spiller = Spiller(features)
-    statistics, totals = [], {key: Tally() for key, one in target.features.items() if one.is_picture}
-    pairs = zip(batch.entries, batch.filmed, strict=True)
-    for name, group in groupby(pairs, lambda pair: version.data_file(batch.number, pair[0])):
-        with stage.writing(stage.folder / name) as temporary, _parquet_writer(temporary, schema) as writer:
-            for entry, filmed in group:
-                values, pictures, tallies = _convert(target, entry, videos)
-                columns = [tables.column((values | pictures)[key], one) for key, one in features.items()]
-                writer.write_table(pa.table(columns, schema=schema), row_group_size=_ROWS_PER_GROUP)
-                spiller.add(values)
-                tallies |= filmed
-                totals = {key: total + tallies[key] for key, total in totals.items()}
-                numbers = {
-                    key: shaped(describe(by_column(values[key])), one.shape, entry.length)
-                    for key, one in features.items()
-                    if one.is_numeric
-                }
-                statistics.append(numbers | {key: tally.statistics for key, tally in tallies.items()})
-    version.write_episodes(target, batch.number, batch.entries, statistics, videos)
-    path = stage.scratch / f"spill-{batch.number}"
-    with stage.writing(path) as temporary, temporary.open("wb") as file:
-        spiller.write(file)
-    return Spill(Location(path), sum(entry.length for entry in batch.entries)), totals
+        else:
+            frames = tally.watch(view.frames(), entry.length)
+            form = "h264", encode_video(frames, path, self.fps, *view.feature.shape[:2])
+        return {"tally": tally.to_json(), "form": form, "copied": copied}
 
 
 def timestamps(length: int, fps: float) -> np.ndarray:
     return (np.arange(length) / fps).astype(np.float32)
 
 
-def _convert(
-    target: Target, entry: Entry, videos: list[str]
-) -> tuple[dict[str, np.ndarray], dict[str, list[bytes]], dict[str, Tally]]:
-    assert target.fps
-    clip = target.layout(entry.episode)
-    frames = np.arange(entry.length)
-    values = clip.values(target.features) | {
-        "timestamp": timestamps(entry.length, target.fps),
-        "frame_index": frames,
-        "episode_index": np.full(entry.length, entry.number),
-        "index": entry.first_frame + frames,
-        "task_index": np.full(entry.length, entry.task_number),
-    }
-    tallies = {key: Tally() for key in clip.pictures if key not in videos}
-    pictures = {
-        key: [
-            encode(one, "png", compress_level=1)
-            for one in tally.watch(clip.pictures[key].frames(), entry.length)
-        ]
-        for key, tally in tallies.items()
-    }
-    return values, pictures, tallies
+def _pngs(clip: Clip, key: str, tally: Tally) -> list[bytes]:
+    return [
+        encode(one, "png", compress_level=1) for one in tally.watch(clip.pictures[key].frames(), clip.length)
+    ]
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tabero_lake.episodes.spills import Spill, Spiller, gather
-from tabero_lake.errors import Unsupported, warn
-from tabero_lake.export.plan import Entry, Plan, Target, planned
+from tabero_lake.episodes.columns import Feature
+from tabero_lake.episodes.spills import Spiller, gather
+from tabero_lake.errors import LakeError, Unsupported, warn
+from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
+from tabero_lake.export.clips import Clip
+from tabero_lake.export.labels import TRAIN
+from tabero_lake.export.pictures import View
+from tabero_lake.export.plan import Plan, Run, planned
+from tabero_lake.export.provenance import provenance
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
 from tabero_lake.export.rlds.options import RldsOptions, usable_name
+from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind
 from tabero_lake.export.summary import ExportSummary
-from tabero_lake.export.survey import listed
 from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
-from tabero_lake.runtime.location import Location
+from tabero_lake.runtime.location import Location, locate
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
 
 _KIND = Kind("an RLDS dataset", f"{tfds.VERSION}/dataset_info.json", frozenset({tfds.VERSION}))
-# The column of the episode table behind each entry of `episode_metadata`.
-_METADATA = {
-    "standard": {
-        "file_path": "source_file",
-        "demo": "source_demo",
-        "collection": "collection",
-        "episode_id": "episode_id",
-    },
-    "libero": {"file_path": "source_file"},
-}
+_PROVENANCE = f"{tfds.VERSION}/provenance.json"
 # A guess, which only sets the size of the shards.
 _JPEG_SHARE = 0.1
 _TOO_LARGE = (
@@ -42,89 +41,128 @@ _TOO_LARGE = (
 
 
 def export(
-    runner: Runner, selection: Selection, out: Path, options: RldsOptions, force: bool
+    runner: Runner, selection: Selection, out: Location, options: RldsOptions, force: bool
 ) -> ExportSummary:
     name = options.dataset_name or usable_name(selection.names[0])
-    options, metadata = replace(options, dataset_name=name), _METADATA[options.layout]
-    layout = partial(layouts.standard if options.layout == "standard" else layouts.libero, options)
-    folder = (out / name).resolve()
+    folder = locate((out / name).url)
+    if not options.dataset_name:
+        _check_name_is_ours(folder, selection.names[0])
+    options = replace(options, dataset_name=name)
+    layout = partial(layouts.libero, options)
+    if options.layout == "standard":
+        layout = partial(layouts.standard, with_own_time(selection, options))
     with planned(runner, selection, folder, _KIND, options, layout, force=force, needs_rate=False) as plan:
-        stage, features = plan.target.stage, plan.target.features
-        pixels = sum(one.nbytes for one in features.values() if one.kind == "rgb")
-        exact = sum(one.nbytes for one in features.values()) - pixels
-        if large := [
-            entry.episode for entry in plan.entries if entry.length * exact > records.LARGEST_RECORD
-        ]:
-            raise Unsupported(f"{listed(large)}: {_TOO_LARGE}")
-        runs = plan.files(exact + pixels * _JPEG_SHARE)
-        write = partial(_write_shard, plan.target, name, metadata, len(runs))
-        written = runner.map(write, enumerate(runs), label="Writing episodes")
-        statistics = gather(
-            runner,
-            {key: one for key, one in features.items() if not key.startswith(layouts.TACTILE)},
-            [spills for spills, _ in written],
+        stage = plan.stage
+        runs = plan.runs(
+            sum(one.nbytes * (_JPEG_SHARE if one.kind == "rgb" else 1) for one in plan.features.values())
         )
+        counts, firsts = Counter(run.split for run in runs), {run.split: run.number for run in reversed(runs)}
+        shards = [
+            tfds.shard_name(name, run.split, run.number - firsts[run.split], counts[run.split])
+            for run in runs
+        ]
+        sizes = plan.write(runs, partial(_write_shard, shards), "Writing episodes")
+        statistics = gather(runner, _described(plan.features), plan.spills(runs))
 
-        tree = tfds.features_tree(features | {"language_instruction": tfds.TEXT}, list(metadata))
-        info = tfds.dataset_info(name, [len(run) for run in runs], sum(size for _, size in written))
+        splits = {
+            split: [
+                (len(run.entries), size) for run, size in zip(runs, sizes, strict=True) if run.split == split
+            ]
+            for split in plan.splits
+        }
+        notes = tuple(_notes(plan))
         stage.write_text(f"{tfds.VERSION}/register_openvla.py", _registration(plan, name, options))
         stage.write_json(f"{tfds.VERSION}/statistics.json", as_lists(statistics))
-        stage.write_json(f"{tfds.VERSION}/provenance.json", plan.provenance)
-        stage.write_json(f"{tfds.VERSION}/features.json", tree)
-        stage.write_json(_KIND.marker, info)
-    return ExportSummary(
-        folder / tfds.VERSION,
-        "RLDS",
-        options.layout,
-        name,
-        len(plan.entries),
-        plan.frames,
-        plan.target.fps,
-        tuple(features),
-    )
+        stage.write_json(_PROVENANCE, provenance(selection, options, plan, notes) | _lerobot_keys(plan))
+        stage.write_json(f"{tfds.VERSION}/features.json", tfds.features_tree(plan.features))
+        stage.write_json(_KIND.marker, tfds.dataset_info(name, splits))
+    summary = plan.summary(folder / tfds.VERSION, "RLDS", options.layout, name, notes)
+    return replace(summary, features=tuple(key for key in summary.features if not key.startswith(METADATA)))
+
+
+def _check_name_is_ours(folder: Location, collection: str) -> None:
+    """Two collections may have one name in TFDS, as task-1 and task_1 do."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        other = json.loads((folder / _PROVENANCE).read())["selection"]["collections"][0]
+        if other != collection and usable_name(other) == usable_name(collection):
+            raise LakeError(
+                f"{folder} holds the export of {other!r}, which has the same name in TFDS as {collection!r}; "
+                "choose another with --dataset-name"
+            )
+
+
+def _described(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    """No RLDS trainer normalises by stored tactile statistics, and sorting them takes a fifth of the export."""
+    return {key: one for key, one in features.items() if not key.startswith((layouts.TACTILE, METADATA))}
 
 
 def _write_shard(
-    target: Target, name: str, metadata: dict[str, str], count: int, shard: tuple[int, Sequence[Entry]]
-) -> tuple[Spill, int]:
-    number, entries = shard
-    # No RLDS trainer normalises by stored tactile statistics, and sorting them takes a fifth of the export.
-    spiller = Spiller(
-        {key: one for key, one in target.features.items() if not key.startswith(layouts.TACTILE)}
-    )
-    path = target.stage.folder / tfds.VERSION / tfds.shard_name(name, number, count)
-    size = 0
-    with target.stage.writing(path) as temporary, temporary.open("wb") as file:
-        for entry in entries:
-            clip = target.layout(entry.episode)
-            values = clip.values(target.features)
+    shards: list[str], stage: Stage, features: dict[str, Feature], run: Run, clips: list[Clip]
+) -> int:
+    spiller, size = Spiller(_described(features)), 0
+    exact = sum(one.nbytes for one in features.values() if one.kind != "rgb")
+    with (
+        stage.writing(stage.folder / tfds.VERSION / shards[run.number]) as temporary,
+        temporary.open("wb") as file,
+    ):
+        for entry, clip in zip(run.entries, clips, strict=True):
+            if clip.length * exact > records.LARGEST_RECORD:
+                raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
+            values = clip.values(features)
             spiller.add(values)
-            stored = {f"steps/{key}": tfds.store_values(one) for key, one in values.items()}
-            stored |= {f"steps/{key}": tfds.store_pictures(one) for key, one in clip.pictures.items()}
-            stored["steps/language_instruction"] = records.text_feature(entry.task, entry.length)
-            for key, column in metadata.items():
-                stored[f"episode_metadata/{key}"] = records.text_feature(entry.episode.row[column] or "", 1)
+            stored = {tfds.full_key(key): tfds.store_values(one) for key, one in values.items()}
+            stored |= {tfds.full_key(key): tfds.store_pictures(one) for key, one in clip.pictures.items()}
+            stored[tfds.INSTRUCTION] = (
+                records.text_feature(entry.task, clip.length)
+                if clip.tasks is None
+                else records.bytes_feature(
+                    (task or entry.task).encode(errors="replace") for task in clip.tasks
+                )
+            )
             record = records.example(stored)
-            if records.size(record) > records.LARGEST_RECORD:
+            if (length := records.size(record)) > records.LARGEST_RECORD:
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
             records.write_record(file, record)
-            size += records.size(record)
-    path = target.stage.scratch / f"spill-{number}"
-    with target.stage.writing(path) as temporary, temporary.open("wb") as file:
-        spiller.write(file)
-    return Spill(Location(path), sum(entry.length for entry in entries)), size
+            size += length
+    if run.counted:
+        run.spill(stage, spiller)
+    return size
+
+
+def _lerobot_keys(plan: Plan) -> dict[str, dict[str, str]]:
+    """Where a camera of a LeRobot dataset went, so that it gets its name again on the way back."""
+    first = plan.entries[0].episode
+    if format_of(first) != LEROBOT:
+        return {}
+    own, views = Carried(first, RLDS), plan.first.pictures.items()
+    return {"lerobot_keys": {key: own.path_of(view.camera) for key, view in views if isinstance(view, View)}}
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    if TRAIN in plan.splits and "val" not in plan.splits:
+        yield (
+            "There is no split val, so OpenVLA holds out the last 5% of the episodes, whatever their tasks; "
+            "to choose them, export a set frozen with --split train=0.9,val=0.1"
+        )
 
 
 def _registration(plan: Plan, name: str, options: RldsOptions) -> str:
-    observation = {key.removeprefix("observation/") for key in plan.target.features if "/" in key}
+    observation = {
+        key.removeprefix("observation/") for key in plan.features if key.startswith("observation/")
+    }
     if options.layout == "libero":
         return openvla.libero_module(name, observation)
-    # The survey has shown that all episodes share their encodings.
-    used = plan.provenance["conventions"][0]
-    if "image" not in observation and any(one.is_picture for one in plan.target.features.values()):
+    # The episodes agree on the meaning of their features, and so on their encodings.
+    used = plan.findings[0].conventions
+    state, action = used["state_encoding"], used["action_encoding"]
+    if "image" not in observation and any(one.is_picture for one in plan.features.values()):
         warn(
             "the export has no primary image, which OpenVLA trains on; assign one with --camera primary=NAME"
         )
-    if used["action_encoding"] == "joint_pos" and not options.action_encoding:
+    if action == layouts.RECORDED or plan.features["action"].shape[0] > layouts.ONE_ARM:
+        reason = "keep their recorded meaning" if action == layouts.RECORDED else "move several arms"
+        warn(f"the actions {reason}, so OpenVLA skips the dataset until you complete register_openvla.py")
+        return openvla.incomplete_module(name, observation)
+    if action == "joint_pos" and not options.action_encoding:
         warn("without an end-effector pose the actions are joint_pos, and OpenVLA skips datasets with those")
-    return openvla.standard_module(name, observation, used["state_encoding"], used["action_encoding"])
+    return openvla.standard_module(name, observation, state, action)

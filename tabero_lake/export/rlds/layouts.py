@@ -11,6 +11,7 @@ from tabero_lake.episodes import encodings
 from tabero_lake.episodes.columns import Column, Rows, floats, numbered
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
+from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
@@ -21,46 +22,125 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.signals import Signals
 
 TACTILE = "observation/tactile_"
+RECORDED = "as recorded"
+ONE_ARM = 8  # the most columns that one arm's action has
+# The column of the episode table behind each entry of `episode_metadata`.
+_METADATA = {
+    "file_path": "source_file",
+    "demo": "source_demo",
+    "collection": "collection",
+    "episode_id": "episode_id",
+}
 _LIBERO_SIZE = (256, 256)
 
 
 def standard(options: RldsOptions, episode: Episode) -> Clip:
     signals = episode.signals
-    by_joints = encodings.has_only_joints(signals, episode.row["source_format"])
+    every = Rows.of(signals, episode.num_frames, options.align)
+    encodes = options.state_encoding not in (None, "none") or options.action_encoding or options.action_source
+    own = Carried(episode, RLDS) if format_of(episode) and not encodes else None
+    if own or (_is_opaque(signals) and not encodes):
+        columns, conventions = _recorded(options, episode, signals, every, own)
+        kept = np.arange(len(every))
+    else:
+        columns, conventions, kept = _encoded(options, signals, every)
+    rows = every.keep(kept)
+    if not (own or options.vision_only):
+        columns |= fields.tactile(signals, rows, TACTILE)
+    outcome = _rewarded(episode, signals, every, kept, conventions)
+    # A dataset's own flags stand, unless a view has moved its first and last steps.
+    columns = outcome | columns if own and not episode.cut else columns | outcome
+    columns |= _metadata(episode, _METADATA) | (own.metadata() if own else {})
+    views, omissions = _views(options, episode, signals, rows, own)
+    if no_gripper := conventions.get("no_gripper"):
+        omissions.append(no_gripper)
+    clip = _clip(options, episode, signals, rows, columns, views, conventions)
+    return replace(clip, omissions=omissions + fields.doubts(signals), tasks=own.tasks(rows) if own else None)
+
+
+def _is_opaque(signals: Signals) -> bool:
+    """Whether it has a state, but neither a pose nor joints from which to make another."""
+    return signals.has("state") and not any(
+        arm.has("ee_position") or arm.has("joints") for arm in signals.each_arm
+    )
+
+
+def _recorded(
+    options: RldsOptions, episode: Episode, signals: Signals, rows: Rows, own: Carried | None
+) -> tuple[dict[str, Column], dict[str, str]]:
+    if options.drop_noops:
+        raise Unsupported("--drop-noops needs actions whose meaning is known; choose an --action-encoding")
+    if own:
+        columns = own.columns(signals, rows, options.vision_only)
+    else:
+        names = {"action": "signal.action", "observation/state": "signal.state"}
+        columns = {key: fields.column(episode, signals, rows, name) for key, name in names.items()}
+    if options.state_encoding == "none":
+        columns.pop("observation/state", None)
+    return columns, dict.fromkeys(("state_encoding", "action_encoding"), RECORDED)
+
+
+def _encoded(
+    options: RldsOptions, signals: Signals, every: Rows
+) -> tuple[dict[str, Column], dict[str, str], np.ndarray]:
+    by_joints = encodings.has_only_joints(signals)
     state_encoding = options.state_encoding or ("joint" if by_joints else "pos_euler")
     action_encoding = options.action_encoding or ("joint_pos" if by_joints else "eef_pos")
     if action_encoding == "joint_pos" and options.action_source == "commanded":
         raise Unsupported("without an end-effector pose, only --action-source achieved is possible")
-    every = Rows.of(signals, episode.num_frames, options.align)
     action, conventions = encodings.action(signals, every, action_encoding, options.action_source)
     kept = _kept(options, action)
-    rows = every.keep(kept)
-
     columns = {"action": replace(action, values=action.values[kept])}
     if state_encoding != "none":
-        columns["observation/state"] = encodings.state(signals, rows, state_encoding)
-    if not options.vision_only:
-        columns |= fields.tactile(signals, rows, TACTILE)
-    # What a dropped step earned goes to the kept step before it, so that the return stays the same.
+        columns["observation/state"] = encodings.state(signals, every.keep(kept), state_encoding)
+    return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
+
+
+def _rewarded(
+    episode: Episode, signals: Signals, every: Rows, kept: np.ndarray, conventions: dict[str, str]
+) -> dict[str, Column]:
+    """What a dropped step earned goes to the kept step before it, so that the return stays the same."""
     starts = [0, *kept[1:]]
-    succeeded = episode.row["success"] is True
-    reward, terminal = (_last(len(rows)) & succeeded,) * 2
+    reward = terminal = _last(len(kept)) & (episode.row["success"] is True)
     conventions["reward"] = conventions["is_terminal"] = "on the last step, if the episode succeeded"
     if signals.has("reward"):
-        reward, conventions["reward"] = (
-            np.add.reduceat(every.acted(signals.reward).astype(float), starts),
-            "as recorded",
-        )
+        reward = np.add.reduceat(every.acted(signals.reward).astype(float), starts)
+        conventions["reward"] = "as recorded"
     if signals.has("terminal"):
         terminal = np.logical_or.reduceat(every.acted(signals.terminal).astype(bool), starts)
         conventions["is_terminal"] = "as recorded"
-    conventions |= {"state_encoding": state_encoding, "action_encoding": action_encoding}
-    views = {
-        f"observation/{SLOTS[slot]}": View(camera, rows.observation, options.image_size)
-        for slot, camera in _cameras(options, episode, signals).items()
+    return _outcome(reward, terminal)
+
+
+def _views(
+    options: RldsOptions, episode: Episode, signals: Signals, rows: Rows, own: Carried | None
+) -> tuple[dict[str, View], list[str]]:
+    """A dataset's cameras that get no slot keep their own names, and so do all of an RLDS dataset."""
+    usual = options.cameras is True
+    slotted = {} if usual and own and own.source == RLDS else _cameras(options, episode, signals)
+    cameras = {f"observation/{SLOTS[slot]}": camera for slot, camera in slotted.items()}
+    names = {camera.name for camera in cameras.values()}
+    spare = [one for one in signals.cameras.values() if usual and one.name not in names]
+    omissions = unusable_pictures(episode, signals) if usual else []
+    if own:
+        cameras |= {
+            own.camera_key(one): one for one in spare if not (options.vision_only and one.kind == "tactile")
+        }
+    else:
+        omissions += [
+            f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
+            for camera in spare
+            if camera.kind in ("rgb", "depth")
+        ]
+    return {
+        key: View(camera, rows.observation, options.image_size) for key, camera in cameras.items()
+    }, omissions
+
+
+def _metadata(episode: Episode, columns: dict[str, str]) -> dict[str, Column]:
+    return {
+        METADATA + key: Column(np.array([episode.row[name] or ""], object)) for key, name in columns.items()
     }
-    clip = _clip(options, episode, rows, columns | _outcome(reward, terminal), views, conventions)
-    return replace(clip, omissions=_omissions(episode, signals)) if options.cameras is True else clip
 
 
 def libero(options: RldsOptions, episode: Episode) -> Clip:
@@ -77,7 +157,7 @@ def libero(options: RldsOptions, episode: Episode) -> Clip:
     joints = rows.observed(signals.joints)
     columns = {
         "action": replace(action, values=action.values[kept]),
-        "observation/state": encodings.libero_state(signals, rows),
+        "observation/state": encodings.pose_and_fingers(signals, rows),
         "observation/joint_state": floats(joints, "joint angles", numbered("joint", joints.shape[1])),
     }
     cameras = _cameras(options, episode, signals)
@@ -89,29 +169,23 @@ def libero(options: RldsOptions, episode: Episode) -> Clip:
         views[f"observation/{SLOTS[slot]}"] = View(cameras[slot], rows.observation, size, mirrored=True)
     end = _last(len(rows)) & (episode.row["success"] is not False)
     conventions = {"action_source": "as recorded", "reward": "on the last step, unless the episode failed"}
-    return _clip(options, episode, rows, columns | _outcome(end, end), views, conventions)
+    columns |= _outcome(end, end) | _metadata(episode, {"file_path": "source_file"})
+    return _clip(options, episode, signals, rows, columns, views, conventions)
 
 
 def _clip(
     options: RldsOptions,
     episode: Episode,
+    signals: Signals,
     rows: Rows,
     columns: dict[str, Column],
     views: dict[str, View],
     conventions: dict[str, str],
 ) -> Clip:
-    columns |= fields.included(episode, rows, options.include, {*columns, *views}, _observation_key)
-    return Clip(
-        len(rows), columns, dict(views), conventions | {"pairing": rows.pairing} | convention_of(views)
-    )
-
-
-def _omissions(episode: Episode, signals: Signals) -> list[str]:
-    return unusable_pictures(episode, signals) + [
-        f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
-        for camera in signals.cameras.values()
-        if camera.slot is None and camera.kind != "tactile"
-    ]
+    views |= fields.included_views(options, episode, rows, _observation_key)
+    columns |= fields.included_columns(options, episode, signals, rows, {*columns, *views}, _observation_key)
+    conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(views)
+    return Clip(len(rows), columns, dict(views), conventions)
 
 
 def _observation_key(name: str, field: str) -> str:
@@ -121,7 +195,10 @@ def _observation_key(name: str, field: str) -> str:
 
 
 def _kept(options: RldsOptions, action: Column) -> np.ndarray:
-    return encodings.purposeful(action.values) if options.drop_noops else np.arange(len(action.values))
+    grippers = [part.start for part in action.parts if part.role == "gripper"] or [-1]
+    return (
+        encodings.purposeful(action.values, grippers) if options.drop_noops else np.arange(len(action.values))
+    )
 
 
 def _last(length: int) -> np.ndarray:

@@ -25,7 +25,7 @@ OXE_DATASET_CONFIGS["{name}"] = {{
     "depth_obs_keys": {depths},
     "state_obs_keys": {state_keys},
     "state_encoding": StateEncoding.{state_encoding},
-    "action_encoding": ActionEncoding.{action_encoding},
+    "action_encoding": {action_encoding},
 }}
 OXE_STANDARDIZATION_TRANSFORMS["{name}"] = {name}_transform
 '''
@@ -33,6 +33,9 @@ OXE_STANDARDIZATION_TRANSFORMS["{name}"] = {name}_transform
 _STANDARD_BODY = (
     "    # The steps already follow OpenVLA's conventions, with a gripper of 1 open and 0 closed."
 )
+_INCOMPLETE_BODY = """\
+    # Turn the action into one arm's change of position and rotation, and a gripper of 1 open and 0 closed.
+    # Then set "action_encoding" below to ActionEncoding.EEF_POS. Until then OpenVLA skips this dataset."""
 _NO_OBSERVATION = '\n    trajectory["observation"] = {}'
 _LIBERO_BODY = """\
     # LIBERO's gripper is -1 open and +1 closed; OpenVLA's is 1 open and 0 closed.
@@ -51,7 +54,19 @@ def standard_module(name: str, observation: Container[str], state_encoding: str,
         # OpenVLA needs a state to gather statistics of; each None is a column of zeros.
         state_keys=[None] * 8 if state_encoding == "none" else ["state"],
         state_encoding=state_encoding.upper(),
-        action_encoding=action_encoding.upper(),
+        action_encoding=f"ActionEncoding.{action_encoding.upper()}",
+    )
+
+
+def incomplete_module(name: str, observation: Container[str]) -> str:
+    return _MODULE.format(
+        name=name,
+        imports="",
+        body=_INCOMPLETE_BODY,
+        **_slots(observation),
+        state_keys=["state" if "state" in observation else None],
+        state_encoding="NONE",
+        action_encoding=None,
     )
 
 
@@ -63,7 +78,7 @@ def libero_module(name: str, observation: Container[str]) -> str:
         **_slots(observation),
         state_keys=["pose", None, "fingers"],
         state_encoding="POS_EULER",
-        action_encoding="EEF_POS",
+        action_encoding="ActionEncoding.EEF_POS",
     )
 
 

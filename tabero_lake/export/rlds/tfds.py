@@ -6,41 +6,48 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature
+from tabero_lake.export.carried import METADATA
 from tabero_lake.export.clips import Pictures
 from tabero_lake.export.rlds import records
 from tabero_lake.physics.pictures import encode
 
 VERSION = "1.0.0"
-TEXT = Feature("text", (), "object")
+INSTRUCTION = "steps/language_instruction"
+_TEXT = Feature("text", (), "object")
 # As TFDS itself encodes.
 _JPEG_QUALITY = 95
 Node = dict[str, Any]
 
 
-def shard_name(name: str, number: int, count: int) -> str:
+def shard_name(name: str, split: str, number: int, count: int) -> str:
     digits = max(5, len(str(count)))
-    return f"{name}-train.tfrecord-{number:0{digits}d}-of-{count:0{digits}d}"
+    return f"{name}-{split}.tfrecord-{number:0{digits}d}-of-{count:0{digits}d}"
 
 
-def dataset_info(name: str, shard_lengths: Sequence[int], size: int) -> Node:
-    split = {
-        "name": "train",
-        "shardLengths": [str(length) for length in shard_lengths],
-        "numBytes": str(size),
-        "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
-    }
-    return {"name": name, "version": VERSION, "fileFormat": "tfrecord", "splits": [split]}
+def dataset_info(name: str, shards: Mapping[str, Sequence[tuple[int, int]]]) -> Node:
+    """`shards` holds, for each split, the episodes and the bytes of each file."""
+    splits = [
+        {
+            "name": split,
+            "shardLengths": [str(length) for length, _ in files],
+            "numBytes": str(sum(size for _, size in files)),
+            "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}",
+        }
+        for split, files in shards.items()
+    ]
+    return {"name": name, "version": VERSION, "fileFormat": "tfrecord", "splits": splits}
 
 
-def features_tree(steps: Mapping[str, Feature], metadata: Sequence[str]) -> Node:
-    observation = {
-        key.removeprefix("observation/"): _leaf(feature) for key, feature in steps.items() if "/" in key
-    }
-    step = {key: _leaf(feature) for key, feature in steps.items() if "/" not in key}
-    if observation:
-        step["observation"] = _group(observation)
-    sequence = _node("dataset_feature.Dataset", sequence={"feature": _group(step), "length": "-1"})
-    return _group({"steps": sequence, "episode_metadata": _group(dict.fromkeys(metadata, _leaf(TEXT)))})
+def full_key(key: str) -> str:
+    return key if key.startswith(METADATA) else f"steps/{key}"
+
+
+def features_tree(features: Mapping[str, Feature]) -> Node:
+    leaves = {full_key(key): feature for key, feature in features.items()} | {INSTRUCTION: _TEXT}
+    tree = _nested(leaves)
+    top = tree["featuresDict"]["features"]
+    top["steps"] = _node("dataset_feature.Dataset", sequence={"feature": top["steps"], "length": "-1"})
+    return tree
 
 
 def store_values(values: np.ndarray) -> records.Pieces:
@@ -77,8 +84,17 @@ def _leaf(feature: Feature) -> Node:
     return node | {"description": feature.meaning} if feature.meaning else node
 
 
-def _group(features: Mapping[str, Node]) -> Node:
-    return _node("features_dict.FeaturesDict", featuresDict={"features": features})
+def _nested(leaves: Mapping[str, Feature]) -> Node:
+    members: dict[str, Node] = {}
+    groups: dict[str, dict[str, Feature]] = {}
+    for key, feature in leaves.items():
+        head, _, rest = key.partition("/")
+        if rest:
+            groups.setdefault(head, {})[rest] = feature
+        else:
+            members[head] = _leaf(feature)
+    members |= {head: _nested(group) for head, group in groups.items()}
+    return _node("features_dict.FeaturesDict", featuresDict={"features": members})
 
 
 def _node(kind: str, **body: Any) -> Node:

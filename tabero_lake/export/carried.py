@@ -1,0 +1,183 @@
+"""Episodes that came from a LeRobot or RLDS dataset, whose own columns are carried into an export."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tabero_lake.episodes.columns import Column, Rows
+from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.export import fields
+from tabero_lake.export.options import Options
+
+if TYPE_CHECKING:
+    from tabero_lake.episodes.cameras import Camera
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.signals import Signals
+
+Chosen = TypeVar("Chosen", bound=Options)
+LEROBOT, RLDS = "lerobot", "rlds"
+METADATA = "episode_metadata/"
+_TASKS = {LEROBOT: "task", RLDS: "language_instruction"}
+_COUNTERS = ("frame_index", "episode_index", "index", "task_index", "timestamp")
+_TIME_TOLERANCE = 1e-4
+
+
+def format_of(episode: Episode) -> str | None:
+    return found if (found := episode.row["source_format"]) in _TASKS else None
+
+
+def with_own_time(selection: Selection, options: Chosen) -> Chosen:
+    """An export's timestamps only count frames. Where a dataset's say more, they are included beside them."""
+    episodes = [one.whole for one in selection[(selection.table["source_format"] == LEROBOT).to_numpy(bool)]]
+    timed = len(episodes) == len(selection) and all("timestamp" in one.fields for one in episodes)
+    if (
+        timed
+        and "timestamp" not in options.include
+        and any(for_each(selection.runner, _has_own_time, episodes, "Reading times"))
+    ):
+        return replace(options, include=(*options.include, "timestamp"))
+    return options
+
+
+def _has_own_time(episode: Episode) -> bool:
+    regular = np.arange(episode.num_frames) / (episode.row["fps"] or np.nan)
+    return not np.allclose(episode.read("timestamp").ravel(), regular, rtol=1e-6, atol=_TIME_TOLERANCE)
+
+
+def _without_forces(action: Column) -> Column:
+    """Our own exports name them so."""
+    kept = [place for place, name in enumerate(action.names or ()) if not name.startswith("force_")]
+    if action.names is None or len(kept) == len(action.names):
+        return action
+    return Column(action.values[:, kept], action.meaning, tuple(action.names[place] for place in kept))
+
+
+class Carried:
+    """An episode's own columns, under the keys that they have in the format `to`."""
+
+    def __init__(self, episode: Episode, to: str) -> None:
+        self.episode, self.to, self.source = episode, to, str(format_of(episode))
+
+    def document(self, name: str) -> dict[str, Any]:
+        """One of the dataset's own JSON files."""
+        found = json.loads(self._meta.get(name, "{}"))
+        return found if isinstance(found, dict) else {}
+
+    def columns(self, signals: Signals, rows: Rows, vision_only: bool) -> dict[str, Column]:
+        cameras = {camera.field for camera in signals.cameras.values()}
+        names, columns = self._provenance.get("columns", {}), {}
+        for name, field in self.episode.fields.items():
+            path = field.path
+            if not field.per_frame or name in cameras or self._is_rebuilt(path):
+                continue
+            if vision_only and "tactile" in path:
+                continue
+            values = fields.per_frame(self.episode, signals, rows, name)
+            labels = (field.axes[0].labels if field.axes else None) or names.get(path)
+            column = Column(
+                values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
+            )
+            if path in self.annotations:
+                column = Column(self._texts(values))
+            columns[self.key(path)] = column
+        # The two are their fields unchanged, unless the user has said more about them.
+        for signal, key in {
+            "state": "observation/state" if self.to == RLDS else "observation.state",
+            "action": "action",
+        }.items():
+            if signals.has(signal) and not any(other.startswith(f"{key}/") for other in columns):
+                columns[key] = fields.column(self.episode, signals, rows, f"signal.{signal}")
+        if vision_only and "action" in columns:
+            columns["action"] = _without_forces(columns["action"])
+        return columns
+
+    def metadata(self) -> dict[str, Column]:
+        """What an RLDS episode holds beside its steps, each as one row."""
+        return {
+            field.path: Column(fields.exportable(name, self.episode.read(name).reshape(1, *field.shape)))
+            for name, field in self.episode.fields.items()
+            if field.role == "episode" and self.source == RLDS
+        }
+
+    def key(self, path: str) -> str:
+        if self.source == self.to:
+            return path
+        if self.to == RLDS:
+            return (
+                "observation/" + path.removeprefix("observation.")
+                if path.startswith("observation.")
+                else path
+            )
+        key = self._provenance.get("lerobot_keys", {}).get(path) or path.replace("/", ".").replace(
+            "image", "img"
+        )
+        return f"source.{key}" if key in (*_COUNTERS, "task") else key
+
+    def path_of(self, camera: Camera) -> str:
+        return camera.video or self.episode.fields[str(camera.field)].path
+
+    def camera_key(self, camera: Camera) -> str:
+        path = self.path_of(camera)
+        if self.source == RLDS and self.to == LEROBOT:
+            return self._provenance.get("lerobot_keys", {}).get(path) or f"observation.images.{camera.name}"
+        return self.key(path)
+
+    @cached_property
+    def annotations(self) -> list[str]:
+        """GR00T's columns of numbers in the table of tasks. They are carried as texts, as the table changes."""
+        paths = [field.path for field in self.episode.fields.values() if field.type[1] in "iu"]
+        return [path for path in paths if path.startswith("annotation.") and self.document("modality.json")]
+
+    @cached_property
+    def task_table(self) -> dict[int, str]:
+        return {int(number): text for number, text in self.document("tasks").items()}
+
+    def tasks(self, rows: Rows) -> np.ndarray | None:
+        """Each frame's instruction, if it changes within the episode and no label overrides it."""
+        name = _TASKS[self.source]
+        if name not in self.episode.fields or self._relabelled:
+            return None
+        tasks = fields.exportable(name, self.episode.read(name))
+        return rows.observed(tasks) if len(set(tasks)) > 1 else None
+
+    def texts(self) -> list[str]:
+        """The instructions and annotations that its frames hold."""
+        episode = self.episode
+        tasks = self.tasks(Rows.of(episode.signals, episode.num_frames, "recorded"))
+        texts = [text for text in (episode.row["language"], *(() if tasks is None else tasks)) if text]
+        return list(
+            dict.fromkeys(
+                [*texts, *(text for path in self.annotations for text in self._texts(episode.read(path)))]
+            )
+        )
+
+    def _is_rebuilt(self, path: str) -> bool:
+        if self.source == RLDS:
+            return path == _TASKS[RLDS]
+        return path in (*_COUNTERS, _TASKS[LEROBOT]) or path.endswith("/path")
+
+    def _texts(self, numbers: np.ndarray) -> np.ndarray:
+        row = self.episode.row
+        texts = [self.task_table.get(number, "") for number in numbers.ravel().tolist()]
+        if self._relabelled:
+            texts = [row["language"] if text == row["recorded_language"] else text for text in texts]
+        return np.array(texts, object)
+
+    @property
+    def _relabelled(self) -> bool:
+        row = self.episode.row
+        return row.get("recorded_language", row["language"]) != row["language"]
+
+    @cached_property
+    def _meta(self) -> dict[str, str]:
+        return self.episode.attrs().get("/meta", {})
+
+    @cached_property
+    def _provenance(self) -> dict[str, Any]:
+        """Of one of our own exports."""
+        return self.document("provenance.json")

@@ -1,0 +1,258 @@
+"""Demos written back as their recorder wrote them, so that its own tools can replay a curated subset."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from tabero_lake.errors import Unsupported
+from tabero_lake.export.plan import job_digest
+from tabero_lake.export.provenance import origin, sole, source
+from tabero_lake.export.stage import Stage
+from tabero_lake.export.staging import Kind, output_folder, staged
+from tabero_lake.export.summary import ExportSummary, path_of
+from tabero_lake.export.survey import listed
+from tabero_lake.model.fields import Attributes, Field
+from tabero_lake.model.values import scalar
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.location import Location
+
+if TYPE_CHECKING:
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
+
+_MARKER = "provenance.json"
+_SUFFIXES = (".hdf5", ".h5", ".hdf")
+_MASKS = "/mask/"
+_SPLIT_MASK = re.compile(r"(.*_)?(train|valid|val|test)")
+_SMALLEST_COMPRESSED = 4096
+
+
+class _Demo(NamedTuple):
+    episode: Episode
+    name: str  # in the new file; empty where the file is the demo
+    split: str | None
+
+
+class _File(NamedTuple):
+    path: PurePosixPath  # within the export
+    demos: list[_Demo]
+
+
+def export(
+    selection: Selection, out: PathLike, *, renumber: bool = False, force: bool = False
+) -> ExportSummary:
+    """Write HDF5 demos in their own layout in `out`, a folder or an s3:// prefix.
+
+    Each source file becomes a file of the same name that holds only the selected demos, with their attributes,
+    masks and videos. A set's splits become masks. Demos keep their numbers, unless `renumber` numbers those of
+    each file from 0. `force` replaces an earlier HDF5 export, once the new one is complete.
+    """
+    folder, runner, episodes = (
+        output_folder(out, selection.repository.root.url),
+        selection.runner,
+        list(selection),
+    )
+    if others := [
+        one for one in episodes if PurePosixPath(one.row["source_file"]).suffix.lower() not in _SUFFIXES
+    ]:
+        raise Unsupported(f"{listed(others)}: not recorded as HDF5; use `export lerobot` or `export rlds`")
+    if views := [episode for episode in episodes if episode.cut]:
+        raise Unsupported(
+            f"{listed(views)}: a replay starts from the recorded initial state and needs every action, so only "
+            "whole demos can be exported as HDF5"
+        )
+    frozen = any(part.frozen for part in selection.scope.parts)
+    splits = [episode.row.get("split") if frozen else None for episode in episodes]
+    files = _files(episodes, splits, renumber)
+    job = job_digest(selection, episodes, ["hdf5", renumber, splits])
+    with staged(runner, folder, _kind(folder), force, job) as stage:
+        runner.check_visible([stage.scratch.url])
+        stage.map(runner, _write, files, "Writing demos")
+        demos = [
+            {"file": str(file.path), "demo": demo.name, "split": demo.split, **source(demo.episode)}
+            for file in files
+            for demo in file.demos
+        ]
+        entries = sorted({name.split("/")[0] for name in stage.files})
+        stage.write_json(_MARKER, origin(selection) | {"hdf5_entries": entries, "episodes": demos})
+    return ExportSummary(
+        path_of(folder),
+        "HDF5",
+        "recorded",
+        selection.names[0],
+        len(episodes),
+        sum(episode.num_frames for episode in episodes),
+        sole(episode.row["fps"] for episode in episodes),
+        tuple(dict.fromkeys(name for episode in episodes for name in episode.fields)),
+        {split: splits.count(split) for split in dict.fromkeys(splits) if split},
+    )
+
+
+def _kind(folder: Location) -> Kind:
+    """Only an earlier export's own list tells its files from recordings that must not be replaced."""
+    entries = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        entries = [_MARKER, *json.loads((folder / _MARKER).read())["hdf5_entries"]]
+    return Kind("an HDF5 export", _MARKER, frozenset(entries))
+
+
+def _files(episodes: Sequence[Episode], splits: Sequence[str | None], renumber: bool) -> list[_File]:
+    """Files lie as they did to each other, with the folder above them, whose name may tell their suite."""
+    groups: dict[tuple[Any, ...], list[_Demo]] = defaultdict(list)
+    for position, (episode, split) in enumerate(zip(episodes, splits, strict=True)):
+        name = episode.row["source_demo"] or ""
+        # A file that was recorded over has given its demos different attributes.
+        version = episode.stored.source.extras.digest if name else position
+        groups[episode.collection, episode.row["source_file"], version].append(_Demo(episode, name, split))
+    tops: dict[str, list[str]] = defaultdict(list)
+    for collection, path, _ in groups:
+        tops[collection].append(str(PurePosixPath("/", path).parent.parent))
+    bases = {collection: os.path.commonpath(paths) for collection, paths in tops.items()}
+    files, seen = [], defaultdict[PurePosixPath, int](int)
+    for (collection, path, _), demos in groups.items():
+        place = PurePosixPath(
+            collection if len(tops) > 1 else "", PurePosixPath("/", path).relative_to(bases[collection])
+        )
+        seen[place] += 1
+        files.append(
+            _File(place if seen[place] == 1 else f"copy_{seen[place]}" / place, _named(demos, renumber))
+        )
+    return files
+
+
+def _named(demos: list[_Demo], renumber: bool) -> list[_Demo]:
+    """A demo that occurs again takes the next free number."""
+    if not demos[0].name:
+        return demos
+    stem = re.split(r"\d", demos[0].name)[0]
+    if renumber:
+        return [demo._replace(name=f"{stem}{number}") for number, demo in enumerate(demos)]
+    free = 1 + max(int(number) for demo in demos for number in re.findall(r"\d+", demo.name) or [0])
+    named: dict[str, _Demo] = {}
+    for demo in demos:
+        name, free = (f"{stem}{free}", free + 1) if demo.name in named else (demo.name, free)
+        named[name] = demo._replace(name=name)
+    return list(named.values())
+
+
+def _write(stage: Stage, planned: _File) -> None:
+    demos, first = planned.demos, planned.demos[0].episode
+    with (
+        stage.writing(stage.folder / str(planned.path)) as temporary,
+        h5py.File(temporary, "w", locking=False) as file,
+    ):
+        for demo in demos:
+            _write_demo(file.create_group(f"data/{demo.name}") if demo.name else file, demo.episode)
+        attrs = {path: named for path, named in first.attrs().items() if path.startswith("/")}
+        arrays = _with_masks(first.file_arrays(), demos)
+        for path, values in arrays.items():
+            file.create_dataset(path, data=values, dtype=_attribute_type(values))
+        counts = {"total": sum(demo.episode.num_frames for demo in demos), "num_demos": len(demos)}
+        for name in counts.keys() & attrs.get("/data", {}).keys():
+            attrs["/data"][name] = counts[name]
+        _write_attributes(
+            file, {path: one for path, one in attrs.items() if path in arrays or not path.startswith(_MASKS)}
+        )
+    for demo in demos:
+        for name in demo.episode.videos:
+            place = stage.folder / str(planned.path.parent.parent / _video_path(demo, name))
+            with (
+                stage.writing(place) as temporary,
+                temporary.open("wb") as copy,
+                demo.episode.open_video(name) as video,
+            ):
+                shutil.copyfileobj(video, copy)
+
+
+def _write_demo(group: h5py.Group, episode: Episode) -> None:
+    attrs = {path: named for path, named in episode.attrs().items() if not path.startswith("/")}
+    for name, field in episode.fields.items():
+        dtype = _field_type(field)
+        if members := attrs.get(field.path, {}).pop("hdf5_enum", None):
+            dtype = h5py.enum_dtype(members, dtype)
+        packing = (
+            {"compression": "gzip", "compression_opts": 1}
+            if field.nbytes >= _SMALLEST_COMPRESSED and field.shape
+            else {}
+        )
+        array = group.create_dataset(field.path, field.shape, dtype, **packing)
+        for rows in field.blocks() if array.size else ():
+            values = episode.read(name, rows.start, rows.stop)
+            if h5py.check_vlen_dtype(dtype) in (None, str, bytes):
+                array[rows if field.shape else ()] = values
+            else:
+                # h5py would take rows of one length for a matrix.
+                for place, item in np.ndenumerate(values):
+                    array[(place[0] + rows.start, *place[1:]) if place else ()] = item
+    row = episode.row
+    attrs[""] |= {
+        name: row[name]
+        for name in ("language", "success")
+        if row.get(f"recorded_{name}", row[name]) != row[name] and row[name] is not None
+    }
+    _write_attributes(group, attrs)
+
+
+def _with_masks(arrays: dict[str, np.ndarray], demos: list[_Demo]) -> dict[str, np.ndarray]:
+    """The file's own masks name only the demos that are left. A set's splits take the place of its splits."""
+    masks: dict[str, list[str]] = defaultdict(list)
+    for demo in demos:
+        # robomimic's configs call the second split "valid".
+        for mask in [demo.split, *["valid"] * (demo.split == "val")] if demo.split and demo.name else ():
+            masks[_MASKS + mask].append(demo.name)
+    has_splits, others = bool(masks), {}
+    for path, values in arrays.items():
+        if not (path.startswith(_MASKS) and values.dtype.kind in "SUO"):
+            others[path] = values
+        elif path not in masks and not (has_splits and _SPLIT_MASK.fullmatch(path.removeprefix(_MASKS))):
+            names = set(map(scalar, values.ravel()))
+            masks[path] = [demo.name for demo in demos if demo.episode.row["source_demo"] in names]
+    return others | {path: np.array([name.encode() for name in names], "S") for path, names in masks.items()}
+
+
+def _video_path(demo: _Demo, name: str) -> PurePosixPath:
+    """From the folder above the file's. A video's name holds the number of its demo."""
+    found = PurePosixPath(demo.episode.videos[name].source)
+    home = PurePosixPath(demo.episode.row["source_file"]).parent.parent
+    path = found.relative_to(home) if found.is_relative_to(home) else PurePosixPath(*found.parts[-4:])
+    return (
+        path.with_name(re.sub(r"\d+", re.sub(r"\D", "", demo.name), path.name, count=1))
+        if demo.name
+        else path
+    )
+
+
+def _write_attributes(group: h5py.Group, attrs: Attributes) -> None:
+    for path, named in attrs.items():
+        owner = group if not path else group[path] if path in group else group.create_group(path)
+        for name, value in named.items():
+            if value is None:
+                value = h5py.Empty("f")
+            elif isinstance(value, list | dict):
+                # What the lake could keep only in plain form, such as references to other objects.
+                value = json.dumps(value)
+            owner.attrs.create(name, value, dtype=_attribute_type(value))
+
+
+def _field_type(field: Field) -> np.dtype:
+    kind = field.type.split(":", 1)[-1]
+    if kind.startswith("vlen:"):
+        return h5py.vlen_dtype(np.dtype(kind.removeprefix("vlen:")))
+    return h5py.string_dtype("utf-8" if kind == "str" else "ascii") if field.dtype.hasobject else field.dtype
+
+
+def _attribute_type(value: Any) -> np.dtype | None:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return h5py.string_dtype("ascii" if isinstance(next(value.flat, ""), bytes) else "utf-8")
+    return None

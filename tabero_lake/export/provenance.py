@@ -1,0 +1,104 @@
+"""Where an export came from. It holds no root and no time of its own, so that it is the same anywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tabero_lake import __version__
+from tabero_lake.export.labels import TRAIN
+from tabero_lake.export.options import Options
+
+if TYPE_CHECKING:
+    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.export.plan import Plan
+
+Value = TypeVar("Value")
+_TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
+_STATES = ("observation.state", "observation/state", "state")
+
+
+def origin(selection: Selection) -> dict[str, Any]:
+    sets = {
+        part.name: {"created": frozen.created, "episodes": frozen.episodes, "checksum": frozen.table.checksum}
+        for part in selection.scope.parts
+        if (frozen := part.frozen)
+    }
+    return {
+        "generator": f"tabero-lake {__version__}",
+        "lake_versions": selection.versions,
+        "selection": {"collections": selection.names, "where": selection.condition},
+        "sets": sets,
+    }
+
+
+def source(episode: Episode) -> dict[str, Any]:
+    return {
+        "collection": episode.collection,
+        "episode_index": int(episode.index),
+        "episode_id": episode.id,
+        "revision": episode.revision,
+        **({"recorded_frames": str(episode.cut)} if episode.cut else {}),
+        **{name: episode.row[name] for name in ("source_file", "source_demo", "source_format", "success")},
+    }
+
+
+def provenance(selection: Selection, options: Options, plan: Plan, notes: Sequence[str]) -> dict[str, Any]:
+    distinct: dict[tuple[tuple[str, str], ...], int] = {}
+    sources = [
+        {
+            "exported_index": entry.number,
+            "exported_frames": entry.length,
+            "split": entry.split,
+            **source(entry.episode),
+            "conventions": distinct.setdefault(tuple(finding.conventions.items()), len(distinct)),
+        }
+        for entry, finding in zip(plan.entries, plan.findings, strict=True)
+    ]
+    timing = sole(dict(used)["observation"] for used in distinct)
+    facts = {
+        "robot": sole(episode.row["robot"] for episode in plan.episodes),
+        "observation_timing": timing and timing.replace(" its ", "_"),
+    }
+    return origin(selection) | {
+        "options": asdict(options),
+        "notes": list(notes),
+        "fps": plan.fps,
+        "statistics_of": [TRAIN] if TRAIN in plan.splits else list(plan.splits),
+        "features": {key: feature.meaning for key, feature in plan.features.items() if feature.meaning},
+        "columns": {key: feature.names for key, feature in plan.features.items() if feature.names},
+        # With these two, ingesting the export finds its signals.
+        "signals": dict(_signals(plan)),
+        "facts": {name: value for name, value in facts.items() if value},
+        "conventions": [dict(used) for used in distinct],
+        "episodes": sources,
+    }
+
+
+def sole(values: Iterable[Value]) -> Value | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
+    for key, column in plan.first.columns.items():
+        if "tactile" in key and (signal := _TACTILE.get((key.rsplit("_", 1)[-1], column.values.ndim))):
+            yield signal, key
+        # Arms of different lengths have different parts.
+        if any(finding.features[key].names != column.names for finding in plan.findings):
+            continue
+        for part in column.parts:
+            arm, columns = f"{part.arm}." * bool(part.arm), f"{key}[{part.start}:{part.stop}]"
+            match key in _STATES, part.role, part.unit:
+                case True, "position", "m":
+                    yield f"{arm}ee_position", columns
+                case True, "rotation", _:
+                    yield f"{arm}ee_rotation", f"{columns}:{part.form}"
+                case True, "joints", "rad":
+                    yield f"{arm}joints", columns
+                case True, "gripper", "1":
+                    yield f"{arm}gripper_opening", f"{columns}:closed=0,open=1"
+                case False, "gripper", _ if key == "action" and "gripper 1 open, 0 closed" in column.meaning:
+                    yield f"{arm}gripper_command", f"{columns}:closed=0,open=1"
