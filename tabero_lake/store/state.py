@@ -203,18 +203,22 @@ def _results(stored: dict[str, Any]) -> Results:
     return {kind: ResultEntry(**result) for kind, result in stored.items()}
 
 
+def _with(stored: dict[str, Any], **parsed: Any) -> dict[str, Any]:
+    return stored | parsed
+
+
 def _version(stored: dict[str, Any]) -> VersionEntry:
-    return VersionEntry(**dict(stored, last_results=_results(stored.get("last_results", {}))))
+    return VersionEntry(**_with(stored, last_results=_results(stored.get("last_results", {}))))
 
 
 def _collection(stored: dict[str, Any]) -> CollectionEntry:
     versions = [_version(version) for version in stored["versions"]]
-    return CollectionEntry(**dict(stored, versions=versions, results=_results(stored["results"])))
+    return CollectionEntry(**_with(stored, versions=versions, results=_results(stored["results"])))
 
 
 def _set(stored: dict[str, Any]) -> SetEntry:
     pins = {name: Pin.from_dict(pin) for name, pin in stored["pins"].items()}
-    return SetEntry(**dict(stored, table=ResultEntry(**stored["table"]), pins=pins))
+    return SetEntry(**_with(stored, table=ResultEntry(**stored["table"]), pins=pins))
 
 
 def new_job_id() -> str:
