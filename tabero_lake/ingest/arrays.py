@@ -1,26 +1,37 @@
-"""Plans and writes a version's Zarr group. Shards that have not changed are linked, not written again."""
+"""Plans and writes a version's Zarr group. A shard that the lake has already is linked, not stored again."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.ingest.draft import Draft
-from tabero_lake.ingest.schema import Column, Schema
-from tabero_lake.ingest.write import CopyTask, Rejections, Segment, ShardTask, run_tasks
+from tabero_lake.ingest.receipts import Receipt, Receipts
+from tabero_lake.ingest.schema import Column, Extent, Schema, build_schema
+from tabero_lake.ingest.write import GROUP, LinkTask, Rejections, Segment, ShardTask, run_tasks
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import dimensions as dim
+from tabero_lake.store.checksums import Checksums
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.groups import GroupWriter
+from tabero_lake.store.records import Records
 from tabero_lake.store.shards import StoredArray
-from tabero_lake.store.snapshot import Snapshot
+from tabero_lake.store.snapshot import Manifest, Snapshot
 
 _TASK_BYTES = 48 * 2**20
 _OPEN_BYTES = 16 * 2**10  # opening one small array takes as long as reading this much
-_COPIES_PER_TASK = 256
+_LINKS_PER_TASK = 256
+
+
+class Contents(NamedTuple):
+    """The episodes of the next version."""
+
+    records: Records
+    stored: Sequence[StoredEpisode | None]  # where a lake has each one's arrays; None if its file does
+    base: Snapshot | None  # the version before
 
 
 class _Family(NamedTuple):
@@ -31,64 +42,176 @@ class _Family(NamedTuple):
     extends_earlier: bool
 
 
-def write_arrays(group: Location, schema: Schema, draft: Draft, runner: Runner) -> Rejections:
-    """The group is complete only if nothing was rejected."""
-    writer = GroupWriter(group)
+def write_arrays(
+    folder: Location,
+    job: str,
+    contents: Contents,
+    runner: Runner,
+    *,
+    named_as: Manifest | None = None,
+    receipts: Receipts | None = None,
+) -> tuple[Manifest, Rejections]:
+    """The group is complete only if nothing was rejected. `named_as` stands in where there is no earlier version."""
+    schema = build_schema(contents.records, contents.base.manifest if contents.base else named_as)
+    plan = _Plan(folder / job, schema, contents, receipts)
+    writer = GroupWriter(folder / job / GROUP)
+    written: Checksums = {}
     rejections: Rejections = {}
-    chains = [list(chain) for _, chain in groupby(_plan(group, schema, draft), _chain)]
+    chains = [list(chain) for _, chain in groupby(plan.tasks(), _chain)]
     for checksums, rejected in runner.map(run_tasks, chains, "Writing"):
-        writer.checksums |= checksums
+        written |= checksums
         rejections |= rejected
     if not rejections:
+        writer.checksums |= plan.unchanged | written
+        _share_identical(writer, written)
         _describe(writer, schema)
-    return rejections
+
+    def placed(unaligned: bool) -> dict:
+        columns = (
+            c for c in schema.columns if c.path is not None and (c.name in schema.unaligned) == unaligned
+        )
+        return {column.path: (column.name, column.placement) for column in columns}
+
+    manifest = Manifest(
+        f"{job}/{GROUP}", schema.frame_chunk, placed(False), sparse=plan.sparse, unaligned=placed(True)
+    )
+    return manifest, rejections
 
 
-def _chain(task: ShardTask | CopyTask) -> object:
+def _chain(task: ShardTask | LinkTask) -> object:
     """NPZ has no random access, so one worker writes in turn the shards that begin in the same episode."""
     first = task.segments[0] if isinstance(task, ShardTask) and task.segments else None
     return first.episode_index if first and not first.stored and first.file.endswith(".npz") else object()
 
 
-def _plan(group: Location, schema: Schema, draft: Draft) -> Iterator[ShardTask | CopyTask]:
-    families: dict[_Family, list[Column]] = defaultdict(list)
-    earlier = {column.name: array for column in schema.columns if (array := _same_form(column, draft.base))}
-    for column in schema.columns:
-        if column.spec.shards:
-            families[_Family(column.dims[0], column.spec.shard, column.name in earlier)].append(column)
+def _share_identical(writer: GroupWriter, written: Checksums) -> None:
+    """Recorders repeat whole fields. S3 has no links, so there each copy stays."""
+    firsts: dict[str, str] = {}
+    for key, checksum in writer.checksums.items() if writer.location.is_local else ():
+        if firsts.setdefault(checksum, key) != key and key in written:
+            (writer.location / key).copy_from(writer.location / firsts[checksum])
 
-    unchanged = []
-    for family, columns in families.items():
-        counts = schema.rows[family.dimension]
-        ends = np.cumsum(counts)
-        starts = ends - counts
-        to_write = counts > 0
-        if family.extends_earlier:
-            to_write &= starts != _earlier_starts(columns[0], draft)
-        total, earlier_total = (
-            int(ends[-1]),
-            earlier[columns[0].name].shape[0] if family.extends_earlier else 0,
-        )
-        for shard in range(columns[0].spec.shards):
+
+class _Plan:
+    def __init__(self, job: Location, schema: Schema, contents: Contents, receipts: Receipts | None) -> None:
+        self._job, self._schema, self._contents, self._receipts = job, schema, contents, receipts
+        self._earlier = {c.name: array for c in schema.columns if (array := _same_form(c, contents.base))}
+        # The episodes that have kept their arrays and their number. A copied one comes from another folder.
+        self._stayed = [
+            each
+            if each and contents.base and (each.storage.folder, each.index) == (contents.base.folder, n)
+            else None
+            for n, each in enumerate(contents.stored)
+        ]
+        self.unchanged: Checksums = {}
+        self.sparse: dict[str, list[int]] = {}
+
+    def tasks(self) -> Iterator[ShardTask | LinkTask]:
+        families: dict[_Family, list[Column]] = defaultdict(list)
+        for column in self._schema.columns:
+            if column.spec.shards:
+                families[_Family(column.dims[0], column.spec.shard, column.name in self._earlier)].append(
+                    column
+                )
+        for family, columns in families.items():
+            yield from self._family_tasks(family, columns)
+        for keys in batches(list(self.unchanged), [1] * len(self.unchanged), _LINKS_PER_TASK):
+            assert self._contents.base is not None
+            yield LinkTask(self._job / GROUP, {key: self._contents.base.group.location / key for key in keys})
+
+    def _family_tasks(self, family: _Family, columns: list[Column]) -> Iterator[ShardTask]:
+        holders: dict[int, list[tuple[Column, float]]] = defaultdict(list)
+        for column in columns:
+            sizes = self._schema.extents[column.name].shard_bytes(column.spec)
+            held = np.flatnonzero(sizes).tolist()
+            self.sparse |= {column.name: held} if len(held) < len(sizes) else {}
+            for shard in held:
+                holders[shard].append((column, sizes[shard]))
+
+        along = self._along(columns[0])
+        ends, total = along.starts + along.rows, columns[0].spec.shape[0]
+        moved = (along.rows > 0) & (along.starts != self._earlier_starts(columns[0], along))
+        earlier_total = self._earlier[columns[0].name].shape[0] if family.extends_earlier else 0
+        for shard, held_by in sorted(holders.items()):
             low, high = shard * family.shard_rows, (shard + 1) * family.shard_rows
-            inside = np.arange(np.searchsorted(ends, low, "right"), np.searchsorted(starts, high))
-            segments = [
-                _segment(draft, n, int(starts[n]), int(counts[n])) for n in inside[to_write[inside]].tolist()
-            ]
-            if not segments and min(high, total) == min(high, earlier_total):
-                unchanged += [f"{column.name}/{column.spec.key(shard)}" for column in columns]
+            inside = np.arange(np.searchsorted(ends, low, "right"), np.searchsorted(along.starts, high))
+            if not moved[inside].any() and min(high, total) == min(high, earlier_total):
+                self._keep(shard, [column for column, _ in held_by])
                 continue
-            costs = [
-                _bytes(column, min(high, total) - low) + len(segments) * _OPEN_BYTES for column in columns
+            kept = max(
+                0, int(along.starts[inside[moved[inside]]].min(initial=min(total, earlier_total))) - low
+            )
+            kept -= kept % max(column.spec.chunk for column, _ in held_by)
+            segments = [
+                self._segment(along, n, low, low + kept, high)
+                for n in inside.tolist()
+                if along.rows[n] and ends[n] > low + kept
             ]
-            for batch in batches(columns, costs, _TASK_BYTES):
-                kept = {column.name: earlier[column.name] for column in batch if family.extends_earlier}
-                yield ShardTask(group, shard, batch, kept, segments)
+            costs = [size + len(segments) * _OPEN_BYTES for _, size in held_by]
+            for batch in batches([column for column, _ in held_by], costs, _TASK_BYTES):
+                yield self._task(shard, batch, kept, segments)
 
-    for keys in batches(unchanged, [1] * len(unchanged), _COPIES_PER_TASK):
-        assert draft.base is not None
-        yield CopyTask(
-            draft.base.group.location, group, {key: draft.base.group.checksums[key] for key in keys}
+    def _along(self, column: Column) -> Extent:
+        """All the episodes along the column's first axis, with or without its field."""
+        if column.placement == "stream":
+            return self._schema.extents[column.name]
+        frames = self._schema.extents["frame_index"]
+        if column.placement == "frame":
+            return frames
+        return frames._replace(starts=frames.episodes, rows=np.ones_like(frames.rows))
+
+    def _earlier_starts(self, column: Column, along: Extent) -> np.ndarray:
+        """Each episode's first row in the earlier array, or -1 if its values are not there."""
+
+        def start(stored: StoredEpisode | None) -> int:
+            if stored is None or column.name not in self._earlier:
+                return -1
+            if column.placement == "stream":
+                return stored.stream_starts.get(str(column.path), -1)
+            return stored.frame_start if column.placement == "frame" else stored.index
+
+        return np.array([start(self._stayed[n]) for n in along.episodes.tolist()])
+
+    def _keep(self, shard: int, columns: list[Column]) -> None:
+        assert self._contents.base is not None
+        for key in (f"{column.name}/{column.spec.key(shard)}" for column in columns):
+            self.unchanged[key] = self._contents.base.group.checksums[key]
+
+    def _segment(self, along: Extent, place: int, shard_start: int, low: int, high: int) -> Segment:
+        index, start, rows = (int(each[place]) for each in (along.episodes, along.starts, along.rows))
+        record, first = self._contents.records.episodes[index], max(start, low)
+        return Segment(
+            index,
+            first - shard_start,
+            slice(first - start, min(rows, high - start)),
+            record.num_frames,
+            int(self._schema.layout_of[index]),
+            self._contents.stored[index],
+            self._contents.records.sources[record.source].path,
+            record.demo,
+        )
+
+    def _task(self, shard: int, columns: list[Column], kept: int, segments: list[Segment]) -> ShardTask:
+        layouts = {segment.layout for segment in segments}
+        held = [self._schema.fields.get(column.name, {}) for column in columns]
+        fields = [{number: each[number] for number in layouts if number in each} for each in held]
+        earlier = {column.name: self._earlier[column.name] for column in columns if kept}
+        task = ShardTask(self._job, shard, columns, fields, kept, earlier, segments, None)
+        return task._replace(receipt=self._receipt(task))
+
+    def _receipt(self, task: ShardTask) -> Receipt | None:
+        records, _, base = self._contents
+        if self._receipts is None or all(segment.stored for segment in task.segments):
+            return None
+        sources = [records.sources[records.episodes[each.episode_index].source] for each in task.segments]
+        return self._receipts.of(
+            base and base.version,
+            task.shard,
+            task.kept,
+            [(column.path, column.name, column.placement, column.spec) for column in task.columns],
+            [sorted((n, field.shape, field.type) for n, field in each.items()) for each in task.fields],
+            [segment._replace(stored=None) for segment in task.segments],
+            [(source.digest, source.stamp) for source in sources],
         )
 
 
@@ -96,9 +219,8 @@ def _same_form(column: Column, base: Snapshot | None) -> StoredArray | None:
     """The earlier version's array, if only its length differs."""
     if base is None or (array := base.group.arrays.get(column.name)) is None:
         return None
-    placed_alike = column.path is None or tuple(base.manifest.variables.get(column.path, ())) == (
-        column.name,
-        column.placement,
+    placed_alike = column.path is None or (column.name, column.placement) in (
+        tuple(placed.get(column.path, ())) for placed in (base.manifest.variables, base.manifest.unaligned)
     )
     alike = (
         array.shape[1:] == column.spec.shape[1:]
@@ -107,56 +229,47 @@ def _same_form(column: Column, base: Snapshot | None) -> StoredArray | None:
     return array if placed_alike and alike else None
 
 
-def _earlier_starts(column: Column, draft: Draft) -> np.ndarray:
-    """Each episode's first row in the earlier array, or -1 if its values are not there."""
-    if column.placement == "stream":
-        return np.array(
-            [stored.stream_starts.get(str(column.path), -1) if stored else -1 for stored in draft.stored]
-        )
-    along_frame = column.placement == "frame"
-    return np.array(
-        [(stored.frame_start if along_frame else stored.index) if stored else -1 for stored in draft.stored]
-    )
-
-
-def _segment(draft: Draft, index: int, first_row: int, rows: int) -> Segment:
-    record = draft.records.episodes[index]
-    source = draft.records.sources[record.source]
-    return Segment(
-        index, first_row, rows, record.layout, draft.stored[index], source.path, source.stamp, record.demo
-    )
-
-
-def _bytes(column: Column, rows: int) -> int:
-    return rows * math.prod(column.spec.shape[1:]) * column.item_bytes
-
-
 def _describe(writer: GroupWriter, schema: Schema) -> None:
     for column in schema.columns:
         writer.declare(column.name, column.spec, column.dims, column.attrs)
-    frames = schema.rows[dim.FRAME]
+    frames = schema.frames
     writer.add("num_frames", [dim.EPISODE], frames)
     writer.add("frame_start", [dim.EPISODE], np.cumsum(frames) - frames)
     labels = dict(schema.labels)
     coordinates = list(dim.COORDINATES)
     if schema.irregular:
-        width = max(shapes.shape[1] for shapes in schema.irregular.values())
-        padded = [
-            np.pad(shapes, [(0, 0), (0, width - shapes.shape[1])], constant_values=-1)
-            for shapes in schema.irregular.values()
-        ]
-        about = {
-            "long_name": "True shapes of filled or padded fields; -1 marks a field or an axis that is absent"
-        }
-        writer.add(
+        axes = max(
+            1, *(len(field.shape) for name in schema.irregular for field in schema.fields[name].values())
+        )
+        writer.add_rows(
             dim.FIELD_SHAPE,
             [dim.EPISODE, dim.IRREGULAR_FIELD, dim.SHAPE_AXIS],
-            np.stack(padded, axis=1),
-            about,
+            (len(frames), len(schema.irregular), 1 + axes),
+            np.dtype(np.int64),
+            partial(_true_shapes, schema, axes),
+            {
+                "long_name": "True shapes of filled or padded fields; -1 marks a field or an axis that is absent"
+            },
         )
         labels[dim.IRREGULAR_FIELD] = tuple(schema.irregular)
-        labels[dim.SHAPE_AXIS] = ("ndim", *(f"size{axis}" for axis in range(width - 1)))
+        labels[dim.SHAPE_AXIS] = ("ndim", *(f"size{axis}" for axis in range(axes)))
         coordinates.append(dim.FIELD_SHAPE)
     for name, values in labels.items():
         writer.add(name, [name], np.array(values, object))
     writer.finish({"coordinates": " ".join(coordinates)})
+
+
+def _true_shapes(schema: Schema, axes: int, episodes: slice) -> np.ndarray:
+    """(episode, irregular field, shape axis): the number of a field's axes, and then their sizes."""
+    layouts, layout_of = np.unique(schema.layout_of[episodes], return_inverse=True)
+    places = {number: place for place, number in enumerate(layouts.tolist())}
+    by_layout = np.full((len(layouts), len(schema.irregular), 1 + axes), -1)
+    for column, name in enumerate(schema.irregular):
+        for number, field in schema.fields[name].items():
+            if number in places:
+                by_layout[places[number], column, : 1 + len(field.shape)] = len(field.shape), *field.shape
+    shapes = by_layout[layout_of]
+    # In a layout, the first size of a per-frame field is -1.
+    per_frame = (shapes[..., 0] > 0) & (shapes[..., 1] < 0)
+    np.copyto(shapes[..., 1], schema.frames[episodes, None], where=per_frame)
+    return shapes

@@ -8,12 +8,15 @@ from tabero_lake.ingest.identity import Match
 from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.ingest.scan import Scan, ScannedDemo
 from tabero_lake.ingest.schema import Admission
+from tabero_lake.ingest.seen import Seen
 from tabero_lake.ingest.write import Rejections
+from tabero_lake.sources import files
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
 from tabero_lake.store.rows import episode_row
 from tabero_lake.store.snapshot import Snapshot
 
+DROPPED = "it was dropped; --restore brings it back"
 # A file gets the first of these that any of its demos has.
 _TELLING: tuple[Status, ...] = ("ingested", "refused", "unchanged", "skipped")
 
@@ -22,31 +25,36 @@ class Options(NamedTuple):
     source: str | None
     fps: float | None
     task: str | None
+    restore: bool = False
 
 
 class Draft:
-    """`intact` are the episodes whose demos are known to hold the same values as before."""
-
     def __init__(
-        self, base: Snapshot | None, version: str, options: Options, intact: set[int], rejections: Rejections
+        self, base: Snapshot | None, version: str, options: Options, seen: Seen, rejections: Rejections
     ) -> None:
-        self.base = base
-        self._version, self._options, self._intact, self._rejections = version, options, intact, rejections
+        self.base, self.seen = base, seen
+        self._version, self._options, self._rejections = version, options, rejections
         self._earlier = base.records if base else Records()
         self.records = Records(dict(self._earlier.sources), list(self._earlier.episodes))
         # For each episode, where the lake has its arrays; None if they must be read from its file.
         self.stored: list[StoredEpisode | None] = list(base.episodes) if base else []
         self.found_at: dict[str, str] = {}  # by source key
+        self.copies: dict[str, list[str]] = {}  # likewise: where other files have its content
         self.files: list[Outcome] = []
         self.demos: list[Outcome] = []
+        self.overwritten: list[Outcome] = []
         self._admission = Admission(self._earlier.layouts()[0])
         self._indices: dict[str, dict[str, int]] = {}
         for index, record in enumerate(self._earlier.episodes):
-            self._indices.setdefault(record.source, {})[record.demo] = index
+            self._indices.setdefault(record.file_key, {})[record.demo] = index
 
     @property
     def changes_arrays(self) -> bool:
-        return any(stored is None for stored in self.stored)
+        """Their labels count too."""
+        return any(
+            stored is None or stored.record.layout is not record.layout
+            for stored, record in zip(self.stored, self.records.episodes, strict=True)
+        )
 
     @property
     def changes_records(self) -> bool:
@@ -62,51 +70,108 @@ class Draft:
     def add(self, matches: list[Match]) -> None:
         for match in matches:
             if not match.twin:
-                self._add_file(match.scan, match.known)
-        by_content = {source.digest: source for source in self.records.sources.values()}
+                self._add_file(match)
+        sources = [source for source in self.records.sources.values() if not source.is_former]
+        by_content = {each: source for source in sources for each in source.earlier}
+        by_content |= {source.digest: source for source in sources}
         for match in matches:
             if match.twin:
                 self._add_twin(match, by_content.get(match.scan.digest))
+        self.records.forget_unused_sources()
 
     def _add_twin(self, match: Match, original: SourceRecord | None) -> None:
         """A copy adds nothing, and fares as its original did."""
         file, reason = match.scan.found.path, f"the same content as {match.twin}"
-        self.demos += self._unchanged_demos(file, original) if original else []
-        if original and original.complete:
-            self.files.append(Outcome(file, None, "unchanged", reason))
+        if original and match.overwritten:
+            self._report(match, "skipped", f"it now has {reason}, so it adds nothing")
+        elif original and original.digest != match.scan.digest:
+            self._report(match, "unchanged", f"an earlier state of {match.twin}, whose demos are all here")
+        elif original and original.complete:
+            self._report(match, "unchanged", reason)
         else:
-            self.files.append(Outcome(file, None, "refused", f"{reason}, which could not be ingested whole"))
+            self._report(match, "refused", f"{reason}, which could not be ingested whole")
+        if original and original.digest == match.scan.digest and not match.overwritten:
+            self.demos += self._unchanged_demos(file, original)
+            self.copies.setdefault(original.key, []).append(file)
+
+    def _report(self, match: Match, status: Status, reason: str) -> None:
+        lost = len(self._indices.get(match.overwritten.key, ())) if match.overwritten else 0
+        if lost:
+            reason = f"{reason}; the recording that was at this path is gone, and its episodes ({lost}) stay"
+        self.files.append(Outcome(match.scan.found.path, None, status, reason))
+        self.overwritten += self.files[-1:] if lost else []
 
     def _unchanged_demos(self, file: str, source: SourceRecord) -> list[Outcome]:
-        indices = self._indices.get(source.key, {})
-        return [Outcome(file, demo, "unchanged", "", index) for demo, index in indices.items()]
+        indices, episodes = self._indices.get(source.key, {}), self.records.episodes
+        return [
+            Outcome(file, demo, "unchanged", "", index)
+            for demo, index in indices.items()
+            if episodes[index].source == source.key
+        ] + [Outcome(file, demo, "skipped", DROPPED) for demo in source.dropped]
 
-    def _add_file(self, scan: Scan, known: SourceRecord | None) -> None:
+    def _add_file(self, match: Match) -> None:
+        scan, known = match.scan, match.known
         if reason := self._rejections.get((scan.found.resolved, None)):
             self.files.append(Outcome(scan.found.path, None, "refused", reason))
             return
 
         source = self._source(scan, known)
-        indices = self._indices.get(source.key, {})
-        outcomes = [
-            self._add_demo(scan, source, demo, indices.get(demo.name)) for demo in scan.demos
-        ] + scan.left_out
         if scan.extras is None:
             outcomes = self._unchanged_demos(scan.found.path, source)
-        statuses: set[Status] = {outcome.status for outcome in outcomes}
+        else:
+            outcomes = [self._add_demo(scan, source, demo, demo.name in match.intact) for demo in scan.demos]
+        statuses: set[Status] = {outcome.status for outcome in (*outcomes, *scan.left_out)}
         if known or "ingested" in statuses:
+            if known:
+                source = self._succeed(known, source, outcomes)
+                outcomes = [self._with_new_options(outcome, known, source) for outcome in outcomes]
+                statuses |= {outcome.status for outcome in outcomes}
             # The latest claim on a path comes last, where matching looks first.
             self.records.sources.pop(source.key, None)
             self.records.sources[source.key] = replace(source, complete="refused" not in statuses)
             self.found_at[source.key] = scan.found.path
-        for index in indices.values() if known else ():
-            record = self.records.episodes[index]
-            if episode_row(record, replace(known or source, path=source.path)) != episode_row(record, source):
-                self.revise(index)
-        moved = f"moved from {known.path}" if known and known.path != source.path else ""
+
         status: Status = min(statuses, key=_TELLING.index) if statuses else "unchanged"
-        self.files.append(Outcome(scan.found.path, None, status, moved if status != "refused" else ""))
-        self.demos += outcomes
+        reason = f"moved from {known.path}" if known and known.path != source.path else ""
+        if known and known.extras != source.extras and status == "unchanged":
+            status, reason = "ingested", "what it holds outside its demos changed"
+        if status == "refused":
+            self.files.append(Outcome(scan.found.path, None, status))
+        else:
+            self._report(match, status, reason)
+        self.demos += outcomes + scan.left_out
+
+    def _succeed(self, known: SourceRecord, source: SourceRecord, outcomes: list[Outcome]) -> SourceRecord:
+        """The file's new record. Episodes that it lacks, or whose demos are now refused, keep the old one."""
+        indices = self._indices.get(known.key, {})
+        taken = {outcome.demo for outcome in outcomes if outcome.episode_index is not None}
+        if (source.format, source.extras) != (known.format, known.extras):
+            left = [index for demo, index in indices.items() if demo not in taken]
+            self.records.keep_apart(left, known, self._version)
+        before = len(self._earlier.episodes)
+        replaced = any(self.stored[index] is None for index in indices.values() if index < before)
+        earlier = () if replaced else (*known.earlier, *([known.digest] if known.complete else []))
+        return replace(
+            source,
+            earlier=tuple(each for each in earlier if each != source.digest),
+            dropped=tuple(demo for demo in known.dropped if demo not in taken),
+        )
+
+    def _with_new_options(self, outcome: Outcome, known: SourceRecord, source: SourceRecord) -> Outcome:
+        """--fps, --task and --source may change an episode whose demo has not."""
+        if outcome.status != "unchanged" or (index := outcome.episode_index) is None:
+            return outcome
+        record = self.records.episodes[index]
+        before, after = (episode_row(record, each) for each in (replace(known, path=source.path), source))
+        changes = [
+            f"{name} from {before[name]!r} to {after[name]!r}"
+            for name in after
+            if before[name] is not after[name] and before[name] != after[name]
+        ]
+        if not changes:
+            return outcome
+        self.revise(index)
+        return replace(outcome, status="ingested", reason=f"it changed its {' and '.join(changes)}")
 
     def revise(self, index: int, **changes: Any) -> None:
         self.records.episodes[index] = replace(
@@ -116,7 +181,7 @@ class Draft:
     def _source(self, scan: Scan, known: SourceRecord | None) -> SourceRecord:
         if known is None:
             assert scan.extras is not None
-            key = f"{Path(scan.found.path).stem.encode(errors='replace').decode()}-{scan.digest[:8]}"
+            key = f"{_stem(scan.found.path).encode(errors='replace').decode()}-{scan.digest[:8]}"
             while key in self.records.sources:
                 key += "+"
             known = SourceRecord(key, "", "", "", scan.format, scan.extras)
@@ -133,14 +198,20 @@ class Draft:
             task=self._options.task or known.task,
         )
 
-    def _add_demo(self, scan: Scan, source: SourceRecord, demo: ScannedDemo, index: int | None) -> Outcome:
-        file = scan.found.path
-        if index in self._intact and index is not None:
+    def _add_demo(self, scan: Scan, source: SourceRecord, demo: ScannedDemo, intact: bool) -> Outcome:
+        file, index = scan.found.path, self._indices.get(source.key, {}).get(demo.name)
+        if demo.name in source.dropped and not self._options.restore:
+            return Outcome(file, demo.name, "skipped", DROPPED)
+        if intact and index is not None:
             earlier = self.records.episodes[index]
-            if earlier.attrs.digest == demo.attrs.digest and earlier.facts == demo.facts:
+            same_layout = set(earlier.layout) == set(demo.layout)
+            before = (earlier.source, earlier.attrs.digest, earlier.facts, earlier.bindings)
+            if same_layout and before == (source.key, demo.attrs.digest, demo.facts, demo.bindings):
                 return Outcome(file, demo.name, "unchanged", "", index)
             self.revise(
                 index,
+                source=source.key,
+                layout=earlier.layout if same_layout else demo.layout,
                 facts=demo.facts,
                 short_attrs=demo.short_attrs,
                 attrs=demo.attrs,
@@ -165,6 +236,11 @@ class Draft:
             self.records.episodes.append(record)
             self.stored.append(None)
             self._indices.setdefault(source.key, {})[demo.name] = len(self.stored) - 1
-            return Outcome(file, demo.name, "ingested", "", len(self.stored) - 1)
+            reason = "it was dropped, and is back" if demo.name in source.dropped else ""
+            return Outcome(file, demo.name, "ingested", reason, len(self.stored) - 1)
         self.records.episodes[index], self.stored[index] = record, None
         return Outcome(file, demo.name, "ingested", "it changed, and replaces its episode", index)
+
+
+def _stem(path: str) -> str:
+    return Path(path).stem if files.is_file(path) else files.default_name(path)

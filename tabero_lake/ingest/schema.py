@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from tabero_lake.sources import limits
 from tabero_lake.store.dimensions import EPISODE, FRAME, RESERVED, Dimensions, variable_attrs, variable_name
 from tabero_lake.store.placement import Placement, rows_shape
 from tabero_lake.store.records import Records
-from tabero_lake.store.shards import CHUNK_ROWS, SHARD_ROWS, ArraySpec
+from tabero_lake.store.shards import CHUNK_ROWS, SHARD_BYTES, SHARD_ROWS, ArraySpec
+from tabero_lake.store.snapshot import Manifest
 
+UNALIGNED = "unaligned"
 _PADDED_BYTES = 256 * 2**10  # an array of unknown timing that is larger becomes a stream
 _EPISODES_PER_SHARD = 1024
 _SMALLEST_FRAME_CHUNK = 64
 _DASK_CHUNKS = 512
+_CROSSWISE_PADDING, _HARMLESS_ROW_BYTES = 16, 2**20
+_TILE_BYTES, _TILE_ROWS, _FEWEST_TILES, _MOST_TILES = 4096, 16, 8, 1024
+_INDEXED_CHUNKS = 16384
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,39 @@ class Column:
     attrs: dict[str, str]
 
 
+class Extent(NamedTuple):
+    """The episodes that have rows in an array, in order."""
+
+    episodes: np.ndarray
+    starts: np.ndarray
+    rows: np.ndarray
+    row_bytes: np.ndarray  # without padding
+
+    def bytes_before(self, rows: np.ndarray) -> np.ndarray:
+        if not len(self.rows):
+            return np.zeros(len(rows))
+        sizes = self.rows * self.row_bytes
+        last = np.maximum(0, np.searchsorted(self.starts, rows, "right") - 1)
+        within = np.clip(rows - self.starts[last], 0, self.rows[last])
+        return (np.cumsum(sizes) - sizes)[last] + within * self.row_bytes[last]
+
+    def shard_bytes(self, spec: ArraySpec) -> np.ndarray:
+        """The real values in each shard. One without any gets no file."""
+        return np.diff(self.bytes_before(np.arange(spec.shards + 1) * spec.shard))
+
+
 @dataclass(frozen=True)
 class Schema:
     columns: list[Column]
     frame_chunk: int
     labels: dict[str, tuple[str, ...]]
-    rows: dict[str, np.ndarray]  # for each leading dimension, how many rows each episode has
-    irregular: dict[
-        str, np.ndarray
-    ]  # for filled or padded variables: each episode's number of axes, then their sizes
+    frames: np.ndarray  # of each episode
+    layout_of: np.ndarray  # each episode's layout, by number
+    # The rest is by the name of a column.
+    fields: dict[str, dict[int, Field]]  # what it holds of each layout
+    extents: dict[str, Extent]
+    irregular: list[str]  # the filled, the padded and the streams
+    unaligned: set[str]
 
 
 class Admission:
@@ -81,63 +111,56 @@ class Admission:
                 f"holds both exactly; {advice}"
             )
         skip = 0 if all(other.role == "episode" for other in fields) else 1
-        if math.prod(_largest(other.shape[skip:] for other in fields)) * field.item_bytes > limits.ROW_BYTES:
+        rows = [other.shape[skip:] for other in fields]
+        padded, widest = (
+            math.prod(row) * field.item_bytes for row in (_largest(rows), max(rows, key=math.prod))
+        )
+        if padded > limits.ROW_BYTES:
             return f"padding field {field.path} would pass the limit of {limits.ROW_BYTES:,} bytes a row; {advice}"
+        if padded > max(_HARMLESS_ROW_BYTES, _CROSSWISE_PADDING * widest):
+            return (
+                f"padding field {field.path} to rows of {_largest(rows)} would pass the limit of "
+                f"{_CROSSWISE_PADDING} times its largest row, as its axes differ between episodes; {advice}"
+            )
         return None
 
 
-def build_schema(records: Records, earlier_names: Mapping[str, str]) -> Schema:
-    frames = np.array([episode.num_frames for episode in records.episodes])
-    layouts, numbers = records.layouts()
-    layout_of = np.array(numbers)
-    by_path: dict[str, dict[int, Field]] = defaultdict(dict)
-    for number, layout in enumerate(layouts):
-        for field in layout:
-            by_path[field.path][number] = field
+def build_schema(records: Records, earlier: Manifest | None) -> Schema:
+    """A variable keeps the name that it has in `earlier`, and as far as it can, its placement."""
+    episodes = _Episodes(records)
+    placed, apart = (earlier.variables, earlier.unaligned) if earlier else ({}, {})
+    taken = {
+        name.casefold() for name in (*RESERVED, *(name for name, _ in (*placed.values(), *apart.values())))
+    }
+    held: dict[str, dict[int, Field]] = {}
+    unaligned = set()
+    for path, fields in episodes.by_path.items():
+        name, placement = placed.get(path) or (variable_name(path, taken), None)
+        held[name] = fields
+        if _stays_along_frame(fields, episodes, placement, path in apart):
+            other = apart[path][0] if path in apart else variable_name(f"{UNALIGNED}/{path}", taken)
+            held[name] = {number: field for number, field in fields.items() if field.per_frame}
+            held[other] = {number: field for number, field in fields.items() if not field.per_frame}
+            unaligned.add(other)
 
-    # A variable keeps its name from version to version.
-    taken = {name.casefold() for name in (*RESERVED, *earlier_names.values())}
-    names = {path: earlier_names.get(path) or variable_name(path, taken) for path in by_path}
-    dimensions = Dimensions(names.values())
-    rows = {FRAME: frames, EPISODE: np.ones_like(frames)}
-    columns, irregular = [], {}
-    for path, fields in by_path.items():
-        variants = list(dict.fromkeys(fields.values()))
-        shapes = _true_shapes(fields, len(layouts), layout_of, frames)
-        present = np.isin(layout_of, list(fields))
-        own_shapes = {
-            tuple(size for size in shape if size >= 0)
-            for shape in np.unique(shapes[present], axis=0).tolist()
-        }
-        placement = _placement(variants, own_shapes)
-        row_shape = _largest(rows_shape(shape, placement)[1:] for shape in own_shapes)
-        leading = {"frame": FRAME, "episode": EPISODE, "episode_row": EPISODE}.get(placement)
-        if leading is None:
-            leading = dimensions.generated(f"{names[path]}_row")
-            rows[leading] = np.where(present, np.abs(shapes[:, 0]), 0)
-        distinct = {shape[1:] for shape in own_shapes} if placement == "frame" else own_shapes
-        if placement == "stream" or len(distinct) > 1 or not present.all():
-            irregular[names[path]] = np.column_stack(
-                [np.where(present, (shapes >= 0).sum(axis=1), -1), shapes]
-            )
-        type_ = str(_common_type(variants))
-        item_bytes = (
-            max(field.item_bytes for field in variants) if type_ == TEXT else np.dtype(type_).itemsize
-        )
-        most = _EPISODES_PER_SHARD if leading == EPISODE else SHARD_ROWS
-        spec = ArraySpec.sized((int(rows[leading].sum()), *row_shape), type_, item_bytes, shard=most)
-        meaning = _agreed_meaning(names[path], variants, len(row_shape))
-        dims = (leading, *dimensions.of(names[path], row_shape, meaning.axes))
-        columns.append(
-            Column(path, names[path], placement, spec, item_bytes, dims, variable_attrs(path, meaning))
-        )
-
+    dimensions = Dimensions(held)
+    columns, extents, irregular = [], {}, []
+    for name, fields in held.items():
+        column, extents[name], is_regular = _column(name, fields, episodes, dimensions)
+        columns.append(column)
+        irregular += [] if is_regular else [name]
+    frames = episodes.frames
     index_spec = ArraySpec((int(frames.sum()),), "int64", CHUNK_ROWS, SHARD_ROWS)
-    columns += [
-        Column(None, name, "frame", index_spec, 8, (FRAME,), {}) for name in ("episode_index", "frame_index")
-    ]
+    for name in ("episode_index", "frame_index"):
+        columns.append(Column(None, name, "frame", index_spec, 8, (FRAME,), {}))
+        extents[name] = Extent(np.arange(len(frames)), episodes.starts, frames, np.full_like(frames, 8))
+
     # All variables get one Dask chunk length, which the widest limits and no stored chunk may exceed.
-    widest = min(column.spec.shard for column in columns if column.placement == "frame")
+    widest = min(
+        ArraySpec.sized(column.spec.shape, column.spec.type, column.item_bytes).shard
+        for column in columns
+        if column.placement == "frame"
+    )
     frame_chunk = max(_SMALLEST_FRAME_CHUNK, min(widest, _frames_per_dask_chunk(int(frames.sum()))))
     columns = [
         replace(column, spec=column.spec._replace(chunk=min(column.spec.chunk, frame_chunk)))
@@ -145,25 +168,141 @@ def build_schema(records: Records, earlier_names: Mapping[str, str]) -> Schema:
         else column
         for column in columns
     ]
-    return Schema(columns, frame_chunk, dimensions.labels, rows, irregular)
+    return Schema(
+        columns,
+        frame_chunk,
+        dimensions.labels,
+        frames,
+        episodes.layout_of,
+        held,
+        extents,
+        irregular,
+        unaligned,
+    )
+
+
+class _Episodes:
+    """Grouped by layout, so that a field costs only as much as the episodes that have it."""
+
+    def __init__(self, records: Records) -> None:
+        layouts, numbers = records.layouts()
+        self.frames = np.array([episode.num_frames for episode in records.episodes])
+        self.starts = np.cumsum(self.frames) - self.frames
+        self.layout_of = np.array(numbers)
+        in_order = np.argsort(self.layout_of, kind="stable")
+        self.members = np.split(in_order, np.cumsum(np.bincount(self.layout_of))[:-1])
+        self.lengths = [{int(self.frames[each].min()), int(self.frames[each].max())} for each in self.members]
+        self.by_path: dict[str, dict[int, Field]] = defaultdict(dict)
+        for number, layout in enumerate(layouts):
+            for field in layout:
+                self.by_path[field.path][number] = field
+
+    def count(self, layouts: Iterable[int]) -> int:
+        return sum(len(self.members[number]) for number in layouts)
+
+    def shapes(self, fields: Mapping[int, Field]) -> set[tuple[int, ...]]:
+        """In the shortest and the longest episode of each layout."""
+        return {field.with_frames(frames).shape for n, field in fields.items() for frames in self.lengths[n]}
+
+
+def _stays_along_frame(
+    fields: Mapping[int, Field], episodes: _Episodes, earlier: Placement | None, was_split: bool
+) -> bool:
+    """Whether a field that has a row per frame in only some episodes is set apart in the others."""
+    aligned = episodes.count(number for number, field in fields.items() if field.per_frame)
+    others = episodes.count(fields) - aligned
+    if not aligned or not others or earlier not in (None, "frame"):
+        return False
+    if was_split:
+        return True
+    shapes = episodes.shapes(fields)
+    if not all(shapes) or len({shape[1:] for shape in shapes}) > 1:
+        return False  # it is another thing of the same name
+    if any(field.shape[0] > 2 * max(episodes.lengths[number]) for number, field in fields.items()):
+        return False  # it has a rate of its own
+    # A field of one fixed shape, such as a 4 x 4 matrix, has a row per frame only by chance.
+    return aligned >= 2 * others or (earlier is not None and len(shapes) > 1)
+
+
+def _column(
+    name: str, fields: Mapping[int, Field], episodes: _Episodes, dimensions: Dimensions
+) -> tuple[Column, Extent, bool]:
+    """Also tells whether every episode fills its rows."""
+    variants, shapes = list(dict.fromkeys(fields.values())), episodes.shapes(fields)
+    placement = _placement(variants, shapes)
+    own_rows = {rows_shape(shape, placement)[1:] for shape in shapes}
+    row_shape = _largest(own_rows)
+    type_ = str(_common_type(variants))
+    item_bytes = max(field.item_bytes for field in variants) if type_ == TEXT else np.dtype(type_).itemsize
+    leading = {"frame": FRAME, "episode": EPISODE, "episode_row": EPISODE}.get(placement)
+    extent = _extent(fields, episodes, placement, item_bytes)
+    length = {FRAME: episodes.frames.sum(), EPISODE: len(episodes.frames), None: extent.rows.sum()}[leading]
+    most = _EPISODES_PER_SHARD if leading == EPISODE else SHARD_ROWS
+    spec = ArraySpec.sized((int(length), *row_shape), type_, item_bytes, shard=most)
+    if tile := _tile(own_rows, row_shape, item_bytes):
+        spec = _tiled(spec._replace(tile=tile, shard=most), item_bytes, extent)
+
+    meaning = _agreed_meaning(name, variants, len(row_shape))
+    dims = (leading or dimensions.generated(f"{name}_row"), *dimensions.of(name, row_shape, meaning.axes))
+    path = variants[0].path
+    is_regular = (
+        placement != "stream"
+        and len(own_rows if placement == "frame" else shapes) == 1
+        and len(extent.episodes) == len(episodes.frames)
+    )
+    return (
+        Column(path, name, placement, spec, item_bytes, dims, variable_attrs(path, meaning)),
+        extent,
+        is_regular,
+    )
+
+
+def _extent(
+    fields: Mapping[int, Field], episodes: _Episodes, placement: Placement, item_bytes: int
+) -> Extent:
+    parts = []
+    for number, field in fields.items():
+        members = episodes.members[number]
+        first = episodes.frames[members] if field.per_frame else np.full_like(members, (*field.shape, 1)[0])
+        rest = np.full_like(members, math.prod(field.shape[1:]) * item_bytes)
+        rows, size = (np.ones_like(members), first * rest) if placement == "episode" else (first, rest)
+        parts.append(np.stack([members, rows, size]))
+    joined = np.concatenate(parts, axis=1)
+    indices, rows, row_bytes = joined[:, np.argsort(joined[0])]
+    if placement == "stream":
+        return Extent(indices, np.cumsum(rows) - rows, rows, row_bytes)
+    return Extent(indices, episodes.starts[indices] if placement == "frame" else indices, rows, row_bytes)
+
+
+def _tile(own_rows: set[tuple[int, ...]], row_shape: tuple[int, ...], item_bytes: int) -> tuple[int, ...]:
+    """Where rows are padded many times over, the part of a row that a chunk holds, so that padding is left out."""
+    filled = [row + (1,) * (len(row_shape) - len(row)) for row in own_rows if math.prod(row)]
+    if len(filled) < 2:
+        return ()
+    smallest, tile = np.min(filled, axis=0), np.array(row_shape)
+    items = max(_TILE_BYTES // item_bytes, min(map(math.prod, filled)), math.prod(row_shape) // _MOST_TILES)
+    if math.prod(row_shape) < _FEWEST_TILES * items:
+        return ()
+    while tile.prod() > items:
+        axis = np.argmax(tile / smallest)
+        tile[axis] = max(smallest[axis], -(-tile[axis] // 2))
+    return tuple(tile.tolist())
+
+
+def _tiled(spec: ArraySpec, item_bytes: int, extent: Extent) -> ArraySpec:
+    """With shards as long as their real values and their index allow."""
+    chunk = ArraySpec.sized((0, *spec.tile), spec.type, item_bytes, chunk=_TILE_ROWS).chunk
+    spec = spec._replace(chunk=chunk)
+    while spec.shard > 1 and (
+        spec.chunks_per_shard > _INDEXED_CHUNKS or extent.shard_bytes(spec).max(initial=0) > SHARD_BYTES
+    ):
+        spec = spec._replace(shard=spec.shard // 2, chunk=min(spec.chunk, spec.shard // 2))
+    return spec
 
 
 def _frames_per_dask_chunk(frames: int) -> int:
     """Few enough chunks that opening and slicing stay quick at any size, and no larger than that needs."""
     return max(CHUNK_ROWS, 1 << (frames // _DASK_CHUNKS).bit_length())
-
-
-def _true_shapes(
-    fields: Mapping[int, Field], layouts: int, layout_of: np.ndarray, frames: np.ndarray
-) -> np.ndarray:
-    """(episode, axis), with -1 for an axis that the field does not have."""
-    table = np.full((layouts, max(1, *(len(field.shape) for field in fields.values()))), -1)
-    for number, field in fields.items():
-        table[number, : len(field.shape)] = field.shape
-    shapes = table[layout_of]
-    per_frame = np.isin(layout_of, [number for number, field in fields.items() if field.per_frame])
-    shapes[per_frame, 0] = frames[per_frame]
-    return shapes
 
 
 def _placement(variants: Sequence[Field], shapes: set[tuple[int, ...]]) -> Placement:

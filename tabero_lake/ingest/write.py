@@ -1,80 +1,88 @@
-"""Worker side: writes whole shards, so that no file has two writers."""
+"""Worker side: writes whole shards, so that no file has two writers. It holds real values only, never padding."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.ingest.discover import stamp
+from tabero_lake.ingest.receipts import Receipt
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, read_failure
 from tabero_lake.ingest.schema import Column
-from tabero_lake.model.fields import Field, Layout
-from tabero_lake.model.values import to_stored
+from tabero_lake.model.fields import Field
+from tabero_lake.model.values import TEXT, from_stored, to_stored
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import READ_ERRORS, Container
 from tabero_lake.sources.opening import open_container
 from tabero_lake.store.checksums import Checksums, write_checked
 from tabero_lake.store.episode import StoredEpisode
-from tabero_lake.store.placement import rows_shape, unpadded
-from tabero_lake.store.shards import StoredArray, encode_shard
+from tabero_lake.store.placement import rows_shape
+from tabero_lake.store.shards import Block, StoredArray, encode_blocks
+
+GROUP = "data.zarr"
 
 # Why a demo cannot be ingested, by its file and its name. The name None stands for the whole file.
 Rejections = dict[tuple[str, str | None], str]
 
 
 class Segment(NamedTuple):
-    """An episode's rows in a shard, and where to get them: from the lake if `stored`, else from its file."""
+    """An episode's rows in a shard, and where to get them: from a lake if `stored`, else from its file."""
 
     episode_index: int
-    first_row: int
-    rows: int
-    layout: Layout
+    at: int  # the first of them, in the shard
+    rows: slice  # as the episode counts them
+    num_frames: int
+    layout: int
     stored: StoredEpisode | None
     file: str
-    stamp: str
     demo: str
 
 
 class ShardTask(NamedTuple):
     """One shard of each of several arrays that have the same boundaries."""
 
-    group: Location
+    job: Location
     shard: int
     columns: list[Column]
-    earlier: dict[str, StoredArray]  # arrays whose rows outside `segments` stay where they are
-    segments: list[Segment]
+    fields: list[dict[int, Field]]  # what each column holds of each layout
+    kept: int  # this many leading rows are as in the `earlier` arrays
+    earlier: dict[str, StoredArray]
+    segments: list[Segment]  # the other rows
+    receipt: Receipt | None
 
 
-class CopyTask(NamedTuple):
-    source: Location
+class LinkTask(NamedTuple):
+    """Files to share, each from its source and under its key."""
+
     group: Location
-    checksums: Checksums
+    sources: dict[str, Location]
 
 
-def run_tasks(tasks: list[ShardTask | CopyTask]) -> tuple[Checksums, Rejections]:
+def run_tasks(tasks: list[ShardTask | LinkTask]) -> tuple[Checksums, Rejections]:
+    """The checksums are those of the shards that were written."""
     checksums: Checksums = {}
     rejections: Rejections = {}
     with closing(_LatestFile()) as files:
         for task in tasks:
-            written, rejected = (
-                _ShardWriter(task, files).run() if isinstance(task, ShardTask) else (_copy(task), {})
-            )
-            checksums |= written
-            rejections |= rejected
-    return checksums, rejections
+            if isinstance(task, LinkTask):
+                _link(task)
+            elif taken := task.receipt and task.receipt.take():
+                checksums |= taken[0]
+            else:
+                writer = _ShardWriter(task, files)
+                rejections |= writer.read()
+                checksums |= {} if rejections else writer.write()
+    return {path.removeprefix(f"{GROUP}/"): checksum for path, checksum in checksums.items()}, rejections
 
 
-def _copy(task: CopyTask) -> Checksums:
-    for key in task.checksums:
+def _link(task: LinkTask) -> None:
+    for key, source in task.sources.items():
         try:
-            (task.group / key).copy_from(task.source / key)
+            (task.group / key).copy_from(source)
         except FileNotFoundError:
-            raise DamagedLake(f"shard {task.source / key} is missing; run `tabero-lake verify`") from None
-    return task.checksums
+            raise DamagedLake(f"shard {source} is missing; run `tabero-lake verify`") from None
 
 
 class _LatestFile:
@@ -94,86 +102,87 @@ class _LatestFile:
             self._open.popitem()[1].close()
 
 
+class _Wanted(NamedTuple):
+    """One field of one segment."""
+
+    column: Column
+    field: Field
+    at: int
+    rows: slice  # of the field as it was recorded
+    shape: tuple[int, ...]  # as rows of the column
+
+
 class _ShardWriter:
     def __init__(self, task: ShardTask, files: _LatestFile) -> None:
         self._task, self._files = task, files
-        spec = task.columns[0].spec
-        self._start = task.shard * spec.shard
-        self._stop = min(self._start + spec.shard, spec.shape[0])
-        self._buffers = [self._initial_rows(column) for column in task.columns]
+        self._blocks: dict[str, list[Block]] = {column.name: [] for column in task.columns}
 
-    def run(self) -> tuple[Checksums, Rejections]:
+    def read(self) -> Rejections:
+        self._read_stored()
         rejections: Rejections = {}
-        for (file, expected), run in groupby(
-            self._task.segments, lambda segment: (segment.file, segment.stamp)
-        ):
-            segments = list(run)
-            for segment in segments:
-                if segment.stored:
-                    self._fill(segment, partial(_read_stored, segment.stored))
-            if new := [segment for segment in segments if not segment.stored]:
-                rejections |= self._fill_from_file(file, expected, new)
-        if rejections:
-            return {}, rejections
-        checksums = {}
-        for column, rows in zip(self._task.columns, self._buffers, strict=True):
-            key = f"{column.name}/{column.spec.key(self._task.shard)}"
-            checksums[key] = write_checked(self._task.group / key, encode_shard(column.spec, rows))
-        return checksums, {}
-
-    def _initial_rows(self, column: Column) -> np.ndarray:
-        rows = column.spec.blank(self._stop - self._start)
-        if earlier := self._task.earlier.get(column.name):
-            earlier.read_into([(self._start, rows[: max(0, earlier.shape[0] - self._start)])])
-            for segment in self._task.segments:
-                rows[self._place(segment)] = column.spec.fill
-        return rows
-
-    def _place(self, segment: Segment) -> slice:
-        first = segment.first_row - self._start
-        return slice(max(0, first), min(first + segment.rows, self._stop - self._start))
-
-    def _fill_from_file(self, file: str, expected_stamp: str, segments: list[Segment]) -> Rejections:
-        rejections: Rejections = {}
-        try:
-            container = self._files.get(file)
-            for segment in segments:
-                try:
-                    self._fill(segment, partial(container.read, segment.demo))
-                except _FieldError as error:
-                    rejections[file, segment.demo] = str(error)
-            if stamp(file) != expected_stamp:
-                return {(file, None): CHANGED_WHILE_READ}
-        except READ_ERRORS as error:
-            return {(file, None): f"{CHANGED_WHILE_READ} ({read_failure(error)})"}
+        for segment in self._task.segments:
+            self._count(segment)
+            if not segment.stored and (segment.file, None) not in rejections:
+                rejections |= self._read_recorded(segment)
         return rejections
 
-    def _fill(self, segment: Segment, read: Callable[[str, slice], np.ndarray]) -> None:
-        place = self._place(segment)
-        skipped = self._start + place.start - segment.first_row
-        own_rows = slice(skipped, skipped + place.stop - place.start)
-        fields: dict[str | None, Field] = {field.path: field for field in segment.layout}
-        for column, rows in zip(self._task.columns, self._buffers, strict=True):
-            if column.path is None:
-                rows[place] = (
-                    segment.episode_index
-                    if column.name == "episode_index"
-                    else np.arange(own_rows.start, own_rows.stop)
-                )
-            elif field := fields.get(column.path):
-                try:
-                    values = read(field.path, slice(None) if column.placement == "episode" else own_rows)
-                    shape = rows_shape(values.shape, column.placement, rows.ndim)
-                    unpadded(rows[place], shape)[...] = to_stored(values, field.type).reshape(shape)
-                except READ_ERRORS as error:
-                    if segment.stored:
-                        raise
-                    raise _FieldError(f"field {field.path} is {read_failure(error)}") from None
+    def write(self) -> Checksums:
+        task, checksums = self._task, {}
+        for column in task.columns:
+            kept = task.earlier[column.name].leading_chunks(task.shard, task.kept) if task.kept else {}
+            path = f"{GROUP}/{column.name}/{column.spec.key(task.shard)}"
+            data = encode_blocks(column.spec, self._blocks.pop(column.name), kept)
+            checksums[path] = write_checked(task.job / path, data)
+        if task.receipt:
+            task.receipt.leave(checksums)
+        return checksums
 
+    def _wanted(self, segment: Segment) -> Iterator[_Wanted]:
+        for column, fields in zip(self._task.columns, self._task.fields, strict=True):
+            if field := fields.get(segment.layout):
+                own = rows_shape(field.with_frames(segment.num_frames).shape, column.placement)
+                shape = (segment.rows.stop - segment.rows.start, *own[1:])
+                rows = slice(None) if column.placement == "episode" else segment.rows
+                if all(shape):
+                    yield _Wanted(column, field, segment.at, rows, shape)
 
-class _FieldError(Exception):
-    pass
+    def _add(self, wanted: _Wanted, values: np.ndarray) -> None:
+        stored = to_stored(values, wanted.field.type).reshape(wanted.shape)
+        self._blocks[wanted.column.name].append((wanted.at, stored))
 
+    def _count(self, segment: Segment) -> None:
+        for column in (column for column in self._task.columns if column.path is None):
+            frames = np.arange(segment.rows.start, segment.rows.stop)
+            values = np.full_like(frames, segment.episode_index) if column.name == "episode_index" else frames
+            self._blocks[column.name].append((segment.at, values))
 
-def _read_stored(episode: StoredEpisode, path: str, rows: slice) -> np.ndarray:
-    return episode.read(episode.storage.variables[path].name, rows.start, rows.stop)
+    def _read_recorded(self, segment: Segment) -> Rejections:
+        for wanted in self._wanted(segment):
+            try:
+                container = self._files.get(segment.file)
+            except READ_ERRORS as error:
+                return {(segment.file, None): f"{CHANGED_WHILE_READ} ({read_failure(error)})"}
+            try:
+                self._add(wanted, container.read(segment.demo, wanted.field.path, wanted.rows))
+            except READ_ERRORS as error:
+                return {(segment.file, segment.demo): f"field {wanted.field.path} is {read_failure(error)}"}
+        return {}
+
+    def _read_stored(self) -> None:
+        """Each array is asked once for the rows of all episodes, which on S3 is one request."""
+        requests: dict[StoredArray, list[tuple[_Wanted, Block]]] = defaultdict(list)
+        for segment in self._task.segments:
+            if not (episode := segment.stored):
+                continue
+            for wanted in self._wanted(segment):
+                name, placement, array = episode.storage.variables[wanted.field.path]
+                if placement == wanted.column.placement:
+                    first = episode.first_row(wanted.field.path) + segment.rows.start
+                    requests[array].append((wanted, (first, np.empty(wanted.shape, array.dtype))))
+                else:
+                    self._add(wanted, episode.read(name, wanted.rows.start, wanted.rows.stop))
+        for array, found in requests.items():
+            array.read_into(block for _, block in found)
+            for wanted, (_, values) in found:
+                own = values if array.spec.type == TEXT else from_stored(values, wanted.field.type)
+                self._blocks[wanted.column.name].append((wanted.at, own))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -42,15 +42,26 @@ class GroupWriter:
         self, name: str, dims: Sequence[str], values: np.ndarray, attrs: Mapping[str, Any] | None = None
     ) -> None:
         """Write an array that is in memory."""
-        is_text = values.dtype.kind in "OUT"
-        type_, item_bytes = (TEXT, _TEXT_BYTES) if is_text else (values.dtype.name, values.itemsize)
+        self.add_rows(name, dims, values.shape, values.dtype, values.__getitem__, attrs)
+
+    def add_rows(
+        self,
+        name: str,
+        dims: Sequence[str],
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        rows: Callable[[slice], np.ndarray],
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write an array whose rows are made a shard at a time."""
+        type_, item_bytes = (TEXT, _TEXT_BYTES) if dtype.kind in "OUT" else (dtype.name, dtype.itemsize)
         # Such arrays are mostly read whole, so they get few, large chunks.
-        chunk = max(1, min(len(values), _CHUNK_BYTES // max(1, math.prod(values.shape[1:]) * item_bytes)))
-        chunks_per_shard = min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-len(values) // chunk)))
-        spec = ArraySpec(values.shape, type_, chunk, chunk * chunks_per_shard)
+        chunk = max(1, min(shape[0], _CHUNK_BYTES // max(1, math.prod(shape[1:]) * item_bytes)))
+        chunks_per_shard = min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-shape[0] // chunk)))
+        spec = ArraySpec(shape, type_, chunk, chunk * chunks_per_shard)
         self.declare(name, spec, dims, attrs or {})
         for shard in range(spec.shards):
-            data = encode_shard(spec, values[shard * spec.shard : (shard + 1) * spec.shard])
+            data = encode_shard(spec, rows(slice(shard * spec.shard, (shard + 1) * spec.shard)))
             self._write(f"{name}/{spec.key(shard)}", data)
 
     def finish(self, attrs: Mapping[str, Any]) -> None:
@@ -70,8 +81,14 @@ class GroupWriter:
 
 
 class Group:
-    def __init__(self, location: Location, checksum: str | None = None) -> None:
-        """`checksum` is that of its zarr.json; giving it saves reading the whole list."""
+    def __init__(
+        self, location: Location, checksum: str | None = None, sparse: Mapping[str, list[int]] | None = None
+    ) -> None:
+        """`checksum` is that of its zarr.json; giving it saves reading the whole list.
+
+        `sparse` has the shards of each array that has only some.
+        """
+        held = {name: frozenset(shards) for name, shards in (sparse or {}).items()}
         self.location = location
         file = location / "zarr.json"
         text = read_checked(file)
@@ -81,7 +98,7 @@ class Group:
         self.attrs: dict[str, Any] = document["attributes"]
         self.metadata: dict[str, dict[str, Any]] = document["consolidated_metadata"]["metadata"]
         self.arrays = {
-            name: StoredArray(location / name, ArraySpec.from_metadata(metadata))
+            name: StoredArray(location / name, ArraySpec.from_metadata(metadata), held.get(name))
             for name, metadata in self.metadata.items()
         }
 
@@ -92,4 +109,4 @@ class Group:
 
 def checksums_file(group: Location) -> Location:
     """Beside the group, since Zarr readers warn about foreign files inside one."""
-    return type(group)(f"{group.url}.checksums.json")
+    return group.suffixed(".checksums.json")

@@ -18,7 +18,7 @@ Placement = Literal["frame", "episode", "episode_row", "stream"]
 
 
 class Variable(NamedTuple):
-    name: str
+    name: str  # the field's, which is also its array's unless the field is unaligned
     placement: Placement
     array: StoredArray
 
@@ -41,8 +41,8 @@ def read_field(variable: Variable, field: Field, first_row: int, rows: slice = s
     wanted = range(shape[0])[slice(None) if one_row else rows]
     own_shape = field.shape if one_row else (len(wanted), *field.shape[1:])
     if math.prod(own_shape):
-        padded = variable.array.read(first_row + wanted.start, first_row + wanted.stop)
-        values = from_stored(np.ascontiguousarray(unpadded(padded, shape)).reshape(own_shape), field.type)
+        stored = variable.array.read(first_row + wanted.start, first_row + wanted.stop, shape[1:])
+        values = from_stored(stored.reshape(own_shape), field.type)
     else:
         values = np.empty(own_shape, field.dtype)
     return values[rows] if one_row and field.shape else values

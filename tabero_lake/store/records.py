@@ -2,7 +2,8 @@
 
 import gzip
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tabero_lake.errors import DamagedLake
@@ -22,13 +23,16 @@ class Note(NamedTuple):
     digest: str
 
     def read(self, folder: Location) -> Any:
+        return json.loads(gzip.decompress(self.packed(folder)))
+
+    def packed(self, folder: Location) -> bytes:
         try:
             (packed,) = (folder / self.file).read_ranges([(self.offset, self.length)])
         except FileNotFoundError:
             raise DamagedLake(f"{folder / self.file} is missing") from None
         if digest(packed) != self.digest:
             raise DamagedLake(f"{folder / self.file} is corrupt: it does not match its checksum")
-        return json.loads(gzip.decompress(packed))
+        return packed
 
 
 class NoteWriter:
@@ -37,7 +41,9 @@ class NoteWriter:
         self._data = bytearray()
 
     def add(self, content: Any) -> Note:
-        packed = gzip.compress(json.dumps(content).encode() + b"\n", 1, mtime=0)
+        return self.add_packed(gzip.compress(json.dumps(content).encode() + b"\n", 1, mtime=0))
+
+    def add_packed(self, packed: bytes) -> Note:
         self._data += packed
         return Note(self._file, len(self._data) - len(packed), len(packed), digest(packed))
 
@@ -58,6 +64,13 @@ class SourceRecord:
     fps: float | None = None  # --fps
     task: str | None = None  # --task
     forced: bool = False  # `format` came from --source
+    earlier: tuple[str, ...] = ()  # digests that the file has had, and whose demos are all still here
+    dropped: tuple[str, ...] = ()  # demos that a user took out
+
+    @property
+    def is_former(self) -> bool:
+        """It is the file as it once was, kept for episodes that the file no longer vouches for."""
+        return "/" in self.key
 
 
 @dataclass(frozen=True)
@@ -75,14 +88,31 @@ class EpisodeRecord:
     bindings: Bindings = field(default_factory=dict)
 
     @property
+    def file_key(self) -> str:
+        """The key of its file's latest record. A former one's key goes on after a slash."""
+        return self.source.partition("/")[0]
+
+    @property
     def id(self) -> str:
-        return f"{self.source}/{self.demo}" if self.demo else self.source
+        return f"{self.file_key}/{self.demo}" if self.demo else self.file_key
 
 
 @dataclass
 class Records:
     sources: dict[str, SourceRecord] = field(default_factory=dict)
     episodes: list[EpisodeRecord] = field(default_factory=list)
+
+    def keep_apart(self, indices: Iterable[int], source: SourceRecord, version: str) -> None:
+        """These episodes keep `source` as it now is, whatever becomes of its file."""
+        former = replace(source, key=f"{source.key}/{version}", earlier=(), dropped=())
+        for index in indices:
+            if self.episodes[index].source == source.key:
+                self.sources[former.key] = former
+                self.episodes[index] = replace(self.episodes[index], source=former.key)
+
+    def forget_unused_sources(self) -> None:
+        used = {episode.source for episode in self.episodes}
+        self.sources = {key: each for key, each in self.sources.items() if key in used or not each.is_former}
 
     def layouts(self) -> tuple[list[Layout], list[int]]:
         """The distinct layouts, and which of them each episode has."""
@@ -124,9 +154,11 @@ class Records:
             stored["missing_videos"] = tuple(stored["missing_videos"])
             return EpisodeRecord(**stored)
 
-        sources = [
-            SourceRecord(**source | {"extras": Note(*source["extras"])}) for source in document["sources"]
-        ]
+        def source(stored: dict[str, Any]) -> SourceRecord:
+            lists = {name: tuple(stored.get(name, ())) for name in ("earlier", "dropped")}
+            return SourceRecord(**stored | lists | {"extras": Note(*stored["extras"])})
+
+        sources = [source(stored) for stored in document["sources"]]
         return cls(
             {source.key: source for source in sources}, [episode(stored) for stored in document["episodes"]]
         )

@@ -1,4 +1,4 @@
-"""Zarr v3 arrays that are chunked and sharded along their first axis only.
+"""Zarr v3 arrays that are sharded along their first axis only.
 
 We encode and decode shards here rather than through zarr-python: it is several times faster on small
 reads, safe after a fork, and raises on a missing shard. Stock readers open the same files.
@@ -6,8 +6,9 @@ reads, safe after a fork, and raises on a missing shard. Stock readers open the 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -25,6 +26,11 @@ SHARD_ROWS = 8192
 _LEVEL = 1
 _ABSENT = 2**64 - 1
 
+# A first row, and values from there on. They may be narrower than the array, and then are its leading corner.
+Block = tuple[int, np.ndarray]
+# Where in a chunk, and the part of a block that lies there.
+_Part = tuple[tuple[slice, ...], np.ndarray]
+
 # Blosc's own threads share one global lock; Dask and our readers bring their own.
 blosc.use_threads = False
 
@@ -34,6 +40,7 @@ class ArraySpec(NamedTuple):
     type: str  # a Zarr data type
     chunk: int  # rows
     shard: int  # rows, a multiple of `chunk`
+    tile: tuple[int, ...] = ()  # a chunk's other axes, if it holds only part of each row
 
     @classmethod
     def sized(
@@ -55,8 +62,9 @@ class ArraySpec(NamedTuple):
     @classmethod
     def from_metadata(cls, metadata: dict[str, Any]) -> "ArraySpec":
         shard = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
-        chunk = metadata["codecs"][0]["configuration"]["chunk_shape"][0]
-        return cls(tuple(metadata["shape"]), metadata["data_type"], chunk, shard)
+        chunk, *tile = metadata["codecs"][0]["configuration"]["chunk_shape"]
+        spec = cls(tuple(metadata["shape"]), metadata["data_type"], chunk, shard)
+        return spec if spec.chunk_shape == (chunk, *tile) else spec._replace(tile=tuple(tile))
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,11 +78,24 @@ class ArraySpec(NamedTuple):
     def shards(self) -> int:
         return -(-self.shape[0] // self.shard) if math.prod(self.shape) else 0
 
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (self.chunk, *(self.tile or (max(1, size) for size in self.shape[1:])))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """How many chunks lie along each of a row's axes; empty if a chunk holds whole rows."""
+        return tuple(-(-size // step) for size, step in zip(self.shape[1:], self.tile, strict=False))
+
+    @property
+    def chunks_per_shard(self) -> int:
+        return self.shard // self.chunk * math.prod(self.grid)
+
     def key(self, shard: int) -> str:
         return f"c.{shard}" + ".0" * (len(self.shape) - 1)
 
     def metadata(self, dims: Iterable[str], attrs: dict[str, Any]) -> dict[str, Any]:
-        row = [max(1, size) for size in self.shape[1:]]
+        row = [count * step for count, step in zip(self.grid, self.tile, strict=True)] or self.chunk_shape[1:]
         as_bytes = {"name": "bytes", "configuration": {"endian": "little"}}
         item_bytes = 1 if self.type == TEXT else self.dtype.itemsize
         compression = {
@@ -85,7 +106,7 @@ class ArraySpec(NamedTuple):
             "blocksize": 0,
         }
         sharding = {
-            "chunk_shape": [self.chunk, *row],
+            "chunk_shape": list(self.chunk_shape),
             "codecs": [
                 {"name": "vlen-utf8", "configuration": {}} if self.type == TEXT else as_bytes,
                 {"name": "blosc", "configuration": compression},
@@ -110,75 +131,134 @@ class ArraySpec(NamedTuple):
     def blank(self, rows: int) -> np.ndarray:
         return np.full((rows, *self.shape[1:]), self.fill, self.dtype)
 
+    def parts(self, blocks: Iterable[Block]) -> dict[int, list[_Part]]:
+        """Cuts blocks into views, by the number of the chunk that each lies in."""
+        size, grid, ndim = self.chunk, self.grid, len(self.shape)
+        per_row = math.prod(grid)
+        parts: dict[int, list[_Part]] = defaultdict(list)
+        for start, values in blocks:
+            if not values.size:
+                continue
+            if values.ndim < ndim:
+                values = values[(..., *[None] * (ndim - values.ndim))]
+            for number, columns in self._tiles(values, grid) if grid else [(0, values)]:
+                corner = tuple(map(slice, columns.shape[1:]))
+                for chunk in range(start // size, (start + len(values) - 1) // size + 1):
+                    first = max(start, chunk * size)
+                    part = columns[first - start : (chunk + 1) * size - start]
+                    rows = slice(first - chunk * size, first - chunk * size + len(part))
+                    parts[chunk * per_row + number].append(((rows, *corner), part))
+        return parts
+
+    def _tiles(self, values: np.ndarray, grid: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
+        starts = [range(0, size, step) for size, step in zip(values.shape[1:], self.tile, strict=True)]
+        for corner in product(*starts):
+            number, index = 0, [slice(None)]
+            for first, step, count in zip(corner, self.tile, grid, strict=True):
+                number = number * count + first // step
+                index.append(slice(first, first + step))
+            yield number, values[tuple(index)]
+
 
 def encode_shard(spec: ArraySpec, rows: np.ndarray) -> bytes:
-    """A shard that begins with `rows`. A chunk of nothing but the fill value takes no space."""
-    index = np.full((spec.shard // spec.chunk, 2), _ABSENT, "<u8")
-    offset = index.nbytes + 4
-    blank = spec.blank(spec.chunk)
+    """A shard that begins with `rows`."""
+    return encode_blocks(spec, [(0, rows)], {})
+
+
+def encode_blocks(spec: ArraySpec, blocks: Iterable[Block], encoded: dict[int, bytes]) -> bytes:
+    """A shard of these blocks, and of chunks that are `encoded` already. A chunk of fill values takes no space."""
+    blank = np.full(spec.chunk_shape, spec.fill, spec.dtype)
     empty = blank.tobytes()
-    pieces = []
-    for number, start in enumerate(range(0, len(rows), spec.chunk)):
-        chunk = np.ascontiguousarray(rows[start : start + spec.chunk], spec.dtype)
-        if len(chunk) < spec.chunk:
-            chunk = np.concatenate([chunk, blank[len(chunk) :]])
-        if spec.type != TEXT and chunk.tobytes() == empty:
-            continue
+    pieces = dict(encoded)
+    for number, parts in spec.parts(blocks).items():
+        if parts[0][1].shape == blank.shape:
+            chunk = np.ascontiguousarray(parts[0][1], blank.dtype)
+        else:
+            chunk = blank.copy()
+            for place, part in parts:
+                chunk[place] = part
         plain = VLenUTF8().encode(chunk) if spec.type == TEXT else chunk
-        pieces.append(_sealed(blosc.compress(plain, b"zstd", _LEVEL, blosc.SHUFFLE, 0)))
-        index[number] = offset, len(pieces[-1])
-        offset += len(pieces[-1])
-    return b"".join([_sealed(index.tobytes()), *pieces])
+        if spec.type == TEXT or chunk.tobytes() != empty:
+            pieces[number] = _sealed(blosc.compress(plain, b"zstd", _LEVEL, blosc.SHUFFLE, 0))
+    index = np.full((spec.chunks_per_shard, 2), _ABSENT, "<u8")
+    offset, numbers = index.nbytes + 4, sorted(pieces)
+    for number in numbers:
+        index[number] = offset, len(pieces[number])
+        offset += len(pieces[number])
+    return b"".join([_sealed(index.tobytes()), *(pieces[number] for number in numbers)])
 
 
 class StoredArray:
     """Reads only the chunks that it is asked for, and raises DamagedLake rather than return a wrong value."""
 
-    def __init__(self, location: Location, spec: ArraySpec) -> None:
-        self.location = location
-        self.spec = spec
+    def __init__(self, location: Location, spec: ArraySpec, held: Container[int] | None = None) -> None:
+        """`held` are the shards that have a file, if some have none because no episode has rows in them."""
+        self.location, self.spec = location, spec
+        self.held = range(spec.shards) if held is None else held
         self.shape, self.dtype, self.ndim = spec.shape, spec.dtype, len(spec.shape)
 
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        rows = np.empty(((self.shape[0] if stop is None else stop) - start, *self.shape[1:]), self.dtype)
+    def read(
+        self, start: int = 0, stop: int | None = None, row_shape: tuple[int, ...] | None = None
+    ) -> np.ndarray:
+        """With `row_shape`, only that leading corner of each row."""
+        count = (self.shape[0] if stop is None else stop) - start
+        rows = np.empty((count, *(self.shape[1:] if row_shape is None else row_shape)), self.dtype)
         self.read_into([(start, rows)])
         return rows
 
-    def read_into(self, requests: Iterable[tuple[int, np.ndarray]]) -> None:
-        """Fill each contiguous target with the rows from its start. A chunk is read once, however often needed."""
-        size, per_shard = self.spec.chunk, self.spec.shard // self.spec.chunk
-        needs: dict[int, dict[int, list[tuple[int, np.ndarray]]]] = defaultdict(lambda: defaultdict(list))
-        for start, target in requests:
-            for chunk in range(start // size, (start + len(target) - 1) // size + 1) if target.size else ():
-                first = max(start, chunk * size)
-                part = target[first - start : (chunk + 1) * size - start]
-                needs[chunk // per_shard][chunk % per_shard].append((first - chunk * size, part))
+    def read_into(self, requests: Iterable[Block]) -> None:
+        """Fill each target with the rows from its start. A chunk is read once, however often needed."""
+        spec = self.spec
+        per_shard = spec.chunks_per_shard
+        needs: dict[int, dict[int, list[_Part]]] = defaultdict(dict)
+        for number, parts in spec.parts(requests).items():
+            needs[number // per_shard][number % per_shard] = parts
 
-        scratch = np.empty((size, *self.shape[1:]), self.dtype)
+        scratch = np.empty(spec.chunk_shape, self.dtype)
         for shard, chunks in needs.items():
-            file = self.location / self.spec.key(shard)
-            try:
-                encoded = _read_chunks(file, per_shard, sorted(chunks))
-            except FileNotFoundError:
-                raise DamagedLake(
-                    f"shard {file} is missing: it was deleted, or `gc` has freed this version; "
-                    "`tabero-lake verify` names the episodes affected"
-                ) from None
+            encoded = self._fetch(shard, sorted(chunks))
             for chunk, parts in chunks.items():
-                whole = len(parts) == 1 and len(parts[0][1]) == size
-                decoded = parts[0][1] if whole else scratch
-                self._decode(encoded.get(chunk), decoded)
-                for first, part in () if whole else parts:
-                    part[...] = decoded[first : first + len(part)]
+                first = parts[0][1]
+                if chunk not in encoded:
+                    for _, part in parts:
+                        part[...] = spec.fill
+                elif len(parts) == 1 and _is_like(first, scratch):
+                    self._decode(encoded[chunk], first)
+                else:
+                    self._decode(encoded[chunk], scratch)
+                    for place, part in parts:
+                        part[...] = scratch[place]
 
-    def _decode(self, encoded: np.ndarray | None, target: np.ndarray) -> None:
-        if encoded is None:
-            target[...] = self.spec.fill
-        elif self.spec.type == TEXT:
+    def leading_chunks(self, shard: int, rows: int) -> dict[int, bytes]:
+        """The chunks of a shard's first rows, checked but still encoded, to be written again as they are."""
+        count = rows // self.spec.chunk * math.prod(self.spec.grid)
+        found = self._fetch(shard, list(range(count))) if count else {}
+        return {number: _sealed(chunk.tobytes()) for number, chunk in found.items()}
+
+    def _fetch(self, shard: int, chunks: list[int]) -> dict[int, np.ndarray]:
+        if shard not in self.held:
+            if not 0 <= shard < self.spec.shards:
+                raise IndexError(f"{self.location} has only {self.shape[0]} rows")
+            return {}
+        file = self.location / self.spec.key(shard)
+        try:
+            return _read_chunks(file, self.spec.chunks_per_shard, chunks)
+        except FileNotFoundError:
+            raise DamagedLake(
+                f"shard {file} is missing: it was deleted, or `gc` has freed this version; "
+                "`tabero-lake verify` names the episodes affected"
+            ) from None
+
+    def _decode(self, encoded: np.ndarray, target: np.ndarray) -> None:
+        if self.spec.type == TEXT:
             target[...] = VLenUTF8().decode(blosc.decompress(encoded)).reshape(target.shape)
         else:
             # Given memoryviews, numcodecs skips checks that take as long as decoding a small chunk.
             blosc.decompress(encoded.data, target.data)
+
+
+def _is_like(part: np.ndarray, chunk: np.ndarray) -> bool:
+    return part.shape == chunk.shape and part.dtype == chunk.dtype and part.flags.c_contiguous
 
 
 def _read_chunks(file: Location, per_shard: int, chunks: list[int]) -> dict[int, np.ndarray]:

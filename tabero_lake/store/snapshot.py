@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tabero_lake.model.fields import Field, Layout
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
     FORMAT_VERSION,
@@ -25,6 +27,7 @@ from tabero_lake.store.groups import Group
 from tabero_lake.store.placement import Placement, Variable, rows_shape
 from tabero_lake.store.records import EpisodeRecord, Records
 from tabero_lake.store.rows import episode_rows
+from tabero_lake.store.shards import ArraySpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +47,9 @@ class Manifest:
     data_checksum: str = ""  # of the group's zarr.json
     format_version: int = FORMAT_VERSION
     rules: int = 0  # the version of the recorders' rules that its records follow
+    sparse: dict[str, list[int]] = field(default_factory=dict)  # the shards of arrays that have only some
+    # Like `variables`: where a field of `frame` lies in the episodes in which it has no row per frame.
+    unaligned: dict[str, tuple[str, Placement]] = field(default_factory=dict)
 
 
 class Rules(NamedTuple):
@@ -124,14 +130,17 @@ class Snapshot:
 
     @cached_property
     def group(self) -> Group:
-        return Group(self.folder / self.manifest.data, self.manifest.data_checksum)
+        return Group(self.folder / self.manifest.data, self.manifest.data_checksum, self.manifest.sparse)
 
     @property
     def chunks(self) -> dict[str, int]:
         """Rows per Dask chunk along each leading dimension: outside `frame`, a shard of its widest variable."""
         chunks: dict[str, int] = {}
-        for variable in self.storage.variables.values():
-            dim, rows = self.group.metadata[variable.name]["dimension_names"][0], variable.array.spec.shard
+        for name, _ in (*self.manifest.variables.values(), *self.manifest.unaligned.values()):
+            dim, spec = self.group.metadata[name]["dimension_names"][0], self.group.arrays[name].spec
+            # A tiled array's shards follow its real values, and a Dask chunk holds the padding too.
+            padded = ArraySpec.sized(spec.shape, spec.type, spec.dtype.itemsize, shard=spec.shard)
+            rows = padded.shard if spec.tile else spec.shard
             chunks[dim] = min(rows, chunks.get(dim, rows))
         return chunks | {FRAME: self.manifest.frame_chunk}
 
@@ -148,18 +157,30 @@ class Snapshot:
         return self._episodes(self.records, self.rows)
 
     def _episodes(self, records: Records, rows: list[dict[str, Any]]) -> list[StoredEpisode]:
-        ends = {path: 0 for path, (_, placement) in self.manifest.variables.items() if placement == "stream"}
+        layouts, numbers = records.layouts()
+        storages = [self._storage_of(layout) for layout in layouts]
+        ends: Counter[str] = Counter()
         episodes = []
-        for index, (record, row) in enumerate(zip(records.episodes, rows, strict=True)):
-            starts = {}
-            for stream in (each for each in record.layout if each.path in ends) if ends else ():
-                starts[stream.path] = ends[stream.path]
+        for index, (record, row, number) in enumerate(zip(records.episodes, rows, numbers, strict=True)):
+            storage, streams = storages[number]
+            starts = {stream.path: ends[stream.path] for stream in streams}
+            for stream in streams:
                 ends[stream.path] += rows_shape(stream.with_frames(record.num_frames).shape, "stream")[0]
             source = records.sources[record.source]
-            episodes.append(
-                StoredEpisode(self.storage, index, row["frame_start"], starts, record, source, row)
-            )
+            episodes.append(StoredEpisode(storage, index, row["frame_start"], starts, record, source, row))
         return episodes
+
+    def _storage_of(self, layout: Layout) -> tuple[Storage, list[Field]]:
+        """The arrays that hold a layout's fields, and which of those lie in streams."""
+        storage, unaligned = self.storage, {}
+        for each in layout:
+            if each.path in self.manifest.unaligned and not each.per_frame:
+                name, placement = self.manifest.unaligned[each.path]
+                own_name = storage.variables[each.path].name
+                unaligned[each.path] = Variable(own_name, placement, self.group.arrays[name])
+        if unaligned:
+            storage = replace(storage, variables=storage.variables | unaligned)
+        return storage, [each for each in layout if storage.variables[each.path].placement == "stream"]
 
     @cached_property
     def revisions(self) -> list[tuple[str, str]]:

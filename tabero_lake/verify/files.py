@@ -74,14 +74,12 @@ def episodes_in(snapshot: Snapshot, file: str) -> tuple[int, ...]:
         return ()
     array = snapshot.group.arrays[name]
     low = int(key.split(".")[1]) * array.spec.shard
-    variable = next((v for v in snapshot.storage.variables.values() if v.name == name), None)
     spans = {}
     for episode in snapshot.episodes:
-        if variable and (field := episode.fields.get(name)):
-            spans[episode.index] = (
-                episode.first_row(field.path),
-                rows_shape(field.shape, variable.placement)[0],
-            )
+        variables = episode.storage.variables
+        if field := next((f for f in episode.fields.values() if variables[f.path].array is array), None):
+            rows = rows_shape(field.shape, variables[field.path].placement)[0]
+            spans[episode.index] = episode.first_row(field.path), rows
         elif name in ("episode_index", "frame_index"):
             spans[episode.index] = episode.frame_start, episode.num_frames
     return tuple(

@@ -1,0 +1,115 @@
+"""Decides which found files must be read, and has workers scan those, or take over a killed job's scans."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from tabero_lake.errors import LakeError
+from tabero_lake.ingest.discover import Found
+from tabero_lake.ingest.draft import Options
+from tabero_lake.ingest.receipts import Receipt, Receipts
+from tabero_lake.ingest.report import Outcome
+from tabero_lake.ingest.scan import Scan, ScannedDemo, ScanTask, scan_files
+from tabero_lake.ingest.seen import Seen
+from tabero_lake.model.bindings import bindings_from_json, bindings_to_json
+from tabero_lake.model.fields import layout_from_json, layout_to_json
+from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.sources.adapters import RULES_VERSION
+from tabero_lake.sources.files import stamp
+from tabero_lake.store.checksums import digest
+from tabero_lake.store.records import Note, SourceRecord
+
+_FILES_PER_TASK = 64
+
+
+def scan_sources(
+    candidates: list[Found],
+    sources: list[SourceRecord],
+    options: Options,
+    seen: Seen,
+    receipts: Receipts,
+    runner: Runner,
+) -> list[Scan | Outcome]:
+    """A file is opened only if its content is new, or if the collection lacks demos of it that are wanted."""
+    settled = [
+        source
+        for source in sources
+        if source.complete
+        and options.source in (None, source.format)
+        and not (options.restore and source.dropped)
+    ]
+    digests = frozenset(source.digest for source in settled)
+    outgrown = {each for source in settled for each in source.earlier}
+    by_path = {source.path: source for source in sources}
+    results: dict[Found, Scan | Outcome] = {}
+    for found in candidates:
+        source = by_path.get(found.resolved)
+        if source or seen.last_digest(found.resolved):
+            now = stamp_now(found.resolved)
+            content = source.digest if source and source.stamp == now else seen.digest(found.resolved, now)
+            if content and (content in digests or (content in outgrown and not source)):
+                results[found] = Scan(found, now, content)
+
+    unread = [found for found in candidates if found not in results]
+    per_task = min(_FILES_PER_TASK, math.ceil(len(unread) / (8 * runner.workers)))
+    forced = {source.path: source.format for source in sources if source.forced}
+    known = digest(" ".join(sorted(digests)).encode())
+    tasks = []
+    for number, files in enumerate(batches(unread, [1] * len(unread), per_task)):
+        formats = {found: options.source or forced.get(found.resolved) for found in files}
+        task = ScanTask(formats, digests, receipts.collection, f"{receipts.job}/attrs/{number}.jsonl.gz")
+        stamps = [stamp_now(found.resolved) for found in files]
+        tasks.append((task, receipts.of(RULES_VERSION, number, formats, stamps, known)))
+    for (task, _), scans in zip(tasks, runner.map(_scan_once, tasks, "Scanning"), strict=True):
+        results |= zip(task.files, scans, strict=True)
+    return [results[found] for found in candidates]
+
+
+def stamp_now(path: str) -> str:
+    """Empty if the source is out of reach."""
+    with suppress(OSError, LakeError):
+        return stamp(path)
+    return ""
+
+
+def _scan_once(work: tuple[ScanTask, Receipt]) -> list[Scan | Outcome]:
+    """Worker side."""
+    task, receipt = work
+    if taken := receipt.take():
+        return [_from_json(each, task.notes_file) for each in taken[1]]
+    results = scan_files(task)
+    # A refusal, such as of a file in use, may not hold the next time.
+    refused = any(isinstance(each, Outcome) and each.status == "refused" for each in results)
+    if not refused and any(isinstance(each, Scan) and each.extras for each in results):
+        notes = {task.notes_file.partition("/")[2]: digest((task.folder / task.notes_file).read())}
+        receipt.leave(notes, [_to_json(each) for each in results])
+    return results
+
+
+def _to_json(result: Scan | Outcome) -> dict[str, Any]:
+    if isinstance(result, Outcome):
+        return vars(result)
+    layouts = {id(demo.layout): demo.layout for demo in result.demos}
+    numbers = {key: number for number, key in enumerate(layouts)}
+    return vars(result) | {
+        "layouts": [layout_to_json(layout) for layout in layouts.values()],
+        "demos": [
+            demo._asdict() | {"layout": numbers[id(demo.layout)], "bindings": bindings_to_json(demo.bindings)}
+            for demo in result.demos
+        ],
+        "left_out": [vars(outcome) for outcome in result.left_out],
+    }
+
+
+def _from_json(stored: dict[str, Any], notes_file: str) -> Scan | Outcome:
+    if "status" in stored:
+        return Outcome(**stored)
+    layouts = [layout_from_json(layout) for layout in stored.pop("layouts")]
+    for demo in stored["demos"]:
+        demo["layout"], demo["bindings"] = layouts[demo["layout"]], bindings_from_json(demo["bindings"])
+        demo["attrs"] = Note(notes_file, *demo["attrs"][1:])
+    stored["found"] = Found(*stored["found"])
+    stored["extras"] = stored["extras"] and Note(notes_file, *stored["extras"][1:])
+    stored["demos"] = [ScannedDemo(**demo) for demo in stored["demos"]]
+    stored["left_out"] = [Outcome(**outcome) for outcome in stored["left_out"]]
+    return Scan(**stored)
