@@ -1,5 +1,129 @@
 """The commands stats and cache."""
 
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+from tabero_lake.cli.common import Output, job_options, where_option
+from tabero_lake.cli.exports import _size
+from tabero_lake.cli.text import count
+from tabero_lake.errors import UsageError
+
+if TYPE_CHECKING:
+    from tabero_lake import Lake
+
+_LONGEST_HORIZON = 1000
+
+
+@click.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The JSON file.")
+@where_option
+@click.option("--trim-idle", is_flag=True, help="Leave out the idle frames at each episode's ends.")
+@click.option("--resample", type=float, metavar="HZ", help="Take the episodes at this lower rate.")
+@click.option(
+    "--fps", type=float, metavar="N", help="With --resample: the rate of episodes that record none."
+)
+@click.option(
+    "--on", metavar="NAME", multiple=True, help="What to describe.  [default: signal.state and signal.action]"
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["plain", "openpi"]),
+    default="plain",
+    show_default=True,
+    help="openpi writes norm_stats.json for a LeRobot export, and takes the options below.",
+)
+@click.option(
+    "--horizon",
+    type=click.IntRange(1, _LONGEST_HORIZON),
+    metavar="H",
+    help="Actions in a chunk.  [default: 50]",
+)
+@click.option("--relative", is_flag=True, help="Subtract the state from the chunk, as DeltaActions does.")
+@click.option("--layout", type=click.Choice(["standard", "softvtbench"]), help="As for the export.")
+@click.option("--align", type=click.Choice(["recorded", "pre-action"]), help="As for the export.")
+@click.option("--gripper-action", type=click.Choice(["measured", "binary"]), help="As for the export.")
+@click.option("--vision-only", is_flag=True, help="As for the export.")
+@job_options
+def stats(
+    lake: Lake,
+    output: Output,
+    names: tuple[str, ...],
+    out: Path,
+    where: str | None,
+    trim_idle: bool,
+    resample: float | None,
+    fps: float | None,
+    on: tuple[str, ...],
+    form: str,
+    **openpi: Any,
+) -> None:
+    """Write exact normalisation statistics as JSON."""
+    from tabero_lake.physics.statistics import as_lists
+    from tabero_lake.runtime.files import replacing
+    from tabero_lake.training.statistics import openpi_statistics, statistics
+
+    openpi = {name: value for name, value in openpi.items() if value}
+    if openpi and form != "openpi":
+        raise UsageError(f"--{next(iter(openpi)).replace('_', '-')} needs --format openpi")
+    if on and form == "openpi":
+        raise UsageError("openpi's file has keys of its own, so leave out --on")
+    if "gripper_action" in openpi and openpi.get("layout") != "softvtbench":
+        raise UsageError("--gripper-action needs --layout softvtbench")
+    if fps is not None and resample is None:
+        raise UsageError("--fps needs --resample")
+    selection = lake.select(names, where=where).not_empty()
+    selection = selection.trim_idle() if trim_idle else selection
+    selection = selection if resample is None else selection.resample(resample, fps=fps)
+    if form == "openpi":
+        found = as_lists(openpi_statistics(selection, **openpi))
+    else:
+        found = as_lists(statistics(selection, on) if on else statistics(selection))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as temporary:
+        temporary.write_text(json.dumps({"norm_stats": found} if form == "openpi" else found, indent=1))
+    episodes, frames = len(selection), int(selection.table["num_frames"].sum())
+    output.show(
+        {"path": str(out), "format": form, "keys": list(found), "episodes": episodes, "frames": frames},
+        f"Wrote statistics of {', '.join(found)} over {count(episodes, 'episode')} to {out}",
+    )
+
+
+@click.command()
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option(
+    "--image-size", required=True, metavar="N|HxW", callback=_size, help="The size that samples take."
+)
+@click.option("--letterbox", is_flag=True, help="Keep the pictures' proportions, and centre them on black.")
+@click.option("--camera", metavar="NAME", multiple=True, help="Only these cameras.  [default: all but depth]")
+@where_option
+@job_options
+def cache(
+    lake: Lake,
+    output: Output,
+    names: tuple[str, ...],
+    image_size: tuple[int, int],
+    letterbox: bool,
+    camera: tuple[str, ...],
+    where: str | None,
+) -> None:
+    """Build the picture cache ahead of training.
+
+    It holds lossy JPEGs, which only `samples(..., cached=True)` reads. Running this again builds what is
+    missing. `ls` shows the caches, and `forget` removes one.
+    """
+    done = lake.cache(names, where=where, image_size=image_size, letterbox=letterbox, cameras=camera or None)
+    output.show(
+        vars(done),
+        f"Cached {', '.join(done.cameras)}: built {done.built:,} of {count(done.videos, 'video')}, "
+        f"{done.bytes / 1e6:,.1f} MB in all",
+    )
+
+
+COMMANDS = [stats, cache]

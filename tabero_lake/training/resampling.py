@@ -84,4 +84,4 @@ def _loses_gripper_change(episode: Episode) -> bool:
 
 
 def _changes(commands: np.ndarray) -> int:
-    return np.count_nonzero(np.diff(commands[np.isfinite(commands)]))
+    return int(np.count_nonzero(np.diff(commands[np.isfinite(commands)])))

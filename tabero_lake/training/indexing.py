@@ -1,0 +1,74 @@
+"""What windows, samples and mixes share: they are sequences of dicts that are read in batches."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tabero_lake.errors import LakeError, UsageError
+
+Batch = dict[str, np.ndarray]
+
+
+class SampleIndexError(LakeError, IndexError):
+    pass
+
+
+class Batches:
+    """A map-style dataset for PyTorch's `DataLoader`. It holds no open file, thread or connection, so it can be
+    pickled or forked at any time, and it stays on the versions that it opened.
+
+    Items come in consecutive groups, such as episodes, of the given sizes.
+    """
+
+    _item = "sample"
+
+    def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
+        self._offsets = np.concatenate([[0], np.cumsum(sizes)])
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    def __getitem__(self, index: Any) -> dict[str, Any]:
+        """An integer gives one item; a slice or a list of integers, a batch with one more leading axis."""
+        if hasattr(index, "__index__") and not getattr(index, "ndim", 0):
+            batch = self._read(self._checked([operator.index(index)]))
+            return {name: values[0] for name, values in batch.items()}
+        if isinstance(index, tuple):
+            self._on_tuple(index)
+        indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        return self._read(self._checked(indices))
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """The `DataLoader`'s batched fetch."""
+        batch = self._read(self._checked(indices))
+        return [dict(zip(batch, item, strict=True)) for item in zip(*batch.values(), strict=True)]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
+    def _read(self, indices: np.ndarray) -> Batch:
+        raise NotImplementedError
+
+    def _on_tuple(self, index: tuple[Any, ...]) -> None:
+        raise UsageError(f"{self._item}s have one axis, so not {index!r:.40}; for a batch, index with a list")
+
+    def _checked(self, wanted: Any) -> np.ndarray:
+        indices, total = np.asarray(wanted), len(self)
+        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise SampleIndexError(
+                f"{self._item} indices must be integers along one axis; found {indices.dtype} {indices.shape}"
+            )
+        if (outside := indices[(indices < -total) | (indices >= total)]).size:
+            raise SampleIndexError(f"{self._item} {outside[0]} is out of range: there are {total}")
+        return indices.astype(np.int64) % total
+
+    def _split(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's group, and its number there."""
+        groups = self._offsets.searchsorted(indices, "right") - 1
+        return groups, indices - self._offsets[groups]
+
+    def _split_one(self, index: int) -> tuple[int, int]:
+        groups, numbers = self._split(self._checked([operator.index(index)]))
+        return int(groups[0]), int(numbers[0])

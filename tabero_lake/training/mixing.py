@@ -1,0 +1,129 @@
+"""Several sets of samples as one, each with its share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.training.indexing import Batch, Batches
+from tabero_lake.training.samples import Samples
+
+LONGEST = 2**40
+_ROUNDS = 6
+
+
+class Mix(Batches):
+    """Which sample an index gives depends on the seed alone, so every worker and every rank agrees on it."""
+
+    def __init__(self, parts: Sequence[Batches], counts: Sequence[int], seed: int) -> None:
+        super().__init__(counts)
+        self.parts, self.counts, self._seed = list(parts), list(counts), seed
+
+    def __repr__(self) -> str:
+        return f"<Mix: {' + '.join(map(str, self.counts))} samples>"
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """Which part a sample is from, and its index there."""
+        owners, inner = self._draw(self._checked([index]))
+        return int(owners[0]), int(inner[0])
+
+    def _draw(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        owners, inner = self._split(shuffled(indices, len(self), self._seed))
+        for owner in np.unique(owners).tolist():
+            size, own = len(self.parts[owner]), owners == owner
+            inner[own] = shuffled(inner[own] % size, size, self._seed + owner + 1)
+        return owners, inner
+
+    def _read(self, indices: np.ndarray) -> Batch:
+        owners, inner = self._draw(indices)
+        read = [self.parts[owner]._read(inner[owners == owner]) for owner in range(len(self.parts))]
+        order = np.argsort(np.argsort(owners, kind="stable"))
+        return {key: np.concatenate([batch[key] for batch in read])[order] for key in read[0]}
+
+
+def mix(
+    parts: Iterable[Batches],
+    weights: Sequence[float] | None = None,
+    *,
+    seed: int = 0,
+    length: int | None = None,
+) -> Mix:
+    """Samples or windows of several selections as one dataset, in a fixed, shuffled order.
+
+    `weights` are the parts' shares of the samples, whatever their sizes: [3, 1] gives three quarters to the
+    first. Without them, every sample comes once. `length` defaults to the least at which every sample comes at
+    least once; a part's samples are repeated evenly.
+    """
+    parts = [] if isinstance(parts, Batches) or not isinstance(parts, Iterable) else list(parts)
+    if not parts or not all(isinstance(part, Batches) for part in parts):
+        raise UsageError("mix takes a list of samples, or of windows")
+    sizes = [len(part) for part in parts]
+    given = sizes if weights is None else list(weights) if isinstance(weights, Iterable) else []
+    if (
+        len(given) != len(parts)
+        or not all(isinstance(w, Real) and 0 <= w < math.inf for w in given)
+        or not any(given)
+    ):
+        raise UsageError(
+            f"{len(parts)} parts need {len(parts)} weights of 0 or more, not all 0; found {weights!r:.60}"
+        )
+    if not isinstance(seed, Integral) or not (
+        length is None or (isinstance(length, Integral) and length > 0)
+    ):
+        raise UsageError(
+            f"the seed is an integer, and the length a positive one; found {seed!r} and {length!r}"
+        )
+    _check_alike(parts)
+    shares = np.array(given, float) / max(given)
+    shares /= shares.sum()
+    total = length or max(size / share for size, share in zip(sizes, shares.tolist(), strict=True) if share)
+    if total > LONGEST:
+        raise UsageError(
+            f"a mix holds at most {LONGEST:,} samples; give a length, or weights that differ less"
+        )
+    counts = np.diff(np.round(shares.cumsum() * length), prepend=0) if length else np.round(shares * total)
+    return Mix(parts, counts.astype(np.int64).tolist(), int(seed))
+
+
+def shuffled(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Entries of a seeded permutation of range(size), which is never held in memory: a Feistel network on the
+    next power of four, applied again to whatever falls outside."""
+    bits = np.uint64(((size - 1).bit_length() + 1) // 2)
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    keys = _hashed(_hashed(np.full(_ROUNDS, seed % 2**64, np.uint64)) + np.arange(_ROUNDS, dtype=np.uint64))
+    values, pending = indices.astype(np.uint64), np.ones(len(indices), bool)
+    while pending.any():
+        left, right = values[pending] >> bits, values[pending] & mask
+        for key in keys:
+            left, right = right, left ^ (_hashed(right + key) & mask)
+        values[pending] = (left << bits) | right
+        pending = values >= np.uint64(size)
+    return values.astype(np.int64)
+
+
+def _hashed(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+    return values
+
+
+def _check_alike(parts: Sequence[Batches]) -> None:
+    first, *others = (
+        {key: f"{values.dtype} {values.shape[1:]}" for key, values in part[[]].items()} for part in parts
+    )
+    for number, other in enumerate(others, 1):
+        for key in first | other:
+            if first.get(key) != other.get(key):
+                raise Unsupported(
+                    f"{key} is {first.get(key, 'absent')} in part 0 and {other.get(key, 'absent')} in part "
+                    f"{number}; a batch needs the same names, shapes and types from every part"
+                )
+    conventions = [part.conventions() for part in parts if isinstance(part, Samples)]
+    for what in conventions[0] if conventions else ():
+        if any(each[what] != conventions[0][what] for each in conventions):
+            warn(f"{what} differs between the parts of this mix; a policy cannot tell which it is given")
