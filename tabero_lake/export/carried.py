@@ -13,6 +13,7 @@ from tabero_lake.episodes.columns import Column, Rows
 from tabero_lake.episodes.selection import Selection, for_each
 from tabero_lake.export import fields
 from tabero_lake.export.options import Options
+from tabero_lake.sources.container import META
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
@@ -90,7 +91,7 @@ class Carried:
             "state": "observation/state" if self.to == RLDS else "observation.state",
             "action": "action",
         }.items():
-            if signals.has(signal) and not any(other.startswith(f"{key}/") for other in columns):
+            if signals.has(signal) and (key in columns or self.source != self.to):
                 columns[key] = fields.column(self.episode, signals, rows, f"signal.{signal}")
         if vision_only and "action" in columns:
             columns["action"] = _without_forces(columns["action"])
@@ -175,7 +176,7 @@ class Carried:
 
     @cached_property
     def _meta(self) -> dict[str, str]:
-        return self.episode.attrs().get("/meta", {})
+        return self.episode.attrs().get(META, {})
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

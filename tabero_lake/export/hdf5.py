@@ -26,13 +26,17 @@ from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
+from tabero_lake.sources.container import META, SIDECAR
+from tabero_lake.store.state import safe_name
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.selection import Selection
 
 _MARKER = "provenance.json"
-_SUFFIXES = (".hdf5", ".h5", ".hdf")
+# The group that holds demos, by the start of their names. A demo without a name is its whole file.
+_HOMES = {"demo_": "/data", "traj_": "", "": ""}
+_FAILED = "failed_"
 _MASKS = "/mask/"
 _SPLIT_MASK = re.compile(r"(.*_)?(train|valid|val|test)")
 _SMALLEST_COMPRESSED = 4096
@@ -63,9 +67,7 @@ def export(
         selection.runner,
         list(selection),
     )
-    if others := [
-        one for one in episodes if PurePosixPath(one.row["source_file"]).suffix.lower() not in _SUFFIXES
-    ]:
+    if others := [episode for episode in episodes if not _is_hdf5(episode)]:
         raise Unsupported(f"{listed(others)}: not recorded as HDF5; use `export lerobot` or `export rlds`")
     if views := [episode for episode in episodes if episode.cut]:
         raise Unsupported(
@@ -99,6 +101,16 @@ def export(
     )
 
 
+def _stem(demo: str) -> str:
+    return re.split(r"\d", demo)[0]
+
+
+def _is_hdf5(episode: Episode) -> bool:
+    return _stem(episode.row["source_demo"] or "") in _HOMES and not episode.row[
+        "source_file"
+    ].lower().endswith(".npz")
+
+
 def _kind(folder: Location) -> Kind:
     """Only an earlier export's own list tells its files from recordings that must not be replaced."""
     entries = []
@@ -124,6 +136,8 @@ def _files(episodes: Sequence[Episode], splits: Sequence[str | None], renumber: 
         place = PurePosixPath(
             collection if len(tops) > 1 else "", PurePosixPath("/", path).relative_to(bases[collection])
         )
+        # A download cache names its files by their content.
+        place = place if place.suffix else place.with_suffix(".hdf5")
         seen[place] += 1
         files.append(
             _File(place if seen[place] == 1 else f"copy_{seen[place]}" / place, _named(demos, renumber))
@@ -135,7 +149,7 @@ def _named(demos: list[_Demo], renumber: bool) -> list[_Demo]:
     """A demo that occurs again takes the next free number."""
     if not demos[0].name:
         return demos
-    stem = re.split(r"\d", demos[0].name)[0]
+    stem = _stem(demos[0].name)
     if renumber:
         return [demo._replace(name=f"{stem}{number}") for number, demo in enumerate(demos)]
     free = 1 + max(int(number) for demo in demos for number in re.findall(r"\d+", demo.name) or [0])
@@ -153,8 +167,12 @@ def _write(stage: Stage, planned: _File) -> None:
         h5py.File(temporary, "w", locking=False) as file,
     ):
         for demo in demos:
-            _write_demo(file.create_group(f"data/{demo.name}") if demo.name else file, demo.episode)
+            _write_demo(
+                file.create_group(f"{_HOMES[_stem(demo.name)]}/{demo.name}") if demo.name else file,
+                demo.episode,
+            )
         attrs = {path: named for path, named in first.attrs().items() if path.startswith("/")}
+        sidecar = attrs.pop(META, {}).pop(SIDECAR, None) if SIDECAR in attrs.get(META, {}) else None
         arrays = _with_masks(first.file_arrays(), demos)
         for path, values in arrays.items():
             file.create_dataset(path, data=values, dtype=_attribute_type(values))
@@ -164,6 +182,8 @@ def _write(stage: Stage, planned: _File) -> None:
         _write_attributes(
             file, {path: one for path, one in attrs.items() if path in arrays or not path.startswith(_MASKS)}
         )
+    if sidecar:
+        stage.write_json(str(planned.path.with_suffix(".json")), _narrowed(json.loads(sidecar), demos))
     for demo in demos:
         for name in demo.episode.videos:
             place = stage.folder / str(planned.path.parent.parent / _video_path(demo, name))
@@ -221,16 +241,32 @@ def _with_masks(arrays: dict[str, np.ndarray], demos: list[_Demo]) -> dict[str, 
     return others | {path: np.array([name.encode() for name in names], "S") for path, names in masks.items()}
 
 
+def _narrowed(sidecar: dict[str, Any], demos: list[_Demo]) -> dict[str, Any]:
+    """The JSON file beside a recording, with the entries of the demos that are left."""
+    stem = _stem(demos[0].name)
+    entries = {f"{stem}{entry['episode_id']}": entry for entry in sidecar.get("episodes", ())}
+    kept = [
+        entry | {"episode_id": int(demo.name.removeprefix(stem))}
+        for demo in demos
+        if (entry := entries.get(demo.episode.row["source_demo"]))
+    ]
+    return sidecar | {"episodes": kept}
+
+
 def _video_path(demo: _Demo, name: str) -> PurePosixPath:
     """From the folder above the file's. A video's name holds the number of its demo."""
-    found = PurePosixPath(demo.episode.videos[name].source)
-    home = PurePosixPath(demo.episode.row["source_file"]).parent.parent
-    path = found.relative_to(home) if found.is_relative_to(home) else PurePosixPath(*found.parts[-4:])
-    return (
-        path.with_name(re.sub(r"\d+", re.sub(r"\D", "", demo.name), path.name, count=1))
-        if demo.name
-        else path
-    )
+    row, found = demo.episode.row, PurePosixPath(demo.episode.videos[name].source)
+    home = PurePosixPath(row["source_file"]).parent.parent
+    if found.is_relative_to(home) and found.suffix:
+        folder = found.parent.relative_to(home)
+    else:
+        # It was reached through a link.
+        folder = PurePosixPath("video_datasets", safe_name(f"{row['suite']}_task{row['task_id']}"), "videos")
+    if name.startswith(_FAILED):
+        return (
+            folder / f"{_FAILED}{demo.name.removeprefix(_stem(demo.name))}_{name.removeprefix(_FAILED)}.mp4"
+        )
+    return folder / f"{demo.name}_{name}.mp4"
 
 
 def _write_attributes(group: h5py.Group, attrs: Attributes) -> None:

@@ -60,12 +60,12 @@ def read_lerobot(folder):
     return episodes
 
 
-def read_rlds(folder):
+def read_rlds(folder, split="train"):
     """{key under steps: values} for each episode, with `episode_metadata/...`."""
     tree = read_json(folder / "features.json")
-    shards = [list(_records(path.read_bytes())) for path in sorted(folder.glob("*.tfrecord-*"))]
-    (split,) = read_json(folder / "dataset_info.json")["splits"]
-    assert split["shardLengths"] == [str(len(shard)) for shard in shards]
+    shards = [list(_records(path.read_bytes())) for path in sorted(folder.glob(f"*-{split}.tfrecord-*"))]
+    (declared,) = (one for one in read_json(folder / "dataset_info.json")["splits"] if one["name"] == split)
+    assert declared["shardLengths"] == [str(len(shard)) for shard in shards]
     episodes = []
     for record in (record for shard in shards for record in shard):
         episode = {}
