@@ -7,6 +7,7 @@ import pandas as pd
 from tabero_lake.errors import DamagedLake, warn
 from tabero_lake.store.episode_table import concat_tables
 from tabero_lake.store.results import read_table
+from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import ALL_EPISODES, DATA, State, VersionEntry
 from tabero_lake.store.view import View
 
@@ -30,6 +31,10 @@ def _amended(view: View, state: State, before: dict[str, VersionEntry]) -> pd.Da
     now = {name: entry.current for name, entry in state.collections.items()}
     changed = [name for name in now if name not in before or now[name].folder != before[name].folder]
     if not state.episodes or len(changed) != 1 or len(now) == 1 or before.keys() - now.keys():
+        return None
+    # Where it costs next to nothing, look whether a collection has lost its table, so that it is reported.
+    files = (view.root / f"{DATA}/{name}/{version.folder}/{TABLE}" for name, version in now.items())
+    if view.root.is_local and not all(file.exists() for file in files):
         return None
     (name,) = changed
     last = read_table(view.root / DATA / ALL_EPISODES, state.episodes)

@@ -53,11 +53,11 @@ class Lease:
         self._released.set()
         if self._heart.is_alive():
             self._heart.join()
-        if leave:
-            self._content["pid"] = None
-            self._renew()
-        else:
-            self.file.remove()
+        if not leave:
+            with suppress(LakeError):  # credentials may allow writing and not deleting
+                return self.file.remove()
+        self._content["pid"] = None
+        return self._renew()
 
     def _write(self) -> None:
         self.file.replace(to_json(self._content | {"heartbeat": time.time()}).encode())

@@ -1,0 +1,162 @@
+"""S3 servers that lose answers, deny deletions, or treat conditional writes in their own way."""
+
+import http.client
+import os
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from tabero_lake import Lake, LakeError
+from tabero_lake.runtime.location import S3Location
+from tests.recorders import write_tabero
+from tests.resilience.scenarios import few_fields
+from tests.resilience.servers import LOOPBACK
+from tests.store.small import recording, values
+
+pytestmark = pytest.mark.slow
+
+
+def refusal(status, code):
+    return status, [], f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Stands before the real server. Set `answer` to a function of a request and of the call that passes it on."""
+    rule = SimpleNamespace(answer=lambda request, forward: forward())
+    server_address = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def serve(self):
+            content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+            def forward():
+                with closing(http.client.HTTPConnection(server_address)) as connection:
+                    connection.request(self.command, self.path, content, dict(self.headers))
+                    response = connection.getresponse()
+                    return response.status, response.getheaders(), response.read()
+
+            status, headers, body = rule.answer(self, forward)
+            headers = {name: value for name, value in headers if name != "Transfer-Encoding"}
+            self.send_response_only(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server((LOOPBACK, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{LOOPBACK}:{server.server_port}")
+        yield rule
+        server.shutdown()
+
+
+def objects(s3, prefix):
+    return [key for key, found in s3.find(prefix, detail=True).items() if found["type"] == "file"]
+
+
+def is_commit(request):
+    return request.command == "PUT" and request.path.endswith("/catalog.yaml")
+
+
+def test_a_commit_whose_answer_is_lost_succeeds_though_others_have_moved_on(proxy, s3_root, tmp_path):
+    lake = Lake(s3_root, workers=1)
+
+    def held(request, forward):
+        if not is_commit(request):
+            return forward()
+        proxy.answer = lambda request, forward: forward()
+        forward()
+        lake.ingest(write_tabero(tmp_path / "later", task=1, seed=1, edit=few_fields), "soft")
+        lake.gc()
+        return refusal(500, "InternalError")
+
+    proxy.answer = held
+    report = lake.ingest(write_tabero(tmp_path / "in", videos=["agentview_rgb"], edit=few_fields), "soft")
+
+    assert (report.version, len(lake["soft"]), lake.verify(sources=True).problems) == (1, 4, ())
+
+
+@pytest.mark.parametrize("lands", ["at once", "after the job has ended"])
+def test_a_job_that_gets_no_answer_deletes_nothing(s3_root, tmp_path, monkeypatch, lands):
+    lake, swap, delayed = Lake(s3_root, workers=1), S3Location.swap, []
+    lake.ingest(recording(tmp_path, 1), "a")
+
+    def unanswered(*arguments):
+        swap(*arguments) if lands == "at once" else delayed.append(arguments)
+        raise LakeError("cannot reach the server")
+
+    monkeypatch.setattr(S3Location, "swap", unanswered)
+    if lands == "at once":
+        lake.ingest(recording(tmp_path, 2), "a")
+    else:
+        with pytest.raises(LakeError, match="cannot reach"):
+            lake.ingest(recording(tmp_path, 2), "a")
+        assert swap(*delayed[0])
+    assert (values(lake.select()), lake.verify().problems) == ([1, 2], ())
+
+
+@pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
+@pytest.mark.parametrize(
+    "reaction", [(200, [], b""), refusal(501, "NotImplemented")], ids=["ignored", "unknown"]
+)
+def test_a_server_without_conditional_writes_is_refused_before_anything_is_written(
+    proxy, s3, s3_root, tmp_path, header, reaction
+):
+    def careless(request, forward):
+        answer = forward()
+        return (
+            reaction
+            if request.command == "PUT" and header in request.headers and answer[0] == 412
+            else answer
+        )
+
+    proxy.answer = careless
+    with pytest.raises(LakeError, match="does not honour conditional writes"):
+        Lake(s3_root, workers=1).ingest(recording(tmp_path, 1), "a")
+    assert objects(s3, s3_root) == []
+
+
+def test_a_server_that_matches_tags_only_without_quotes_takes_commits(proxy, s3_root, tmp_path):
+    proxy.answer = lambda request, forward: (
+        refusal(412, "PreconditionFailed") if '"' in request.headers.get("If-Match", "") else forward()
+    )
+    lake = Lake(s3_root, workers=1)
+    for value in (1, 2):
+        lake.ingest(recording(tmp_path, value), "a")
+    assert values(lake.select()) == [1, 2]
+
+
+def test_denied_deletions_fail_aloud_and_a_later_gc_frees_the_space(proxy, s3, s3_root, tmp_path, cli):
+    lake = Lake(s3_root, workers=1)
+    lake.ingest(recording(tmp_path, 1), "a")
+    proxy.answer = lambda request, forward: (
+        refusal(403, "AccessDenied") if request.command in ("DELETE", "POST") else forward()
+    )
+
+    ran = cli("rm", "a", "--yes", "--root", s3_root)
+
+    assert (ran.exit_code, "denied the deletion" in ran.stderr) == (1, True)
+    proxy.answer = lambda request, forward: forward()
+    lake.gc()
+    assert objects(s3, f"{s3_root}/lake/a") == []
+
+
+def test_a_root_that_looks_like_a_pattern_touches_no_other(s3, s3_root, tmp_path):
+    Lake(f"{s3_root}/run1", workers=1).ingest(recording(tmp_path, 1), "a")
+    keys = s3.find(f"{s3_root}/run1")
+    for key in keys:
+        s3.cp_file(key, key.replace("/run1/", "/run[12]/"))
+    Lake(f"{s3_root}/run[12]").remove("a")
+    assert (s3.find(f"{s3_root}/run1"), objects(s3, f"{s3_root}/run[12]/lake/a")) == (keys, [])
