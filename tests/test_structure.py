@@ -28,9 +28,9 @@ JOBS = (
 LAYERS = {
     "__main__": 9,
     "cli": 8,
-    "review": 7,
     "xarray": 7,
     "api": 6,
+    "review": 6,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,
     "store": 3,

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tabero_lake.export.summary import ExportSummary
     from tabero_lake.graph import Graph
     from tabero_lake.ingest.report import IngestReport
+    from tabero_lake.review.server import Review
     from tabero_lake.rollouts.comparing import Comparison
     from tabero_lake.rollouts.run import Run
     from tabero_lake.rollouts.storing import RolloutReport
@@ -274,6 +275,12 @@ class Lake:
             if isinstance(episodes, Episode):
                 episodes = self._select(job, episodes.collection).only(episodes)
             return annotating.annotate(job, self._select(job, episodes, where), labels, frames)
+
+    def review(self, names: Names = None, *, where: str | None = None, port: int | None = None) -> Review:
+        """Start the review page in the background, on loopback. `where` fills its condition box."""
+        from tabero_lake.review.server import Review
+
+        return Review(self, names, where, port)
 
     def label_history(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
         """Every change to the labels of these episodes: its `time`, the `label`, its `value` and the `earlier` one."""

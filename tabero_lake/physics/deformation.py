@@ -65,6 +65,14 @@ def aligned_deformation(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(rms) * (100 / diagonal), np.sqrt(largest) * (100 / diagonal)
 
 
+def aligned_nodes(first: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two frames (node, xyz), both centred, and the second turned onto the first. NaN if either is not finite."""
+    if not (np.isfinite(first).all() and np.isfinite(nodes).all()):
+        return np.full_like(first, np.nan, float), np.full_like(nodes, np.nan, float)
+    rest, now = (frame - frame.mean(axis=0, dtype=np.float64) for frame in (first, nodes))
+    return rest, now @ _kabsch((now.T @ rest)[None])[0]
+
+
 def _nearest_rotations(covariances: np.ndarray) -> np.ndarray:
     """Kabsch: the proper rotation closest to each 3 x 3 matrix.
 
@@ -77,10 +85,14 @@ def _nearest_rotations(covariances: np.ndarray) -> np.ndarray:
         matrices = _unit(matrices + _unit(_cofactors(matrices)))
     rotations = np.sqrt(3) * matrices.T.reshape(-1, 3, 3)
     if not regular.all():
-        u, _, vt = np.linalg.svd(covariances[~regular])
-        u[np.linalg.det(u @ vt) < 0, :, 2] *= -1
-        rotations[~regular] = u @ vt
+        rotations[~regular] = _kabsch(covariances[~regular])
     return rotations
+
+
+def _kabsch(covariances: np.ndarray) -> np.ndarray:
+    u, _, vt = np.linalg.svd(covariances)
+    u[np.linalg.det(u @ vt) < 0, :, 2] *= -1
+    return u @ vt
 
 
 def _unit(matrices: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def draw_episode(episode: Episode) -> Figure:
     cameras = (cameras or list(signals.cameras.values()))[:_STRIP_CAMERAS]
     if not (panels or cameras or has_markers):
         raise Unsupported(f"{episode.label} has no camera and no numeric series to draw")
-    peak = _peak_frame(signals, row, deformation)
+    peak = peak_frame(signals, row, deformation)
 
     strip = [_WIDTH / _STRIP_FRAMES * min(1.0, camera.height / camera.width) for camera in cameras]
     body = _PANEL_HEIGHT * max(len(panels), 3 * has_markers) + 0.3
@@ -74,7 +74,7 @@ def draw_series(row: dict[str, Any], panels: list[Panel]) -> Figure:
     return figure
 
 
-def _peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:
+def peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:
     # An unknown episode's frame may be that of a non-finite value, which is no peak.
     if row.get("safe") is not None and row.get(START) is None:
         return row["peak_frame"]

@@ -1,0 +1,88 @@
+"""What the list shows: a page of the table, and histograms."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tabero_lake.errors import LakeWarning, UsageError
+from tabero_lake.review.session import Session, position
+from tabero_lake.runtime.tables import json_rows
+
+PAGE_ROWS = 50
+_BINS = 32
+_USUAL = ("language", "num_frames", "success", "safe", "d_peak", "audit_errors", "note")
+_ALWAYS = ("collection", "episode_index", "episode_id", "keep")
+
+
+def page(session: Session, where: str | None, sort: str, columns: list[str], number: int) -> dict[str, Any]:
+    # The lock also keeps other threads' warnings out of this page's.
+    with session.lock, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LakeWarning)
+        everything = session.ordered(sort)
+        table = everything.where(where).table
+    usual = [
+        name for name in _USUAL if name in table and (name == "note" or everything.table[name].notna().any())
+    ]
+    shown = [name for name in columns if name in table] or usual
+    number = max(0, min(number, (len(table) - 1) // PAGE_ROWS))
+    rows = table.iloc[number * PAGE_ROWS : (number + 1) * PAGE_ROWS]
+    return {
+        "all": len(everything),
+        "count": len(table),
+        "kept": int(table["keep"].sum()),
+        "reviewed": int(table["keep"].count()),
+        "page": number,
+        "pages": -(-len(table) // PAGE_ROWS),
+        "columns": list(table),
+        "numeric": [name for name in table if table[name].dtype.kind in "iuf" and table[name].notna().any()],
+        "shown": shown,
+        "rows": json_rows(rows[list(dict.fromkeys([*_ALWAYS, *shown]))]),
+        "warnings": [str(each.message) for each in caught if each.category is LakeWarning],
+    }
+
+
+def histogram(session: Session, where: str | None, column: str) -> dict[str, Any]:
+    table = session.everything().where(where).table
+    if column not in table or table[column].dtype.kind not in "iuf":
+        raise UsageError(f"{column!r:.70} is not a column of numbers")
+    values = table[column].to_numpy(float, na_value=np.nan)
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return {"edges": [], "counts": []}
+    # Round edges make a readable condition.
+    span = float(np.ptp(values)) or 1.0
+    unit = 10 ** np.floor(np.log10(span / _BINS))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * _BINS >= span)
+    step = max(step, 1) if table[column].dtype.kind != "f" else step
+    first, last = np.floor(values.min() / step) - 1, np.floor(values.max() / step) + 2
+    edges = np.array([float(f"{edge:.15g}") for edge in np.arange(first, last + 1) * step])
+    counts = np.bincount(np.searchsorted(edges, values, "right") - 1, minlength=len(edges) - 1)
+    low, high = np.flatnonzero(counts)[[0, -1]]
+    return {"edges": edges[low : high + 2].tolist(), "counts": counts[low : high + 1].tolist()}
+
+
+def neighbours(
+    session: Session, where: str | None, sort: str, collection: str, episode_id: str
+) -> dict[str, Any]:
+    """In the list's order, even if a verdict has just taken this episode off the list."""
+    everything = session.ordered(sort)
+    listed = everything.where(where)
+    ranks = np.flatnonzero(np.isin(everything.places, listed.places))
+    own = position(everything, collection, episode_id)
+    before, after = ranks[ranks < own], ranks[ranks > own]
+    table = listed.table
+    return {
+        "previous": _key(everything.table, before[-1:]),
+        "next": _key(everything.table, after[:1]),
+        "position": len(before) + 1 if own in ranks else None,
+        "count": len(ranks),
+        "reviewed": int(table["keep"].count()),
+    }
+
+
+def _key(table: pd.DataFrame, positions: np.ndarray) -> dict[str, Any] | None:
+    return next(iter(json_rows(table[["collection", "episode_id"]].iloc[positions])), None)

@@ -1,0 +1,118 @@
+"""The episodes under review, as the latest commit has them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tabero_lake.api.selection import Selection
+from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
+from tabero_lake.runtime.tables import json_rows
+from tabero_lake.store.pinned import Pinned
+from tabero_lake.store.results import KEYS
+from tabero_lake.store.snapshot import Snapshot
+from tabero_lake.store.state import LABELS, State
+
+if TYPE_CHECKING:
+    from tabero_lake.api.lake import Lake, Names
+
+_ID = ["collection", "episode_id"]
+
+
+class Session:
+    """Verdicts go to collections, so a set or a selection only limits which of their episodes are shown."""
+
+    def __init__(self, lake: Lake, names: Names) -> None:
+        self.lake, self.lock = lake, threading.RLock()
+        self._repository = lake.select([]).repository
+        self._names: list[str] | None = None
+        self._only: pd.MultiIndex | None = None
+        if names is not None:
+            given = lake.select(names)
+            self._names = list(given.scope.pins)
+            if isinstance(names, Selection) or any(part.frozen for part in given.scope.parts):
+                self._only = pd.MultiIndex.from_frame(given.table[_ID])
+        self._state: State | None = None
+        self._selection = lake.select([])
+        # A verdict changes no version, and reading a large one's records again would take seconds.
+        self._snapshots: dict[tuple[str, str], Snapshot] = {}
+
+    def everything(self) -> Selection:
+        with self.lock:
+            view = self._repository.view()
+            if view.state != self._state:
+                parts, snapshots = [], {}
+                for name in (name for name in view.names() if self._names is None or name in self._names):
+                    pinned = view.pinned(name)
+                    key = name, pinned.snapshot.home
+                    snapshots[key] = self._snapshots.get(key, pinned.snapshot)
+                    parts.append(Part(name, {name: Pinned(snapshots[key], pinned.pin)}))
+                selection = Selection(Scope(self._repository, parts))
+                if self._only is not None:
+                    selection = selection[pd.MultiIndex.from_frame(selection.table[_ID]).isin(self._only)]
+                # These are columns before the first verdict, so that `keep is null` lists what is left.
+                blank = {"keep": "boolean", "note": "string"}
+                selection = selection.with_columns(
+                    {
+                        name: pd.array([None] * len(selection), dtype)
+                        for name, dtype in blank.items()
+                        if name not in selection.table
+                    }
+                )
+                self._state, self._selection, self._snapshots = view.state, selection, snapshots
+            return self._selection
+
+    def ordered(self, sort: str) -> Selection:
+        """`sort` is a column, with "-" in front for descending order. Missing values come last."""
+        selection, column = self.everything(), sort.removeprefix("-")
+        if not sort:
+            return selection
+        if column not in selection.table:
+            raise UsageError(unknown_name("column", column, selection.table))
+        return selection[
+            selection.table[column].sort_values(ascending=sort == column, kind="stable").index.to_numpy()
+        ]
+
+    def one(self, collection: str, episode_id: str) -> Selection:
+        selection = self.everything()
+        return selection[[position(selection, collection, episode_id)]]
+
+    def save(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """`seen` holds the labels as the page showed them, so that one tab never overwrites another unawares."""
+        with self.lock:
+            found = self.one(request["collection"], request["id"])
+            now, values = labels_of(found), dict(request["values"])
+            if not request.get("force"):
+                if found[0].revision != request["revision"]:
+                    raise Conflict("the episode was ingested again since it was shown")
+                for name, value in values.items():
+                    if now.get(name) not in (request["seen"].get(name), value):
+                        raise Conflict(f"{name} was changed elsewhere, to {now.get(name)!r:.60}")
+            self.lake.annotate(found, values)
+            return {"labels": labels_of(self.one(request["collection"], request["id"]))}
+
+
+def position(selection: Selection, collection: str, episode_id: str) -> int:
+    table = selection.table
+    found = np.flatnonzero(
+        ((table["episode_id"] == episode_id) & (table["collection"] == collection)).to_numpy(bool)
+    )
+    if not len(found):
+        raise LakeError(
+            f"{collection!r:.70} has no episode {episode_id!r:.120} under review; it may have been dropped"
+        )
+    return int(found[0])
+
+
+def labels_of(one: Selection) -> dict[str, Any]:
+    """Only what was labelled, unlike the table, in which `success` and `language` fall back on the recording."""
+    (pinned,) = one.pins.values()
+    if (labels := pinned.results(LABELS)) is None:
+        return {}
+    (row,) = json_rows(labels.iloc[[int(one.table["episode_index"].iloc[0])]])
+    return {name: value for name, value in row.items() if name not in KEYS and value is not None}
