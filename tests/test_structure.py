@@ -30,7 +30,7 @@ LAYERS = {
     "cli": 8,
     "xarray": 7,
     "api": 6,
-    "review": 6,
+    "review": 5.5,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,
     "store": 3,

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tabero_lake.rollouts.storing import RolloutReport
     from tabero_lake.safety import SafetyResult, Thresholds
     from tabero_lake.safety.thresholds import ThresholdsLike
+    from tabero_lake.training.cache import Cached
     from tabero_lake.verify.problems import Verification
 
 # Collections or sets by name, or a selection. None is every collection.
@@ -299,7 +300,10 @@ class Lake:
         from tabero_lake.curation.holdings import forget
 
         with self._repository.job(uses_workers=False) as job:
-            forget(job, job.names(names), [stored] if isinstance(stored, str) else stored)
+            collections = job.names(names)
+            forget(job, collections, [stored] if isinstance(stored, str) else stored)
+        for name in collections:
+            garbage.collect(self._repository, keep=None, dry_run=False, only=name)
 
     # Judging demos and policies
 
@@ -468,20 +472,24 @@ class Lake:
 
     # Training and exports
 
-    def stats(self, names: Names = None, **options: Any) -> Any:
-        """Normalisation statistics."""
-        from tabero_lake.training.statistics import stats
-
-        where = options.pop("where", None)
-        with self._repository.job() as job:
-            return stats(self._chosen(job, names, where), **options)
-
-    def cache(self, names: Names = None, **options: Any) -> Any:
-        """Build the picture cache."""
+    def cache(
+        self,
+        names: Names = None,
+        *,
+        image_size: int | tuple[int, int],
+        where: str | None = None,
+        letterbox: bool = False,
+        cameras: str | Iterable[str] | None = None,
+    ) -> Cached:
+        """Build what the picture cache lacks, for `samples(..., cached=True)`. `cameras` default to all but depth."""
         from tabero_lake.training.cache import cache
 
-        where = options.pop("where", None)
-        return cache(self._chosen(self._repository.view(), names, where), **options)
+        return cache(
+            self._chosen(self._repository.view(), names, where),
+            image_size,
+            letterbox=letterbox,
+            cameras=cameras,
+        )
 
     def export_lerobot(
         self,
@@ -503,18 +511,25 @@ class Lake:
         gripper_action: str | None = None,
         align: str = "recorded",
         force: bool = False,
-        **more: Any,
+        flatten: bool = False,
+        libero_turn: bool = False,
+        cut_to_videos: bool = False,
     ) -> ExportSummary:
-        """Write these collections (None: all) as a LeRobot dataset in the folder `out`.
+        """Write episodes as a LeRobot dataset in `out`, a folder or an s3:// prefix.
 
         `layout` is "standard" or "softvtbench". `codebase_version` is "v3.0" or "v2.1"; by default the
         first for "standard" and the second for "softvtbench". `fps` declares the rate, without resampling,
-        and `task` is the instruction of episodes that have none. `include` adds fields, each as "FIELD" or
-        "NAME=FIELD". `cameras` names the cameras to keep, or is False for none. `image_size` is a side, or
+        and `task` is the instruction of episodes that have none. `include` adds names, each as "NAME" or
+        "ALIAS=NAME". `cameras` names the cameras to keep, or is False for none. `image_size` is a side, or
         (height, width). H.264 is copied where the readers allow it, unless `reencode` asks for fast random
         access. `vision_only` leaves out all that is tactile. `gripper_action` ("measured" or "binary") is
         for "softvtbench". `align="pre-action"` pairs an observation that was recorded after its action
         with the next action. `force` replaces an earlier LeRobot dataset, once the new one is complete.
+
+        `flatten` gives every tensor one axis, as LeRobot's own tools need. `libero_turn` shows cameras as
+        openpi's LIBERO data does. `cut_to_videos` ends an episode with its shortest video. To trim, resample or
+        keep labelled ranges, pass such a selection. A set's splits are kept, and the statistics are of its
+        training part.
         """
         from tabero_lake.export import options
         from tabero_lake.export.lerobot.job import export
@@ -536,7 +551,9 @@ class Lake:
             vision_only=vision_only,
             gripper_action=gripper_action,
             align=align,
-            **more,
+            flatten=flatten,
+            libero_turn=libero_turn,
+            cut_to_videos=cut_to_videos,
         )
         with self._repository.job() as job:
             return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
@@ -561,9 +578,9 @@ class Lake:
         vision_only: bool = False,
         align: str = "recorded",
         force: bool = False,
-        **more: Any,
+        cut_to_videos: bool = False,
     ) -> ExportSummary:
-        """Write these collections (None: all) as an RLDS dataset in `out/dataset_name/1.0.0`.
+        """Write episodes as an RLDS dataset in `out/dataset_name/1.0.0`.
 
         `layout` is "standard" or "libero". `dataset_name` defaults to the first collection's name.
         `state_encoding` is "pos_euler", "pos_quat", "joint" or "none", `action_encoding` "eef_pos" or
@@ -592,19 +609,30 @@ class Lake:
             drop_noops=drop_noops,
             vision_only=vision_only,
             align=align,
-            **more,
+            cut_to_videos=cut_to_videos,
         )
         with self._repository.job() as job:
             return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
 
     def export_hdf5(
-        self, names: Names, out: PathLike, *, where: str | None = None, **options: Any
+        self,
+        names: Names,
+        out: PathLike,
+        *,
+        where: str | None = None,
+        renumber: bool = False,
+        force: bool = False,
     ) -> ExportSummary:
-        """Write HDF5 demos in their own layout."""
+        """Write HDF5 demos in their own layout in `out`, a folder or an s3:// prefix.
+
+        Each source file becomes a file of the same name that holds only the selected demos, with their attributes,
+        masks and videos. A set's splits become masks. Demos keep their numbers, unless `renumber` numbers those of
+        each file from 0. `force` replaces an earlier HDF5 export, once the new one is complete.
+        """
         from tabero_lake.export.hdf5 import export
 
         with self._repository.job() as job:
-            return export(self._chosen(job, names, where), out, **options)
+            return export(self._chosen(job, names, where), out, renumber=renumber, force=force)
 
     # Graphs
 

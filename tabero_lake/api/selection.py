@@ -12,6 +12,7 @@ from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.runtime.files import PathLike
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     from numpy.typing import ArrayLike
 
@@ -97,11 +98,50 @@ class Selection(selection.Selection):
 
         return resample(self, rate, fps=fps)
 
-    def samples(self, offsets: Any, **options: Any) -> Samples:
-        """One training sample for each frame."""
+    def samples(
+        self,
+        offsets: Mapping[str, int | Iterable[int]],
+        *,
+        image_size: int | tuple[int, int] | None = None,
+        letterbox: bool = False,
+        cached: bool = False,
+        normalize: Mapping[str, str] | None = None,
+        statistics: Mapping[str, Mapping[str, Any]] | None = None,
+        relative: bool | Mapping[str, str] = False,
+        relative_frame: str = "base",
+    ) -> Samples:
+        """One training sample for each frame, with each name at its own `offsets`, in frames.
+
+        A list of offsets gives a time axis, and an integer none. Past an episode's ends the edge frame repeats, a
+        delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index` and `frame_index`.
+
+        Cameras are stretched to `image_size`, or with `letterbox` centred on black. `cached` reads them from the
+        lake's lossy picture cache, and first builds what it lacks. `normalize` maps names to "mean_std", "min_max"
+        or "quantile", by this selection's statistics or by the given ones. `relative` maps an absolute action to
+        the state that it is made relative to; True means signal.action to signal.state. The state is subtracted, or
+        with `relative_frame="tool"`, the pose is given in the tool's present frame.
+        """
         from tabero_lake.training.samples import samples
 
-        return samples(self, offsets, **options)
+        return samples(
+            self,
+            offsets,
+            image_size=image_size,
+            letterbox=letterbox,
+            cached=cached,
+            normalize=normalize,
+            statistics=statistics,
+            relative=relative,
+            relative_frame=relative_frame,
+        )
+
+    def statistics(
+        self, names: str | Iterable[str] = ("signal.state", "signal.action")
+    ) -> dict[str, dict[str, np.ndarray]]:
+        """For each name, the exact min, max, mean, std, quantiles and count of each column, over all frames."""
+        from tabero_lake.training.statistics import statistics
+
+        return statistics(self, names)
 
     def windows(
         self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False

@@ -212,7 +212,7 @@ def freeze(
 def forget(lake: Lake, output: Output, name: str, stored: tuple[str, ...]) -> None:
     """Remove computed columns, derived arrays or caches.
 
-    `ls NAME` lists them. A frozen set keeps its own, and `gc` frees the space.
+    `ls NAME` lists them. A frozen set keeps its own values.
     """
     lake.forget(name, stored)
     output.show({"collection": name, "removed": stored}, f"Removed {', '.join(stored)} from {name}")

@@ -8,7 +8,7 @@ from tabero_lake.errors import LakeError, UsageError, unknown_name
 from tabero_lake.store.job import Job
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import filled
-from tabero_lake.store.state import CACHE, COMPUTED, DERIVED, LABELS, State
+from tabero_lake.store.state import CACHE, COMPUTED, DERIVED, LABELS, Results, State
 
 _KINDS = {COMPUTED: "computed", DERIVED: "derived", CACHE: "cache"}
 
@@ -36,6 +36,10 @@ def stored(pins: dict[str, Pinned]) -> pd.DataFrame:
 
 def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
     results = [job.state.collections[collection].results for collection in collections]
+    results += [
+        {kind: held[kind] for kind in held if kind.startswith(CACHE)}
+        for held in _pinned(job.state, collections)
+    ]
     known = {
         kind.removeprefix(COMPUTED): kind
         for each in results
@@ -55,5 +59,15 @@ def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
             for held in (entry.results, *(version.last_results for version in entry.versions)):
                 for kind in kinds:
                     held.pop(kind, None)
+        for held in _pinned(state, collections):
+            for kind in (kind for kind in kinds if kind.startswith(CACHE)):
+                held.pop(kind, None)
 
     job.commit(change)
+
+
+def _pinned(state: State, collections: list[str]) -> list[Results]:
+    """The results that sets hold. Their caches alone may go, since those can be built again."""
+    return [
+        pin.results for each in state.sets.values() for name, pin in each.pins.items() if name in collections
+    ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tabero_lake.api.selection import Selection
+from tabero_lake.episodes import selection as core
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
 from tabero_lake.runtime.tables import json_rows
@@ -20,6 +20,7 @@ from tabero_lake.store.state import LABELS, State
 
 if TYPE_CHECKING:
     from tabero_lake.api.lake import Lake, Names
+    from tabero_lake.api.selection import Selection
 
 _ID = ["collection", "episode_id"]
 
@@ -35,7 +36,7 @@ class Session:
         if names is not None:
             given = lake.select(names)
             self._names = list(given.scope.pins)
-            if isinstance(names, Selection) or any(part.frozen for part in given.scope.parts):
+            if isinstance(names, core.Selection) or any(part.frozen for part in given.scope.parts):
                 self._only = pd.MultiIndex.from_frame(given.table[_ID])
         self._state: State | None = None
         self._selection = lake.select([])
@@ -52,7 +53,7 @@ class Session:
                     key = name, pinned.snapshot.home
                     snapshots[key] = self._snapshots.get(key, pinned.snapshot)
                     parts.append(Part(name, {name: Pinned(snapshots[key], pinned.pin)}))
-                selection = Selection(Scope(self._repository, parts))
+                selection = type(self._selection)(Scope(self._repository, parts))
                 if self._only is not None:
                     selection = selection[pd.MultiIndex.from_frame(selection.table[_ID]).isin(self._only)]
                 # These are columns before the first verdict, so that `keep is null` lists what is left.

@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import intake
 import numpy as np
@@ -151,4 +152,4 @@ def test_stored_names_are_listed_and_removed(lake, cli, tmp_path):
         lake.select()[:1].map(lambda episode: {"far": "very"}, store=True)
     assert cli("forget", "soft", "far", "derived.x", "--root", lake.root).exit_code == 0
     assert "far" not in lake.episodes() and "derived.x" not in lake.select()[0]
-    assert lake.gc().bytes > 0
+    assert not list(Path(lake.root).rglob("derived.x*"))
