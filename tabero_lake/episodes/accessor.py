@@ -20,7 +20,7 @@ from tabero_lake.runtime.cluster import batches
 from tabero_lake.store.dimensions import EPISODE, FRAME
 
 EPISODE_ROW, STEP, PHASE = "episode_row", "step", "phase"
-_CHUNK_BYTES = 16 * 2**20
+_CHUNK_VALUES = 2**21
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 Kernel = Callable[[np.ndarray], np.ndarray]
@@ -154,16 +154,14 @@ class Rolling(Generic[Data]):
     def _reduce(self, how: str, **options: Any) -> Data:
         return self._episodes._by_frame(partial(_roll, self._options, how, options))
 
-    mean, sum, min, max, std, var, median, count = (
-        partialmethod(_reduce, "mean"),
-        partialmethod(_reduce, "sum"),
-        partialmethod(_reduce, "min"),
-        partialmethod(_reduce, "max"),
-        partialmethod(_reduce, "std"),
-        partialmethod(_reduce, "var"),
-        partialmethod(_reduce, "median"),
-        partialmethod(_reduce, "count"),
-    )
+    mean = partialmethod(_reduce, "mean")
+    sum = partialmethod(_reduce, "sum")
+    min = partialmethod(_reduce, "min")
+    max = partialmethod(_reduce, "max")
+    std = partialmethod(_reduce, "std")
+    var = partialmethod(_reduce, "var")
+    median = partialmethod(_reduce, "median")
+    count = partialmethod(_reduce, "count")
 
 
 def in_whole_episodes(variable: xr.Variable, groups: Sequence[Sequence[int]]) -> da.Array:
@@ -175,18 +173,14 @@ def in_whole_episodes(variable: xr.Variable, groups: Sequence[Sequence[int]]) ->
     )
 
 
-def episode_groups(lengths: np.ndarray, row_values: int, least: int = 0) -> list[list[int]]:
-    """Runs of episodes that make a Dask chunk, if each takes at least `least` rows."""
-    return batches(lengths.tolist(), np.maximum(lengths, least), _CHUNK_BYTES // (8 * max(1, row_values)))
-
-
 def _each_episode(kernel: Kernel, variable: xr.Variable, lengths: np.ndarray, steps: int | None) -> Any:
     """The kernel's results joined along `frame`, or stacked if each has `steps` rows."""
     join = np.stack if steps else np.concatenate
     if variable._in_memory:
         return _apply(kernel, join, variable.to_numpy(), lengths)
     row = variable.shape[1:]
-    groups = episode_groups(lengths, math.prod(row), steps or 0)
+    rows = _CHUNK_VALUES // max(1, math.prod(row))
+    groups = batches(lengths.tolist(), np.maximum(lengths, steps or 0), rows)
     leading = tuple(map(len if steps else sum, groups))
     dtype = kernel(np.zeros((2,) + (1,) * len(row), variable.dtype)).dtype
     axes = tuple(range(variable.ndim))
@@ -281,22 +275,26 @@ def _chosen_rows(episodes: Any, present: np.ndarray) -> np.ndarray:
     return rows[chosen]
 
 
+def check_episodes_uncut(data: xr.Dataset | xr.DataArray, needed: int = 0) -> None:
+    """Without an index, a place along `episode` is a row of the table only while none is left out."""
+    if EPISODE not in data.dims or EPISODE in data.indexes:
+        return
+    frames = data["num_frames"].to_numpy() if {"frame_start", "num_frames"} <= set(data.coords) else None
+    moved = frames is not None and not np.array_equal(data["frame_start"], np.cumsum(frames) - frames)
+    if moved or needed > data.sizes[EPISODE]:
+        raise UsageError(
+            "choose episodes together with their frames by `.tabero.sel`, not along episode alone"
+        )
+
+
 def _along_episode(data: Data, rows: np.ndarray) -> Data:
     """The variables along `episode`, for these rows of the table."""
     if EPISODE not in data.dims:
         return data
+    check_episodes_uncut(data, rows.max(initial=-1) + 1)
     if EPISODE not in data.indexes:
-        if "frame_start" in data.coords:
-            frames = data["num_frames"].to_numpy()
-            if not np.array_equal(data["frame_start"], np.cumsum(frames) - frames):
-                raise UsageError(_CUT_ALONG_EPISODE)
-        if rows.max(initial=-1) >= data.sizes[EPISODE]:
-            raise UsageError(_CUT_ALONG_EPISODE)
         data = data.assign_coords({EPISODE: np.arange(data.sizes[EPISODE])})
     return data.sel({EPISODE: rows})
-
-
-_CUT_ALONG_EPISODE = "episodes were selected without their frames; choose both with `.tabero.sel`"
 
 
 def _check_count(name: str, value: object, least: int) -> None:

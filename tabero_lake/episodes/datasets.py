@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,15 +31,16 @@ from tabero_lake.store.dimensions import (
     Dimensions,
     variable_attrs,
 )
-from tabero_lake.store.groups import Group
+from tabero_lake.store.shards import StoredArray
+from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import DERIVED
 
 Names = str | Iterable[str] | None
 
 # The key of a Dataset's `encoding` that holds the episodes it was made from.
-ORIGIN = "tabero_lake"
+_ORIGIN = "tabero_lake"
 _USUAL: Chunks = {}
-_CHUNK_BYTES, _CHUNK_ROWS = 32 * 2**20, 4096
+_CHUNK_BYTES, _CHUNK_ROWS = 16 * 2**20, 2048
 
 
 class _Rows(NamedTuple):
@@ -54,8 +55,8 @@ def collection_dataset(selection: Selection, names: Names = None, *, chunks: Chu
     if part.frozen or names is not None:
         return selection_dataset(selection, names, chunks=chunks)
     snapshot = part.pins[part.name].snapshot
-    dataset = group_dataset(snapshot.group, snapshot.chunks, chunks)
-    dataset.encoding[ORIGIN] = selection
+    dataset = _stored_dataset(snapshot, chunks)
+    dataset.encoding[_ORIGIN] = selection
     return dataset
 
 
@@ -66,7 +67,7 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
     ends = np.cumsum(frames)
     if names is None and _is_a_collection(selection):
         (snapshot,) = selection.snapshots.values()
-        dataset = group_dataset(snapshot.group, snapshot.chunks, chunks)
+        dataset = _stored_dataset(snapshot, chunks)
     else:
         dataset = _joined_dataset(selection, _listed(names), ends, chunks)
     by_episode = {
@@ -95,7 +96,7 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
             )
         warn(f"episodes of this Dataset share an episode_index, so group its frames by {EPISODE_ROW!r}")
     dataset = dataset.assign_coords(coords)
-    dataset.encoding[ORIGIN] = selection
+    dataset.encoding[_ORIGIN] = selection
     return dataset
 
 
@@ -128,30 +129,50 @@ def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _
 
     for suffix, video in videos.items():
         if names is None and video.status != "ok":
-            name, shape = f"unaligned_{VIDEO}{suffix}", (video.frames, video.height, video.width, 3)
-            source = _Rows(partial(_video_frames, episode, suffix), shape, np.dtype("uint8"))
+            name, shape = f"unaligned_{VIDEO}{suffix}", (video.frames, *video.shape)
+            source = _Rows(partial(_video_frames, episode, suffix), shape, video.dtype)
             about = {"codec": video.codec, "status": video.status}
-            lazy = Lazy(source, dimensions.of(name, shape, IMAGE), about, _chunk_rows(source), token)
+            dims = dimensions.of(name, shape, IMAGE if shape[3:] == (3,) else ())
+            lazy = Lazy(source, dims, about, _chunk_rows(source), token)
             variables[name] = lazy.variable(name, chunks)
 
     coords = _labels(dimensions) | {"frame_index": (FRAME, np.arange(episode.num_frames))}
     dataset = xr.Dataset(variables, coords, attrs[""])
-    dataset.encoding[ORIGIN] = [episode]
+    dataset.encoding[_ORIGIN] = [episode]
     return dataset
 
 
-def group_dataset(group: Group, rows: Mapping[str, int], chunks: Chunks = _USUAL) -> xr.Dataset:
+def origin_of(dataset: xr.Dataset) -> Selection | list[Episode]:
+    """The episodes that a Dataset was made from, by their rows."""
+    encoding = dataset.encoding
+    if _ORIGIN not in encoding and str(encoding.get("source")).endswith("/data.zarr"):
+        # It came from the catalog, through stock readers.
+        encoding = xr.open_dataset(encoding["source"], engine="tabero_lake").encoding
+    if _ORIGIN not in encoding:
+        raise UsageError(
+            "this Dataset no longer says which lake it came from, so its signals are unknown; pass one from "
+            "`dataset()` or the catalog's NAME, cut only by `isel` or `sel`, and apply the rest to the result"
+        )
+    return encoding[_ORIGIN]
+
+
+def _stored_dataset(snapshot: Snapshot, chunks: Chunks) -> xr.Dataset:
     """What `xarray.open_zarr` gives, except that reading a missing shard raises."""
+    group = snapshot.group
     attrs = dict(group.attrs)
     coordinates = attrs.pop("coordinates", "").split()
+    dims = {name: tuple(metadata["dimension_names"]) for name, metadata in group.metadata.items()}
+    # A slice reads no more of a large chunk than of a small one, so they can be larger than the catalog's.
+    fitting = min(_chunk_rows(array) for name, array in group.arrays.items() if dims[name][0] == FRAME)
+    rows = snapshot.chunks | {FRAME: max(snapshot.chunks[FRAME], fitting)}
     variables = {}
     for name, array in group.arrays.items():
-        dims, about = tuple(group.metadata[name]["dimension_names"]), group.metadata[name]["attributes"]
-        if dims == (name,):
-            variables[name] = xr.Variable(dims, array.read(), dict(about))
+        about = group.metadata[name]["attributes"]
+        if dims[name] == (name,):
+            variables[name] = xr.Variable(name, array.read(), dict(about))
             continue
         source = _Rows(partial(take_runs, array.read, gap=array.spec.chunk), array.shape, array.dtype)
-        lazy = Lazy(source, dims, about, rows.get(dims[0], array.spec.shard), array.location.url)
+        lazy = Lazy(source, dims[name], about, rows.get(dims[name][0], array.spec.shard), array.location.url)
         variables[name] = lazy.coordinate() if name in coordinates else lazy.variable(name, chunks)
     return xr.Dataset(variables, attrs=attrs).set_coords(coordinates)
 
@@ -226,7 +247,7 @@ def _labels(dimensions: Dimensions) -> dict[str, Any]:
     return {dim: np.array(labels, object) for dim, labels in dimensions.labels.items()}
 
 
-def _chunk_rows(source: _Rows | Joined) -> int:
+def _chunk_rows(source: _Rows | Joined | StoredArray) -> int:
     """A power of two, so that variables of different widths share boundaries."""
     fitting = _CHUNK_BYTES // max(1, math.prod(source.shape[1:]) * source.dtype.itemsize)
     return min(_CHUNK_ROWS, 1 << max(0, fitting.bit_length() - 1))

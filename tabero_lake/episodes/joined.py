@@ -39,20 +39,17 @@ class Kinds:
     Only one episode of each kind is asked about a name, since describing a signal reads it.
     """
 
-    def __init__(self, selection: Selection, derived: Sequence[str]) -> None:
+    def __init__(self, selection: Selection | list[Episode], derived: Sequence[str]) -> None:
         numbers: dict[object, int] = {}
         self.examples: list[Episode] = []
         self.of = np.empty(len(selection), np.int32)
-        for position, episode in enumerate(selection):
+        for position, episode in enumerate(iter(selection)):
             record = episode.stored.record
             kind = (
                 id(episode.stored.storage),
                 id(record.layout),
                 str(record.bindings),
-                *(
-                    (suffix, video.status, video.height, video.width)
-                    for suffix, video in record.videos.items()
-                ),
+                *((suffix, video.status, video.shape) for suffix, video in record.videos.items()),
                 *(name in episode for name in derived),
             )
             self.of[position] = numbers.setdefault(kind, len(numbers))

@@ -96,29 +96,19 @@ def _places(key: Any, size: int) -> Places:
 
 
 class _Reader:
-    """A lazily indexed variable as Dask reads it."""
+    """A lazily indexed variable as Dask reads it. `sizes` are those of its chunks, with -1 for a whole axis."""
 
-    def __init__(self, variable: xr.Variable) -> None:
-        self.variable, self.shape, self.dtype, self.ndim = (
-            variable,
-            variable.shape,
-            variable.dtype,
-            variable.ndim,
-        )
+    def __init__(self, variable: xr.Variable, sizes: tuple[int, ...]) -> None:
+        self.variable, self.sizes = variable, sizes
+        self.shape, self.dtype, self.ndim = variable.shape, variable.dtype, variable.ndim
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
         return self.variable[key].to_numpy()
 
-    def chunked(self, sizes: Mapping[Hashable, int], name: str) -> da.Array:
+    def chunked(self, name: str) -> da.Array:
+        meta = np.empty((0,) * self.ndim, self.dtype)
         # With a getter that is not its own, Dask merges no other indexing into the read.
-        return da.from_array(
-            self,
-            tuple(sizes[dim] for dim in self.variable.dims),
-            name,
-            asarray=False,
-            getitem=_get,
-            meta=np.empty((0,) * self.ndim, self.dtype),
-        )
+        return da.from_array(self, self.sizes, name, asarray=False, getitem=_get, meta=meta)
 
 
 def _get(reader: _Reader, key: tuple[slice, ...], *_: Any) -> np.ndarray:
@@ -135,7 +125,9 @@ class _Variable(xr.Variable):
     __slots__ = ()
 
     def isel(self, indexers: Any = None, missing_dims: Any = "raise", **more: Any) -> Any:
-        data, keys = self._data, indexers or more
+        data: Any = self._data
+        keys = indexers or more
+        # Dask keeps what an array is read from under this key; any computation gives it another name.
         source = f"original-{data.name}" if isinstance(data, da.Array) else None
         reader = source and data.dask.layers.get(source, {}).get(source)
         if not keys or not isinstance(reader, _Reader) or not all(map(_is_plain, keys, keys.values())):
@@ -143,8 +135,8 @@ class _Variable(xr.Variable):
         whole = xr.Variable(self.dims, reader.variable._data, fastpath=True)
         part = whole.isel(indexers, missing_dims, **more)
         name = f"{data.name.rpartition('-')[0]}-{tokenize(data.name, self.dims, keys)}"
-        sizes = {dim: max(1, size) for dim, size in zip(self.dims, data.chunksize, strict=True)}
-        return _Variable(part.dims, _Reader(part).chunked(sizes, name), self.attrs, self.encoding)
+        sizes = tuple(reader.sizes[self.get_axis_num(dim)] for dim in part.dims)
+        return _Variable(part.dims, _Reader(part, sizes).chunked(name), self.attrs, self.encoding)
 
 
 def _is_plain(dim: Hashable, key: Any) -> bool:
@@ -176,23 +168,25 @@ class Lazy:
         return _Coordinate(self.dims, indexing.LazilyIndexedArray(_Backend(self.source)), dict(self.attrs))
 
     def variable(self, name: str, chunks: Chunks) -> xr.Variable:
-        shape, dtype = self.source.shape, self.source.dtype
-        usual = dict(zip(self.dims, (self.rows, *(max(1, size) for size in shape[1:])), strict=True))
         data = indexing.LazilyIndexedArray(_Backend(self.source))
-        lazy = xr.Variable(self.dims, data, dict(self.attrs), {"preferred_chunks": usual})
+        preferred = dict(zip(self.dims, (self.rows, *(max(1, size) for size in data.shape[1:])), strict=True))
+        lazy = xr.Variable(self.dims, data, dict(self.attrs), {"preferred_chunks": preferred})
         if chunks is None:
             return lazy
-        sizes = usual if chunks == {} else _sizes(chunks, usual, shape, dtype)
-        array = _Reader(lazy).chunked(sizes, f"read_{name}-{tokenize(self.token, name, sizes)}")
+        sizes = self._sizes(chunks if isinstance(chunks, Mapping) else dict.fromkeys(self.dims, chunks))
+        array = _Reader(lazy, sizes).chunked(f"read_{name}-{tokenize(self.token, name, sizes)}")
         return _Variable(self.dims, array, lazy.attrs)
 
-
-def _sizes(chunks: Chunks, usual: dict[Any, int], shape: tuple[int, ...], dtype: np.dtype) -> dict[Any, int]:
-    asked = chunks if isinstance(chunks, Mapping) else dict.fromkeys(usual, chunks)
-    wanted = tuple(asked.get(dim) or size for dim, size in usual.items())
-    if not all(size == "auto" or (isinstance(size, int | np.integer) and size >= -1) for size in wanted):
-        raise UsageError(f"chunks are None, a size, 'auto', or those by dimension; found {chunks!r:.60}")
-    # Dask cannot know the size of a text.
-    measured = np.dtype("S64") if dtype.hasobject else dtype
-    cut = da.core.normalize_chunks(wanted, shape, dtype=measured, previous_chunks=tuple(usual.values()))
-    return {dim: max(1, *each) for dim, each in zip(usual, cut, strict=True)}
+    def _sizes(self, asked: Mapping[Any, Any]) -> tuple[int, ...]:
+        """Stored rows are whole, so "auto" is the usual size, as is a dimension that is not named."""
+        sizes: list[int] = []
+        for dim in self.dims:
+            size = asked.get(dim, "auto")
+            if size is None or (isinstance(size, str) and size == "auto"):
+                size = -1 if sizes else self.rows
+            if not isinstance(size, int | np.integer) or not (size == -1 or size > 0):
+                raise UsageError(
+                    f"chunks are None, a size, 'auto', or those by dimension; found {size!r:.60}"
+                )
+            sizes.append(int(size))
+        return tuple(sizes)
