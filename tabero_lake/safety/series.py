@@ -1,23 +1,29 @@
 """The safety measures for each frame, as lazy xarray objects.
 
-Each function takes a collection's Dataset or one episode's. Dask and xarray are imported on use, because
-workers import this package and need neither.
+Each function takes the Dataset of a collection, a selection or an episode, or the catalog's. The values come from
+that Dataset, and the lake says which of its variables holds each signal, as it does for the safety job. Dask and
+xarray are imported on use, because workers import this package and need neither.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.signals import readable
 from tabero_lake.errors import MissingSignal, UsageError, unknown_name
+from tabero_lake.model import axes
+from tabero_lake.model.fields import Axis
 from tabero_lake.physics import tactile
 from tabero_lake.physics.deformation import METRIC_ID, aligned_deformation, asset_of, bbox_change
 from tabero_lake.runtime.cluster import batches
-from tabero_lake.store.dimensions import EPISODE, FIELD_SHAPE, FRAME, IRREGULAR_FIELD, SHAPE_AXIS
+from tabero_lake.store.dimensions import FIELD_SHAPE, FRAME
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -26,186 +32,223 @@ if TYPE_CHECKING:
 _CHUNK_VALUES = 2**22
 
 
+class _Measure(NamedTuple):
+    signal: str
+    kernel: Callable[[np.ndarray], np.ndarray]
+    columns: int
+    free_axis: int | None = None  # of the field, from its end: the one that a user may have cut
+    from_first_frame: bool = False
+    variable: str | None = None  # read as it is, in place of the signal
+    added: bool = False  # the user added that variable, so every episode has it
+
+
 def deformation(ds: xr.Dataset, *, asset: str | None = None) -> xr.Dataset:
     """The `rms` and `max` node displacement after rigid alignment to the episode's first frame.
 
     Both are in percent of that frame's bounding-box diagonal. Each episode uses the soft object that it has;
     where a scene holds several, `asset` must name one.
     """
-    import dask.array as da
     import xarray as xr
 
-    fields = {found: str(name) for name in ds.data_vars if (found := asset_of(str(name)))}
-    if not fields:
-        raise MissingSignal("the dataset has no FEM nodes (states.deformable_object.<asset>.nodal_pos_w)")
-    if asset is not None and asset not in fields:
-        raise UsageError(unknown_name("asset", asset, fields))
-    episodes, lengths = _episodes(ds)
-    chosen = fields.values() if asset is None else [fields[asset]]
-    counts = {name: _row_lengths(ds, name, episodes) for name in chosen}
-    if (np.sum([count > 0 for count in counts.values()], axis=0) > 1).any():
-        raise UsageError(f"a scene holds several soft objects; give asset= one of {', '.join(fields)}")
+    from tabero_lake.episodes.accessor import check_episodes_uncut
 
-    each = [_by_episode(_aligned, 2, _field(ds, name, (None, 3)), lengths, counts[name]) for name in counts]
-    values = functools.reduce(da.fmax, each)
+    frames = _Frames(ds)
+    assets = {found: str(name) for name in ds.data_vars if (found := asset_of(str(name)))}
+    if asset is not None and asset not in assets:
+        raise UsageError(unknown_name("asset", asset, assets))
+    for episode in frames.examples if asset is None else ():
+        held = [name for name in assets.values() if name in episode.fields or frames.is_added(name)]
+        if len(held) > 1 and "fem_nodes" not in episode.stored.storage.signals:
+            raise UsageError(f"a scene holds several soft objects; give asset= one of {', '.join(assets)}")
+    if FIELD_SHAPE in ds.coords:
+        check_episodes_uncut(ds)
+    variable = None if asset is None else assets[asset]
+    added = variable is not None and frames.is_added(variable)
+    values = frames.measure(_Measure("fem_nodes", _aligned, 2, -2, True, variable, added))
     attrs = {"units": "%", "metric_id": METRIC_ID}
     series = {name: (FRAME, values[:, column], attrs) for column, name in enumerate(("rms", "max"))}
-    return xr.Dataset(series, _frame_coords(ds))
+    return xr.Dataset(series, frames.coords())
 
 
 def bbox_delta(ds: xr.Dataset) -> xr.DataArray:
     """The Euclidean change of the soft object's bounding-box size since the episode's first frame."""
     import xarray as xr
 
-    sizes = _observation(ds, "fem_bbox_dims", (3,))
-    _, lengths = _episodes(ds)
-    values = _by_episode(bbox_change, 1, sizes, lengths, np.full_like(lengths, 3))[:, 0]
-    return xr.DataArray(values, _frame_coords(ds), FRAME, "bbox_delta", {"units": "m"})
+    frames = _Frames(ds)
+    values = frames.measure(_Measure("fem_bbox", bbox_change, 1, from_first_frame=True))
+    return xr.DataArray(values[:, 0], frames.coords(), FRAME, "bbox_delta", {"units": "m"})
 
 
 def marker_displacement(ds: xr.Dataset) -> xr.DataArray:
     """The mean length of each finger's marker displacements."""
-    markers = _observation(ds, "gripper_marker_motion", (2, 2, None, 2))
-    series = _by_frame(tactile.finger_marker_displacement, markers, axes=3)
-    return series.rename("marker_displacement").assign_attrs(units="pixel")
+    import xarray as xr
+
+    frames = _Frames(ds)
+    values = frames.measure(_Measure("markers", tactile.finger_marker_displacement, 2, -2))
+    dims = FRAME, axes.FINGER.name
+    return xr.DataArray(values, frames.coords(axes.FINGER), dims, "marker_displacement", {"units": "pixel"})
 
 
 def contact_forces(ds: xr.Dataset) -> xr.Dataset:
     """The `squeeze`, the `applied_force` and whether there is `contact`, from the newest force reading."""
     import xarray as xr
 
-    forces = _observation(ds, "gripper_net_force", (None, 2, 3))
-    newest = forces.isel({forces.dims[1]: 0}, drop=True)
-    applied = _by_frame(tactile.applied_force, newest, axes=2, kept=1)
-    return xr.Dataset(
-        {
-            "squeeze": _by_frame(tactile.squeeze, newest, axes=2).assign_attrs(units="N"),
-            "applied_force": applied.assign_attrs(units="N"),
-            "contact": _by_frame(tactile.in_contact, newest, axes=2, dtype=bool),
-        }
-    )
-
-
-def _field(ds: xr.Dataset, name: str, row_shape: tuple[int | None, ...]) -> xr.DataArray:
-    field = ds[name]
-    fits = field.dims[:1] == (FRAME,) and field.ndim == 1 + len(row_shape)
-    if not fits or any(
-        size not in (None, found) for size, found in zip(row_shape, field.shape[1:], strict=True)
-    ):
-        expected = ", ".join([FRAME, *(str(size or "n") for size in row_shape)])
-        raise UsageError(
-            f"{name} must be ({expected}), but is {dict(field.sizes)}; select from the result instead"
-        )
-    return field.drop_attrs(deep=False)
-
-
-def _observation(ds: xr.Dataset, name: str, row_shape: tuple[int | None, ...]) -> xr.DataArray:
-    """The field under obs, or its copy for the episodes that have only that."""
-    names = [full for full in (f"obs.{name}", f"soft_extras.{name}") if full in ds]
-    if not names:
-        raise MissingSignal(f"the dataset has neither obs.{name} nor soft_extras.{name}")
-    field = _field(ds, names[0], row_shape)
-    if len(names) > 1 and _is_irregular(ds, names[0]) and ds[names[1]].shape == field.shape:
-        return field.fillna(field.copy(data=ds[names[1]].data))
-    return field
-
-
-def _is_irregular(ds: xr.Dataset, name: str) -> bool:
-    return FIELD_SHAPE in ds.coords and name in ds.indexes[IRREGULAR_FIELD]
-
-
-def _frame_coords(ds: xr.Dataset) -> dict[str, xr.Variable]:
-    return {str(name): coord.variable for name, coord in ds.coords.items() if coord.dims == (FRAME,)}
-
-
-def _episodes(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """The index and the length of each run of frames that belongs to one episode."""
-    import dask.array as da
-
-    if "frame_index" not in ds.coords or ds["frame_index"].dims != (FRAME,) or not ds.sizes[FRAME]:
-        raise UsageError("expected the frames of Collection.dataset() or Collection.episode()")
-    frames = da.asarray(ds["frame_index"].data).rechunk(_CHUNK_VALUES)
-    episodes = da.zeros_like(frames)
-    if "episode_index" in ds.coords:
-        episodes = da.asarray(ds["episode_index"].data).rechunk(_CHUNK_VALUES)
-    starts = da.concatenate([np.array([True]), episodes[1:] != episodes[:-1]])
-    places, indices, firsts = da.compute(da.flatnonzero(starts), episodes[starts], frames[starts])
-    if firsts.any():
-        raise UsageError(
-            "this measure compares with each episode's first frame, which the selection lacks; "
-            "pass whole episodes, and select from the result"
-        )
-    return indices, np.diff(places, append=ds.sizes[FRAME])
-
-
-def _row_lengths(ds: xr.Dataset, name: str, episodes: np.ndarray) -> np.ndarray:
-    """Each episode's true size of the field's second axis, without padding; -1 where it lacks the field."""
-    if not _is_irregular(ds, name):
-        return np.full_like(episodes, ds[name].shape[1])
-    starts = np.atleast_1d(ds["frame_start"])
-    unbroken = np.array_equal(starts, np.cumsum(ds["num_frames"].values) - ds["num_frames"].values)
-    if not unbroken or episodes.max() >= ds.sizes.get(EPISODE, 0):
-        raise UsageError(f"{name} differs between episodes, so select along frame only, not along episode")
-    return ds[FIELD_SHAPE].sel({IRREGULAR_FIELD: name, SHAPE_AXIS: "size1"}).values[episodes]
+    frames = _Frames(ds)
+    values = frames.measure(_Measure("net_force", _forces, 5, -3))
+    series = {
+        "squeeze": (FRAME, values[:, 0], {"units": "N"}),
+        "applied_force": ((FRAME, axes.XYZ.name), values[:, 1:4], {"units": "N"}),
+        "contact": (FRAME, values[:, 4] == 1),
+    }
+    return xr.Dataset(series, frames.coords(axes.XYZ))
 
 
 def _aligned(nodes: np.ndarray) -> np.ndarray:
     return np.column_stack(aligned_deformation(nodes))
 
 
-def _by_episode(
-    kernel: Callable[[np.ndarray], np.ndarray],
-    columns: int,
-    field: xr.DataArray,
-    lengths: np.ndarray,
-    row_lengths: np.ndarray,
-) -> da.Array:
-    """(frame, column): the kernel's result for each episode, in chunks of whole episodes."""
-    import dask.array as da
-
-    runs = batches(lengths.tolist(), lengths, _CHUNK_VALUES // math.prod(field.shape[1:]))
-    chunks = tuple(map(sum, runs))
-    rows = da.asarray(field.data).rechunk((chunks, *field.shape[1:]))
-    shapes = da.from_array(np.column_stack([lengths, row_lengths]), (tuple(map(len, runs)), 2))
-    return da.blockwise(
-        functools.partial(_apply_to_episodes, kernel, columns),
-        "tc",
-        *(rows, "tnx"[: rows.ndim], shapes, "ts"),
-        new_axes={"c": columns},
-        adjust_chunks={"t": chunks},
-        align_arrays=False,
-        concatenate=True,
-        meta=np.empty((0, 0)),
+def _forces(forces: np.ndarray) -> np.ndarray:
+    return np.column_stack(
+        [tactile.squeeze(forces), tactile.applied_force(forces), tactile.in_contact(forces)]
     )
 
 
-def _apply_to_episodes(
-    kernel: Callable[[np.ndarray], np.ndarray], columns: int, rows: np.ndarray, shapes: np.ndarray
+class _Frames:
+    """The frames of a Dataset, and the episodes that they came from."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        from tabero_lake.episodes.accessor import Runs
+        from tabero_lake.episodes.datasets import origin_of
+        from tabero_lake.episodes.joined import Kinds
+
+        self._ds, self._origin, self._runs = ds, origin_of(ds), Runs.of(ds)
+        kinds = Kinds(self._origin, ())
+        self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[self._runs.rows])]
+        self._others = kinds.examples
+
+    def is_added(self, name: str) -> bool:
+        return not any(name in episode.fields for episode in self._others)
+
+    def coords(self, *labelled: Axis) -> dict[str, Any]:
+        ds, coords = self._ds, {}
+        for name, labels in labelled:
+            # A user may have put them in another order.
+            own = name in ds.indexes and sorted(ds.indexes[name]) == sorted(labels or ())
+            coords[name] = ds[name].variable if own else np.array(labels, object)
+        return {
+            str(name): coord.variable for name, coord in ds.coords.items() if coord.dims == (FRAME,)
+        } | coords
+
+    def measure(self, measure: _Measure) -> da.Array:
+        """(frame, column), in chunks of whole episodes; NaN where an episode lacks the signal."""
+        import dask
+        import dask.array as da
+
+        from tabero_lake.episodes.accessor import in_whole_episodes
+
+        rows, starts, lengths = self._runs
+        variables, numbers = self._variables(measure), self._ds["frame_index"].to_numpy()
+        if measure.from_first_frame and numbers[starts].any():
+            raise UsageError(
+                "this measure compares with each episode's first frame, which the selection lacks; "
+                "pass whole episodes, and select from the result"
+            )
+        width = sum(math.prod(variable.shape[1:]) for variable in variables.values())
+        groups = batches(lengths.tolist(), lengths, _CHUNK_VALUES // max(1, width))
+        places = da.from_array(
+            np.column_stack([np.repeat(rows, lengths), numbers]), (tuple(map(sum, groups)), 2)
+        )
+        arguments: list[Any] = [dask.delayed(self._origin, traverse=False), None, places, ("t", "p")]
+        for name, variable in variables.items():
+            arguments += [
+                in_whole_episodes(variable, groups),
+                ("t", *(f"{name}{n}" for n in variable.dims[1:])),
+            ]
+        return da.blockwise(
+            partial(_measure_chunk, measure, list(variables)),
+            ("t", "c"),
+            *arguments,
+            new_axes={"c": measure.columns},
+            align_arrays=False,
+            concatenate=True,
+            token=f"measure_{measure.signal}",
+            meta=np.empty((0, 0)),
+        ).rechunk({0: max(map(sum, groups))})
+
+    def _variables(self, measure: _Measure) -> dict[str, xr.Variable]:
+        """Those along `frame` that hold the signal in some episode."""
+        found = {}
+        if not any(measure.variable or episode.signals.has(measure.signal) for episode in self._others):
+            raise MissingSignal(
+                f"the dataset has no {measure.signal}; name its field with "
+                f"`tabero-lake signals {self._others[0].collection} --set {measure.signal}=FIELD`"
+            )
+        for episode in self.examples:
+            if not (name := measure.variable or episode.signals.field_of(measure.signal)):
+                continue
+            if name not in self._ds:
+                raise MissingSignal(f"the dataset has no {name}, which holds the signal {measure.signal}")
+            variable, field = self._ds[name].variable, episode.fields.get(name)
+            if field and (
+                not field.per_frame or episode.stored.storage.variables[field.path].placement != "frame"
+            ):
+                continue
+            own = field.shape[1:] if field else variable.shape[1:]
+            least = [1 if axis - len(own) == measure.free_axis else size for axis, size in enumerate(own)]
+            sizes = zip(variable.shape[1:], least, strict=False)
+            if (
+                variable.dims[:1] != (FRAME,)
+                or variable.ndim <= len(own)
+                or any(has < needs for has, needs in sizes)
+            ):
+                raise UsageError(
+                    f"{name} must be ({', '.join([FRAME, *map(str, own)])}), but is {dict(variable.sizes)}; "
+                    "select from the result instead"
+                )
+            found[name] = variable
+        return found
+
+
+class _Given(Episode):
+    """A whole episode, some of whose fields come from a Dataset. The frames that are not given are NaN."""
+
+    def __init__(
+        self, episode: Episode, frames: np.ndarray, arrays: dict[str, np.ndarray], needs_first: bool
+    ) -> None:
+        super().__init__(episode.stored, episode.whole.row, {})
+        self._frames, self._arrays, self._needs_first = frames, arrays, needs_first
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        field, given = self.fields.get(name), self._arrays.get(name)
+        if given is None or (field and not field.per_frame):
+            return super().read(name, start, stop)
+        if field:
+            corner: tuple[Any, ...] = (slice(None), *map(slice, field.shape[1:]))
+            given = given[corner + (0,) * (given.ndim - len(corner))]
+        if not np.array_equal(self._frames, np.arange(self.num_frames)):
+            whole = np.full((self.num_frames, *given.shape[1:]), np.nan, np.result_type(given, np.float32))
+            if self._needs_first and field and 0 not in self._frames:
+                # A trimmed view is measured from the first recorded frame, as signal.deformation is.
+                whole[:1] = super().read(name, 0, 1)
+            whole[self._frames], given = given, whole
+        return given[start:stop]
+
+
+def _measure_chunk(
+    measure: _Measure, names: list[str], origin: Sequence[Episode], places: np.ndarray, *blocks: np.ndarray
 ) -> np.ndarray:
-    result = np.full((len(rows), columns), np.nan)
-    for stop, (length, row_length) in zip(np.cumsum(shapes[:, 0]), shapes, strict=True):
-        if row_length > 0:
-            frames = slice(stop - length, stop)
-            result[frames] = kernel(rows[frames, :row_length]).reshape(length, columns)
+    result = np.full((len(places), measure.columns), np.nan)
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(places[:, 0])) + 1, len(places)]):
+        episode = origin[int(places[start, 0])]
+        frames = episode.recorded_frames[places[start:stop, 1]]
+        arrays = {name: block[start:stop] for name, block in zip(names, blocks, strict=True)}
+        given = _Given(episode, frames, arrays, measure.from_first_frame)
+        if measure.variable:
+            values = (
+                given.read(measure.variable) if measure.added or measure.variable in given.fields else None
+            )
+        else:
+            values = readable(given.signals, measure.signal).get(measure.signal)
+        if values is not None:
+            result[start:stop] = measure.kernel(values).reshape(len(values), -1)[frames]
     return result
-
-
-def _by_frame(
-    kernel: Callable[[np.ndarray], np.ndarray],
-    field: xr.DataArray,
-    axes: int,
-    kept: int = 0,
-    dtype: type = float,
-) -> xr.DataArray:
-    """The kernel consumes the field's last `axes`, and returns the last `kept` of them."""
-    import xarray as xr
-
-    return xr.apply_ufunc(
-        kernel,
-        field.chunk(dict.fromkeys(field.dims[1:], -1)),
-        input_core_dims=[field.dims[-axes:]],
-        output_core_dims=[field.dims[field.ndim - kept :]],
-        dask="parallelized",
-        output_dtypes=[dtype],
-        keep_attrs=False,
-    )

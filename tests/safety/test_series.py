@@ -113,3 +113,37 @@ def test_a_missing_field_is_named(tmp_path):
     for function in FUNCTIONS:
         with pytest.raises(LakeError, match="the dataset has n"):
             function(lake["stack"].dataset())
+
+
+def test_markers_are_the_jobs_where_episodes_have_different_counts_or_the_user_names_another_field(tmp_path):
+    def edit(number, demo):
+        markers = np.zeros((len(demo.arrays["actions"]), 2, 2, (99, 63)[number], 2), "f4")
+        markers[3, :, 1] = (3, 4)
+        demo.arrays |= {"obs/gripper_marker_motion": markers, "obs/filtered_markers": 2 * markers}
+
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_tabero(tmp_path, edit=edit), "soft")
+    for peak in (5, 10):
+        lake.safety(threshold_max=9, threshold_rms=9)
+        assert lake.episodes()["marker_displacement_peak"].tolist() == [peak, peak]
+        expected = np.zeros((18, 2))
+        expected[[3, 10]] = peak
+        for ds in (lake["soft"].dataset(), intake.open_catalog(f"{lake.root}/catalog.yaml")["soft"].read()):
+            np.testing.assert_array_equal(safety.marker_displacement(ds), expected)
+        lake.name_signals("soft", {"markers": "obs.filtered_markers"})
+
+
+@pytest.mark.filterwarnings("ignore:episodes of this Dataset share")
+def test_selections_views_and_changed_values_are_measured_as_they_are(mixed):
+    lake, demos = mixed
+    check(all_series(lake.select()[[6, 3, 6, 5]].dataset()), [demos[place] for place in (6, 3, 6, 5)])
+    stretch = all_series(lake.select().stretches([2], [5], [11]).dataset())
+    for name, expected in expected_series(demos[2]).items():
+        np.testing.assert_allclose(stretch[name], np.asarray(expected)[5:11], 1e-5, 1e-8)
+
+    ds = lake["soft"].dataset().isel(frame=[8, 2, 10], finger=[1, 0])
+    ds["obs.gripper_marker_motion"] *= 2
+    expected = np.concatenate([expected_series(demo)["marker_displacement"] for demo in demos])[[8, 2, 10], 0]
+    np.testing.assert_allclose(safety.marker_displacement(ds).sel(finger="left"), 2 * expected, 1e-5)
+    with pytest.raises(LakeError, match="no longer says which lake"):
+        safety.marker_displacement(ds.drop_encoding())
