@@ -2,13 +2,15 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +23,7 @@ Result = TypeVar("Result")
 Tasks = dict[tuple[str, int], tuple[Callable[[], Any]]]
 
 PATIENCE_SECONDS = 10
+_PATIENCE_KEY = "tabero-lake.wait-for-workers"
 _LOCAL_ATTEMPTS = 3
 _WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -45,7 +48,7 @@ def batches(items: Sequence[Item], weights: Iterable[float], budget: float) -> l
 
 
 class Runner:
-    """Without `workers`, it uses the current `distributed.Client` if there is one."""
+    """Without `workers`, it follows Dask: the scheduler in `dask.config`, else the current `distributed.Client`."""
 
     def __init__(self, workers: int | None = None, progress: bool = False) -> None:
         if workers is not None and workers < 1:
@@ -55,62 +58,81 @@ class Runner:
 
     @property
     def workers(self) -> int:
-        client = self._client()
+        client = _client_of(self._scheduler())
         return max(1, sum(client.nthreads().values())) if client else self._local_workers
 
-    @cached_property
+    @property
     def _local_workers(self) -> int:
+        if self._requested:
+            return self._requested
+        import dask
+
         from tabero_lake.runtime.resources import default_workers
 
-        return self._requested or default_workers()
+        return dask.config.get("num_workers", None) or default_workers()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], label: str = "") -> list[Result]:
         """`function` of each item, in order. A task may run twice, so it must be idempotent."""
         from tqdm import tqdm
 
-        name = f"{label.lower().replace(' ', '_') or 'task'}-{uuid.uuid4().hex}"
+        # The dashboard shows a name up to its first hyphen.
+        words = re.findall(r"\w+", label.lower()) or ["task"]
+        name = f"{'_'.join(words)}-{uuid.uuid4().hex}"
         tasks: Tasks = {(name, number): (partial(function, item),) for number, item in enumerate(items)}
         if not tasks:
             return []
-        results: dict[Any, Result] = {}
-        # A log file gets a line now and then, and none from a short step.
-        pace = {} if sys.stderr.isatty() else {"delay": 5, "mininterval": 5}
-        with tqdm(
-            total=len(tasks), desc=label, unit="task", leave=False, disable=not self._progress, **pace
-        ) as bar:
-
-            def finish(key: Any, result: Result) -> None:
-                results[key] = result
-                bar.update()
-
-            if client := self._client():
-                _run_on_cluster(client, tasks, finish)
-            else:
-                _run_locally(self._local_workers, tasks, finish)
-        return [results[key] for key in tasks]
+        scheduler = self._scheduler()
+        # With None, tqdm draws only on a terminal.
+        hidden = None if self._progress else True
+        with tqdm(total=len(tasks), desc=label, unit="task", leave=False, disable=hidden) as bar:
+            if client := _client_of(scheduler):
+                return _run_on_cluster(client, tasks, bar.update)
+            if scheduler:
+                with _callbacks(lambda *_: bar.update()) as callbacks:
+                    return list(scheduler(tasks, list(tasks), callbacks=callbacks))
+            return _run_locally(self._local_workers, tasks, bar.update)
 
     def check_visible(self, paths: Iterable[PathLike]) -> None:
         """On a cluster, fail now unless every worker can run our tasks and see every path."""
-        if not (client := self._client()):
+        if not (client := _client_of(self._scheduler())):
             return
-        _check_workers(client)
-        for worker, hidden in client.run(_hidden, [locate(path).url for path in paths]).items():
-            if hidden:
-                raise LakeError(
-                    f"worker {worker} cannot see {hidden[0]}; put the lake, the recordings and the output on "
-                    "storage that every worker reaches under the same path"
-                )
+        with _a_worker(client):
+            _check_versions(client)
+            for worker, hidden in client.run(_hidden, [locate(path).url for path in paths]).items():
+                if hidden:
+                    raise LakeError(
+                        f"worker {worker} cannot see {hidden[0]}; put the lake, the recordings and the output on "
+                        "storage that every worker reaches under the same path"
+                    )
 
-    def _client(self) -> Any:
-        # No client can exist unless distributed is imported, and importing it is slow.
-        if self._requested is not None or "distributed" not in sys.modules:
+    def _scheduler(self) -> Callable[..., Any] | None:
+        """The `get` function that Dask would use, or None for our own processes."""
+        if self._requested is not None:
             return None
-        from distributed import Client
+        import dask
 
+        # Looking for a client imports distributed, which is slow, and none can exist until it is imported.
+        if not dask.config.get("scheduler", None) and "distributed" not in sys.modules:
+            return None
         try:
-            return Client.current()
-        except ValueError:
-            return None
+            return dask.base.get_scheduler()
+        except (ValueError, RuntimeError) as error:
+            raise UsageError(f"cannot use the scheduler in Dask's configuration: {error}") from None
+
+
+def _client_of(scheduler: Callable[..., Any] | None) -> Any:
+    """The client whose `get` it is, if it is one's."""
+    owner = getattr(scheduler, "__self__", None)
+    return owner if hasattr(owner, "run_on_scheduler") else None
+
+
+@contextmanager
+def _callbacks(after_task: Callable[..., object]) -> Iterator[list[Any]]:
+    """Ours beside the user's, such as a `ProgressBar` or a `Profiler`."""
+    from dask.callbacks import local_callbacks
+
+    with local_callbacks() as active:
+        yield [*active, (None, None, None, after_task, None)]
 
 
 def connect(address: str | None, scheduler_file: PathLike | None) -> Any:
@@ -126,33 +148,35 @@ def connect(address: str | None, scheduler_file: PathLike | None) -> Any:
         raise LakeError(f"cannot reach the Dask scheduler at {address or file}: {error}") from None
 
 
-def _run_locally(workers: int, tasks: Tasks, finish: Callable[[Any, Any], None]) -> None:
+def _run_locally(workers: int, tasks: Tasks, advance: Callable[[], object]) -> list[Any]:
     from dask.local import get_async, get_sync
 
-    pending = dict(tasks)
+    pending, results = dict(tasks), {}
 
     def after_task(key: Any, result: Any, *_: Any) -> None:
         del pending[key]
-        finish(key, result)
+        results[key] = result
+        advance()
 
-    callbacks = [(None, None, None, after_task, None)]
-    if workers == 1 or len(tasks) == 1:
-        get_sync(tasks, list(tasks), callbacks=callbacks)
-        return
+    with _callbacks(after_task) as callbacks:
+        if workers == 1 or len(tasks) == 1:
+            return list(get_sync(tasks, list(tasks), callbacks=callbacks))
 
-    from loky.process_executor import TerminatedWorkerError
+        from loky.process_executor import TerminatedWorkerError
 
-    for _ in range(_LOCAL_ATTEMPTS):
-        pool = _local_pool(workers)
-        try:
-            get_async(pool.submit, workers, dict(pending), list(pending), callbacks=callbacks, chunksize=1)
-            return
-        except TerminatedWorkerError:
-            continue
-        except BaseException:
-            # No task may go on writing while the job cleans up.
-            pool.shutdown(kill_workers=True)
-            raise
+        for _ in range(_LOCAL_ATTEMPTS):
+            pool = _local_pool(workers)
+            try:
+                get_async(
+                    pool.submit, workers, dict(pending), list(pending), callbacks=callbacks, chunksize=1
+                )
+                return [results[key] for key in tasks]
+            except TerminatedWorkerError:
+                continue
+            except BaseException:
+                # No task may go on writing while the job cleans up.
+                pool.shutdown(kill_workers=True)
+                raise
     raise LakeError(_WORKER_DEATHS)
 
 
@@ -179,14 +203,16 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _run_on_cluster(client: Any, tasks: Tasks, finish: Callable[[Any, Any], None]) -> None:
+def _run_on_cluster(client: Any, tasks: Tasks, advance: Callable[[], object]) -> list[Any]:
     from distributed import CancelledError, KilledWorker, as_completed
     from distributed.comm import CommClosedError
 
-    futures = client.get(tasks, list(tasks), sync=False)
+    futures, results = client.get(tasks, list(tasks), sync=False), {}
     try:
         for future in as_completed(futures, loop=client.loop):
-            finish(future.key, future.result())
+            results[future.key] = future.result()
+            advance()
+        return [results[key] for key in tasks]
     except KilledWorker:
         raise LakeError(_WORKER_DEATHS) from None
     except (CancelledError, CommClosedError):
@@ -198,14 +224,36 @@ def _run_on_cluster(client: Any, tasks: Tasks, finish: Callable[[Any, Any], None
             client.cancel(futures)
 
 
-def _check_workers(client: Any) -> None:
-    try:
-        client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
-    except TimeoutError:
-        raise LakeError(
-            f"the scheduler at {client.scheduler.address} has no workers; start some, or wait for queued ones"
-        ) from None
+@contextmanager
+def _a_worker(client: Any) -> Iterator[None]:
+    """An adaptive cluster starts a worker only for a task, and keeps it while it holds the task's result."""
+    import dask
+    from dask.utils import parse_timedelta
 
+    task = client.submit(int, key=f"waiting_for_a_worker-{uuid.uuid4().hex}")
+    try:
+        patience = parse_timedelta(dask.config.get(_PATIENCE_KEY, PATIENCE_SECONDS))
+        while not _has_worker(client, patience):
+            # Workers that this process has asked for may wait in a queue for any time.
+            if not getattr(client.cluster, "plan", None):
+                raise LakeError(
+                    f"the scheduler at {client.scheduler.address} has no workers; start some, or wait longer for "
+                    "queued ones with DASK_TABERO_LAKE__WAIT_FOR_WORKERS=30m"
+                )
+        yield
+    finally:
+        task.release()
+
+
+def _has_worker(client: Any, seconds: float) -> bool:
+    try:
+        client.wait_for_workers(1, timeout=seconds)
+    except TimeoutError:
+        return False
+    return True
+
+
+def _check_versions(client: Any) -> None:
     # A nested function travels by value, so it also runs where this package is missing.
     def installed_version() -> str | None:
         try:
