@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
-from tabero_lake.audit.findings import Fault, counted
+from tabero_lake.audit.findings import Fault, counted, runs
 from tabero_lake.episodes.signals import readable
-from tabero_lake.physics.rotations import from_rotvec
 from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
 
 if TYPE_CHECKING:
@@ -33,45 +32,53 @@ FINGERS = ("left", "right")
 
 def fingerprint(episode: Episode, signals: Signals) -> tuple[str, str | None] | None:
     """A hash of the actions, or of the joints where none were recorded, and the field it came from."""
-    found = readable(signals, "action") or readable(signals, "joints")
-    if not found or not episode.num_frames:
-        return None
-    signal, values = found.popitem()
-    # Equal numbers hash alike whatever their dtype; adding zero turns -0.0 into 0.0.
-    numbers = np.ascontiguousarray(values, np.float64) + 0.0
-    return f"{signal}{numbers.shape}{xxhash.xxh3_128_hexdigest(numbers.tobytes())}", signals.field_of(signal)
+    sources = [
+        (owners, name) for name in ("action", "joints", "state") for owners in ([signals], signals.each_arm)
+    ]
+    for owners, name in sources if episode.num_frames else ():
+        if all(readable(owner, name) for owner in owners):
+            # Equal numbers hash alike whatever their dtype; adding zero turns -0.0 into 0.0.
+            numbers = np.hstack([getattr(owner, name) for owner in owners]).astype(np.float64) + 0.0
+            return f"{name}{numbers.shape}{xxhash.xxh3_128_hexdigest(numbers.tobytes())}", owners[0].field_of(
+                name
+            )
+    return None
 
 
 def idle(episode: Episode, signals: Signals) -> Iterator[Fault]:
+    """Every arm must stand still."""
     fps = episode.row["fps"]
     rated = fps is not None and fps > 0
     window = max(2, round(IDLE_SECONDS * fps)) if rated else IDLE_FRAMES_WITHOUT_RATE
-    present = list(readable(signals, *STILL))
-    if episode.num_frames < window or present in ([], ["gripper_opening"]):
+    present = [(arm, name) for arm in signals.each_arm for name in readable(arm, *STILL)]
+    if episode.num_frames < window or all(name == "gripper_opening" for _, name in present):
         return
     # still[t]: nothing moves in the window that starts at frame t.
     still = np.ones(episode.num_frames - window + 1, bool)
-    for name in present:
-        values = getattr(signals, name).reshape(episode.num_frames, -1).astype(np.float64)
-        finite = np.isfinite(values)
-        highest = _window_max(np.where(finite, values, np.inf), window)
-        lowest = -_window_max(np.where(finite, -values, np.inf), window)
-        still &= (highest - lowest <= STILL[name]).all(axis=1)
-    if not still.any():
-        return
+    for arm, name in present:
+        values = getattr(arm, name).reshape(episode.num_frames, -1).astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            still &= (_window_max(values, window) + _window_max(-values, window) <= STILL[name]).all(axis=1)
+        if not still.any():
+            return
 
-    edges = np.flatnonzero(np.diff(still, prepend=False, append=False))
-    starts, lengths = edges[0::2], edges[1::2] - edges[0::2] + window - 1
-    start, length = int(starts[lengths.argmax()]), int(lengths.max())
+    stretches = runs(still)
+    start, stop = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
+    length = stop - start + window - 1
     seconds = f" ({length / fps:.1f} s)" if rated else ""
-    others = f"; it is the longest of {len(starts)} such stretches" if len(starts) > 1 else ""
-    field = signals.field_of(present[0])
+    others = f"; it is the longest of {len(stretches)} such stretches" if len(stretches) > 1 else ""
+    field = present[0][0].field_of(present[0][1])
     message = f"the robot ({field}) stands still for {length} frames{seconds} from frame {start}{others}"
     yield Fault("idle", field, start, message)
 
 
 def _window_max(values: np.ndarray, window: int) -> np.ndarray:
-    return ndimage.maximum_filter1d(values, window, axis=0)[window // 2 :][: len(values) - window + 1]
+    """Each pass doubles the rows that a row stands for."""
+    covered = 1
+    while covered < window:
+        shift = min(covered, window - covered)
+        values, covered = np.maximum(values[shift:], values[:-shift]), covered + shift
+    return values
 
 
 def pose_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
@@ -79,8 +86,10 @@ def pose_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
         return
     for signal, values in readable(signals, *JUMP).items():
         steps, (limit, unit) = _steps(signal, values), JUMP[signal]
-        usual = ndimage.median_filter(steps, JUMP_NEIGHBOURHOOD, mode="mirror")
-        if (frames := np.flatnonzero((steps > limit) & (steps > JUMP_RATIO * usual)) + 1).size:
+        if not (large := np.flatnonzero(steps > limit)).size:
+            continue
+        around = sliding_window_view(np.pad(steps, JUMP_NEIGHBOURHOOD // 2, "reflect"), JUMP_NEIGHBOURHOOD)
+        if (frames := large[steps[large] > JUMP_RATIO * np.median(around[large], axis=1)] + 1).size:
             first, name = int(frames[0]), signals.field_of(signal)
             message = f"{name} jumps by {steps[first - 1]:.3g} {unit} at frame {first}{counted(frames.size)}"
             yield Fault("pose_jump", name, first, message)
@@ -93,8 +102,9 @@ def _steps(signal: str, values: np.ndarray) -> np.ndarray:
     finite = np.isfinite(values).all(axis=1)
     values = np.where(finite[:, None], values, 0).astype(np.float64)
     if signal == "ee_rotvec":
-        rotations = from_rotvec(values)
-        steps = (rotations[1:] * rotations[:-1].inv()).magnitude()
+        angles = np.linalg.norm(values, axis=1, keepdims=True)
+        quaternions = np.hstack([np.cos(angles / 2), values * np.sinc(angles / (2 * np.pi)) / 2])
+        steps = 2 * np.arccos(np.minimum(1, np.abs(np.sum(quaternions[1:] * quaternions[:-1], axis=1))))
     else:
         steps = np.linalg.norm(np.diff(values, axis=0), axis=1, ord=np.inf if signal == "joints" else 2)
     return np.where(finite[1:] & finite[:-1], steps, 0.0)

@@ -11,38 +11,51 @@ import numpy as np
 from tabero_lake.audit.findings import Fault, counted
 from tabero_lake.episodes.signals import readable
 from tabero_lake.model.values import json_object, scalar
+from tabero_lake.physics.agreement import stalls
 from tabero_lake.physics.deformation import METRIC_ID, aligned_deformation, reference_diagonal
 from tabero_lake.physics.rotations import nearest_branch
 
 if TYPE_CHECKING:
+    from tabero_lake.audit.loading import Loaded
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
 
 _BLOCK_VALUES = 2**22
-_EXTRAS = "soft_extras."
-# `actions_raw` has no twin: the format calls it only "mostly equivalent" to `obs.actions`.
-_TWINS = {"soft_extras.actions_13d": "actions"}
 
 
-def non_finite(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
     # A depth camera writes infinity where its ray hits nothing.
     depth = {camera.field for camera in signals.cameras.values() if camera.kind == "depth"}
     for name, field in episode.fields.items():
-        if np.dtype(field.dtype).kind not in "fc" or not math.prod(field.shape):
+        if name in episode.finite or field.dtype.kind not in "fc" or not math.prod(field.shape):
             continue
-        is_bad = np.isnan if name in depth else lambda values: ~np.isfinite(values)
-        if not field.per_frame:
-            if (bad := is_bad(episode.read(name))).any():
-                place = f", first at index {np.argwhere(bad)[0].tolist()}" if bad.ndim else ""
-                yield Fault("non_finite", name, None, f"{name} has {bad.sum()} non-finite values{place}")
+        is_fine = (lambda values: values == values) if name in depth else np.isfinite
+        first, count = None, 0
+        for start, block in _blocks(episode, name):
+            if not (fine := is_fine(block)).all():
+                place = np.unravel_index(fine.argmin(), fine.shape)
+                first = (
+                    [int(at) + start * (axis == 0) for axis, at in enumerate(place)]
+                    if first is None
+                    else first
+                )
+                count += int((_any_per_frame(~fine) if field.per_frame else ~fine).sum())
+        if first is None:
             continue
-        step = max(1, _BLOCK_VALUES // math.prod(field.shape[1:]))
-        length = field.shape[0]
-        blocks = (episode.read(name, start, min(start + step, length)) for start in range(0, length, step))
-        frames = np.flatnonzero(np.concatenate([_any_per_frame(is_bad(block)) for block in blocks]))
-        if frames.size:
-            message = f"{name} is not finite at frame {frames[0]}{counted(frames.size)}"
-            yield Fault("non_finite", name, int(frames[0]), message)
+        if field.per_frame:
+            yield Fault(
+                "non_finite", name, first[0], f"{name} is not finite at frame {first[0]}{counted(count)}"
+            )
+        else:
+            where = f", first at index {first}" if first else ""
+            yield Fault("non_finite", name, None, f"{name} has {count} non-finite values{where}")
+
+
+def _blocks(episode: Episode, name: str) -> Iterator[tuple[int, np.ndarray]]:
+    shape = episode.fields[name].shape
+    step = max(1, _BLOCK_VALUES // max(1, math.prod(shape[1:])))
+    for start in range(0, shape[0] if shape else 1, step):
+        yield start, episode.read(name, start, start + step) if shape else episode.read(name)
 
 
 def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
@@ -50,8 +63,8 @@ def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
     if signals.action_kind != "absolute_pose" or len(readable(signals, "action", "ee_rotvec")) < 2:
         return
     # A quaternion, in the state or in an action of eight columns, has no branches.
-    axis_angle = getattr(signals.bindings["ee_rotation"], "form", None) == "axis_angle"
-    if not axis_angle or signals.action.shape[1] < 6 or signals.action.shape[1] == 8:
+    binding, kind = signals.bound("ee_rotation"), signals.action_form
+    if not (binding and kind and binding.form == kind.rotation == "axis_angle"):
         return
     action, state = signals.action[:, 3:6].astype(np.float64), signals.ee_rotvec
     with np.errstate(invalid="ignore"):
@@ -68,27 +81,35 @@ def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
 
 
 def copy_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
-    for name in episode.fields:
-        twin = _TWINS.get(name, name.replace(_EXTRAS, "obs.", 1))
-        if not name.startswith(_EXTRAS) or twin not in episode.fields:
+    names = {field.path: name for name, field in episode.fields.items()}
+    for path, name in names.items():
+        originals = (
+            to + path.removeprefix(start) for start, to in signals.traits.copies if path.startswith(start)
+        )
+        if (twin := names.get(next(originals, ""))) is None:
             continue
-        copy, original = episode.read(name), episode.read(twin)
-        if copy.shape != original.shape:
-            message = f"{name} has shape {copy.shape}, but its twin {twin} has {original.shape}"
+        if (shape := episode.fields[name].shape) != episode.fields[twin].shape:
+            message = f"{name} has shape {shape}, but its twin {twin} has {episode.fields[twin].shape}"
             yield Fault("copy_mismatch", name, None, message)
             continue
-        if copy.dtype.kind == original.dtype.kind == "f":
-            narrower = min(copy.dtype, original.dtype, key=lambda dtype: dtype.itemsize)
-            copy, original = copy.astype(narrower, copy=False), original.astype(narrower, copy=False)
-        # A value that is NaN in both is the same; `non_finite` reports it.
-        differs = (copy != original) & ((copy == copy) | (original == original))
-        if differs.any():
-            frames = np.flatnonzero(_any_per_frame(np.atleast_1d(differs)))
-            message = (
-                f"{name} differs from {twin} at frame {frames[0]}{counted(frames.size)}: "
-                f"{copy[differs][0]!s} against {original[differs][0]!s}"
-            )
-            yield Fault("copy_mismatch", name, int(frames[0]), message)
+        first, count = None, 0
+        for (start, copy), (_, original) in zip(_blocks(episode, name), _blocks(episode, twin), strict=True):
+            if copy.dtype.kind == original.dtype.kind == "f":
+                narrower = min(copy.dtype, original.dtype, key=lambda dtype: dtype.itemsize)
+                copy, original = copy.astype(narrower, copy=False), original.astype(narrower, copy=False)
+            if not (differs := copy != original).any():
+                continue
+            # A value that is NaN in both is the same; `non_finite` reports it.
+            differs &= (copy == copy) | (original == original)
+            if (frames := np.flatnonzero(_any_per_frame(np.atleast_1d(differs)))).size:
+                first = first or (
+                    start + int(frames[0]),
+                    f"{copy[differs][0]!s} against {original[differs][0]!s}",
+                )
+                count += frames.size
+        if first:
+            message = f"{name} differs from {twin} at frame {first[0]}{counted(count)}: {first[1]}"
+            yield Fault("copy_mismatch", name, first[0], message)
 
 
 def deformation_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
@@ -140,6 +161,13 @@ def timestamps(episode: Episode, signals: Signals) -> Iterator[Fault]:
             f"{times[first]!s} follows {times[first - 1]!s}"
         )
         yield Fault("timestamps", name, first, message)
+    elif (frames := np.flatnonzero(stalls(intervals := np.diff(times.astype(float)))) + 1).size:
+        first = int(frames[0])
+        message = (
+            f"{name} has a gap of {intervals[first - 1]:.3g} s before frame {first}{counted(frames.size)}, "
+            f"where {np.nanmedian(intervals):.3g} s is usual"
+        )
+        yield Fault("timestamp_gap", name, first, message)
 
 
 def video_length(episode: Episode, signals: Signals) -> Iterator[Fault]:

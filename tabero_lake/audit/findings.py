@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -20,6 +22,10 @@ SEVERITY = {
     "idle": "warning",
     "pose_jump": "warning",
     "dead_sensor": "warning",
+    "dead_camera": "warning",
+    "timestamp_gap": "warning",
+    "convention": "warning",
+    "too_large": "warning",
 }
 
 
@@ -68,3 +74,9 @@ class AuditResult:
 def counted(frames: int) -> str:
     """The end of a message about a fault's first frame."""
     return f" ({frames} frames in all)" if frames > 1 else ""
+
+
+def runs(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The start and the stop of each stretch of true values."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[0::2], edges[1::2], strict=True))

@@ -12,7 +12,7 @@ from tabero_lake.physics.kinematics import panda_pose
 NEAR_POSITION, NEAR_JOINTS = 0.1, 0.2  # how far a target may lead the arm, in metres and radians
 SAME_ROTATION = 0.09  # radians
 STALL = 3.5  # times the median interval; a dropped frame or two is no stall
-_ROWS = 256
+_ROWS = 64
 _ELBOW = (-3.08, -0.06)  # a Panda's fourth joint never straightens
 _OVERSHOOT = 1.125
 
@@ -63,6 +63,18 @@ def panda_rotation_error(joints: np.ndarray, wxyz: np.ndarray, base: np.ndarray 
     expected = panda_pose(joints)[1]
     expected = expected if base is None else rotations.from_wxyz(base) * expected
     return float(2 * np.arccos(min(1, np.median(np.abs(np.sum(wxyz * rotations.to_wxyz(expected), axis=1))))))
+
+
+def is_in_other_order(robot: str | None, joints: np.ndarray, rotvec: np.ndarray, order: str) -> bool:
+    """Whether the quaternions that gave `rotvec` fit the robot's kinematics only if they are not in `order`."""
+    if robot != PANDA or joints.shape[1] != 7:
+        return False
+    joints, rotvec = sampled(joints, rotvec)
+    if not len(joints):
+        return False
+    wxyz = rotations.to_wxyz(rotations.from_rotvec(rotvec))
+    other = np.roll(wxyz, 1 if order == "wxyz" else -1, axis=1)
+    return panda_rotation_error(joints, other) < SAME_ROTATION < panda_rotation_error(joints, wxyz)
 
 
 def opening_gain(command: np.ndarray, opening: np.ndarray) -> float:

@@ -288,3 +288,39 @@ def test_real_recordings_have_ten_duplicates_and_no_error(real_data, tmp_path):
     assert all(
         f.source_file.endswith("stack_teleop.hdf5") and "stack_annotated" in f.message for f in duplicates
     )
+
+
+def test_a_frozen_or_black_camera_is_found_but_not_one_that_rests_with_the_robot(tmp_path):
+    def rest(number, demo):
+        if number == 3:
+            stand_still(demo.arrays, 20, 70)
+
+    file = write_tabero(tmp_path / "in", lengths=[FRAMES] * 4, rigid=True, videos=["agentview_rgb"], edit=rest)
+    noise = np.random.default_rng(0).integers(0, 256, (FRAMES, 4, 6, 3), "u1").repeat(16, 1).repeat(16, 2)
+    steps = np.arange(FRAMES)
+    resting = noise[np.where((steps > 20) & (steps < 70), 20, steps)]
+    for number, frames in enumerate([noise, noise[np.minimum(steps, 33)], noise // 32, resting]):
+        write_video(video_path(file, number, "agentview_rgb"), frames)
+
+    def freeze(number, demo):
+        demo.arrays["obs/agentview_rgb"][50:] = demo.arrays["obs/agentview_rgb"][50]
+
+    arrays = write_libero(tmp_path / "libero", lengths=[FRAMES], image_size=64, edit=freeze)
+    assert places(audited(tmp_path, file, arrays)) == [
+        ("c0", 1, "dead_camera", "video.agentview_rgb", 33),
+        ("c0", 2, "dead_camera", "video.agentview_rgb", 0),
+        ("c1", 0, "dead_camera", "obs.agentview_rgb", 50),
+    ]
+
+
+def test_an_episode_past_the_limit_says_so_and_is_still_checked_in_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("tabero_lake.audit.checks.MOST_FRAMES", 10)
+    monkeypatch.setattr("tabero_lake.audit.consistency._BLOCK_VALUES", 6)
+
+    def spoil(number, demo):
+        demo.arrays["soft_extras/fem_bbox_dims"] = demo.arrays["obs/fem_bbox_dims"].copy()
+        demo.arrays["soft_extras/fem_bbox_dims"][9, 1] = np.nan
+
+    found = places(audited(tmp_path, write_tabero(tmp_path / "in", lengths=[11], edit=spoil)))
+    name = "soft_extras.fem_bbox_dims"
+    assert [each[2:] for each in found] == [("non_finite", name, 9), ("copy_mismatch", name, 9), ("too_large", None, None)]

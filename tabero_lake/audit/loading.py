@@ -1,0 +1,85 @@
+"""Reads each field once for all the checks, and narrow fields once for a whole run of episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from tabero_lake.episodes.episode import Episode
+from tabero_lake.model.fields import Attributes
+
+_NARROW_BYTES = 2**20  # of one field in all the episodes of a run
+_HELD_BYTES = 64 * 2**20
+
+
+class Loaded(Episode):
+    """An episode that keeps the fields which it has read whole, while there is room."""
+
+    def __init__(self, episode: Episode) -> None:
+        vars(self).update(vars(episode))
+        self.held: dict[str, np.ndarray] = {}
+        self.finite: set[str] = set()  # fields that are known to hold no NaN or infinity
+        self._room = _HELD_BYTES
+
+    def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        if name not in self.held:
+            if name not in self.fields or self.fields[name].nbytes > self._room:
+                return super().read(name, start, stop)
+            self.held[name] = super().read(name)
+            self._room -= self.held[name].nbytes
+        return self.held[name][start:stop] if self.held[name].ndim else self.held[name]
+
+    def attrs(self) -> Attributes:
+        return self._attrs
+
+    @cached_property
+    def _attrs(self) -> Attributes:
+        return super().attrs()
+
+
+def loaded(episodes: Sequence[Episode]) -> Iterator[Loaded]:
+    def kind(numbered: tuple[int, Episode]) -> Any:
+        """Equal along episodes that follow each other in the store and have the same fields."""
+        place, episode = numbered
+        return (
+            id(episode.stored.storage),
+            id(episode.stored.record.layout),
+            episode.index - place,
+            episode.cut,
+        )
+
+    for _, members in groupby(enumerate(episodes), kind):
+        run = [Loaded(episode) for _, episode in members]
+        if len(run) > 1 and not run[0].cut:
+            _load_narrow(run)
+        while run:
+            yield run.pop(0)
+
+
+def _load_narrow(run: list[Loaded]) -> None:
+    """A read of a few kilobytes costs as much as one of a hundred."""
+    first, frames = run[0].stored, [episode.num_frames for episode in run]
+    for name, field in first.fields.items():
+        variable = first.storage.variables[field.path]
+        if variable.placement not in ("frame", "episode_row") or field.dtype != variable.array.dtype:
+            continue
+        rows = frames if variable.placement == "frame" else [1] * len(run)
+        same_rows = field.shape[1:] == variable.array.shape[1:] and field.shape[:1] == (rows[0],)
+        if (
+            not same_rows
+            or field.dtype.kind != "f"
+            or not 0 < field.nbytes * sum(rows) <= _NARROW_BYTES * rows[0]
+        ):
+            continue
+        start = first.first_row(field.path)
+        values = variable.array.read(start, start + sum(rows))
+        finite, at = bool(np.isfinite(values).all()), 0
+        for episode, count in zip(run, rows, strict=True):
+            episode.held[name] = values[at : at + count]
+            at += count
+            if finite:
+                episode.finite.add(name)

@@ -1,0 +1,49 @@
+"""No code outside sources/ asks which recorder wrote an episode, or assumes a Panda."""
+
+import ast
+import re
+from pathlib import Path
+
+import tabero_lake
+from tabero_lake.sources.adapters import ADAPTERS
+
+PACKAGE = Path(tabero_lake.__file__).parent
+# These are also formats that we write.
+RECORDERS = set(ADAPTERS) - {"lerobot", "rlds"} | {"panda"}
+EXEMPT = re.compile(
+    r"sources/|sample/"  # the sample is a recorder
+    r"|physics/(kinematics|agreement)|model/(robots|axes)"  # what a Panda is
+    r"|.*/(softvtbench|openvla)\.py"  # layouts made for one trainer
+)
+ALLOWED = {
+    "libero": "export/",  # the name of OpenVLA's layout
+    "panda_pose": "graph/",  # the released ee_base
+}
+
+
+def faults(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and node.value in RECORDERS:
+            yield node.value
+        elif isinstance(node, ast.alias) and re.search("panda(?!s)", node.name, re.IGNORECASE):
+            yield node.name
+        elif isinstance(node, ast.Compare) and re.search(r"\['source_format'\]|source\.format", ast.unparse(node.left)):
+            yield ast.unparse(node)
+
+
+def test_the_rule_sees_each_kind_of_fault():
+    code = "from k import PANDA_TRAVEL\nif row['source_format'] in X: y = 'eden'"
+
+    assert set(faults(ast.parse(code))) == {"PANDA_TRAVEL", "row['source_format'] in X", "eden"}
+
+
+def test_no_code_outside_sources_names_a_recorder():
+    files = {file.relative_to(PACKAGE).as_posix(): file for file in PACKAGE.rglob("*.py")}
+    found = {
+        (name, fault)
+        for name, file in files.items()
+        if not EXEMPT.match(name)
+        for fault in faults(ast.parse(file.read_text()))
+        if not name.startswith(ALLOWED.get(fault, "\0"))
+    }
+    assert found == set()
