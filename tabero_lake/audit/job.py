@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
     from tabero_lake.store.job import Job
 
-_FRAMES_PER_TASK = 5_000
+_FRAMES_PER_TASK = 10_000
 _STORED = {
     "audit_errors": "Int64",
     "audit_warnings": "Int64",

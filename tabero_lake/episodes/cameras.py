@@ -196,6 +196,11 @@ def camera_warnings(episode: Episode, signals: Signals) -> list[str]:
     """What is in doubt about its cameras, and the fields that look like pictures but are no camera."""
     cameras = signals.cameras.values()
     warnings = [camera.binding.doubt for camera in cameras if camera.binding.doubt]
+    warnings += [
+        f"{name} is not exported: {reason}"
+        for name, reason in signals.bindings.items()
+        if name.startswith(CAMERA) and isinstance(reason, str)
+    ]
     whole, taken = episode.whole, {camera.field for camera in cameras}
     for variable, field in whole.fields.items():
         sides = sorted(field.shape[1:])

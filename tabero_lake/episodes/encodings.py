@@ -40,7 +40,7 @@ _JOINTS = 7
 _NO_MOTION = 1e-4
 
 
-def has_only_joints(signals: Signals, source: str = "") -> bool:
+def has_only_joints(signals: Signals) -> bool:
     """For the recorders that always write a pose, its absence is a fault to report."""
     arms = signals.each_arm
     lacks_pose = all(arm.has("joints") for arm in arms) and not all(arm.has("ee_position") for arm in arms)
@@ -79,9 +79,6 @@ def pose_and_fingers(signals: Signals, rows: Rows) -> Column:
     values = rows.observed(np.column_stack([signals.ee_position, signals.ee_rotvec, signals.fingers]))
     names, parts = (*POSE, *numbered("finger", 2)), (*POSE_PARTS, Part("gripper", 6, 8, "m"))
     return floats(values, "position, axis-angle, both fingers in metres", names, parts)
-
-
-libero_state = pose_and_fingers
 
 
 def action(signals: Signals, rows: Rows, encoding: str, source: str | None) -> tuple[Column, dict[str, str]]:

@@ -23,6 +23,7 @@ class _Stored(Container):
     """A stored episode, as the recording that it came from."""
 
     def __init__(self, episode: StoredEpisode) -> None:
+        super().__init__()
         self._episode, self._attrs = episode, episode.attrs()
         self.demos = [episode.record.demo]
 

@@ -1,6 +1,6 @@
 """Checks of a convention against the data. Adapters decide by them, and the audit reports by them.
 
-Each ignores rows that are not finite, and is a median or a mean, so that a few faulty rows change nothing.
+Each ignores rows that are not finite, and is a quantile or a mean, so that a few faulty rows change nothing.
 """
 
 import numpy as np
@@ -51,8 +51,8 @@ def moves_like_a_panda(joints: np.ndarray, position: np.ndarray) -> bool:
         return False
     expected, turned = panda_pose(joints)
     far, found = (np.linalg.norm(each - each[0], axis=1) for each in (expected, position))
-    allowed = 0.002 + 0.1 * (turned * turned[0].inv()).magnitude()
-    return bool(np.median(np.abs(found - far) - allowed) < 0)
+    allowed = 0.001 + 0.06 * (turned * turned[0].inv()).magnitude()
+    return bool(np.quantile(np.abs(found - far) - allowed, 0.8) < 0)
 
 
 def panda_rotation_error(joints: np.ndarray, wxyz: np.ndarray, base: np.ndarray | None = None) -> float:

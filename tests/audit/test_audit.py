@@ -295,7 +295,9 @@ def test_a_frozen_or_black_camera_is_found_but_not_one_that_rests_with_the_robot
         if number == 3:
             stand_still(demo.arrays, 20, 70)
 
-    file = write_tabero(tmp_path / "in", lengths=[FRAMES] * 4, rigid=True, videos=["agentview_rgb"], edit=rest)
+    file = write_tabero(
+        tmp_path / "in", lengths=[FRAMES] * 4, rigid=True, videos=["agentview_rgb"], edit=rest
+    )
     noise = np.random.default_rng(0).integers(0, 256, (FRAMES, 4, 6, 3), "u1").repeat(16, 1).repeat(16, 2)
     steps = np.arange(FRAMES)
     resting = noise[np.where((steps > 20) & (steps < 70), 20, steps)]
@@ -323,4 +325,8 @@ def test_an_episode_past_the_limit_says_so_and_is_still_checked_in_blocks(tmp_pa
 
     found = places(audited(tmp_path, write_tabero(tmp_path / "in", lengths=[11], edit=spoil)))
     name = "soft_extras.fem_bbox_dims"
-    assert [each[2:] for each in found] == [("non_finite", name, 9), ("copy_mismatch", name, 9), ("too_large", None, None)]
+    assert [each[2:] for each in found] == [
+        ("non_finite", name, 9),
+        ("copy_mismatch", name, 9),
+        ("too_large", None, None),
+    ]

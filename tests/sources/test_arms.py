@@ -23,7 +23,11 @@ def lake(tmp_path):
 
 
 def write_robomimic(path, arms, edit=len, robot="Panda"):
-    arrays = {"actions": np.hstack([np.c_[m.moves / 0.05, m.turns / 0.5, 2.0 * m.closed - 1] for m in MOTIONS[:arms]])}
+    arrays = {
+        "actions": np.hstack(
+            [np.c_[m.moves / 0.05, m.turns / 0.5, 2.0 * m.closed - 1] for m in MOTIONS[:arms]]
+        )
+    }
     for number, motion in enumerate(MOTIONS[:arms]):
         observed = {
             "joint_pos": motion.joints,
@@ -34,7 +38,9 @@ def write_robomimic(path, arms, edit=len, robot="Panda"):
         arrays |= {f"obs/robot{number}_{name}": rows[:-1].copy() for name, rows in observed.items()}
     edit(arrays)
     settings = {"robots": [robot] * arms, "controller_configs": CONTROLLER, "control_freq": 20}
-    return write_generic(path, [arrays], data_attrs={"env_args": json.dumps({"type": 1, "env_kwargs": settings})})
+    return write_generic(
+        path, [arrays], data_attrs={"env_args": json.dumps({"type": 1, "env_kwargs": settings})}
+    )
 
 
 def test_one_robomimic_arm_needs_no_naming(lake, tmp_path):
@@ -44,7 +50,9 @@ def test_one_robomimic_arm_needs_no_naming(lake, tmp_path):
     np.testing.assert_array_equal(episode["signal.joints"], motion.joints[:-1])
     assert episode.signals.ee_rotation.approx_equal(motion.rotation[:-1]).all()
     np.testing.assert_allclose(episode["signal.gripper_opening"], motion.finger[:-1] / 0.04)
-    np.testing.assert_allclose(episode["signal.action_delta"][:, [0, 1, 2, 6]], np.c_[motion.moves, ~motion.closed], atol=1e-7)
+    np.testing.assert_allclose(
+        episode["signal.action_delta"][:, [0, 1, 2, 6]], np.c_[motion.moves, ~motion.closed], atol=1e-7
+    )
     assert lake.audit().findings == ()
 
 
@@ -86,7 +94,9 @@ def test_the_audit_looks_at_each_arm_and_one_resting_arm_is_not_idle(lake, tmp_p
 
     lake.ingest(write_robomimic(tmp_path / "pair.hdf5", 2, edit))
 
-    assert [(f.check, f.field, f.frame) for f in lake.audit().findings] == [("pose_jump", "obs.robot1_eef_pos", 40)]
+    assert [(f.check, f.field, f.frame) for f in lake.audit().findings] == [
+        ("pose_jump", "obs.robot1_eef_pos", 40)
+    ]
 
 
 @pytest.mark.parametrize(

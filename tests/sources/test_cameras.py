@@ -109,7 +109,10 @@ def test_a_cut_picture_is_refused_by_its_row_and_found_by_the_audit(lake):
 
 
 def test_a_depth_video_takes_no_slot(lake, tmp_path):
-    lake.ingest(write_tabero(tmp_path, lengths=[STEPS], rigid=True, videos=["agentview_depth", "agentview_rgb"]), "rec")
+    lake.ingest(
+        write_tabero(tmp_path, lengths=[STEPS], rigid=True, videos=["agentview_depth", "agentview_rgb"]),
+        "rec",
+    )
 
     found = {name: (each.kind, each.slot) for name, each in lake.select("rec")[0].signals.cameras.items()}
 

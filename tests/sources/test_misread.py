@@ -130,7 +130,9 @@ def test_the_instruction_in_a_tabero_file_name(lake, tmp_path, stem, language):
 def test_the_aligned_series_of_softvtbench_0_2(lake, tmp_path):
     def newer(number, demo):
         for measure in ("max", "rms"):
-            demo.arrays[f"obs/fem_kabsch_{measure}_pct"] = demo.arrays[f"obs/fem_deformation_{measure}"].copy()
+            demo.arrays[f"obs/fem_kabsch_{measure}_pct"] = demo.arrays[
+                f"obs/fem_deformation_{measure}"
+            ].copy()
             demo.arrays[f"obs/fem_deformation_{measure}"] *= 1e-3
         demo.arrays["actions_binary"] = np.c_[demo.arrays["actions"][:, :6], SWITCH]
         demo.arrays["states/articulation/robot/body_incoming_joint_wrench"] = np.ones((STEPS, 17, 6))
@@ -159,7 +161,9 @@ def test_isaac_lab_without_format_version_is_read_by_kinematics(lake, tmp_path, 
     [episode] = ingested(lake, write_isaaclab(tmp_path / "a.hdf5", lengths=[STEPS], edit=edit))
 
     assert (episode.row["pose_form"], episode.row["root_pose_order"]) == (order, order)
-    assert episode.signals.ee_rotation.approx_equal(base * panda_pose(episode["signal.joints"])[1], 1e-5).all()
+    assert episode.signals.ee_rotation.approx_equal(
+        base * panda_pose(episode["signal.joints"])[1], 1e-5
+    ).all()
 
 
 def isaac_arm(path, name, edit, **more):
@@ -187,7 +191,11 @@ def test_other_isaac_lab_robots(lake, tmp_path):
 
     files = [
         isaac_arm(tmp_path / "0.hdf5", "Unnamed", len),
-        isaac_arm(tmp_path / "1.hdf5", "Other", lambda arrays: change_joints(arrays, lambda q: q * ([2] * 3 + [1] * 6))),
+        isaac_arm(
+            tmp_path / "1.hdf5",
+            "Other",
+            lambda arrays: change_joints(arrays, lambda q: q * ([2] * 3 + [1] * 6)),
+        ),
         isaac_arm(tmp_path / "2.hdf5", "UR10-Suction", suction),
         isaac_arm(tmp_path / "3.hdf5", "UR10", bare),
         isaac_arm(tmp_path / "4.hdf5", "UR10-Suction", merged, sim_args={"dt": 0.01, "decimation": 5}),
@@ -266,7 +274,9 @@ def test_euler_states_share_one_branch_whichever_side_of_pi_they_start(lake, tmp
 
 def test_attributes_that_differ_in_case_share_a_column_unless_one_demo_has_both(lake, tmp_path):
     attrs = [{"operator": "ann", "lab": 1, "LAB": 2}, {"Operator": "ann"}]
-    ingested(lake, write_generic(tmp_path / "a.hdf5", [Demo({"actions": np.ones((2, 1))}, each) for each in attrs]))
+    ingested(
+        lake, write_generic(tmp_path / "a.hdf5", [Demo({"actions": np.ones((2, 1))}, each) for each in attrs])
+    )
 
     assert len(lake.episodes(where="operator = 'ann'")) == 2
     assert len(lake.episodes(where="lab + attr_lab = 3")) == 1

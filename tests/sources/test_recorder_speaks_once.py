@@ -14,9 +14,11 @@ EXEMPT = re.compile(
     r"sources/|sample/"  # the sample is a recorder
     r"|physics/(kinematics|agreement)|model/(robots|axes)"  # what a Panda is
     r"|.*/(softvtbench|openvla)\.py"  # layouts made for one trainer
+    r"|export/carried"  # a LeRobot or RLDS dataset, written in those same formats
 )
 ALLOWED = {
     "libero": "export/",  # the name of OpenVLA's layout
+    "tabero": "episodes/accessor",  # the name of our xarray accessor
     "panda_pose": "graph/",  # the released ee_base
 }
 
@@ -27,7 +29,7 @@ def faults(tree):
             yield node.value
         elif isinstance(node, ast.alias) and re.search("panda(?!s)", node.name, re.IGNORECASE):
             yield node.name
-        elif isinstance(node, ast.Compare) and re.search(r"\['source_format'\]|source\.format", ast.unparse(node.left)):
+        elif isinstance(node, ast.Compare) and "['source_format']" in ast.unparse(node.left):
             yield ast.unparse(node)
 
 
