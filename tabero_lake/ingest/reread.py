@@ -1,11 +1,13 @@
 """Applies today's recorder rules to episodes that were ingested under earlier ones."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from tabero_lake.model.bindings import CAMERA, Binding, Bindings
+from tabero_lake.model.fields import Layout
 from tabero_lake.sources.adapters import ADAPTERS, RULES_VERSION
 from tabero_lake.sources.adapters.base import Demo, bindings_of
 from tabero_lake.sources.adapters.format_1 import format_1_bindings
@@ -28,8 +30,13 @@ class _Stored(Container):
         self.demos = [episode.record.demo]
 
     def tree(self, demo: str) -> Tree:
-        arrays = {field.path: Header(field.shape, field.dtype) for field in self._episode.fields.values()}
-        return Tree(arrays, {path: named for path, named in self._attrs.items() if not path.startswith("/")})
+        fields = self._episode.fields.values()
+        return Tree(
+            {field.path: Header(field.shape, field.dtype) for field in fields},
+            {path: named for path, named in self._attrs.items() if not path.startswith("/")},
+            frames=self._episode.num_frames,
+            once={field.path for field in fields if field.role == "episode"},
+        )
 
     def outside(self) -> Tree:
         return Tree({}, {path: named for path, named in self._attrs.items() if path.startswith("/")})
@@ -54,10 +61,7 @@ def reread(episode: StoredEpisode) -> EpisodeRecord:
     if record.facts.get("suite") and not facts.get("suite"):
         # The file was found by a symbolic link, whose name said more than the path that is stored.
         facts |= {name: record.facts[name] for name in _NAMED_BY_FILE if name in record.facts}
-    layout = tuple(
-        field if field.role == "other" else field.described(adapter.meaning_in(demo, field.path, facts))
-        for field in record.layout
-    )
+    layout = tuple(field.described(adapter.meaning_in(demo, field.path, facts)) for field in record.layout)
     bindings = bindings_of(adapter, layout, facts, record.num_frames)
     earlier = record.bindings or format_1_bindings(adapter.name, layout, record.facts, bindings)
     rate = episode.row["fps"]
@@ -68,11 +72,16 @@ def reread(episode: StoredEpisode) -> EpisodeRecord:
     return replace(
         record,
         facts=facts,
-        # Episodes that shared a layout go on sharing it, unless its meanings changed.
-        layout=record.layout if layout == record.layout else layout,
+        layout=_shared(layout),
         bindings=bindings,
         revision=f"{record.revision}~{RULES_VERSION}" if misread else record.revision,
     )
+
+
+@lru_cache(maxsize=64)
+def _shared(layout: Layout) -> Layout:
+    """Episodes with equal layouts hold one object, which makes comparing them quick."""
+    return layout
 
 
 def _readings(bindings: Bindings, episode: StoredEpisode) -> dict[str, str]:

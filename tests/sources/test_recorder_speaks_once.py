@@ -19,7 +19,8 @@ EXEMPT = re.compile(
 ALLOWED = {
     "libero": "export/",  # the name of OpenVLA's layout
     "tabero": "episodes/accessor",  # the name of our xarray accessor
-    "panda_pose": "graph/",  # the released ee_base
+    # The graph's specification is written for a Panda: its ee_base, and its threshold in metres.
+    **dict.fromkeys(("panda_pose", "PANDA_FINGER_TRAVEL", "PANDA_OPEN_FINGER"), "graph/"),
 }
 
 
