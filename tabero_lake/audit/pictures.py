@@ -41,7 +41,7 @@ def dead_camera(episode: Episode, signals: Signals) -> Iterator[Fault]:
 
 def _is_suspect(episode: Episode, signals: Signals, camera: Camera, least: int) -> bool:
     if camera.video is None or episode.cut:
-        frames = np.arange(0, episode.num_frames, least // 2)
+        frames = range(0, episode.num_frames, least // 2)
         seen = [_blurred(camera.take([frame])[0]) for frame in frames]
         return any(each.max() <= BLACK for each in seen) or any(_same(*pair) for pair in pairwise(seen))
     video = episode.videos[camera.video]

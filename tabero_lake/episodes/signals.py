@@ -157,7 +157,8 @@ class Signals:
     @property
     def action_grippers(self) -> dict[int, tuple[float, float] | None]:
         """The columns of the action that are bound as a gripper's command, with their ends."""
-        found, own = {}, self._columns_of("action")
+        found: dict[int, tuple[float, float] | None] = {}
+        own = self._columns_of("action")
         for arm in (self, *self.arms.values()):
             if (command := arm.bound("gripper_command")) and arm.field_of("gripper_command") == self.field_of(
                 "action"

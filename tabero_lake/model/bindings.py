@@ -200,6 +200,7 @@ def bindings_from_json(stored: dict[str, Any]) -> Bindings:
         said = {name: frozen(value) for name, value in plain.items()}
         if signal == TRAITS:
             return Traits(**said)
-        return Binding(**said | {"columns": said.get("columns") and slice(*said["columns"])})
+        columns = said.pop("columns", None)
+        return Binding(**said, columns=columns and slice(*columns))
 
     return {signal: each if isinstance(each, str) else typed(signal, each) for signal, each in stored.items()}

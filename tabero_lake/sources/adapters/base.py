@@ -187,7 +187,8 @@ def encoded_pictures(demo: Demo) -> Facts:
         padded = len(shape) == 2 and dtype == np.uint8 and shape[1] >= _SMALLEST_JPEG
         if (padded or (len(shape) == 1 and dtype.kind in "OSV")) and shape[0]:
             first = demo.container.read(demo.name, path, slice(0, 1))[0]
-            if isinstance(first, bytes | np.ndarray | np.void) and bytes(first).startswith(_PICTURE_STARTS):
+            start = first.tobytes() if isinstance(first, np.ndarray | np.void) else first
+            if isinstance(start, bytes) and start.startswith(_PICTURE_STARTS):
                 found.append(path)
     return {"_encoded": found} if found else {}
 
