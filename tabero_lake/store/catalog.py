@@ -38,6 +38,23 @@ _SECTIONS = ("aliases", "entries", "data", "user_parameters", "metadata")
 _OPENING, _CLOSING = "  # Each commit writes these lines anew. Checksum: ", "  # Add your own below.\n"
 _BLOCK = re.compile(rf"^{_OPENING}(\w+)\n((?:  \".*\n)*){_CLOSING}".encode(), re.MULTILINE)
 
+_OPEN, _METHOD = (
+    "{func(intake.readers.readers:XArrayDatasetReader)}",
+    "{func(intake.readers.transform:Method)}",
+)
+# Values stay as recorded: nothing is masked, scaled or read as a date.
+_UNCHUNKED = {
+    "chunks": None,
+    "consolidated": True,
+    "cache": False,
+    "mask_and_scale": False,
+    "decode_times": False,
+}
+_DROP_ENCODING = [_METHOD, [], {"method_name": "drop_encoding"}]
+_DROP_COORDINATES = [_METHOD, [], {"method_name": "reset_coords", "drop": True}]
+# Written once and then by alias, since Intake takes as long to open a catalog as that has values.
+_SHARED = (_UNCHUNKED, _DROP_ENCODING, _DROP_COORDINATES, [_DATASET] * 2, [_DATASET] * 3, _OPEN, _METHOD)
+
 Document = dict[str, Any]
 
 
@@ -66,8 +83,10 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
 
 
 def _unless_sealed(block: re.Match[bytes]) -> bytes:
-    """A block that someone has edited is parsed, since it may hold an entry of theirs."""
-    return b"" if digest(block[2]) == block[1].decode() else block[0]
+    """A block that someone has edited is parsed, since it may hold an entry of theirs. So is what aliases need."""
+    if digest(block[2]) != block[1].decode():
+        return block[0]
+    return b"".join(line for line in block[2].splitlines(keepends=True) if b"&lake" in line)
 
 
 def render(document: Document, state: State) -> bytes:
@@ -87,20 +106,22 @@ def render(document: Document, state: State) -> bytes:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for section, place in places.items():
         lines = "".join(f"  {encode(key)}: {encode(value)}\n" for key, value in ours[section].items())
+        for number, value in enumerate(map(encode, _SHARED)):
+            lines = lines.replace(value, f"*lake{number}").replace(
+                f"*lake{number}", f"&lake{number} {value}", 1
+            )
         block = f"{_OPENING}{digest(lines.encode())}\n{lines}{_CLOSING}"
         text = text.replace(f"\n  {place}: null\n", f"\n{block}", 1)
     return text.encode()
 
 
 def _without_ours(document: Document) -> Document:
-    """Ours refer to an inner key of their own name, themselves or through NAME.direct."""
+    """Ours refer to an inner key of their own name, or to NAME.direct's."""
     entries = document["entries"]
-    ours = {name for name, entry in entries.items() if _reference(name) in repr(entry) or _is_inner(name)}
-    others = {*entries, *document["data"]} - ours
-    ours |= {
+    ours = {
         name
         for name, entry in entries.items()
-        if f"{{data({name}{_DIRECT})}}" in repr(entry) and f"{name}{_DIRECT}" not in others
+        if _is_inner(name) or any(_reference(key) in repr(entry) for key in (name, f"{name}{_DIRECT}"))
     }
     theirs = {name: entry for name, entry in entries.items() if name not in ours}
     return {
@@ -129,37 +150,34 @@ def _sections(state: State) -> Document:
         if datatype == "Parquet":
             entries[name] = _entry("readers:PandasParquet", {"args": [_reference(key)]}, _TABLE, metadata)
         elif not chunks:
-            entries[name] = _zarr_entry(key, {}, metadata)
+            arguments = {"args": [_reference(key)], **_UNCHUNKED, "chunks": {}}
+            entries[name] = _entry("readers:XArrayDatasetReader", arguments, _DATASET, metadata)
         else:
-            entries[key] = _zarr_entry(key, None, {})
-            entries[name] = _entry("convert:Pipeline", _chunking(key, chunks, path), _DATASET, metadata)
+            entries |= _collection_entries(name, chunks, path, metadata)
     return {"aliases": aliases, "entries": entries, "data": data}
 
 
-def _chunking(key: str, chunks: dict[str, int], token: str) -> dict[str, Any]:
-    """Chunk after opening: asked at once for chunks that are smaller than a shard, xarray warns.
+def _collection_entries(name: str, chunks: dict[str, int], token: str, metadata: dict[str, Any]) -> Document:
+    """NAME is the opened store, which says where it came from, with Dask arrays assigned to it.
 
-    The coordinates stay out of Dask, since `groupby` needs their values.
+    So its coordinates stay out of Dask, as `groupby` needs. Asked at once for chunks that are smaller than a shard,
+    xarray would warn, and with the stored shards in a variable's encoding, `to_zarr` fails on a slice.
     """
-    direct, method = f"{{data({key})}}", "{func(intake.readers.transform:Method)}"
-    calls = [
-        {"method_name": "reset_coords", "drop": True},
-        {"method_name": "chunk", "chunks": chunks, "token": token},
-        {"method_name": "merge", "other": direct, "compat": "override", "join": "override"},
-    ]
-    steps = [[direct, [], {}], *([method, [], call] for call in calls)]
-    return {"steps": steps, "out_instances": [_DATASET] * len(steps)}
+    direct, chunked = name + _DIRECT, f"{_INNER}{name}.chunked"
+    opened = [_OPEN, [_reference(direct)], _UNCHUNKED]
 
+    def pipeline(about: dict[str, Any], *steps: list[Any]) -> dict[str, Any]:
+        return _entry(
+            "convert:Pipeline", {"steps": steps, "out_instances": [_DATASET] * len(steps)}, _DATASET, about
+        )
 
-def _zarr_entry(key: str, chunks: dict[str, int] | None, metadata: dict[str, Any]) -> dict[str, Any]:
-    # Values stay as recorded: nothing is masked, scaled or read as a date.
-    options = {"consolidated": True, "cache": False, "mask_and_scale": False, "decode_times": False}
-    return _entry(
-        "readers:XArrayDatasetReader",
-        {"args": [_reference(key)], "chunks": chunks, **options},
-        _DATASET,
-        metadata,
-    )
+    chunking = [_METHOD, [], {"method_name": "chunk", "chunks": chunks, "token": token}]
+    assigning = [_METHOD, [], {"method_name": "assign", "variables": f"{{data({chunked})}}"}]
+    return {
+        direct: pipeline({}, opened, _DROP_ENCODING),
+        chunked: pipeline({}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking),
+        name: pipeline(metadata, opened, assigning),
+    }
 
 
 def _entry(reader: str, arguments: dict[str, Any], output: str, metadata: dict[str, Any]) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def test_an_entry_typed_into_the_catalog_is_kept(root, tmp_path, place):
     lake.ingest(recording(tmp_path, 2), "a")
 
     assert len(intake.open_catalog(str(file))["mine"].read()) == 2
-    assert sorted(yaml.safe_load(file.read_text())["entries"]) == [
+    assert sorted(name for name in yaml.safe_load(file.read_text())["entries"] if "/" not in name) == [
         "a",
         "a.direct",
         "a.episodes",
