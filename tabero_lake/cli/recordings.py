@@ -26,7 +26,8 @@ ingest_options = stacked(
     click.option(
         "--source",
         metavar="FORMAT",
-        help="tabero, isaaclab, libero, eden, ur5e or generic.  [default: detected from the content]",
+        help="tabero, isaaclab, libero, eden, ur5e, aloha, maniskill, lerobot, rlds, replay_buffer or generic.  "
+        "[default: detected from the content]",
     ),
     click.option("--fps", type=float, metavar="N", help="The rate of episodes that record none."),
     click.option("--task", metavar="TEXT", help="The instruction of episodes that record none."),
@@ -45,10 +46,10 @@ ingest_options = stacked(
 @ingest_options
 @job_options
 def ingest(lake: Lake, output: Output, **options: Any) -> None:
-    """Add HDF5 and NPZ recordings to a collection.
+    """Add recordings and datasets to a collection.
 
-    A PATH is a file, or a folder to search. Run again, it takes only what is new or changed. A refused file
-    or demo does not stop the others, and makes the exit status 1.
+    A PATH is an HDF5 or NPZ file, a LeRobot, RLDS or Zarr dataset, or a folder to search, on a disk or at
+    s3://. Run again, it takes only what is new or changed. A refused file or demo does not stop the others, and makes the exit status 1.
     """
     with accounting(output):
         report = lake.ingest(**options)

@@ -10,13 +10,13 @@ import numpy as np
 from tabero_lake.ingest.discover import Found
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.model import values
-from tabero_lake.model.bindings import Bindings
+from tabero_lake.model.bindings import CAMERA, Bindings
 from tabero_lake.model.fields import Field, Layout, Role
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files, limits
-from tabero_lake.sources.adapters import ADAPTERS
+from tabero_lake.sources.adapters import adapter_for, detect
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
-from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal, Tree
+from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
 from tabero_lake.sources.opening import looks_like_recording, open_container
 from tabero_lake.store.checksums import digest, digest_file
 from tabero_lake.store.records import Note, NoteWriter
@@ -96,7 +96,7 @@ class _Scanner:
             scan = Scan(found, before, _digest(found.resolved))
             if scan.digest not in self._task.known_digests:
                 with open_container(found.resolved) as container:
-                    self._scan_demos(scan, container, ADAPTERS[forced] if forced else None)
+                    self._scan_demos(scan, container, adapter_for(container, forced))
                 if not scan.demos and not scan.left_out:
                     return Outcome(found.path, None, "skipped", EMPTY)
             if files.stamp(found.resolved) != before:
@@ -128,7 +128,7 @@ class _Scanner:
                     if name != WHOLE_FILE:
                         scan.left_out.append(Outcome(scan.found.path, name, "skipped", "it holds no arrays"))
                     continue
-                adapter = adapter or _detect(name, tree, outside.attrs)
+                adapter = adapter or detect(name, tree, outside.attrs)
                 demo = Demo(Path(scan.found.path), name, tree, outside.attrs, container)
                 scan.demos.append(
                     self._scan_demo(demo, adapter, {mask: name in names for mask, names in masks.items()})
@@ -143,6 +143,10 @@ class _Scanner:
         scan.left_out += [Outcome(path, name, "skipped", why) for name, why in container.absent.items()]
         for name in container.absent:
             container.report("some episodes are declared, but are not there", name)
+        for each in scan.demos:
+            for signal, why in each.bindings.items():
+                if signal.startswith(CAMERA) and isinstance(why, str):
+                    container.report(why)
         scan.gaps = container.gaps
         if outside.arrays and not container.demos:
             raise Refusal(f"expected groups /data/demo_N; found {', '.join(list(outside.arrays)[:3])}")
@@ -167,22 +171,13 @@ class _Scanner:
         )
 
 
-def _detect(demo: str, tree: Tree, file_attrs: Attributes) -> Adapter:
-    for adapter in ADAPTERS.values():
-        if adapter.whole_file == (demo == WHOLE_FILE) and adapter.recognises(tree.arrays, file_attrs):
-            return adapter
-    raise Refusal(
-        f"not a known recording: expected groups /data/demo_N or a UR5e episode's fields, or ALOHA's, found "
-        f"{', '.join(list(tree.arrays)[:4])}; `--source generic` keeps it as one episode"
-    )
-
-
 def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:
     shape, dtype = demo.tree.arrays[path]
     once = is_initial(path) or path in demo.tree.once
     meaning = adapter.meaning_in(demo, path, facts)
     role: Role = "episode" if once else "frame" if shape[:1] == (frames,) else "other"
-    if meaning and role == "other":
+    with_final = shape[:1] == (frames + 1,) and adapter.traits(facts).extra_row == "extra_last"
+    if meaning and role == "other" and not with_final:
         found = f"{shape[0]} rows" if shape else "a single value"
         raise Refusal(f"field {path} should have a row for each of the demo's {frames} frames; found {found}")
     if role == "episode" and math.prod(shape) * dtype.itemsize > limits.ROW_BYTES:

@@ -96,6 +96,7 @@ class Container(ABC):
     """An open recording. `demos` are in numeric order."""
 
     demos: list[str]
+    recorder: str | None = None  # the adapter, where only one recorder writes this layout
 
     def __init__(self) -> None:
         # What reading has shown so far: declared demos that are not there, and files that could not be read.

@@ -60,6 +60,7 @@ class Hdf5Container(Container):
             raise
         trajectories = sorted(filter(_TRAJECTORY.fullmatch, names), key=demo_order)
         self.demos = demos_among(names) if grouped else trajectories or [WHOLE_FILE]
+        self.recorder = "maniskill" if trajectories and not grouped else None
         self._others = sorted(set(names) - set(self.demos), key=demo_order) if grouped else []
 
     def close(self) -> None:

@@ -36,6 +36,8 @@ _QUANTISATION = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5, "use_log": 
 
 
 class LeRobotContainer(Container):
+    recorder = "lerobot"
+
     def __init__(self, folder: str) -> None:
         super().__init__()
         self._folder = folder

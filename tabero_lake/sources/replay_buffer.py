@@ -98,6 +98,8 @@ def _decoder(path: str, codec: dict[str, Any]) -> Callable[[Any], Any]:
 
 
 class ReplayBufferContainer(Container):
+    recorder = "replay_buffer"
+
     def __init__(self, path: str, archive: zipfile.ZipFile | None = None) -> None:
         """In an archive, the buffer may lie within a folder."""
         super().__init__()

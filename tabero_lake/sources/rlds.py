@@ -31,6 +31,8 @@ class _Shard(NamedTuple):
 
 
 class RldsContainer(Container):
+    recorder = "rlds"
+
     def __init__(self, folder: str) -> None:
         super().__init__()
         self._folder = folder
