@@ -31,7 +31,7 @@ class Discovery:
 
 
 def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery:
-    found, given = Discovery(), list(map(os.fspath, paths))
+    found, given = Discovery(), [os.fspath(path) for path in paths]
     visited = set(map(files.resolved, own_folders)) - set(map(files.resolved, given))
     below = {
         file

@@ -86,7 +86,7 @@ class VideoReader:
         return file.getvalue()
 
     def _keyframe_for(self, time: int) -> int:
-        return int(self._keyframes[max(0, np.searchsorted(self._keyframes, time, "right") - 1)])
+        return int(self._keyframes[max(0, int(np.searchsorted(self._keyframes, time, "right")) - 1)])
 
     def frames(self, indices: Iterable[int], pixels: str = "rgb24") -> Iterator[np.ndarray]:
         """Ascending indices are fastest: each group of pictures is then decoded once."""

@@ -54,7 +54,7 @@ class RldsContainer(Container):
 
     @cached_property
     def demos(self) -> list[str]:  # type: ignore[override]
-        found = []
+        found: list[str] = []
         for shard in self._shards:
             if files.is_file(f"{self._folder}/{shard.file}"):
                 count, reason = len(self._records(shard)), f"it is declared, but is not in {shard.file}"

@@ -8,6 +8,15 @@ from tabero_lake import Lake
 from tabero_lake.errors import MissingSignal
 from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.sources.adapters import ADAPTERS
+from tests.formats.checks import assert_holds
+from tests.formats.writers import (
+    Written,
+    write_aloha,
+    write_buffer,
+    write_lerobot,
+    write_maniskill,
+    write_rlds,
+)
 from tests.ingest.oracle import assert_round_trip, assert_verified, stored_episodes
 from tests.recorders import (
     frame_number,
@@ -27,7 +36,8 @@ PANDA = POSE | {"fingers", "gripper_command", "action"}
 TACTILE = PANDA | {"markers", "net_force"}
 SOFT = TACTILE | {"fem_nodes", "fem_max", "fem_rms", "fem_bbox"}
 EDEN = {"joints", "action", "timestamps", "reward", "terminal"}
-ALL = SOFT | EDEN
+OWN = {"state", "action"}
+ALL = SOFT | EDEN | OWN
 
 # The writer, then the format, rate, action kind, signals and camera slots that must be found.
 CASES = {
@@ -73,6 +83,31 @@ CASES = {
         lambda f: write_generic(f / "a.hdf5", [{"actions": np.ones((STEPS, 4))}]),
         ("generic", None, "unknown", {"action"}, []),
     ),
+    "lerobot 2.1": (
+        lambda f: write_lerobot(f, "v2.1", camera="image", **ONE),
+        ("lerobot", 10, "unknown", OWN | {"timestamps"}, ["primary"]),
+    ),
+    "lerobot 3.0": (
+        lambda f: write_lerobot(f, camera="image", **ONE),
+        ("lerobot", 10, "unknown", OWN | {"timestamps"}, ["primary"]),
+    ),
+    "rlds": (lambda f: write_rlds(f, **ONE), ("rlds", None, "unknown", OWN | {"terminal"}, ["primary"])),
+    "push-t": (
+        lambda f: write_buffer(f / "a.zarr", **ONE),
+        ("replay_buffer", None, "absolute", OWN, ["primary"]),
+    ),
+    "umi": (
+        lambda f: write_buffer(f / "a.zarr.zip", recorder="umi", **ONE),
+        ("replay_buffer", None, "absolute", OWN, ["primary"]),
+    ),
+    "aloha": (
+        lambda f: write_aloha(f / "episode_0.hdf5", STEPS),
+        ("aloha", None, "joint_positions", OWN, ["primary"]),
+    ),
+    "maniskill": (
+        lambda f: write_maniskill(f / "trajectory.h5", **ONE),
+        ("maniskill", 25, "relative", PANDA - {"ee_position", "ee_rotation"} | {"terminal"}, ["primary"]),
+    ),
 }
 
 
@@ -85,9 +120,13 @@ def test_conformance(tmp_path, case):
     write, (source, fps, action_kind, present, slots) = CASES[case]
     lake = Lake(tmp_path / "root", workers=1)
 
-    lake.ingest(write(tmp_path / "rec"), "rec")
+    written = write(tmp_path / "rec")
+    lake.ingest(tmp_path / "rec", "rec")
 
-    assert_round_trip(lake, "rec")
+    if isinstance(written, Written):
+        assert_holds(lake, written.episodes)
+    else:
+        assert_round_trip(lake, "rec")
     assert_verified(lake)
     [episode] = stored_episodes(lake, "rec")
     row, signals = episode.row, episode.signals
@@ -96,7 +135,7 @@ def test_conformance(tmp_path, case):
     assert {name for name in ALL if signals.has(name)} == present
     for name in present:
         assert len(getattr(signals, name)) == STEPS
-    for name in ALL - present:
+    for name in ALL - present - {name for name in ALL for arm in signals.arms.values() if arm.has(name)}:
         with pytest.raises(MissingSignal, match=f"lacks the signal {name}.*tabero-lake signals rec --set"):
             getattr(signals, name)
 
@@ -126,6 +165,12 @@ def test_conformance(tmp_path, case):
         assert frames[0].shape == (camera.height, camera.width, 3)
         assert frames[0][1, 1, 0] > 200 > frames[0][1, -2, 0], "the red corner is at the top left"
         assert [frame_number(frame) for frame in camera.take([8, 2, 2])] == [8, 2, 2]
+
+    assert (
+        lake.ingest((tmp_path / "rec").rename(tmp_path / "moved"), "rec").counts()["demos"]["unchanged"] == 1
+    )
+    assert lake.episodes()["episode_id"].tolist() == [row["episode_id"]]
+    assert_verified(lake)
 
 
 def test_real_isaac_lab_signals_agree_with_each_other(tmp_path, real_data):

@@ -98,8 +98,8 @@ def _split(splits: dict[str, Any], number: int) -> str | None:
 
 def _pairing(demo: Demo, fps: float | None) -> str:
     """Row t has frame t. Readers that go by time, as GR00T's does, take a later one if the times start late."""
-    times = demo.read("timestamp").ravel() if demo.shape("timestamp") else ()
-    late = fps and len(times) and times[0] * fps > 0.5
+    times = demo.read("timestamp").ravel()[:1].tolist() if demo.shape("timestamp") else []
+    late = fps and times and times[0] * fps > 0.5
     return "by_row_not_time" if late else "by_row"
 
 

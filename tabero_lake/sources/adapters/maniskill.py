@@ -45,12 +45,12 @@ class ManiSkill(Adapter):
     def facts(self, demo: Demo) -> Facts:
         environment = mapping(described(demo, SIDECAR).get("env_info"))
         own = _episodes(demo.file_attrs.get(META, {}).get(SIDECAR, "")).get(demo.name, {})
-        flags = demo.read("success").ravel() if demo.shape("success") else ()
+        flags = demo.read("success").ravel().tolist() if demo.shape("success") else []
         pandas = [path for path in demo.tree.arrays if _is_panda(path, demo.shape(path))]
         texts = {"env_id": environment.get("env_id"), "control_mode": own.get("control_mode")}
         return super().facts(demo) | {
             **{name: text if isinstance(text, str) else None for name, text in texts.items()},
-            "success": truth(own.get("success", flags[-1] if len(flags) else None)),
+            "success": truth(own.get("success", flags[-1] if flags else None)),
             "fps": positive(nested(environment, "env_kwargs", "sim_config", "control_freq")),
             "robot": PANDA if pandas else None,
             "image_orientation": "upright",
