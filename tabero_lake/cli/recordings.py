@@ -44,6 +44,9 @@ ingest_options = stacked(
 
 @click.command()
 @ingest_options
+@click.option(
+    "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
+)
 @job_options
 def ingest(lake: Lake, output: Output, **options: Any) -> None:
     """Add recordings and datasets to a collection.

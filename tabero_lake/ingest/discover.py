@@ -10,7 +10,6 @@ from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.model.text import natural_key
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.sources import files
-from tabero_lake.sources.files import stamp as stamp
 
 RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz", ".zarr.zip")
 

@@ -1,39 +1,38 @@
-"""Pairs MP4s with their demos by number, and copies them into the lake still encoded."""
+"""Copies each episode's MP4s into the lake, still encoded. A joined one is cut into its episodes."""
 
 import io
-import os
-import re
-from collections import defaultdict
-from collections.abc import Collection
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-from tabero_lake.errors import warn
-from tabero_lake.ingest.discover import stamp
+from tabero_lake.errors import DamagedLake, warn
 from tabero_lake.ingest.draft import Draft
+from tabero_lake.ingest.pairing import FAILED, pairings
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ
 from tabero_lake.model.videos import Video
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.video import VideoInfo, VideoReader
-from tabero_lake.sources import limits
-from tabero_lake.sources.adapters import ADAPTERS
-from tabero_lake.sources.container import DEMO_NAME, Refusal
+from tabero_lake.sources import files, limits
+from tabero_lake.sources.container import Refusal, VideoSource
 from tabero_lake.store.checksums import digest
+from tabero_lake.store.rows import episode_row
 
-FAILED = "failed_"
-_FILE_NAME = re.compile(r"(demo|failed)_([0-9]+)_(\w{1,100})\.mp4", re.IGNORECASE)
 _VIDEOS_PER_TASK = 16
+_TELLING = ("refused", "ingested", "unchanged")  # a joined video gets the first that any of its episodes has
+_WORTH = {"unreadable": 0, "wrong_length": 1, "failed": 1, "ok": 2}
 
 
 class _Copy(NamedTuple):
     episode: int
     name: str
-    source: str
+    source: VideoSource
     steps: int
+    fps: float | None
     earlier: Video | None
     folder: Location
     file: str
@@ -41,53 +40,83 @@ class _Copy(NamedTuple):
 
 def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) -> dict[str, Outcome]:
     """Update the draft's episodes. Returns what became of each video, by its resolved path."""
-    outcomes, copies = {}, []
-    listing = cache(_list_videos)
-    folders: dict[tuple[object, ...], Path | None] = {}
-    expected: dict[int, set[str]] = {}
-    for index, record in enumerate(draft.records.episodes):
-        if record.source not in draft.found_at or not (demo := DEMO_NAME.fullmatch(record.demo)):
-            continue
-        if (task := (record.source, record.facts.get("suite"), record.facts.get("task_id"))) not in folders:
-            adapter = ADAPTERS[draft.records.sources[record.source].format]
-            folders[task] = adapter.video_folder(Path(draft.found_at[record.source]), record.facts)
-        if (video_folder := folders[task]) is None:
-            continue
-        by_demo, expected[index] = listing(video_folder)
-        listed = by_demo.get(int(record.demo.split('_')[1]), {})
-        _forget_mended_failures(draft, index, listed)
-        for name, source in listed.items():
-            if source in outcomes:
-                warn(
-                    f"{source} fits demos of two files, and is paired with both; keep one file per task folder"
-                )
-            outcomes[source] = Outcome(source, None, "unchanged")
-            earlier = record.videos.get(name)
-            if earlier is None or (earlier.source, earlier.stamp) != (source, stamp(source)):
-                file = f"{version}/videos/{index}/{name}.mp4"
-                copies.append(_Copy(index, name, source, record.num_frames, earlier, folder, file))
-
-    runs = batches(copies, [1] * len(copies), _VIDEOS_PER_TASK)
-    results = [result for run in runner.map(_copy_all, runs, "Copying videos") for result in run]
-    for copy, result in zip(copies, results, strict=True):
-        if isinstance(result, str):
-            outcomes[copy.source] = Outcome(copy.source, None, "refused", result)
-            continue
-        record = draft.records.episodes[copy.episode]
-        videos = record.videos | {copy.name: result}
-        if copy.earlier and copy.earlier.digest == result.digest:
-            # It was moved, so results stay current.
-            draft.records.episodes[copy.episode] = replace(record, videos=videos)
-        else:
-            draft.revise(copy.episode, videos=videos)
-            outcomes[copy.source] = Outcome(
-                copy.source, None, "ingested", "" if result.status == "ok" else result.status
-            )
-    for index, names in expected.items():
+    outcomes: dict[str, Outcome] = {}
+    by_file: dict[str, list[_Copy]] = defaultdict(list)
+    paired, resolved = list(pairings(draft)), cache(files.resolved)
+    for index, found, _ in paired:
+        _forget_mended_failures(draft, index, found)
         record = draft.records.episodes[index]
-        if (missing := _missing(names, record.videos)) != record.missing_videos:
+        for number, (name, source) in enumerate(found.items()):
+            source = source._replace(path=resolved(source.path))
+            if source.path in outcomes and not source.span:
+                warn(f"{source.path} fits two demos, and is paired with both; keep one file per task folder")
+            outcomes[source.path] = Outcome(source.path, None, "unchanged")
+            earlier = record.videos.get(name)
+            if not _is_current(draft, earlier, source):
+                fps = episode_row(record, draft.records.sources[record.source])["fps"]
+                file = f"{version}/videos/{index}/{_file_name(name, number)}.mp4"
+                by_file[source.path].append(
+                    _Copy(index, name, source, record.num_frames, fps, earlier, folder, file)
+                )
+
+    runs = batches(list(by_file.values()), map(len, by_file.values()), _VIDEOS_PER_TASK)
+    results = (result for run in runner.map(_copy_all, runs, "Copying videos") for result in run)
+    for copy, result in zip((copy for copies in by_file.values() for copy in copies), results, strict=True):
+        outcome = _take(draft, copy, result)
+        outcomes[outcome.file] = min(
+            outcomes[outcome.file], outcome, key=lambda each: _TELLING.index(each.status)
+        )
+    for index, _, expected in paired:
+        record = draft.records.episodes[index]
+        if (missing := _missing(expected, record.videos)) != record.missing_videos:
             draft.revise(index, missing_videos=missing)
+    _warn_about_rates(draft, [pairing.episode for pairing in paired])
     return outcomes
+
+
+def _is_current(draft: Draft, earlier: Video | None, source: VideoSource) -> bool:
+    if earlier is None or (earlier.source, earlier.span, earlier.kind, earlier.quantisation) != (
+        source.path,
+        source.span,
+        source.kind,
+        source.quantisation,
+    ):
+        return False
+    if source.own_rate and earlier.status == "wrong_length":
+        return False  # --fps may have come since
+    return (
+        earlier.stamp == source.stamp
+        or draft.seen.digest(source.path + source.span, source.stamp) == earlier.digest
+    )
+
+
+def _file_name(name: str, number: int) -> str:
+    """A dataset's key may be any text."""
+    return (
+        name if name.replace(".", "_").isidentifier() and name.isascii() and len(name) < 200 else str(number)
+    )
+
+
+def _take(draft: Draft, copy: _Copy, result: Video | str) -> Outcome:
+    path, earlier = copy.source.path, copy.earlier
+    if isinstance(result, str):
+        return Outcome(path, None, "refused", result)
+    record = draft.records.episodes[copy.episode]
+    videos = record.videos | {copy.name: result}
+    if (
+        earlier is None
+        or result._replace(source=earlier.source, stamp=earlier.stamp, span=earlier.span) != earlier
+    ):
+        draft.revise(copy.episode, videos=videos)
+        return Outcome(path, None, "ingested", "" if result.status == "ok" else result.status)
+    if (earlier.source, earlier.span) == (path, result.span):
+        # One that was merely touched is no reason for a new version.
+        if earlier.stamp != result.stamp:
+            draft.seen.remember(path + result.span, result.stamp, result.digest)
+    else:
+        # It was moved, so results stay current.
+        draft.records.episodes[copy.episode] = replace(record, videos=videos)
+    return Outcome(path, None, "unchanged")
 
 
 def _forget_mended_failures(draft: Draft, index: int, listed: Collection[str]) -> None:
@@ -107,44 +136,102 @@ def _missing(expected: set[str], held: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(set(map(stream, expected)) - set(map(stream, held))))
 
 
-def _list_videos(folder: Path) -> tuple[dict[int, dict[str, str]], set[str]]:
-    """Each demo's videos by name, and the names that any demo of the task has."""
-    by_demo: dict[int, dict[str, str]] = defaultdict(dict)
-    names = set()
-    for file in (*sorted(folder.glob("videos/*")), *sorted(folder.glob("tactile_outputs/*"))):
-        if (match := _FILE_NAME.fullmatch(file.name)) and file.is_file():
-            failed = match[1].lower() == "failed"
-            by_demo[int(match[2])][FAILED * failed + match[3]] = os.path.realpath(file)
-            if not failed:
-                names.add(match[3])
-    return by_demo, names
+def _warn_about_rates(draft: Draft, indices: list[int]) -> None:
+    """Videos do not settle the rate, as Tabero encodes all at 20 fps, but they can cast doubt on an assumed one."""
+    for record in (draft.records.episodes[index] for index in indices):
+        source, assumed = draft.records.sources[record.source], record.facts.get("default_fps")
+        if assumed and not source.fps and not record.facts.get("fps"):
+            for video in record.videos.values():
+                if video.status == "ok" and video.fps and abs(video.fps - assumed) > 0.01 * assumed:
+                    warn(
+                        f"{source.path} records no rate, so {assumed:g} Hz is assumed, but its videos have "
+                        f"{video.fps:g} fps; settle it with --fps {video.fps:g} or --fps {assumed:g}"
+                    )
+                    return
 
 
-def _copy_all(copies: list[_Copy]) -> list[Video | str]:
+def _copy_all(by_file: list[list[_Copy]]) -> list[Video | str]:
     """Worker side. A text says why a video was refused."""
-    return [_copy(copy) for copy in copies]
+    return [result for copies in by_file for result in _copy_file(copies)]
 
 
-def _copy(copy: _Copy) -> Video | str:
-    try:
-        before = stamp(copy.source)
-        if Path(copy.source).stat().st_size > limits.VIDEO_BYTES:
-            return f"past the limit of {limits.VIDEO_BYTES:,} bytes in one video"
-        data = Path(copy.source).read_bytes()
-        if stamp(copy.source) != before:
-            return CHANGED_WHILE_READ
-    except OSError as error:
-        return f"unreadable: {error.strerror}"
-    if copy.earlier and copy.earlier.digest == digest(data):
-        # One that was merely touched is no reason for a new version.
-        moved = copy.earlier.source != copy.source
-        return copy.earlier._replace(source=copy.source, stamp=before) if moved else copy.earlier
+def _copy_file(copies: list[_Copy]) -> list[Video | str]:
+    pieces = zip(copies, _pieces([copy.source for copy in copies]), strict=True)
+    return [piece if isinstance(piece, str) else _keep(copy, *piece) for copy, piece in pieces]
+
+
+def _pieces(sources: list[VideoSource]) -> Iterator[tuple[bytes, int | None] | str]:
+    """Of one file. A fault in reading it refuses a video, while one in writing the lake ends the job."""
+    file = files.place(sources[0].path)
+    with ExitStack() as stack:
+        joined = None
+        if sources[0].span:
+            with suppress(Refusal, OSError):
+                joined = stack.enter_context(VideoReader(stack.enter_context(file.open())))
+        for source in sources:
+            try:
+                # The bytes of an unreadable joined file are of no use to any one episode.
+                piece = (b"", 0) if source.span and not joined else _piece(file, joined, source.span)
+                yield piece if file.status()[1] == source.stamp else CHANGED_WHILE_READ
+            except Refusal as error:
+                yield str(error)
+            except OSError as error:
+                yield f"unreadable: {error.strerror}"
+
+
+def _piece(file: Location, joined: VideoReader | None, span: str) -> tuple[bytes, int | None]:
+    """An MP4 of one episode, and its number of frames if it was cut."""
+    size = file.status()[0]
+    frames, total = (joined.between(span), joined.info.frames) if joined else (range(1), 1)
+    if size * len(frames) > limits.VIDEO_BYTES * max(1, total):
+        raise Refusal(f"past the limit of {limits.VIDEO_BYTES:,} bytes in one episode's video")
+    if not frames:
+        return b"", 0
+    return (joined.cut(frames), len(frames)) if joined and len(frames) < total else (file.read(), None)
+
+
+def _keep(copy: _Copy, data: bytes, cut_to: int | None) -> Video | str:
+    video, earlier = _described(copy, data, cut_to), copy.earlier
+    if earlier and earlier.digest == video.digest:
+        return video._replace(file=earlier.file)
+    if earlier and (fault := _worse(video, earlier, data)):
+        return f"it changed, and {fault}; the lake keeps its earlier copy"
+    (copy.folder / copy.file).write(data)
+    return video
+
+
+def _described(copy: _Copy, data: bytes, cut_to: int | None) -> Video:
+    source, stride = copy.source, 1
     try:
         with VideoReader(io.BytesIO(data)) as reader:
             info = reader.info
-        status = "ok" if info.frames == copy.steps else "wrong_length"
     except Refusal:
         info, status = VideoInfo(0, 0, 0, "", None), "unreadable"
-    (copy.folder / copy.file).write(data)
+    else:
+        # A cut may end with frames that the last ones are decoded from.
+        info = info._replace(frames=min(info.frames, cut_to or info.frames))
+        if source.own_rate and info.fps and copy.fps and (ratio := round(info.fps / copy.fps)):
+            in_step = abs(info.fps / copy.fps - ratio) * copy.steps < 0.5
+            if in_step and info.frames > (copy.steps - 1) * ratio:
+                info, stride = info._replace(frames=copy.steps, fps=info.fps / ratio), ratio
+        status = "ok" if info.frames == copy.steps else "wrong_length"
     status = "failed" if copy.name.startswith(FAILED) else status
-    return Video(status, *info, copy.file, digest(data), copy.source, before)
+    origin = (source.path, source.stamp, source.kind, source.quantisation, stride, source.span)
+    return Video(status, *info, copy.file, digest(data), *origin)
+
+
+def _worse(video: Video, earlier: Video, data: bytes) -> str | None:
+    """Why a changed source must not take the place of the lake's copy."""
+    if _WORTH[video.status] < _WORTH[earlier.status] or (earlier.frames and not video.frames):
+        return (
+            f"now has {video.frames} frames in place of {earlier.frames}"
+            if video.frames
+            else "is now unreadable"
+        )
+    if earlier.status == "ok":
+        try:
+            with VideoReader(io.BytesIO(data)) as reader:
+                deque(reader.frames(range(reader.info.frames)), 0)
+        except DamagedLake as error:
+            return str(error)
+    return None

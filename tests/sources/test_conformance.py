@@ -88,7 +88,7 @@ CASES = {
         ("lerobot", 10, "unknown", OWN | {"timestamps"}, ["primary"]),
     ),
     "lerobot 3.0": (
-        lambda f: write_lerobot(f, camera="image", **ONE),
+        lambda f: write_lerobot(f, **ONE),
         ("lerobot", 10, "unknown", OWN | {"timestamps"}, ["primary"]),
     ),
     "rlds": (lambda f: write_rlds(f, **ONE), ("rlds", None, "unknown", OWN | {"terminal"}, ["primary"])),
