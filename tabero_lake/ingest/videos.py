@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from tabero_lake.errors import DamagedLake, warn
 from tabero_lake.ingest.draft import Draft
-from tabero_lake.ingest.pairing import FAILED, pairings
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ
 from tabero_lake.model.videos import Video
@@ -18,8 +17,11 @@ from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.video import VideoInfo, VideoReader
 from tabero_lake.sources import files, limits
+from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import Refusal, VideoSource
+from tabero_lake.sources.pairing import FAILED, Pairing, pairings
 from tabero_lake.store.checksums import digest
+from tabero_lake.store.records import EpisodeRecord
 from tabero_lake.store.rows import episode_row
 
 _VIDEOS_PER_TASK = 16
@@ -42,7 +44,7 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
     """Update the draft's episodes. Returns what became of each video, by its resolved path."""
     outcomes: dict[str, Outcome] = {}
     by_file: dict[str, list[_Copy]] = defaultdict(list)
-    paired, resolved = list(pairings(draft)), cache(files.resolved)
+    paired, resolved = list(_pairings(draft)), cache(files.resolved)
     for index, found, _ in paired:
         _forget_mended_failures(draft, index, found)
         record = draft.records.episodes[index]
@@ -72,6 +74,16 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
             draft.revise(index, missing_videos=missing)
     _warn_about_rates(draft, [pairing.episode for pairing in paired])
     return outcomes
+
+
+def _pairings(draft: Draft) -> Iterator[Pairing]:
+    """Of the sources that this ingest found."""
+    by_source: dict[str, dict[int, EpisodeRecord]] = defaultdict(dict)
+    for index, record in enumerate(draft.records.episodes):
+        by_source[record.source][index] = record
+    for key, episodes in by_source.items():
+        if homes := [path for path in (draft.found_at.get(key), *draft.copies.get(key, ())) if path]:
+            yield from pairings(homes, ADAPTERS[draft.records.sources[key].format], episodes)
 
 
 def _is_current(draft: Draft, earlier: Video | None, source: VideoSource) -> bool:

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -141,3 +142,97 @@ def test_a_shared_layout_of_symbolic_links(lake, folder, tmp_path, links):
 
     assert statuses(report.files) == ["ingested"] * 2
     assert lake.episodes()[["video_status", "suite"]].to_numpy().tolist() == [["ok", "libero_spatial"]]
+
+
+def shades(lake):
+    """The blue that each episode's video was stamped with, in steps of 60."""
+    found = [
+        episode[VARIABLE][0, 4, -4, 2] if VARIABLE in episode.names else None
+        for episode in lake.select("rec")
+    ]
+    return [shade if shade is None else round(shade / 60) for shade in found]
+
+
+@pytest.mark.parametrize(
+    ("sources", "expected", "warning"),
+    [
+        ((0, 1, 2, 3), [0, 2, 3], "k-th video is paired with demo k"),
+        ((0, 1, 2), [0, None, None], "not paired"),
+    ],
+)
+def test_a_failed_replay_gives_no_demo_the_video_of_another(lake, folder, sources, expected, warning):
+    """Source demo 1 failed, so the HDF5 holds source demos 0, 2 and 3 as 0, 1 and 2."""
+    file = write_tabero(folder, lengths=(4, 4, 4), attributes=False)
+    for source in sources:
+        name = f"{'failed' if source == 1 else 'demo'}_{source}_{CAMERA}.mp4"
+        write_video(video_path(file, 0, CAMERA).with_name(name), stamped_frames(4, shade=60 * source))
+
+    with pytest.warns(LakeWarning) as caught:
+        lake.ingest(folder)
+
+    assert any(warning in str(each.message) for each in caught)
+    assert shades(lake) == expected
+
+
+@pytest.mark.parametrize("damage", ["cut", "shorter", "zeroed"])
+def test_a_damaged_source_video_never_replaces_the_good_copy(lake, folder, damage):
+    file = write_tabero(folder, lengths=(6,), videos=[CAMERA])
+    lake.ingest(folder)
+    video = video_path(file, 0, CAMERA)
+    data = video.read_bytes()
+    if damage == "shorter":
+        write_video(video, stamped_frames(5))
+    else:
+        end = data.index(b"moov") - 4
+        video.write_bytes(data[:500] if damage == "cut" else data[: end - 60] + bytes(60) + data[end:])
+
+    with pytest.warns(LakeWarning, match="keeps its earlier copy"):
+        report = lake.ingest(folder)
+    lake.gc()
+
+    assert (statuses(report.files), report.version) == (["unchanged", "refused"], 1)
+    assert [frame_number(frame) for frame in lake.select("rec")[0][VARIABLE]] == list(range(6))
+
+
+def test_the_videos_beside_a_copy_of_a_recording_are_taken(lake, folder):
+    write_tabero(folder / "full", lengths=(4,), videos=[CAMERA])
+    shutil.copytree(folder / "full", folder / "bare", ignore=shutil.ignore_patterns("video_datasets"))
+
+    report = lake.ingest(folder)
+
+    assert lake.episodes()["video_status"].tolist() == ["ok"]
+    assert not report.with_status("skipped")
+
+
+def test_videos_at_another_rate_than_the_assumed_one_ask_for_fps(lake, folder, recwarn):
+    file = write_tabero(folder, lengths=(4,))
+    write_video(video_path(file, 0, CAMERA), stamped_frames(4), fps=10)
+
+    with pytest.warns(LakeWarning, match="20 Hz is assumed.*--fps 10"):
+        lake.ingest(folder)
+    lake.ingest(folder, fps=10)
+
+    assert lake.episodes()["fps"].tolist() == [10]
+    assert not [each for each in recwarn if "assumed" in str(each.message)]
+
+
+def test_a_depth_video_is_marked_as_one(lake, folder):
+    file = write_tabero(folder, lengths=(4,), videos=[CAMERA])
+    write_video(video_path(file, 0, "agentview_depth"), stamped_frames(4))
+
+    lake.ingest(folder)
+
+    kinds = {name: video.kind for name, video in lake.select("rec")[0].videos.items()}
+    assert kinds == {CAMERA: "rgb", "agentview_depth": "depth"}
+
+
+def test_a_touched_video_is_read_once(lake, folder, monkeypatch):
+    file = write_tabero(folder, lengths=(4,), videos=[CAMERA])
+    lake.ingest(folder)
+    video_path(file, 0, CAMERA).touch()
+    read, plain = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path.suffix) or plain(path))
+
+    assert [lake.ingest(folder).version for _ in range(3)] == [1, 1, 1]
+
+    assert read.count(".mp4") == 1

@@ -2,18 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tabero_lake.errors import warn
-from tabero_lake.ingest.draft import Draft
 from tabero_lake.sources import files
-from tabero_lake.sources.adapters import ADAPTERS
+from tabero_lake.sources.adapters.base import Adapter, Facts
 from tabero_lake.sources.container import READ_ERRORS, VideoSource
 from tabero_lake.sources.opening import open_container
-from tabero_lake.store.records import EpisodeRecord
 
 FAILED = "failed_"
 _FILE_NAME = re.compile(r"(?:videos|tactile_outputs)/((?i:demo|failed))_([0-9]+)_(\w{1,100})\.(?i:mp4)")
@@ -29,31 +26,33 @@ class Pairing(NamedTuple):
     expected: set[str]
 
 
-def pairings(draft: Draft) -> Iterator[Pairing]:
-    """For each episode that should have videos, of the sources that this ingest found."""
-    by_source: dict[str, dict[int, EpisodeRecord]] = defaultdict(dict)
-    for index, record in enumerate(draft.records.episodes):
-        by_source[record.source][index] = record
-    listing = cache(_list_videos)
-    for key, episodes in by_source.items():
-        source = draft.records.sources[key]
-        homes = [path for path in (draft.found_at.get(key), *draft.copies.get(key, ())) if path]
-        if not homes:
-            continue
-        if homes[0].endswith(".zip") or not files.is_file(homes[0]):
-            yield from _declared(homes, episodes)
-            continue
-        tasks: dict[tuple[str, ...], dict[int, EpisodeRecord]] = defaultdict(dict)
-        for index, record in episodes.items():
-            tasks[tuple(ADAPTERS[source.format].video_folder_names(Path(homes[0]), record.facts))][index] = (
-                record
-            )
-        for names, records in tasks.items():
-            if names and (folder := _video_folder(homes, names)):
-                yield from _by_number(folder, *listing(folder), records)
+class Recorded(Protocol):
+    """What pairing needs to know of an episode."""
+
+    @property
+    def demo(self) -> str: ...
+    @property
+    def num_frames(self) -> int: ...
+    @property
+    def facts(self) -> Facts: ...
+    @property
+    def short_attrs(self) -> dict[str, Any]: ...
 
 
-def _declared(homes: list[str], episodes: dict[int, EpisodeRecord]) -> Iterator[Pairing]:
+def pairings(homes: list[str], adapter: Adapter, episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
+    """For each episode of one source that should have videos. `homes` are where it and its copies were found."""
+    if homes[0].endswith(".zip") or not files.is_file(homes[0]):
+        yield from _declared(homes, episodes)
+        return
+    tasks: dict[tuple[str, ...], dict[int, Recorded]] = defaultdict(dict)
+    for index, record in episodes.items():
+        tasks[tuple(adapter.video_folder_names(Path(homes[0]), record.facts))][index] = record
+    for names, records in tasks.items():
+        if names and (folder := _video_folder(homes, names)):
+            yield from _by_number(folder, records)
+
+
+def _declared(homes: list[str], episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
     """A copy of the dataset may have videos that the first one lacks."""
     found: dict[int, dict[str, VideoSource | None]] = defaultdict(dict)
     for home in homes:
@@ -93,10 +92,9 @@ def _list_videos(folder: str) -> tuple[dict[int, Named], set[str]]:
     return dict(by_number), names
 
 
-def _by_number(
-    folder: str, by_number: dict[int, Named], names: set[str], episodes: dict[int, EpisodeRecord]
-) -> Iterator[Pairing]:
+def _by_number(folder: str, episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
     """Tabero's replay numbers only the successes in its HDF5, while the videos keep their source demo's number."""
+    by_number, names = _list_videos(folder)
     matches = {index: _DEMO_NUMBER.fullmatch(record.demo) for index, record in episodes.items()}
     numbers = {index: int(match[1]) for index, match in matches.items() if match}
     count = max(numbers.values(), default=-1) + 1
