@@ -44,6 +44,7 @@ ingest_options = stacked(
 
 @click.command()
 @ingest_options
+@click.option("--restore", is_flag=True, help="Bring back episodes of these files that were dropped.")
 @click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
 )

@@ -32,9 +32,10 @@ def test_a_missing_chunk_is_never_read_as_zeros(lake, folder, tmp_path):
     for chunk in folder.glob("data/img/[0-9]*"):
         chunk.unlink()
 
-    with pytest.warns(LakeWarning, match="img is declared, but has no chunks"), pytest.warns(LakeWarning):
+    with pytest.warns(LakeWarning) as caught:
         report = lake.ingest(folder)
 
+    assert "img is declared, but has no chunks" in str(caught[0].message)
     assert [outcome.demo for outcome in report.refused] == ["episode_1", "episode_2"]
     assert "chunk data/state/3.1 is missing" in reasons(report.refused)
     assert_holds(lake, [{path: values for path, values in written.episodes[0].items() if path != "img"}])

@@ -111,7 +111,7 @@ def test_each_way_of_storing_a_feature(lake, folder):
 @pytest.mark.parametrize(
     ("damage", "cause", "kept"),
     [
-        (lambda data: data[:100] + bytes([data[100] ^ 1]) + data[101:], "train_0: .*checksum", [1, 2]),
+        (lambda data: data[:100] + bytes([data[100] ^ 1]) + data[101:], "train_0: its record does not match its checksum", [1, 2]),
         (lambda data: data[:-5], "is truncated", [0, 2]),
         (lambda data: bytes(len(data)), "no valid record at byte 0", [2]),
     ],
@@ -120,9 +120,10 @@ def test_a_bad_record_is_refused_and_the_others_are_taken(lake, folder, damage, 
     written = write_rlds(folder)
     (folder / FIRST).write_bytes(damage((folder / FIRST).read_bytes()))
 
-    with pytest.warns(LakeWarning, match=cause), pytest.warns(LakeWarning):
-        lake.ingest(folder)
+    with pytest.warns(LakeWarning):
+        report = lake.ingest(folder)
 
+    assert cause in reasons(report.refused)
     assert_holds(lake, [written.episodes[number] for number in kept])
 
 
