@@ -202,6 +202,8 @@ class Draft:
         file, index = scan.found.path, self._indices.get(source.key, {}).get(demo.name)
         if demo.name in source.dropped and not self._options.restore:
             return Outcome(file, demo.name, "skipped", DROPPED)
+        if index is not None and scan.gaps and (lost := _lost(self.records.episodes[index], demo)):
+            return Outcome(file, demo.name, "refused", f"it has lost {lost}, so its episode stays as it was")
         if intact and index is not None:
             earlier = self.records.episodes[index]
             same_layout = set(earlier.layout) == set(demo.layout)
@@ -244,3 +246,10 @@ class Draft:
 
 def _stem(path: str) -> str:
     return Path(path).stem if files.is_file(path) else files.default_name(path)
+
+
+def _lost(earlier: EpisodeRecord, demo: ScannedDemo) -> str | None:
+    """What a dataset that lacks files no longer gives."""
+    if earlier.facts.get("language") and not demo.facts.get("language"):
+        return "its instruction"
+    return min({field.path for field in earlier.layout} - {field.path for field in demo.layout}, default=None)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tabero_lake import __version__
-from tabero_lake.errors import DamagedLake
+from tabero_lake.errors import DamagedLake, LakeError
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
 from tabero_lake.store.checksums import Checksums, check_digest, digest, read_checked
@@ -54,4 +54,6 @@ class Receipts:
         return Receipt(name, self._job, self._earlier.get(name))
 
     def discard(self) -> None:
-        (self._job / _DONE).remove()
+        # Where deleting is denied, gc frees them later.
+        with suppress(LakeError):
+            (self._job / _DONE).remove()

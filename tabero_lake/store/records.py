@@ -86,6 +86,7 @@ class EpisodeRecord:
     videos: dict[str, Video] = field(default_factory=dict)
     missing_videos: tuple[str, ...] = ()
     bindings: Bindings = field(default_factory=dict)
+    copied: str = ""  # the revision in which it came from another lake
 
     @property
     def file_key(self) -> str:
@@ -94,7 +95,11 @@ class EpisodeRecord:
 
     @property
     def id(self) -> str:
-        return f"{self.file_key}/{self.demo}" if self.demo else self.file_key
+        return episode_id(self.file_key, self.demo)
+
+
+def episode_id(file_key: str, demo: str) -> str:
+    return f"{file_key}/{demo}" if demo else file_key
 
 
 @dataclass
@@ -155,8 +160,8 @@ class Records:
             return EpisodeRecord(**stored)
 
         def source(stored: dict[str, Any]) -> SourceRecord:
-            lists = {name: tuple(stored.get(name, ())) for name in ("earlier", "dropped")}
-            return SourceRecord(**stored | lists | {"extras": Note(*stored["extras"])})
+            stored |= {name: tuple(stored.get(name, ())) for name in ("earlier", "dropped")}
+            return SourceRecord(**stored | {"extras": Note(*stored["extras"])})
 
         sources = [source(stored) for stored in document["sources"]]
         return cls(

@@ -6,10 +6,19 @@ from itertools import groupby
 
 from tabero_lake.errors import DamagedLake
 from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import ALL_EPISODES, DATA
+from tabero_lake.store.state import ALL_EPISODES, DATA, RUNS, SETS
 from tabero_lake.store.view import Names, View
-from tabero_lake.verify.files import Expected, episodes_in, faults_of, group_files, version_files
+from tabero_lake.verify.files import (
+    Expected,
+    episodes_in,
+    faults_of,
+    group_files,
+    result_files,
+    run_files,
+    version_files,
+)
 from tabero_lake.verify.problems import Problem, Verification
 
 _FILES_PER_TASK = 256
@@ -17,26 +26,39 @@ _COMPARED_BYTES = 128 * 2**20
 
 
 def verify(view: View, runner: Runner, names: Names, sources: bool) -> Verification:
-    """Current versions and their results; with no names, the graphs too."""
-    view.check_not_empty()
-    checker = _Checker(runner)
-    for name in view.names(names):
-        snapshot = view.snapshot(name)
-        results = view.state.collections[name].results.values()
-        checker.check(name, [Expected(snapshot.folder, result.file, result.checksum) for result in results])
-        intact = checker.check(name, version_files(snapshot), snapshot)
-        if sources and intact:
-            checker.compare(snapshot)
-        elif sources:
-            checker.problems.append(
-                Problem(name, "warning", snapshot.folder.url, "is damaged, so it was not compared")
-            )
-    if not names:
-        for name in view.state.graphs:
+    """Current versions and sets, with their results; with no names, the runs and graphs too."""
+    state, data, checker = view.state, view.root / DATA, _Checker(runner)
+    if not state.runs:
+        view.check_not_empty()
+    asked = [names] if isinstance(names, str) else list(names or ())
+    holdings = [view.holding(name) for name in asked] or [
+        *(("collection", name) for name in state.collections),
+        *(("set", name) for name in state.sets),
+        *(("run", name) for name in state.runs),
+    ]
+    for kind, name in dict.fromkeys(holdings):
+        if kind == "run":
+            checker.check(name, run_files(data / RUNS / name, state.runs[name]))
+        elif kind == "set":
+            checker.check(name, result_files(data / SETS / name, state.sets[name].table))
+            for collection, pin in state.sets[name].pins.items():
+                checker.check_version(name, view.open_pin(collection, pin))
+        else:
+            pinned = view.pinned(name)
+            intact = checker.check_version(name, pinned)
+            if sources and intact:
+                checker.compare(pinned.snapshot)
+            elif sources:
+                folder = pinned.snapshot.folder.url
+                checker.problems.append(
+                    Problem(name, "warning", folder, "is damaged, so it was not compared")
+                )
+    if not asked:
+        for name in state.graphs:
             for part in ("nodes.zarr", "edges.zarr"):
                 checker.check(name, group_files(view.graph(name).folder, part))
-        if table := view.state.episodes:
-            checker.check("episodes", [Expected(view.root / DATA / ALL_EPISODES, table.file, table.checksum)])
+        if state.episodes:
+            checker.check("episodes", result_files(data / ALL_EPISODES, state.episodes))
     return Verification(checker.files, checker.compared, tuple(checker.problems))
 
 
@@ -45,6 +67,14 @@ class _Checker:
         self._runner = runner
         self.files = self.compared = 0
         self.problems: list[Problem] = []
+        # A set shares most files with its collections. Each is read once, and reported for all that need it.
+        self._faults: dict[Expected, str | None] = {}
+
+    def check_version(self, name: str, pinned: Pinned) -> bool:
+        """Whether its episodes are intact, whatever their results are."""
+        for table in pinned.pin.tables:
+            self.check(name, result_files(pinned.snapshot.folder, table))
+        return self.check(name, version_files(pinned.snapshot), pinned.snapshot)
 
     def check(self, name: str, listing: Iterable[Expected], snapshot: Snapshot | None = None) -> bool:
         before = len(self.problems)
@@ -56,14 +86,16 @@ class _Checker:
             self.problems.append(
                 Problem(name, "error", "", f"{error}; the files that it lists were not checked")
             )
-        runs = batches(expected, [1] * len(expected), _FILES_PER_TASK)
+        unread = [each for each in dict.fromkeys(expected) if each not in self._faults]
+        runs = batches(unread, [1] * len(unread), _FILES_PER_TASK)
         faults = [fault for run in self._runner.map(faults_of, runs, "Verifying") for fault in run]
-        self.files += len(expected)
-        for each, fault in zip(expected, faults, strict=True):
-            if fault:
-                episodes: tuple[int, ...] = ()
+        self._faults |= zip(unread, faults, strict=True)
+        self.files += len(unread)
+        for each in expected:
+            if fault := self._faults[each]:
+                episodes = each.episodes
                 with suppress(DamagedLake):
-                    episodes = episodes_in(snapshot, each.file) if snapshot else ()
+                    episodes = episodes_in(snapshot, each.file) if snapshot else episodes
                 self.problems.append(Problem(name, "error", (each.folder / each.file).url, fault, episodes))
         return len(self.problems) == before
 
@@ -71,15 +103,17 @@ class _Checker:
         from tabero_lake.verify.sources import Batch, compare
 
         tasks = []
+        demos = {key: set(source.dropped) for key, source in snapshot.records.sources.items()}
+        for record in snapshot.records.episodes:
+            demos[record.file_key].add(record.demo)
         by_file = sorted(snapshot.episodes, key=lambda episode: episode.source.key)
-        for _, run in groupby(by_file, lambda episode: episode.source.key):
+        for key, run in groupby(by_file, lambda episode: episode.source.key):
             episodes = list(run)
             sizes = [sum(field.nbytes for field in episode.fields.values()) for episode in episodes]
             first, *rest = batches(episodes, sizes, _COMPARED_BYTES)
-            tasks += [
-                Batch(first, {episode.record.demo for episode in episodes}),
-                *(Batch(run, None) for run in rest),
-            ]
+            # What a file holds outside its demos is compared with its latest record only.
+            whole = None if episodes[0].source.is_former else demos[key]
+            tasks += [Batch(first, whole), *(Batch(run, None) for run in rest)]
         for compared, problems in self._runner.map(compare, tasks, "Comparing"):
             self.compared += compared
             self.problems += problems

@@ -8,7 +8,7 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Problem:
-    """`name` is a collection or a graph. A warning is something that could not be checked."""
+    """`name` is a collection, a set, a run or a graph. A warning is something that could not be checked."""
 
     name: str
     severity: Severity

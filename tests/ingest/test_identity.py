@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tabero_lake import LakeWarning
+from tabero_lake.ingest import scan
 from tests.ingest.oracle import (
     assert_round_trip,
     assert_verified,
@@ -266,3 +267,115 @@ def test_source_overrides_detection_and_is_remembered(lake, folder):
 
     assert lake.episodes()["source_format"].tolist() == ["generic"] * 2
     assert lake.episodes()["action_kind"].tolist() == ["unknown"] * 2
+
+
+@pytest.mark.parametrize("recorder", ["the same", "another"])
+def test_episodes_that_a_rewritten_file_lacks_keep_its_old_attributes(lake, folder, recorder):
+    path = write_isaaclab(folder / "a.hdf5", lengths=(4, 5))
+    original = path.read_bytes()
+    lake.ingest(folder)
+    before, attrs = lake.episodes().iloc[1], lake["rec"].attrs(1)
+    if recorder == "another":
+        write_generic(path, [demo(1, 4)], data_attrs={"env_args": '{"env_name": "Lift", "type": 1}'})
+    else:
+        write_isaaclab(path, lengths=(4,), version=3, control="IK-Abs", seed=1)
+
+    lake.ingest(folder)
+    lake.gc()
+
+    assert lake.episodes().iloc[1][before.index].equals(before)
+    assert lake["rec"].attrs(1)["/data"] == attrs["/data"] != lake["rec"].attrs(0)["/data"]
+    assert [(each.severity, each.episodes) for each in lake.verify(sources=True).problems] == [
+        ("warning", (1,))
+    ]
+    path.write_bytes(original)
+    lake.ingest(folder)
+    assert lake.episodes()["episode_id"][1] == before["episode_id"]
+    assert_verified(lake)
+
+
+def test_a_demo_that_turns_bad_keeps_the_attributes_of_its_file(lake, folder, ingest):
+    write_generic(folder / "a.hdf5", [demo(1), demo(2)], data_attrs={"day": 1})
+    ingest(folder)
+    write_generic(folder / "a.hdf5", [demo(1), {"actions": np.array([b"a"])}], data_attrs={"day": 2})
+
+    ingest(folder)
+
+    assert [lake["rec"].attrs(index)["/data"]["day"] for index in (0, 1)] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("backup", "seen_before"), [("a_backup.hdf5", True), ("a_backup.hdf5", False), ("a copy.hdf5", True)]
+)
+def test_a_file_that_grows_beside_its_backup_adds_only_its_new_demo(lake, folder, backup, seen_before):
+    path = write_generic(folder / "a.hdf5", [demo(1), demo(2)])
+    shutil.copy(path, folder / backup)
+    lake.ingest(folder if seen_before else path, "rec")
+    with editing(path) as file:
+        file["data/demo_2/actions"] = demo(3)["actions"]
+
+    reports = [lake.ingest(folder), lake.ingest(folder), lake.ingest(folder / backup, "rec")]
+
+    assert values(lake) == [1, 2, 3]
+    assert [report.version for report in reports] == [2, 2, 2]
+    assert "an earlier state of" in reports[2].files[0].reason
+    assert_verified(lake)
+
+
+def test_the_backup_of_a_file_whose_demos_were_replaced_since_is_new(lake, folder, tmp_path):
+    lake.ingest(path := write_generic(folder / "a.hdf5", [demo(1)]), "rec")
+    shutil.copy(path, tmp_path / "backup.hdf5")
+    for demos in ([demo(1), demo(2)], [demo(7), demo(2)]):
+        lake.ingest(write_generic(path, demos), "rec")
+
+    lake.ingest(tmp_path / "backup.hdf5", "rec")
+
+    assert values(lake) == [7, 2, 1]
+
+
+@pytest.mark.parametrize(("overwrite", "status"), [(shutil.copy, "skipped"), (shutil.move, "unchanged")])
+def test_a_file_overwritten_with_another_ingested_one_is_reported(lake, folder, overwrite, status):
+    first, second = (write_generic(folder / f"{n}.hdf5", [demo(n)]) for n in (1, 2))
+    lake.ingest(folder)
+    overwrite(second, first)
+
+    with pytest.warns(LakeWarning, match=r"1.hdf5: .*2.hdf5.*the recording that was at this path is gone"):
+        report = lake.ingest(first, "rec")
+
+    assert (statuses(report.files), values(lake)) == ([status], [1, 2])
+
+
+def test_a_changed_rate_or_task_is_reported(lake, folder):
+    lake.ingest(write_isaaclab(folder / "a.hdf5", lengths=(4,)), "rec", fps=20)
+
+    changed, again = lake.ingest(folder, fps=10, task="stack"), lake.ingest(folder, fps=10)
+
+    assert statuses(changed.files + changed.demos) == ["ingested"] * 2
+    assert "fps from 20.0 to 10.0" in changed.demos[0].reason
+    assert "language from None to 'stack'" in changed.demos[0].reason
+    assert statuses(again.files + again.demos) == ["unchanged"] * 2
+
+
+def test_changed_attributes_of_a_file_are_reported(lake, folder):
+    lake.ingest(path := write_generic(folder / "a.hdf5", [demo(1)]), "rec")
+    with editing(path) as file:
+        file["data"].attrs["operator"] = "kim"
+
+    assert statuses(lake.ingest(folder).files) == ["ingested"]
+
+
+def test_a_touched_file_and_a_copy_are_hashed_once(lake, folder, monkeypatch):
+    lake.ingest(path := write_generic(folder / "a.hdf5", [demo(1)]), "rec")
+    shutil.copy(path, folder / "b.hdf5")
+    os.utime(path, (1, 1))
+    hashed, digest_file = [], scan.digest_file
+    monkeypatch.setattr(scan, "digest_file", lambda file: hashed.append(file) or digest_file(file))
+
+    counts = [(lake.ingest(folder).version, len(hashed)) for _ in range(2)]
+
+    assert counts == [(1, 2), (1, 2)]
+    with editing(path) as file:
+        file["data/demo_0/actions"][0, 0] = 5
+    (folder / "b.hdf5").unlink()
+    lake.ingest(folder)
+    assert values(lake) == [5]
