@@ -2,7 +2,7 @@
 
 Ours are whole processes, start-up included, on all episodes. A baseline runs in one process, as its library
 does, on the first episodes only, and is timed without its imports or the reading of its input.
-So with cameras TFDS starts from decoded frames, while our time includes decoding the videos.
+With cameras, each side decodes the same videos within its time.
 """
 
 import json
@@ -24,7 +24,7 @@ LENGTH, BATCH = 16, 256
 
 def run(bench: Bench) -> None:
     bench.process([CHECKOUT / "scripts/check-readers", "--setup"])
-    export = compare_writers(bench, "without images", bench.lake(), bench.recordings(), (20, 100), (15, 2.5))
+    export = compare_writers(bench, "without images", bench.lake(), bench.recordings(), (20, 100), (15, 4))
     compare_windows(bench, export)
 
     size = {"demos": 20, "frames": (100, 140)}
@@ -35,7 +35,7 @@ def run(bench: Bench) -> None:
     names = ["soft", *(f"copy{number}" for number in range(1 if bench.small else 9))]
     for name in names:
         Lake(root, workers=1).ingest(recordings, name=name)
-    compare_writers(bench, "with cameras", root, recordings, (2, 4), (None, None))
+    compare_writers(bench, "with cameras", root, recordings, (2, 4), (None, 1.5))
     for kind in ("lerobot", "rlds"):
         for chosen in (names[:1], names):
             work = f"export {kind}, {len(chosen) * size['demos']} episodes with cameras"
@@ -59,7 +59,9 @@ def compare_writers(bench, workload, root, recordings, subsets, targets) -> Path
         )
 
     def own_tfds():
-        return baseline(bench, "tfds", "time_tfds.py", rlds / "soft/1.0.0", second, bench.scratch("own-rlds"))
+        return baseline(
+            bench, "tfds", "time_tfds.py", rlds / "soft/1.0.0", recordings, second, bench.scratch("own-rlds")
+        )
 
     own = bench.scratch("own")
     runs = bench.alternate(partial(ours, "lerobot"), own_lerobot, partial(ours, "rlds"), own_tfds)

@@ -1,5 +1,6 @@
 """Loads each LeRobot export with the installed `lerobot`, frame by frame, as training does."""
 
+import json
 import warnings
 from importlib.metadata import version
 
@@ -11,6 +12,7 @@ from comparing import assert_episodes, assert_matches
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 BOOKKEEPING = {"timestamp", "frame_index", "episode_index", "index", "task_index"}
+IS_V2 = version("lerobot") == "0.3.3"
 
 
 def load(folder, **options):
@@ -26,7 +28,13 @@ def as_array(values, is_camera):
 def check(folder, expected, prompts):
     dataset = load(folder)
     cameras = dataset.meta.camera_keys
-    assert set(dataset.features) == set(expected[0]) | BOOKKEEPING
+    # RLDS gives every step these, so they come back with it.
+    gained = (
+        {"reward", "discount", "is_first", "is_last", "is_terminal"}
+        if "by-rlds" in folder.parent.name
+        else set()
+    )
+    assert set(dataset.features) == set(expected[0]) | BOOKKEEPING | gained
     lengths = [len(next(iter(episode.values()))) for episode in expected]
     assert (len(dataset), dataset.num_episodes) == (sum(lengths), len(lengths))
     found, start = [], 0
@@ -48,8 +56,17 @@ def check(folder, expected, prompts):
         check_benchmark_pictures(found, expected)
     assert_episodes(found, expected)
     action = "action" if "action" in dataset.features else "actions"
-    check_statistics(dataset.meta.stats[action], np.concatenate([episode[action] for episode in expected]))
+    train = range(
+        *map(int, json.loads((folder / "meta/info.json").read_text())["splits"]["train"].split(":"))
+    )
+    # The v2.1 reader computes the statistics of the episodes that it is asked for.
+    stats = (
+        load(folder, episodes=list(train)).stats if IS_V2 and len(train) < len(found) else dataset.meta.stats
+    )
+    check_statistics(stats[action], np.concatenate([expected[number][action] for number in train]))
     check_action_chunks(folder, dataset.fps, action, found, lengths[0])
+    if folder.parent.name == "flat" and not IS_V2:
+        check_tools(folder, found)
 
 
 def check_benchmark_pictures(found, expected):
@@ -71,7 +88,7 @@ def check_benchmark_pictures(found, expected):
 def check_statistics(statistics, actions):
     actions = actions.astype(float)
     plain = {"min": actions.min(0), "max": actions.max(0), "mean": actions.mean(0), "std": actions.std(0)}
-    if version("lerobot") != "0.3.3":
+    if not IS_V2:
         plain |= {"q01": np.quantile(actions, 0.01, axis=0), "q99": np.quantile(actions, 0.99, axis=0)}
     for name, values in plain.items():
         assert_matches(statistics[name], values, f"{name} of the action")
@@ -85,6 +102,39 @@ def check_action_chunks(folder, fps, action, found, length):
     assert item[f"{action}_is_pad"].tolist() == [False, False, True]
     last = load(folder, episodes=[len(found) - 1])
     assert_matches(last[0][action].numpy(), found[-1][action][0], "a subset of episodes")
+
+
+def check_tools(folder, found):
+    """LeRobot's own tools, which take only flat features. The last two change the dataset in place."""
+    from lerobot.datasets import dataset_tools
+
+    def check_episodes(changed, expected):
+        again = load(changed.root)
+        assert again.num_episodes == len(expected)
+        for row, episode in zip(again.meta.episodes, expected, strict=True):
+            item = again[row["dataset_to_index"] - 1]
+            for key in episode.keys() - BOOKKEEPING:
+                assert_matches(as_array([item[key]], key in cameras), episode[key][-1:], key)
+
+    dataset, markers = load(folder), "observation.tactile.marker_motion"
+    cameras = dataset.meta.camera_keys
+    parts = dataset_tools.split_dataset(dataset, {"train": [0, 2], "val": [1]}, folder.parent / "split")
+    check_episodes(parts["train"], found[0:3:2])
+    check_episodes(parts["val"], found[1:2])
+    fewer = dataset_tools.delete_episodes(dataset, [0], folder.parent / "fewer")
+    check_episodes(fewer, found[1:])
+    check_mean = [(fewer, found[1:]), (dataset_tools.recompute_stats(dataset), found)]
+    for changed, episodes in check_mean:
+        mean = np.concatenate([episode[markers] for episode in episodes]).mean(axis=0, dtype=float)
+        np.testing.assert_allclose(changed.meta.stats[markers]["mean"], mean, rtol=1e-4)
+    resumed = LeRobotDataset.resume("local/check", root=folder, video_backend="pyav")
+    for frame in range(len(found[0]["action"])):
+        resumed.add_frame(
+            {key: found[0][key][frame] for key in found[0].keys() - BOOKKEEPING} | {"task": "again"}
+        )
+    resumed.save_episode()
+    resumed.finalize()
+    check_episodes(resumed, [*found, found[0]])
 
 
 if __name__ == "__main__":

@@ -17,20 +17,30 @@ IN_ORDER = tfds.ReadConfig(interleave_cycle_length=1)
 def check(folder, expected, prompts):
     (name,) = (path.name for path in folder.iterdir())
     builder = tfds.builder(name, data_dir=folder)
-    assert builder.info.splits["train"].num_examples == len(expected)
-    found = []
-    for episode, prompt in zip(builder.as_dataset("train", read_config=IN_ORDER), prompts, strict=True):
+    assert sum(split.num_examples for split in builder.info.splits.values()) == len(expected)
+    episodes = (
+        one
+        for split in sorted(builder.info.splits)
+        for one in builder.as_dataset(split, read_config=IN_ORDER)
+    )
+    found, is_carried = [], folder.parent.name.startswith("from-")
+    for episode, prompt in zip(episodes, prompts, strict=True):
         (steps,) = tfds.as_numpy(episode["steps"].batch(len(episode["steps"])))
         steps |= {f"observation/{key}": values for key, values in steps.pop("observation", {}).items()}
         steps = {
             key: np.char.decode(one.astype("S")) if one.dtype == object else one for key, one in steps.items()
         }
         assert set(steps.pop("language_instruction")) == {prompt}
-        assert episode["episode_metadata"]["file_path"].numpy().endswith(b".hdf5")
-        assert steps.keys() == expected[0].keys()
+        path = episode["episode_metadata"]["file_path"].numpy()
+        assert path and (is_carried or path.endswith(b".hdf5"))
+        assert steps.keys() >= expected[0].keys() if is_carried else steps.keys() == expected[0].keys()
         found.append(steps)
     assert_episodes(found, expected)
-    check_openvla_entries(builder, expected[0])
+    if is_carried:
+        # Nothing says what a dataset's own actions mean, so OpenVLA must skip them.
+        assert registered(builder)[0]["action_encoding"] is None
+    else:
+        check_openvla_entries(builder, expected[0])
 
 
 def registered(builder):

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from tabero_lake import Lake, LakeWarning
 from tests import recorders
@@ -53,11 +54,10 @@ def record(folder):
     return collections
 
 
-def save(folder, demos, expected, prompt):
+def store(folder, episodes, prompts):
     folder.mkdir(parents=True, exist_ok=True)
-    for number, demo in enumerate(demos):
-        np.savez(folder / f"{number}.npz", **expected(demo))
-    prompts = [demo.demo.attrs.get("language", prompt) for demo in demos]
+    for number, episode in enumerate(episodes):
+        np.savez(folder / f"{number}.npz", **episode)
     (folder / "prompts.json").write_text(json.dumps(prompts))
 
 
@@ -82,7 +82,12 @@ def main(work):
             lake.export_rlds(name, folder / "export", **options)
         else:
             lake.export_lerobot(name, folder / "export", codebase_version=target, **options)
-        save(folder / "expected", collections[name], expected, prompts.get(name, options.get("task")))
+        demos, prompt = collections[name], prompts.get(name, options.get("task"))
+        store(
+            folder / "expected",
+            map(expected, demos),
+            [demo.demo.attrs.get("language", prompt) for demo in demos],
+        )
 
     names = [path.replace("/", ".") for path in EXTRAS]
 
@@ -125,6 +130,69 @@ def main(work):
 
     case("rlds", "extras", "extras", with_depth, include=names)
     case("rlds", "stateless", "ur5e", stateless, state_encoding="none", cameras=False)
+
+    # A set's splits, and a flat export for LeRobot's own tools.
+    table = lake.select("tabero").freeze("halves", splits={"train": 0.5, "val": 0.5}).episodes()
+    collections["halves"] = [
+        collections["tabero"][n] for n in table.sort_values("split", kind="stable")["episode_index"]
+    ]
+    for target in ("v3.0", "v2.1", "rlds"):
+        case(target, "set", "halves", Source.rlds if target == "rlds" else Source.lerobot)
+
+    def flat(demo):
+        return {
+            key: one.reshape(len(one), -1) if "tactile." in key else one
+            for key, one in demo.lerobot().items()
+        }
+
+    case("v3.0", "flat", "tabero", flat, flatten=True)
+    prepare_round_trips(work, lake, collections["tabero"])
+
+
+def prepare_round_trips(work, lake, demos):
+    """A LeRobot dataset goes to the other version, and to RLDS, and each of those comes back."""
+
+    def trip(label, source, expected, prompts, **needs):
+        steps = [
+            ("v2.1", label),
+            ("v3.0", f"{label}-and-back"),
+            ("rlds", label),
+            ("v3.0", f"{label}-by-rlds"),
+        ]
+        for number, (target, case) in enumerate(steps):
+            lake.ingest(source, name=(name := f"{label}_{number}"))
+            source, wanted = work / target / f"from-{case}" / "export", expected
+            if target == "rlds":
+                lake.export_rlds(name, source, **needs)
+                wanted = [
+                    {rlds_key(key, episode): one for key, one in episode.items()} for episode in expected
+                ]
+            else:
+                lake.export_lerobot(name, source, codebase_version=target, **needs)
+            store(source.with_name("expected"), wanted, prompts)
+
+    def rlds_key(key, episode):
+        cameras = [name for name in episode if ".images." in name]
+        slots = {"agentview_rgb": "image", "ego_view": "image", "eye_in_hand_rgb": "wrist_image"}
+        slot = slots.get(key.rsplit(".", 1)[-1]) if key in cameras else None
+        return f"observation/{slot}" if slot else key.replace("observation.", "observation/")
+
+    prompts = [demo.demo.attrs["language"] for demo in demos]
+    trip("tabero", work / "v3.0/tabero/export", [demo.lerobot() for demo in demos], prompts)
+    if not (real := os.environ.get("TABERO_LAKE_DATASETS")):
+        print("Skipping the real datasets: TABERO_LAKE_DATASETS is not set")
+        return
+    source = Path(real, "lerobot/groot_joined_v3.0")
+    table = pq.read_table(source / "data").to_pandas()
+    frames = recorders.read_video(next(source.glob("videos/*/*/*.mp4")))
+    tasks = list(pq.read_table(source / "meta/tasks.parquet").to_pandas().index)
+    episodes = [rows for _, rows in table.groupby("episode_index")]
+    expected = [
+        {key: np.stack(rows[key]) for key in ("observation.state", "action")}
+        | {"observation.images.ego_view": frames[rows["index"]]}
+        for rows in episodes
+    ]
+    trip("groot", source, expected, [tasks[rows["task_index"].iloc[0]] for rows in episodes])
 
 
 if __name__ == "__main__":

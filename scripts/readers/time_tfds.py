@@ -1,17 +1,21 @@
 """The benchmark's TFDS baseline: its own writer, with the `bytes` encoding. Prints JSON.
 
-    time_tfds.py EXPORT DEMOS OUT
+    time_tfds.py EXPORT RECORDINGS DEMOS OUT
 
-It writes the first episodes of our export again, from arrays in memory, and checks that the two datasets agree.
-Imports and reading are not timed.
+It writes the first episodes of our export again, and checks that the two datasets agree. Numbers start in
+memory, and pictures are decoded from the recordings' videos with PyAV. Imports and other reading are not timed.
 """
 
 import json
 import sys
 import time
 
+import av
 import numpy as np
+from demos import first_demos
 from offline_tfds import tfds
+
+CAMERAS = {"image": "agentview_rgb", "wrist_image": "eye_in_hand_rgb"}
 
 
 def episodes_of(builder, count):
@@ -29,9 +33,18 @@ def with_bytes(feature):
     return feature
 
 
-def main(export, count, out):
+def with_decoded_videos(episode, demo):
+    observation = dict(episode["steps"]["observation"])
+    for key in CAMERAS.keys() & observation.keys():
+        with av.open(str(demo["videos"][CAMERAS[key]])) as container:
+            observation[key] = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    return episode | {"steps": episode["steps"] | {"observation": observation}}
+
+
+def main(export, recordings, count, out):
     ours = tfds.builder_from_directory(export)
     episodes = list(episodes_of(ours, int(count)))
+    demos = first_demos(recordings, int(count))
     features = {
         "steps": tfds.features.Dataset(with_bytes(ours.info.features["steps"].feature)),
         "episode_metadata": ours.info.features["episode_metadata"],
@@ -49,7 +62,7 @@ def main(export, count, out):
             return {"train": self._generate_examples()}
 
         def _generate_examples(self):
-            return enumerate(episodes)
+            return enumerate(map(with_decoded_videos, episodes, demos))
 
     builder = Own(data_dir=out)
     start = time.perf_counter()
@@ -59,6 +72,9 @@ def main(export, count, out):
         np.testing.assert_array_equal(own["steps"]["action"], ours["steps"]["action"])
         for key in ("state", "tactile_marker_motion"):
             np.testing.assert_array_equal(own["steps"]["observation"][key], ours["steps"]["observation"][key])
+        for key in CAMERAS.keys() & ours["steps"]["observation"].keys():
+            difference = own["steps"]["observation"][key].astype("i2") - ours["steps"]["observation"][key]
+            assert np.abs(difference).mean() < 2, key
     return {"count": sum(len(episode["steps"]["action"]) for episode in episodes), "seconds": seconds}
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import replace
-from functools import cached_property
+import dataclasses
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from tabero_lake.episodes.columns import Column, Rows
 from tabero_lake.episodes.selection import Selection, for_each
 from tabero_lake.export import fields
 from tabero_lake.export.options import Options
+from tabero_lake.model.values import json_object
 from tabero_lake.sources.container import META
 
 if TYPE_CHECKING:
@@ -58,6 +59,19 @@ def _without_forces(action: Column) -> Column:
     return Column(action.values[:, kept], action.meaning, tuple(action.names[place] for place in kept))
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Equal for all episodes of a dataset, whose files are then read once."""
+
+    digest: str
+    episode: Episode = dataclasses.field(compare=False)
+
+
+@lru_cache(16)
+def _document(source: _Source, name: str) -> dict[str, Any]:
+    return json_object(source.episode.attrs().get(META, {}).get(name))
+
+
 class Carried:
     """An episode's own columns, under the keys that they have in the format `to`."""
 
@@ -65,9 +79,8 @@ class Carried:
         self.episode, self.to, self.source = episode, to, str(format_of(episode))
 
     def document(self, name: str) -> dict[str, Any]:
-        """One of the dataset's own JSON files."""
-        found = json.loads(self._meta.get(name, "{}"))
-        return found if isinstance(found, dict) else {}
+        """One of the dataset's own JSON files. It is shared, and must not be changed."""
+        return _document(_Source(self.episode.stored.source.extras.digest, self.episode), name)
 
     def columns(self, signals: Signals, rows: Rows, vision_only: bool) -> dict[str, Column]:
         cameras = {camera.field for camera in signals.cameras.values()}
@@ -83,6 +96,8 @@ class Carried:
             column = Column(
                 values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
             )
+            if path.endswith("instruction") and values.dtype == object and self._relabelled:
+                column = Column(np.full(len(rows), self.episode.row["language"], object))
             if path in self.annotations:
                 column = Column(self._texts(values))
             columns[self.key(path)] = column
@@ -134,10 +149,6 @@ class Carried:
         paths = [field.path for field in self.episode.fields.values() if field.type[1] in "iu"]
         return [path for path in paths if path.startswith("annotation.") and self.document("modality.json")]
 
-    @cached_property
-    def task_table(self) -> dict[int, str]:
-        return {int(number): text for number, text in self.document("tasks").items()}
-
     def tasks(self, rows: Rows) -> np.ndarray | None:
         """Each frame's instruction, if it changes within the episode and no label overrides it."""
         name = _TASKS[self.source]
@@ -164,7 +175,8 @@ class Carried:
 
     def _texts(self, numbers: np.ndarray) -> np.ndarray:
         row = self.episode.row
-        texts = [self.task_table.get(number, "") for number in numbers.ravel().tolist()]
+        table = self.document("tasks")
+        texts = [table.get(str(number), "") for number in numbers.ravel().tolist()]
         if self._relabelled:
             texts = [row["language"] if text == row["recorded_language"] else text for text in texts]
         return np.array(texts, object)
@@ -173,10 +185,6 @@ class Carried:
     def _relabelled(self) -> bool:
         row = self.episode.row
         return row.get("recorded_language", row["language"]) != row["language"]
-
-    @cached_property
-    def _meta(self) -> dict[str, str]:
-        return self.episode.attrs().get(META, {})
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

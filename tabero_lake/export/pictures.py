@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 
 from tabero_lake.episodes.cameras import camera_warnings, usable_videos
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.episodes.names import VIDEO
 from tabero_lake.errors import Unsupported, unknown_name
-from tabero_lake.physics.pictures import Size, resize_smoothly
+from tabero_lake.physics.pictures import Size, encode, resize_smoothly
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.export.clips import Pictures
+
+# The JPEGs are as TFDS itself encodes them.
+_ENCODINGS = {"jpeg": {"quality": 95}, "png": {"compress_level": 1}}
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,11 @@ class View:
         complete = len(self.rows) == (
             whole.videos[self.camera.video].frames if self.camera.video else whole.num_frames
         )
-        return complete and not (self.is_resized or self.mirrored or self.camera.upside_down)
+        return complete and not self._changes_pictures
+
+    @property
+    def _changes_pictures(self) -> bool:
+        return self.is_resized or self.mirrored or self.camera.upside_down
 
     @property
     def convention(self) -> str:
@@ -69,6 +80,17 @@ class View:
         wanted = set(self.rows.tolist())
         return (self._shown(frame) for row, frame in enumerate(self.camera.frames()) if row in wanted)
 
+    def stored(self) -> Iterator[bytes] | None:
+        """The JPEGs or PNGs in which its frames are kept, if it shows them unchanged."""
+        camera = self.camera
+        plain = (
+            camera.binding.storage == "encoded" and camera.binding.colours != "bgr" and camera.kind != "depth"
+        )
+        if not plain or self._changes_pictures or camera.binding.timing or not camera.field:
+            return None
+        recorded = self.rows if camera.rows is None else camera.rows[self.rows]
+        return map(bytes, camera.episode.read(camera.field)[recorded])
+
     def _shown(self, frame: np.ndarray) -> np.ndarray:
         height, width, _ = self.feature.shape
         if self.mirrored:
@@ -80,6 +102,24 @@ class View:
             return frame[rows[:, None], columns].astype(np.float32).reshape(height, width, 1)
         frame = np.ascontiguousarray(frame)
         return self.resize(frame, (height, width)) if self.is_resized else frame
+
+
+def stored_format(pictures: Pictures) -> str | None:
+    """ "jpeg" or "png", if the pictures can be taken as they are kept."""
+    stored = pictures.stored() if isinstance(pictures, View) else None
+    return _format_of(next(stored)) if stored else None
+
+
+def encoded(pictures: Pictures, frames: Iterable[np.ndarray], form: str) -> Iterator[bytes]:
+    """A picture that is kept in this form is not encoded again. Decoding its frame still shows that it is whole."""
+    stored = pictures.stored() if isinstance(pictures, View) else None
+    for frame, kept in zip(frames, stored or repeat(b""), strict=False):
+        yield kept if kept and _format_of(kept) == form else encode(frame, form, **_ENCODINGS[form])
+
+
+def _format_of(picture: bytes) -> str | None:
+    with Image.open(io.BytesIO(picture), formats=("JPEG", "PNG")) as image:
+        return str(image.format).lower() if image.mode == "RGB" else None
 
 
 def camera_named(episode: Episode, name: str) -> Camera:

@@ -83,6 +83,19 @@ def sole(values: Iterable[Value]) -> Value | None:
 
 
 def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
+    """All episodes agree with the first on the meaning of their features."""
+    recorded = plan.entries[0].episode.signals
+    if (
+        plan.first.conventions.get("action_source") == "as recorded"
+        and not recorded.arms
+        and "action" in plan.features
+    ):
+        if (binding := recorded.bound("action")) and binding.form:
+            yield "action", f"action:{binding.form}"
+        grippers = recorded.action_grippers if binding else {}
+        for place, ends in grippers.items():
+            if ends and len(grippers) == 1:
+                yield "gripper_command", f"action[{place}]:closed={ends[0]:g},open={ends[1]:g}"
     for key, column in plan.first.columns.items():
         if "tactile" in key and (signal := _TACTILE.get((key.rsplit("_", 1)[-1], column.values.ndim))):
             yield signal, key

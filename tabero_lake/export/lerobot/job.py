@@ -111,18 +111,17 @@ def _annotations(plan: Plan) -> list[str]:
 
 
 def _tasks(plan: Plan) -> list[str]:
-    """Every text that a frame refers to. Those of a dataset stay in the order of its own table."""
+    """Every text that a frame refers to. A dataset's own table comes first, so that its numbers stay."""
     carried = [entry.episode for entry in plan.entries if format_of(entry.episode)]
-    found = for_each(plan.runner, _own_tasks, carried, "Listing tasks")
-    own = {text: number for texts in found for text, number in texts.items()}
-    texts = dict.fromkeys([*(entry.task for entry in plan.entries), *own])
-    return sorted(texts, key=lambda text: own.get(text, np.inf))
+    sources = {episode.stored.source.extras.digest: episode for episode in carried}
+    tables = [Carried(episode, LEROBOT).document("tasks") for episode in sources.values()]
+    own = [table[number] for table in tables for number in sorted(table, key=int)]
+    used = [text for texts in for_each(plan.runner, _own_texts, carried, "Listing tasks") for text in texts]
+    return list(dict.fromkeys([*own, *(entry.task for entry in plan.entries), *used]))
 
 
-def _own_tasks(episode: Episode) -> dict[str, float]:
-    own = Carried(episode, LEROBOT)
-    numbers = {text: number for number, text in own.task_table.items()}
-    return {text: numbers.get(text, np.inf) for text in own.texts()}
+def _own_texts(episode: Episode) -> list[str]:
+    return Carried(episode, LEROBOT).texts()
 
 
 def _notes(plan: Plan) -> Iterator[str]:

@@ -19,10 +19,9 @@ from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.standard import views
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
-from tabero_lake.export.pictures import View
+from tabero_lake.export.pictures import View, encoded, stored_format
 from tabero_lake.export.plan import Entry, Run
 from tabero_lake.export.stage import Stage
-from tabero_lake.physics.pictures import encode
 from tabero_lake.physics.statistics import Statistics, by_column, describe, describe_histogram, shaped
 
 SAMPLED_FRAMES = 16
@@ -102,7 +101,7 @@ class Writer:
                     )
                     values = self._values(features, entry, clip, tasks)
                     tallies = {key: Tally() for key in clip.pictures if key not in self.videos}
-                    pictures = {key: _pngs(clip, key, tally) for key, tally in tallies.items()}
+                    pictures = {key: _stills(clip, key, tally) for key, tally in tallies.items()}
                     columns = [tables.column((values | pictures)[key], one) for key, one in stored.items()]
                     writer.write_table(pa.table(columns, schema=schema), row_group_size=_ROWS_PER_GROUP)
                     spiller.add(values)
@@ -185,10 +184,11 @@ def timestamps(length: int, fps: float) -> np.ndarray:
     return (np.arange(length) / fps).astype(np.float32)
 
 
-def _pngs(clip: Clip, key: str, tally: Tally) -> list[bytes]:
-    return [
-        encode(one, "png", compress_level=1) for one in tally.watch(clip.pictures[key].frames(), clip.length)
-    ]
+def _stills(clip: Clip, key: str, tally: Tally) -> list[bytes]:
+    pictures = clip.pictures[key]
+    return list(
+        encoded(pictures, tally.watch(pictures.frames(), clip.length), stored_format(pictures) or "png")
+    )
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

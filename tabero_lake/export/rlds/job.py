@@ -16,7 +16,7 @@ from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.labels import TRAIN
-from tabero_lake.export.pictures import View
+from tabero_lake.export.pictures import View, stored_format
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
@@ -61,7 +61,8 @@ def export(
             tfds.shard_name(name, run.split, run.number - firsts[run.split], counts[run.split])
             for run in runs
         ]
-        sizes = plan.write(runs, partial(_write_shard, shards), "Writing episodes")
+        forms = {key: stored_format(pictures) or "jpeg" for key, pictures in plan.first.pictures.items()}
+        sizes = plan.write(runs, partial(_write_shard, shards, forms), "Writing episodes")
         statistics = gather(runner, _described(plan.features), plan.spills(runs))
 
         splits = {
@@ -74,7 +75,7 @@ def export(
         stage.write_text(f"{tfds.VERSION}/register_openvla.py", _registration(plan, name, options))
         stage.write_json(f"{tfds.VERSION}/statistics.json", as_lists(statistics))
         stage.write_json(_PROVENANCE, provenance(selection, options, plan, notes) | _lerobot_keys(plan))
-        stage.write_json(f"{tfds.VERSION}/features.json", tfds.features_tree(plan.features))
+        stage.write_json(f"{tfds.VERSION}/features.json", tfds.features_tree(plan.features, forms))
         stage.write_json(_KIND.marker, tfds.dataset_info(name, splits))
     summary = plan.summary(folder / tfds.VERSION, "RLDS", options.layout, name, notes)
     return replace(summary, features=tuple(key for key in summary.features if not key.startswith(METADATA)))
@@ -97,7 +98,12 @@ def _described(features: Mapping[str, Feature]) -> dict[str, Feature]:
 
 
 def _write_shard(
-    shards: list[str], stage: Stage, features: dict[str, Feature], run: Run, clips: list[Clip]
+    shards: list[str],
+    forms: dict[str, str],
+    stage: Stage,
+    features: dict[str, Feature],
+    run: Run,
+    clips: list[Clip],
 ) -> int:
     spiller, size = Spiller(_described(features)), 0
     exact = sum(one.nbytes for one in features.values() if one.kind != "rgb")
@@ -111,7 +117,9 @@ def _write_shard(
             values = clip.values(features)
             spiller.add(values)
             stored = {tfds.full_key(key): tfds.store_values(one) for key, one in values.items()}
-            stored |= {tfds.full_key(key): tfds.store_pictures(one) for key, one in clip.pictures.items()}
+            stored |= {
+                tfds.full_key(key): tfds.store_pictures(one, forms[key]) for key, one in clip.pictures.items()
+            }
             stored[tfds.INSTRUCTION] = (
                 records.text_feature(entry.task, clip.length)
                 if clip.tasks is None

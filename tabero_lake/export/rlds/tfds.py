@@ -8,14 +8,12 @@ import numpy as np
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.export.carried import METADATA
 from tabero_lake.export.clips import Pictures
+from tabero_lake.export.pictures import encoded
 from tabero_lake.export.rlds import records
-from tabero_lake.physics.pictures import encode
 
 VERSION = "1.0.0"
 INSTRUCTION = "steps/language_instruction"
 _TEXT = Feature("text", (), "object")
-# As TFDS itself encodes.
-_JPEG_QUALITY = 95
 Node = dict[str, Any]
 
 
@@ -42,9 +40,10 @@ def full_key(key: str) -> str:
     return key if key.startswith(METADATA) else f"steps/{key}"
 
 
-def features_tree(features: Mapping[str, Feature]) -> Node:
-    leaves = {full_key(key): feature for key, feature in features.items()} | {INSTRUCTION: _TEXT}
-    tree = _nested(leaves)
+def features_tree(features: Mapping[str, Feature], forms: Mapping[str, str]) -> Node:
+    """`forms` says of each picture whether it is "jpeg" or "png"."""
+    leaves = {full_key(key): _leaf(feature, forms.get(key)) for key, feature in features.items()}
+    tree = _nested(leaves | {INSTRUCTION: _leaf(_TEXT)})
     top = tree["featuresDict"]["features"]
     top["steps"] = _node("dataset_feature.Dataset", sequence={"feature": top["steps"], "length": "-1"})
     return tree
@@ -58,10 +57,10 @@ def store_values(values: np.ndarray) -> records.Pieces:
     return records.float_feature([values]) if values.dtype.kind == "f" else records.boolean_feature(values)
 
 
-def store_pictures(pictures: Pictures) -> records.Pieces:
+def store_pictures(pictures: Pictures, form: str) -> records.Pieces:
     if pictures.feature.kind == "depth":
         return records.float_feature(pictures.frames())
-    return records.bytes_feature(encode(frame, "jpeg", quality=_JPEG_QUALITY) for frame in pictures.frames())
+    return records.bytes_feature(encoded(pictures, pictures.frames(), form))
 
 
 def _needs_bytes(dtype: str) -> bool:
@@ -69,14 +68,12 @@ def _needs_bytes(dtype: str) -> bool:
     return dtype not in ("float32", "bool")
 
 
-def _leaf(feature: Feature) -> Node:
+def _leaf(feature: Feature, form: str | None = None) -> Node:
     shape = {"dimensions": [str(size) for size in feature.shape]} if feature.shape else {}
     if feature.kind == "text":
         node = _node("text_feature.Text", text={})
     elif feature.kind == "rgb":
-        node = _node(
-            "image_feature.Image", image={"dtype": "uint8", "encodingFormat": "jpeg", "shape": shape}
-        )
+        node = _node("image_feature.Image", image={"dtype": "uint8", "encodingFormat": form, "shape": shape})
     else:
         encoding = "bytes" if _needs_bytes(feature.dtype) else "none"
         kind = "scalar.Scalar" if not shape and encoding == "none" else "tensor_feature.Tensor"
@@ -84,15 +81,15 @@ def _leaf(feature: Feature) -> Node:
     return node | {"description": feature.meaning} if feature.meaning else node
 
 
-def _nested(leaves: Mapping[str, Feature]) -> Node:
+def _nested(leaves: Mapping[str, Node]) -> Node:
     members: dict[str, Node] = {}
-    groups: dict[str, dict[str, Feature]] = {}
-    for key, feature in leaves.items():
+    groups: dict[str, dict[str, Node]] = {}
+    for key, leaf in leaves.items():
         head, _, rest = key.partition("/")
         if rest:
-            groups.setdefault(head, {})[rest] = feature
+            groups.setdefault(head, {})[rest] = leaf
         else:
-            members[head] = _leaf(feature)
+            members[head] = leaf
     members |= {head: _nested(group) for head, group in groups.items()}
     return _node("features_dict.FeaturesDict", featuresDict={"features": members})
 
