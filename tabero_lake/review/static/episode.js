@@ -51,7 +51,7 @@ export async function showEpisode(main, signal) {
   const moves = element("div.row", {}, button("Previous", previous, { disabled: !earlier }, "p"), button("Next", next, {}, "n"), button("Undo", undo, {}, "u"));
   fill(main, element("div.episode", {}, stage, element("aside", {}, moves, verdict.node, findings(data, player), marking.node, facts(row))));
   const place = `${data.position ?? "–"} of ${data.count.toLocaleString()}, ${data.reviewed.toLocaleString()} reviewed`;
-  fill(document.querySelector("#crumb"), element("b", { id: "title" }, episode.title), element("span.soft", {}, ` · ${place} · `), row.language);
+  fill(document.querySelector("#crumb"), element("b", { id: "title" }, episode.title), element("span.soft", {}, ` · ${place}`), row.language && ` · ${row.language}`);
   document.title = `${episode.title} · Review`;
   player.start(frame);
   return {

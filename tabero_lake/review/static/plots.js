@@ -16,6 +16,8 @@ export function plot({ title, curves, limits }, player, spans, close) {
   });
   const finite = [...curves.flatMap(([, values]) => values), ...limits].filter((value) => value !== null);
   const [low, high] = [Math.min, Math.max].map((pick) => finite.reduce((a, b) => pick(a, b), finite[0] ?? 0));
+  // Rounding noise would show as 1e-13.
+  const tidy = (value) => (value && Math.abs(value) < 1e-6 * (high - low) ? 0 : value);
 
   function draw() {
     const { context, width, height } = surface(canvas);
@@ -34,13 +36,13 @@ export function plot({ title, curves, limits }, player, spans, close) {
     }
     Object.assign(context, { fillStyle: colour("soft"), font: "10px system-ui", textAlign: "right", textBaseline: "middle" });
     for (const value of new Set([low, high])) {
-      context.fillText(String(Number(value.toPrecision(2))), LEFT - 5, y(value));
+      context.fillText(String(Number(tidy(value).toPrecision(2))), LEFT - 5, y(value));
       line(colour("line"), [[LEFT, y(value)], [width, y(value)]]);
     }
     for (const limit of limits) line(colour("reject"), [[LEFT, y(limit)], [width, y(limit)]], [5, 4]);
     curves.forEach(([name, values], place) => {
       line(COLOURS[place % COLOURS.length], values.map((value, frame) => value !== null && [x(frame), y(value)]));
-      readings[place].textContent = `${curves.length > 1 || name !== "0" ? name : ""} ${shown(values[player.frame])}`;
+      readings[place].textContent = `${curves.length > 1 || name !== "0" ? name : ""} ${shown(tidy(values[player.frame]))}`;
     });
     if (player.frame !== null) line(colour("ink"), [[x(player.frame), 0], [x(player.frame), height]]);
   }

@@ -4,7 +4,7 @@ import { colour, element, surface } from "./dom.js";
 
 const ARROW_PIXELS = 22;
 const floats = (bytes) => new Float32Array(bytes.buffer);
-const heat = (share) => `hsl(${205 - 190 * Math.min(1, share || 0)} 85% 50%)`;
+const heat = (share) => `color-mix(in oklch, #f0450a ${Math.round(100 * Math.min(1, share || 0))}%, #3b93c9)`;
 
 export function tilesOf({ cameras, markers, nodes }) {
   const tiles = cameras.map((camera, part) => ({ part, touch: camera.kind === "tactile", ...cameraTile(camera) }));

@@ -1,0 +1,93 @@
+import http.client
+import json
+from urllib.parse import urlencode, urlsplit
+
+import numpy as np
+import pytest
+
+from tabero_lake import LakeError
+from tests.recorders import write_tabero
+
+
+def ask(review, name, body=None, *, headers=None, token=None, **query):
+    address = urlsplit(review.url)
+    connection = http.client.HTTPConnection(address.netloc)
+    path = f"{address.path if token is None else token}{name}?{urlencode(query)}"
+    connection.request("POST" if body else "GET", path, body and json.dumps(body), headers or {})
+    response = connection.getresponse()
+    data = response.read()
+    connection.close()
+    return response.status, json.loads(data) if response.getheader(
+        "content-type"
+    ) == "application/json" else data
+
+
+def change(lake, position, values, seen):
+    episode = lake.select()[position]
+    return {
+        "collection": episode.collection,
+        "id": episode.id,
+        "revision": episode.revision,
+        "values": values,
+        "seen": seen,
+    }
+
+
+def test_nothing_is_served_without_the_token_or_to_another_site(lake, review):
+    assert urlsplit(review.url).hostname == "127.0.0.1"
+    assert ask(review, "")[0] == ask(review, "api/list", headers={"Host": "localhost:9000"})[0] == 200
+    for token in ("/", "/" + "0" * 32 + "/", urlsplit(review.url).path[:-2] + "/"):
+        assert {ask(review, name, token=token)[0] for name in ("", "main.js", "api/list")} == {403}
+    for headers in (
+        {"Host": "lab.example"},
+        {"Host": "127.0.0.1.lab.example"},
+        {"Origin": "http://lab.example"},
+        {"Origin": "null"},
+    ):
+        assert ask(review, "api/save", change(lake, 0, {"keep": True}, {}), headers=headers)[0] == 403
+    assert ask(review, "../routes.py")[0] == 404
+    assert lake.label_history().empty
+    with pytest.raises(LakeError, match="choose another --port"):
+        lake.review(port=urlsplit(review.url).port)
+
+
+def test_the_list_filters_sorts_and_counts(lake, review):
+    lake.annotate(lake.select()[:2], keep=False)
+    _, page = ask(review, "api/list", where="num_frames < 100", sort="-num_frames", columns="num_frames")
+    assert [row["num_frames"] for row in page["rows"]] == [30, 12, 9, 8]
+    assert (page["all"], page["count"], page["reviewed"], page["kept"]) == (5, 4, 1, 0)
+    assert "did you mean 'num_frames'" in ask(review, "api/list", where="num_frame > 1")[1]["error"]
+    for column in ("num_frames", "d_peak"):
+        _, drawn = ask(review, "api/histogram", column=column)
+        values = lake.episodes()[column].dropna().to_numpy(float)
+        assert drawn["counts"] == [
+            int(np.sum((low <= values) & (values < high)))
+            for low, high in zip(drawn["edges"], drawn["edges"][1:], strict=False)
+        ]
+        assert sum(drawn["counts"]) == len(values)
+
+
+def test_a_save_never_overwrites_what_the_page_has_not_seen(lake, review, tmp_path):
+    first = change(lake, 0, {"note": "mine"}, {"note": None})
+    assert (
+        ask(review, "api/save", first)
+        == ask(review, "api/save", first)
+        == (200, {"labels": {"note": "mine"}})
+    )
+    second = change(lake, 0, {"note": "theirs"}, {"note": None})
+    assert ask(review, "api/save", second) == (409, {"error": "note was changed elsewhere, to 'mine'"})
+    lake.ingest(write_tabero(tmp_path / "more", task=1), "soft")
+    assert ask(review, "api/save", second | {"force": True})[0] == 200
+    assert lake.label_history()["value"].tolist() == ["mine", "theirs"]
+
+    replaced = change(lake, 3, {"keep": True}, {})
+    lake.ingest(write_tabero(tmp_path / "more", task=1, seed=7), "soft")
+    assert ask(review, "api/save", replaced)[0] == 409
+    assert ask(review, "api/list")[1]["all"] == 7
+
+
+def test_a_set_limits_the_episodes_and_shows_their_latest_labels(lake):
+    lake.select("soft")[1:].freeze("two")
+    with lake.review("two", port=0) as review:
+        ask(review, "api/save", change(lake, 2, {"keep": True}, {}))
+        assert [row["keep"] for row in ask(review, "api/list")[1]["rows"]] == [None, True]
