@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -79,3 +80,13 @@ def test_the_sample_lake_is_small_and_intact(tmp_path):
         sum(file.stat().st_size for file in (CHECKOUT / "lake" / "sample").rglob("*") if file.is_file()) < 1e6
     )
     assert Lake(tmp_path, workers=1).verify("sample").problems == ()
+
+
+def test_the_python_reference_is_written_from_todays_docstrings():
+    writer = runpy.run_path(str(CHECKOUT / "scripts" / "write_api_page.py"))
+    assert writer["PAGE"].read_text() == writer["page"](), "run scripts/write_api_page.py"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (CHECKOUT / "README.md").read_text()))
+    assert linked == {page.name for page in PAGES[1:]}

@@ -1,6 +1,7 @@
 """Imports run one way, and starting up stays light."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,16 @@ def test_no_layer_imports_a_higher_one_and_no_job_another():
         if other != own and other in LAYERS and LAYERS[other] >= LAYERS.get(own, 0) and own != "__init__"
     ]
     assert wrong == []
+
+
+def test_every_module_lies_in_a_package_of_a_known_layer():
+    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "__main__"}
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == LAYERS.keys() - {"__main__"}
+
+
+def test_help_lists_every_command_once(cli):
+    listed = re.findall(r"^  ([a-z][a-z-]+)  ", cli("--help").stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(main.commands)
 
 
 def test_help_imports_no_heavy_library():

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from tabero_lake.curation.annotating import Annotated
     from tabero_lake.export.summary import ExportSummary
     from tabero_lake.graph import Graph
+    from tabero_lake.ingest.copying import Copied
+    from tabero_lake.ingest.dropping import Dropped
     from tabero_lake.ingest.report import IngestReport
     from tabero_lake.review.server import Review
     from tabero_lake.rollouts.comparing import Comparison
@@ -126,7 +128,7 @@ class Lake:
         task: str | None = None,
         signals: Mapping[str, str] | None = None,
         keep: int | None = None,
-        **more: Any,
+        restore: bool = False,
     ) -> IngestReport:
         """Add what is new or changed in these files and folders to the collection `name`.
 
@@ -134,12 +136,13 @@ class Lake:
         are for episodes that record no rate or instruction, and `signals` is as in `name_signals`.
         A file or demo that is refused gives a warning and is listed in the report; if nothing at all could
         be taken, a LakeError is raised. `keep` frees all but the collection's latest so many versions.
+        `restore` brings back episodes of these files that were dropped.
         """
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
 
         listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        options = Options(source and source.lower(), None if fps is None else float(fps), task, **more)
+        options = Options(source and source.lower(), None if fps is None else float(fps), task, restore)
         garbage.check_keep(keep)
         report = ingest(self._repository, self._runner, listed, name, options, signals or {})
         garbage.tidy(self._repository, report.collection, keep)
@@ -212,23 +215,26 @@ class Lake:
             exports=exports,
         )
 
-    def drop(self, names: Names, **options: Any) -> Any:
-        """Make a new version without some episodes."""
+    def drop(self, names: Names, *, where: str | None = None) -> Dropped:
+        """Make a new version without these episodes. Those after them get lower indices, and keep their ids.
+
+        Their labels are kept, and ingesting their files again leaves them out unless you pass `restore=True`.
+        """
         from tabero_lake.ingest.dropping import drop
 
-        where = options.pop("where", None)
         with self._repository.job() as job:
-            return drop(job, self._chosen(job, names, where), **options)
+            return drop(job, self._chosen(job, self._select(job, names, where)))
 
-    def copy(self, names: Names, to: PathLike, **options: Any) -> Any:
-        """Put episodes into another lake."""
+    def copy(self, names: Names, to: PathLike, *, where: str | None = None, restore: bool = False) -> Copied:
+        """Put episodes into the lake at `to`, a folder or an s3:// prefix, with their videos, labels and results.
+
+        Run it again to top the copy up. Episodes that were dropped there stay out, unless `restore` is set.
+        """
         from tabero_lake.ingest.copying import copy
 
-        where = options.pop("where", None)
         with self._repository.job() as job:
-            return copy(
-                self._chosen(job, names, where), Repository(locate(to), self._runner, RULES), **options
-            )
+            target = Repository(locate(to), self._runner, RULES)
+            return copy(self._chosen(job, self._select(job, names, where)), target, restore=restore)
 
     # Labels and computed values
 
@@ -352,30 +358,17 @@ class Lake:
         the asset's largest stable peak. With `percentile` instead, it is that percentile of the peaks of
         the successful episodes in the collections `names` (default: all), and is labelled as such.
         """
-        from tabero_lake.safety import calibration
-        from tabero_lake.safety.job import measured_peaks
-        from tabero_lake.safety.thresholds import from_document
+        from tabero_lake.safety.job import calibrate
 
-        files = [sweeps] if isinstance(sweeps, str | os.PathLike) else list(sweeps or [])
-        if out is not None:
-            check_not_input(out, files)
-            check_suffix(out, ".json")
-        if percentile is None:
-            if not files or names is not None:
-                raise UsageError("give files of compression trials, or --percentile to calibrate from demos")
-            document = calibration.from_sweeps(files, calibration.DEFAULT_KAPPA if kappa is None else kappa)
-        else:
-            if files or kappa is not None:
-                raise UsageError("--percentile calibrates from demos, so it takes no sweeps and no --kappa")
-            calibration.check_percentile(percentile)
-            with self._repository.job() as job:
-                selection = self._chosen(job, names)
-                peaks, _ = measured_peaks(job, self._runner, selection)
-            outcomes = selection.table[["collection", "success"]].reset_index(drop=True)
-            document = calibration.from_demos(outcomes.join(peaks), percentile)
-        if out is not None:
-            calibration.write_document(document, out)
-        return from_document(document, "calibrate" if out is None else os.fspath(out))
+        return calibrate(
+            self._repository,
+            lambda job: self._chosen(job, names),
+            sweeps,
+            kappa,
+            percentile,
+            names is not None,
+            out,
+        )
 
     def audit(self, names: Names = None, *, out: PathLike | None = None) -> AuditResult:
         """Look for faults in the recordings of these collections (default: all).

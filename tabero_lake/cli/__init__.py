@@ -22,14 +22,31 @@ from tabero_lake.cli import (
     upkeep,
 )
 
+# By what a user is doing, in the order in which they do it.
+_SECTIONS = {
+    "Start": ("sample", "run"),
+    "Bring data in": ("ingest", "signals", "drop", "copy"),
+    "Look at it": ("ls", "episodes", "show", "report", "review"),
+    "Judge and label it": ("safety", "calibrate", "audit", "map", "annotate", "forget"),
+    "Search it": ("similar", "graph"),
+    "Train on it": ("freeze", "stats", "cache", "export"),
+    "Judge policies": ("rollouts", "compare"),
+    "Keep the lake": ("verify", "gc", "rm", "rebuild-catalog"),
+}
 
-class _InOrderOfUse(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+
+class _BySection(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names]
+                )
 
 
 @click.group(
-    cls=_InOrderOfUse, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_BySection, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__, prog_name="tabero-lake")
 def main() -> None:

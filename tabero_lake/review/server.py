@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import urlencode, urlsplit
 
 import uvicorn
+from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
-from starlette.routing import Mount, Router
+from starlette.routing import Mount
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tabero_lake.errors import LakeError, UsageError
@@ -41,7 +42,7 @@ class Review:
         session.everything().where(where)
         # The token is in the path and not in a cookie, which a browser would send to every port of the host.
         token = secrets.token_hex(16)
-        app = _Guard(Router([Mount(f"/{token}", routes=routes(session))]), token)
+        app = _Guard(Starlette(routes=[Mount(f"/{token}", routes=routes(session))]), token)
         config = uvicorn.Config(
             app,
             log_level="error",

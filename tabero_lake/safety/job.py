@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.episodes.verdicts import LIMITS
-from tabero_lake.errors import unknown_name, warn
+from tabero_lake.errors import UsageError, unknown_name, warn
 from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.outputs import check_not_input, check_suffix
 from tabero_lake.runtime.tables import json_rows
+from tabero_lake.safety import calibration
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
 from tabero_lake.safety.rules import PerAssetRule, Rule, Verdict
-from tabero_lake.safety.thresholds import PUBLISHED
+from tabero_lake.safety.thresholds import PUBLISHED, Thresholds, from_document
+from tabero_lake.store.repository import Repository
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.selection import Selection
@@ -79,6 +85,38 @@ def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyR
     if any(episode.cut for episode in selection):
         warn("the results of trimmed or resampled episodes are returned, but not stored")
     return _summarise(rule, table)
+
+
+def calibrate(
+    repository: Repository,
+    chosen: Callable[[Job], Selection],
+    sweeps: PathLike | Iterable[PathLike] | None,
+    kappa: float | None,
+    percentile: float | None,
+    named: bool,
+    out: PathLike | None,
+) -> Thresholds:
+    """`named` says whether the user named collections, which only a percentile takes."""
+    files = [sweeps] if isinstance(sweeps, str | os.PathLike) else list(sweeps or [])
+    if out is not None:
+        check_not_input(out, files)
+        check_suffix(out, ".json")
+    if percentile is None:
+        if not files or named:
+            raise UsageError("give files of compression trials, or --percentile to calibrate from demos")
+        document = calibration.from_sweeps(files, calibration.DEFAULT_KAPPA if kappa is None else kappa)
+    else:
+        if files or kappa is not None:
+            raise UsageError("--percentile calibrates from demos, so it takes no sweeps and no --kappa")
+        calibration.check_percentile(percentile)
+        with repository.job() as job:
+            selection = chosen(job)
+            peaks, _ = measured_peaks(job, repository.runner, selection)
+        outcomes = selection.table[["collection", "success"]].reset_index(drop=True)
+        document = calibration.from_demos(outcomes.join(peaks), percentile)
+    if out is not None:
+        calibration.write_document(document, out)
+    return from_document(document, "calibrate" if out is None else os.fspath(out))
 
 
 def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> None:

@@ -1,0 +1,82 @@
+"""Writes docs/api.md from the signatures and docstrings. Run it after changing either; a test compares them."""
+
+import ast
+import inspect
+import textwrap
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+# The public interface. A class's members after this comment serve the jobs, and are left out.
+_INTERNAL = "# The rest serves the jobs"
+PUBLIC = {
+    "The lake": ("Lake", "Selection", "Episode", "Collection", "write_sample", "LakeError", "LakeWarning"),
+    "Training": ("training.samples.Samples", "mix", "training.mixing.Mixture", "training.windows.Windows"),
+    "Policies": ("rollouts.run.Run", "rollouts.run.Rollout", "rollouts.comparing.Comparison"),
+    "Safety and the audit": ("safety.*", "audit.*"),
+    "Graphs": ("graph.*",),
+    "What jobs return": (
+        "ingest.report.IngestReport",
+        "ingest.dropping.Dropped",
+        "ingest.copying.Copied",
+        "curation.annotating.Annotated",
+        "training.cache.Cached",
+        "export.summary.ExportSummary",
+        "rollouts.storing.RolloutReport",
+        "review.server.Review",
+    ),
+}
+_HEAD = """# Python reference
+
+This page is written from the docstrings by `scripts/write_api_page.py`. Import from `tabero_lake`,
+`tabero_lake.safety`, `tabero_lake.audit` and `tabero_lake.graph`; the other classes here are only ever returned to you.
+"""
+
+
+def page() -> str:
+    parts = [_HEAD]
+    for section, paths in PUBLIC.items():
+        parts.append(f"## {section}\n")
+        for path in paths:
+            home, _, name = f"tabero_lake.{path}".rpartition(".")
+            module = import_module(home)
+            for each in module.__all__ if name == "*" else [name]:
+                parts += _entry(getattr(module, each))
+    return "\n".join(parts)
+
+
+def _entry(thing: Any) -> list[str]:
+    if not inspect.isclass(thing):
+        return [f"### {thing.__name__}\n", *_function(_tree(thing), "")]
+    parts = [f"### {thing.__name__}\n", f"{ast.get_docstring(_tree(thing)) or ''}\n"]
+    for owner in (each for each in reversed(thing.__mro__) if each.__module__.startswith("tabero_lake")):
+        body = _tree(owner).body
+        if fields := [
+            node.target.id for node in body if isinstance(node, ast.AnnAssign) and node.target.id[0] != "_"
+        ]:
+            parts.append(
+                textwrap.fill(f"Attributes: {', '.join(f'`{name}`' for name in fields)}.", 120) + "\n"
+            )
+        for node in body:
+            if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and ast.get_docstring(node):
+                parts += _function(node, f"{thing.__name__.lower()}.")
+    return parts
+
+
+def _tree(thing: Any) -> Any:
+    return ast.parse(textwrap.dedent(inspect.getsource(thing)).partition(_INTERNAL)[0]).body[0]
+
+
+def _function(node: ast.FunctionDef, prefix: str) -> list[str]:
+    for argument in ast.walk(node.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    arguments = ast.unparse(node.args).removeprefix("self").removeprefix("cls").removeprefix(", ")
+    is_property = any("property" in ast.unparse(decorator) for decorator in node.decorator_list)
+    signature = prefix + node.name + ("" if is_property else f"({arguments})")
+    return [f"**`{signature}`**\n", f"{ast.get_docstring(node) or ''}\n"]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
