@@ -19,7 +19,6 @@ from tabero_lake.errors import Unsupported, warn
 from tabero_lake.model.bindings import Binding
 from tabero_lake.model.fields import Field
 from tabero_lake.model.values import from_stored
-from tabero_lake.store.placement import rows_shape, unpadded
 from tabero_lake.store.shards import StoredArray
 from tabero_lake.store.state import DERIVED
 from tabero_lake.training.timeline import Timeline, bindings_of
@@ -72,7 +71,7 @@ class _Stored(Reader):
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
         wanted = self._first_rows[places] + self._timeline.recorded(places, frames)
-        rows = np.empty((len(wanted), *self._array.shape[1:]), self._array.dtype)
+        rows = np.empty((len(wanted), *self.field.shape[1:]), self._array.dtype)
         requests = [
             (int(wanted[start]), rows[start:stop])
             for start, stop in runs(wanted[1:] != wanted[:-1] + 1, len(wanted))
@@ -80,9 +79,6 @@ class _Stored(Reader):
         # In stored order, so that each thread gets its own shards.
         requests.sort(key=lambda request: request[0])
         spread(self._array.read_into, requests, rows.nbytes)
-        if self.field.shape[1:] != rows.shape[1:]:
-            own = unpadded(rows, rows_shape(self.field.shape, "frame", rows.ndim))
-            rows = np.ascontiguousarray(own).reshape(len(rows), *self.field.shape[1:])
         return from_stored(rows, self.field.type)
 
 

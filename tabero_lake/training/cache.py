@@ -41,7 +41,7 @@ FRAMES_PER_COMMIT = 5_000
 _ENTRY = struct.Struct("<QII")
 
 Key = tuple[str, str, str]  # an episode's collection, id and revision
-Files = dict[Key, tuple[str, int]]  # its file, from the collection's folder, and that file's size
+Files = dict[Key, tuple[str, int, str]]  # its file, from the collection's folder, with its size and checksum
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def cache(
     if not holders:
         raise Unsupported("these episodes have no camera to cache")
     done = [_build(holder, names.CAMERA + camera, fit) for camera, holder in holders.items()]
-    sizes = [size for files, _ in done for _, size in files.values()]
+    sizes = [size for files, _ in done for _, size, _ in files.values()]
     return Cached(tuple(holders), len(sizes), sum(built for _, built in done), sum(sizes))
 
 
@@ -142,8 +142,10 @@ def _build(timeline: Timeline, name: str, fit: Fit) -> tuple[Files, int]:
                 (timeline.episode(places[key]).whole, job.collection_folder(key[0]) / path)
                 for key, path in zip(wave, paths, strict=True)
             ]
-            sizes = selection.runner.map(partial(_write, name, fit), tasks, f"Caching {camera}")
-            written = dict(zip(wave, zip(paths, sizes, strict=True), strict=True))
+            outcomes = selection.runner.map(partial(_write, name, fit), tasks, f"Caching {camera}")
+            written = {
+                key: (path, *outcome) for key, path, outcome in zip(wave, paths, outcomes, strict=True)
+            }
             snapshots = [selection.snapshots[each] for each in dict.fromkeys(key[0] for key in wave)]
             state = job.commit(
                 partial(_publish, job, kind, about, written, snapshots, f"{job.id}/{kind}/{number}")
@@ -171,7 +173,10 @@ def _files(data: Location, kind: str, state: State, collections: Iterable[str]) 
     for name, held in holders:
         if kind in held and (table := results.read_kind(data / name, kind, held[kind])) is not None:
             for row in table[results.filled(table)].to_dict("records"):
-                files.setdefault((name, row["episode_id"], row["revision"]), (row["file"], int(row["bytes"])))
+                files.setdefault(
+                    (name, row["episode_id"], row["revision"]),
+                    (row["file"], int(row["bytes"]), row["checksum"]),
+                )
     return files
 
 
@@ -193,7 +198,7 @@ def _publish(
         # Where another job was first, its files stay, as it may be training on them.
         known = files | _files(job.root / DATA, kind, state, [name])
         rows = [(*key, *known[name, *key]) for key in snapshot.revisions if (name, *key) in known]
-        table = pd.DataFrame(rows, columns=["episode_id", "revision", "file", "bytes"])
+        table = pd.DataFrame(rows, columns=["episode_id", "revision", "file", "bytes", "checksum"])
         written = results.write_table(
             job.collection_folder(name), f"{stem}.parquet", results.aligned(table, snapshot)
         )
@@ -204,15 +209,15 @@ def _publish(
         )
 
 
-def _write(name: str, fit: Fit, task: tuple[Episode, Location]) -> int:
+def _write(name: str, fit: Fit, task: tuple[Episode, Location]) -> tuple[int, str]:
     episode, file = task
     jpegs = [encode(fit(picture), "JPEG", quality=QUALITY) for picture in camera_of(episode, name).frames()]
     offset, entries = len(jpegs) * _ENTRY.size, []
     for jpeg in jpegs:
         entries.append(_ENTRY.pack(offset, len(jpeg), google_crc32c.value(jpeg)))
         offset += len(jpeg)
-    file.replace(b"".join([*entries, *jpegs]))
-    return offset
+    file.replace(data := b"".join([*entries, *jpegs]))
+    return len(data), digest(data)
 
 
 def _pictures(file: Location, frames: list[int]) -> Iterator[np.ndarray]:

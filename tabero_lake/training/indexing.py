@@ -15,6 +15,13 @@ class SampleIndexError(LakeError, IndexError):
     pass
 
 
+def _items(values: np.ndarray) -> list[Any]:
+    """PyTorch cannot collate NumPy's boolean scalars, so those stay arrays, with no axis."""
+    if values.dtype == bool:
+        return [values[number, ...] for number in range(len(values))]
+    return [values[number] for number in range(len(values))]
+
+
 class Batches:
     """A map-style dataset for PyTorch's `DataLoader`. It holds no open file, thread or connection, so it can be
     pickled or forked at any time, and it stays on the versions that it opened.
@@ -33,8 +40,7 @@ class Batches:
     def __getitem__(self, index: Any) -> dict[str, Any]:
         """An integer gives one item; a slice or a list of integers, a batch with one more leading axis."""
         if hasattr(index, "__index__") and not getattr(index, "ndim", 0):
-            batch = self._read(self._checked([operator.index(index)]))
-            return {name: values[0] for name, values in batch.items()}
+            return self.__getitems__([operator.index(index)])[0]
         if isinstance(index, tuple):
             self._on_tuple(index)
         indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
@@ -43,7 +49,8 @@ class Batches:
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """The `DataLoader`'s batched fetch."""
         batch = self._read(self._checked(indices))
-        return [dict(zip(batch, item, strict=True)) for item in zip(*batch.values(), strict=True)]
+        columns = map(_items, batch.values())
+        return [dict(zip(batch, item, strict=True)) for item in zip(*columns, strict=True)]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[index] for index in range(len(self)))

@@ -56,7 +56,7 @@ def openpi_statistics(
     timeline = Timeline(selection)
     timeline.one_rate()
     binary = (gripper_action or ("binary" if vision_only else "measured")) == "binary"
-    both = partial(_state_and_actions, layout, align, binary)
+    both = partial(_state_and_actions, layout, align, binary, vision_only)
     found = {
         "state": statistics_of(timeline, "state", partial(_state, both)),
         "actions": statistics_of(timeline, "actions", partial(_chunks, both, horizon, relative), horizon),
@@ -130,13 +130,16 @@ def _labelled(name: str, episode: Episode) -> Column:
     return Column(values, f"{field.meaning.description} {field.meaning.units}", names)
 
 
-def _state_and_actions(layout: str, align: str, binary: bool, episode: Episode) -> tuple[Column, Column]:
+def _state_and_actions(
+    layout: str, align: str, binary: bool, vision_only: bool, episode: Episode
+) -> tuple[Column, Column]:
     signals = episode.signals
     rows = Rows.of(signals, episode.num_frames, align)
     if layout == "softvtbench":
         found = softvtbench.state_and_actions(episode, signals, rows, binary)
         return found["state"], found["actions"]
-    return standard.state(episode, signals, rows)[0], standard.action(episode, signals, rows)[0]
+    action = standard.action(episode, signals, rows)[0]
+    return standard.state(episode, signals, rows)[0], action.without("force") if vision_only else action
 
 
 def _state(both: Callable[[Episode], tuple[Column, Column]], episode: Episode) -> Column:

@@ -40,7 +40,7 @@ def test_statistics_are_of_the_view_and_can_normalise_samples(trained_on, cli, t
 @pytest.mark.parametrize(
     ("name", "options", "relative"),
     [
-        ("soft", (), True),
+        ("soft", ("--vision-only",), True),
         ("libero", ("--align", "pre-action"), False),
         ("tactile", ("--layout", "softvtbench"), False),
     ],
