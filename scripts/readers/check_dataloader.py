@@ -1,4 +1,4 @@
-"""Reads `Collection.windows` through PyTorch's own DataLoader, and compares every window with the source."""
+"""Reads windows and samples through PyTorch's own DataLoader and samplers, and compares what it gives."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from demos import first_demos
 
-from tabero_lake import Lake, write_sample
+from tabero_lake import Lake, mix, write_sample
 
 FIELDS = {"actions": "action", "obs.gripper_marker_motion": "marker_motion", "video.agentview_rgb": "frames"}
 LENGTH, STRIDE = 4, 3
@@ -47,6 +47,23 @@ def check(label, dataset, expected, **options):
     print(f"DataLoader of torch {torch.__version__}: {label}: {len(order)} windows agree", flush=True)
 
 
+def check_ranks(selection):
+    """Two ranks of a distributed sampler, each with a worker, see a mix once between them."""
+    camera = "signal.camera.agentview_rgb"
+    offsets = {camera: 0, "signal.state": [-1, 0], "signal.action": range(8)}
+    parts = [part.samples(offsets, image_size=16, cached=True) for part in (selection[:1], selection[1:])]
+    mixed, seen = mix(parts, weights=[3, 1], length=200), []
+    for rank, method in enumerate(("fork", "spawn")):
+        sampler = torch.utils.data.DistributedSampler(mixed, num_replicas=2, rank=rank)
+        options = {"num_workers": 1, "multiprocessing_context": method, "timeout": 120}
+        batches = list(torch.utils.data.DataLoader(mixed, batch_size=16, sampler=sampler, **options))
+        for key, expected in mixed[list(sampler)].items():
+            np.testing.assert_array_equal(np.concatenate([batch[key] for batch in batches]), expected)
+        seen += [index for batch in batches for index in batch["episode_index"].tolist()]
+    assert (len(seen), seen.count(0)) == (200, 150)
+    print("DataLoader with DistributedSampler: a mix of samples has its shares", flush=True)
+
+
 def main(work):
     write_sample(work / "recordings", tasks=2, demos=2, frames=(30, 50), image_size=64, workers=1)
     lake = Lake(work / "root", workers=1)
@@ -62,6 +79,7 @@ def main(work):
             f"{method} workers", windows, expected, num_workers=2, multiprocessing_context=method, timeout=120
         )
     check("the parent again", windows, expected)
+    check_ranks(lake.select("soft"))
 
 
 if __name__ == "__main__":
