@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,25 +72,36 @@ class Tree:
         self.add(path, Header(array.shape, array.dtype))
 
     def add(self, path: str, header: Header) -> None:
+        nbytes, passed = _measured(header)
+        self.nbytes += nbytes
+        if len(self.arrays) >= limits.FIELDS:
+            passed = f"{limits.FIELDS:,} fields in one demo"
+        elif path.count("/") >= limits.DEPTH:
+            passed = f"{limits.DEPTH} levels of nesting"
+        elif self.nbytes > limits.EPISODE_BYTES:
+            passed = f"{limits.EPISODE_BYTES:,} bytes in one demo"
         if min(header.shape, default=0) < 0:
             raise Refusal(f"field {path} {header.shape} has a negative size")
-        item_bytes = max(1, header.dtype.itemsize)
-        # A zero-width axis counts as one, so that the other axes stay bounded too.
-        sizes = [max(1, size) for size in header.shape]
-        texts = 0 if is_number(header.dtype) else math.prod(sizes)
-        self.nbytes += math.prod(sizes) * item_bytes
-        for found, limit, unit in (
-            (len(self.arrays) + 1, limits.FIELDS, "fields in one demo"),
-            (path.count("/") + 1, limits.DEPTH, "levels of nesting"),
-            (len(sizes), limits.AXES, "axes"),
-            (self.nbytes, limits.EPISODE_BYTES, "bytes in one demo"),
-            (math.prod(sizes[1:]) * item_bytes, limits.ROW_BYTES, "bytes in one frame of a field"),
-            (texts, limits.TEXT_ITEMS, "texts in one field"),
-            (texts * item_bytes, limits.TEXT_BYTES, "bytes of text in one field"),
-        ):
-            if found > limit:
-                raise Refusal(f"field {path} {header.shape} is past the limit of {limit:,} {unit}")
+        if passed:
+            raise Refusal(f"field {path} {header.shape} is past the limit of {passed}")
         self.arrays[path] = header
+
+
+@lru_cache(1024)
+def _measured(header: Header) -> tuple[int, str | None]:
+    """An array's bytes, and a limit that it is past. Most arrays of a demo share a few headers."""
+    item_bytes = max(1, header.dtype.itemsize)
+    # A zero-width axis counts as one, so that the other axes stay bounded too.
+    sizes = [max(1, size) for size in header.shape]
+    texts = 0 if is_number(header.dtype) else math.prod(sizes)
+    measures = (
+        (len(sizes), limits.AXES, "axes"),
+        (math.prod(sizes[1:]) * item_bytes, limits.ROW_BYTES, "bytes in one frame of a field"),
+        (texts, limits.TEXT_ITEMS, "texts in one field"),
+        (texts * item_bytes, limits.TEXT_BYTES, "bytes of text in one field"),
+    )
+    passed = (f"{limit:,} {unit}" for found, limit, unit in measures if found > limit)
+    return math.prod(sizes) * item_bytes, next(passed, None)
 
 
 class Container(ABC):

@@ -4,12 +4,13 @@ import fcntl
 import math
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5z
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t, h5z
 
 from tabero_lake.model import values
 from tabero_lake.sources import files, limits
@@ -94,8 +95,14 @@ class Hdf5Container(Container):
             raise
 
 
+@lru_cache(256)
+def _dtype(encoded: bytes) -> np.dtype:
+    """Working out NumPy's type takes half as long as opening the array, and a file has few types."""
+    return h5t.decode(encoded).dtype
+
+
 def _read(dataset: h5d.DatasetID, rows: slice) -> np.ndarray:
-    shape, dtype = dataset.shape, dataset.dtype
+    shape, dtype = dataset.shape, _dtype(dataset.get_type().encode())
     if shape is None:
         return np.empty(0, dtype)
     if values.is_number(dtype) and (not shape or rows.indices(shape[0]) == (0, shape[0], 1)):
@@ -147,7 +154,7 @@ class _Walk:
                 f"field {path} has virtual or external storage, which points outside the file; "
                 "copy its values into the file"
             )
-        shape, dtype = dataset.shape, dataset.dtype
+        shape, dtype = dataset.shape, _dtype(dataset.get_type().encode())
         self._tree.add(path, Header((0,) if shape is None else shape + dtype.shape, dtype.base))
         if dtype.hasobject and shape and storage.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
             # Each item that was never written is read as a copy of it.
@@ -164,7 +171,7 @@ class _Walk:
     def _keep_attributes(self, node: Any, path: str) -> None:
         if not h5a.get_num_attrs(node):
             return
-        attributes = (h5py.Group(node) if isinstance(node, h5g.GroupID) else h5py.Dataset(node)).attrs
+        attributes = h5py.HLObject(node).attrs
         kept = self._tree.attrs[path] = {}
         for name in attributes:
             self._attribute_bytes += h5a.get_info(node, _raw(_text(name))).data_size
