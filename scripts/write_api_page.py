@@ -12,7 +12,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 _INTERNAL = "# The rest serves the jobs"
 PUBLIC = {
     "The lake": ("Lake", "Selection", "Episode", "Collection", "write_sample", "LakeError", "LakeWarning"),
-    "Training": ("training.samples.Samples", "mix", "training.mixing.Mixture", "training.windows.Windows"),
+    "Training": ("training.samples.Samples", "mix", "training.mixing.Mix", "training.windows.Windows"),
     "Policies": ("rollouts.run.Run", "rollouts.run.Rollout", "rollouts.comparing.Comparison"),
     "Safety and the audit": ("safety.*", "audit.*"),
     "Graphs": ("graph.*",),
