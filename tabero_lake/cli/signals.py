@@ -33,13 +33,15 @@ def binding_pairs(
 def signals(lake: Lake, output: Output, name: str, named: dict[str, str], unset: tuple[str, ...]) -> None:
     """Show or name the fields that hold a collection's signals.
 
-    Safety, the exports and the graph read signals such as joints, ee_position, ee_rotation, gripper_opening
-    and gripper_command. Name one where no adapter knows it:
+    Jobs read signals such as joints, ee_position, ee_rotation, gripper_opening and gripper_command. Each is
+    shown with the evidence for reading it so. Name one that is unknown or misread:
 
     \b
       --set joints=obs.robot0_joint_pos
       --set ee_rotation=obs.robot0_eef_quat:xyzw
       --set 'gripper_command=actions[6]:closed=1,open=-1'
+      --set 'left.joints=obs.q[:6]:degrees'
+      --set camera.table=obs.table_cam:upright,bgr
     """
     from tabero_lake.runtime.tables import json_rows
 

@@ -109,10 +109,6 @@ class Adapter:
         """What the folder of this demo's MP4s may be called, under `video_datasets`."""
         return []
 
-    def video_folder(self, file: Path, facts: Facts) -> Path | None:
-        """The folder in which this demo's MP4s should be, or None if none are expected."""
-        return None
-
     def num_frames(self, tree: Tree) -> int:
         """The length of the actions, or without them the most common length."""
         if (actions := tree.arrays.get(self.action_path)) and actions.shape:

@@ -224,15 +224,6 @@ class Tabero(Adapter):
         names.append(f"{facts['suite']}_task{facts['task_id']}")
         return [name for name in names if "/" not in name]
 
-    def video_folder(self, file: Path, facts: Facts) -> Path | None:
-        names = self.video_folder_names(file, facts)
-        # replayed_demos/ or the file may be a symbolic link, with the videos beside either end of it.
-        homes = [home for path in (file, file.resolve()) for home in (path.parent.parent, path.parent)]
-        folders = [home / "video_datasets" / name for home in homes for name in names if "/" not in name]
-        existing = [folder for folder in folders if folder.is_dir()]
-        # Where only other tasks have videos, this task's are missing.
-        return next(iter(existing or [folder for folder in folders if folder.parent.is_dir()]), None)
-
 
 def _either(name: str, convention: str = "", **more: Any) -> list[Binding]:
     return [Binding(f"{group}/{name}", None, convention, **more) for group in _GROUPS]
