@@ -42,8 +42,8 @@ class Inspection(NamedTuple):
     fingerprint: tuple[str, str | None] | None
 
 
-def inspect_all(episodes: list[Episode]) -> list[Inspection]:
-    return [_inspect(episode) for episode in loaded(episodes)]
+def inspect_all(equal: dict[str, dict[str, str]], episodes: list[Episode]) -> list[Inspection]:
+    return [_inspect(episode) for episode in loaded(episodes, equal)]
 
 
 def _inspect(episode: Loaded) -> Inspection:

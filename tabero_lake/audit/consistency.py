@@ -27,7 +27,11 @@ def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
     # A depth camera writes infinity where its ray hits nothing.
     depth = {camera.field for camera in signals.cameras.values() if camera.kind == "depth"}
     for name, field in episode.fields.items():
-        if name in episode.finite or field.dtype.kind not in "fc" or not math.prod(field.shape):
+        if (
+            episode.equal.get(name, name) in episode.finite
+            or field.dtype.kind not in "fc"
+            or not math.prod(field.shape)
+        ):
             continue
         is_fine = (lambda values: values == values) if name in depth else np.isfinite
         first, count = None, 0
@@ -41,6 +45,7 @@ def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
                 )
                 count += int((_any_per_frame(~fine) if field.per_frame else ~fine).sum())
         if first is None:
+            episode.finite |= {name} - depth
             continue
         if field.per_frame:
             yield Fault(
@@ -80,13 +85,15 @@ def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
         yield Fault("rotation_jump", name, first, message)
 
 
-def copy_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def copy_mismatch(episode: Loaded, signals: Signals) -> Iterator[Fault]:
     names = {field.path: name for name, field in episode.fields.items()}
     for path, name in names.items():
         originals = (
             to + path.removeprefix(start) for start, to in signals.traits.copies if path.startswith(start)
         )
         if (twin := names.get(next(originals, ""))) is None:
+            continue
+        if episode.equal.get(name, name) == episode.equal.get(twin, twin):
             continue
         if (shape := episode.fields[name].shape) != episode.fields[twin].shape:
             message = f"{name} has shape {shape}, but its twin {twin} has {episode.fields[twin].shape}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from tabero_lake.audit.checks import inspect_all
 from tabero_lake.audit.findings import SEVERITY, AuditResult, Fault, Finding
+from tabero_lake.audit.loading import equal_arrays
 from tabero_lake.runtime.cluster import Runner, batches
 
 if TYPE_CHECKING:
@@ -30,7 +32,8 @@ _STORED = {
 def audit(job: Job, runner: Runner, selection: Selection) -> AuditResult:
     episodes = list(selection)
     tasks = batches(episodes, (episode.num_frames for episode in episodes), _FRAMES_PER_TASK)
-    inspections = [inspection for done in runner.map(inspect_all, tasks, "Auditing") for inspection in done]
+    inspect = partial(inspect_all, {name: equal_arrays(each) for name, each in selection.snapshots.items()})
+    inspections = [inspection for done in runner.map(inspect, tasks, "Auditing") for inspection in done]
 
     originals: dict[str, Episode] = {}
     findings, rows = [], []

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.model.fields import Attributes
+from tabero_lake.model.fields import Attributes, Field
+from tabero_lake.store.snapshot import Snapshot
 
 _NARROW_BYTES = 2**20  # of one field in all the episodes of a run
 _HELD_BYTES = 64 * 2**20
@@ -19,14 +21,24 @@ _HELD_BYTES = 64 * 2**20
 class Loaded(Episode):
     """An episode that keeps the fields which it has read whole, while there is room."""
 
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: Episode, equal: Mapping[str, str]) -> None:
         vars(self).update(vars(episode))
+        fields = self.fields
+        # Fields that need not be read, each with the one that has its very values.
+        self.equal = {
+            name: first
+            for name, first in equal.items()
+            if name in fields
+            and first in fields
+            and _form(fields[name]) == _form(fields[first])
+            and not self.cut
+        }
         self.held: dict[str, np.ndarray] = {}
         self.finite: set[str] = set()  # fields that are known to hold no NaN or infinity
         self._room = _HELD_BYTES
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
-        if name not in self.held:
+        if (name := self.equal.get(name, name)) not in self.held:
             if name not in self.fields or self.fields[name].nbytes > self._room:
                 return super().read(name, start, stop)
             self.held[name] = super().read(name)
@@ -41,7 +53,26 @@ class Loaded(Episode):
         return super().attrs()
 
 
-def loaded(episodes: Sequence[Episode]) -> Iterator[Loaded]:
+def equal_arrays(snapshot: Snapshot) -> dict[str, str]:
+    """Each per-frame field whose stored bytes are those of an earlier one, with that one."""
+    shards = defaultdict(list)
+    for key, checksum in sorted(snapshot.group.checksums.items()):
+        if not key.endswith("zarr.json"):
+            shards[key.rpartition("/")[0]].append((key.rpartition("/")[2], checksum))
+    first: dict[Any, str] = {}
+    found = {
+        name: first.setdefault((array.spec, *shards[name]), name)
+        for name, placement, array in snapshot.storage.variables.values()
+        if placement == "frame" and shards[name]
+    }
+    return {name: earlier for name, earlier in found.items() if name != earlier}
+
+
+def _form(field: Field) -> tuple[Any, ...]:
+    return field.shape, field.type, field.role
+
+
+def loaded(episodes: Sequence[Episode], equal: Mapping[str, Mapping[str, str]]) -> Iterator[Loaded]:
     def kind(numbered: tuple[int, Episode]) -> Any:
         """Equal along episodes that follow each other in the store and have the same fields."""
         place, episode = numbered
@@ -53,7 +84,7 @@ def loaded(episodes: Sequence[Episode]) -> Iterator[Loaded]:
         )
 
     for _, members in groupby(enumerate(episodes), kind):
-        run = [Loaded(episode) for _, episode in members]
+        run = [Loaded(episode, equal[episode.collection]) for _, episode in members]
         if len(run) > 1 and not run[0].cut:
             _load_narrow(run)
         while run:
@@ -65,6 +96,8 @@ def _load_narrow(run: list[Loaded]) -> None:
     first, frames = run[0].stored, [episode.num_frames for episode in run]
     for name, field in first.fields.items():
         variable = first.storage.variables[field.path]
+        if name in run[0].equal:
+            continue
         if variable.placement not in ("frame", "episode_row") or field.dtype != variable.array.dtype:
             continue
         rows = frames if variable.placement == "frame" else [1] * len(run)
