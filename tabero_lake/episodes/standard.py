@@ -54,6 +54,11 @@ def state(episode: Episode, signals: Signals, rows: Rows) -> tuple[Column, dict[
         else:
             pose = floats(np.hstack([arm.ee_position, rotvec]), "position, axis-angle", POSE, POSE_PARTS)
             columns[arm.arm] = _with_opening(arm, pose)
+    for arm in signals.each_arm:
+        if isinstance(reason := arm.bindings.get("gripper_opening"), str) and not arm.no_gripper:
+            conventions["no_gripper"] = (
+                f"the state leaves the gripper out, as {reason}; name gripper_opening with `tabero-lake signals`"
+            )
     whole = side_by_side(columns)
     return replace(whole, values=rows.observed(whole.values)), conventions
 
@@ -173,6 +178,8 @@ def _pose_action(signals: Signals, kind: ActionKind) -> Column | None:
     if width > at:
         ends, levels = signals.action_grippers.get(at), np.unique(values[:, at])
         in_metres = not kind.relative and not (len(levels) <= 3 and (np.abs(levels) > _WIDEST_FINGER).any())
+        if kind.gripper and (not ends or (ends[0] < ends[1]) == (kind.gripper[0] < kind.gripper[1])):
+            ends = kind.gripper
         if kind.relative:
             meaning += f"; gripper {_polarity(ends)}"
         else:

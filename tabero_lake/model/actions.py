@@ -10,6 +10,7 @@ class ActionKind(NamedTuple):
     rotation: str = ""  # the form of the columns after a pose's position
     scale: tuple[float, float] | None = (1, 1)  # the metres and radians that 1 asks for, if they are known
     columns: int = 1  # at least
+    gripper: tuple[float, float] | None = None  # the usual commands to close and to open
 
 
 ACTION_KINDS = {
@@ -22,10 +23,10 @@ ACTION_KINDS = {
         "pose", True, "a move in metres and extrinsic xyz angles", "euler_xyz", columns=6
     ),
     "libero_delta": ActionKind(
-        "pose", True, "LIBERO's goal, where 1 is 0.05 m or 0.5 rad", "axis_angle", (0.05, 0.5), 7
+        "pose", True, "LIBERO's goal, where 1 is 0.05 m or 0.5 rad", "axis_angle", (0.05, 0.5), 7, (1, -1)
     ),
     "ik_rel": ActionKind(
-        "pose", True, "a relative command in the IK-Rel controller's units", "axis_angle", None, 6
+        "pose", True, "a relative command in the IK-Rel controller's units", "axis_angle", None, 6, (-1, 1)
     ),
     "joint_positions": ActionKind("joints", False, "absolute joint targets in radians"),
     "joint_deltas": ActionKind("joints", True, "joint changes in radians"),

@@ -22,6 +22,7 @@ from tabero_lake.sources.container import Attributes, Container, Tree
 Facts = dict[str, Any]
 Shape = tuple[int, ...]
 
+_CHECKED_ROWS = 50_000
 _PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 _SMALLEST_JPEG = 100  # bytes
 _TRUTH = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
@@ -47,12 +48,18 @@ class Demo:
         return self.container.read(self.name, path)
 
     def matrix(self, path: str, rows: int | None = None) -> np.ndarray:
-        """A (frame, column) array of real numbers, for a check. Any other has no columns."""
+        """The first rows of a (frame, column) array of real numbers, for a check. Any other has no columns."""
         shape = self.shape(path)
-        if len(shape) != 2 or rows not in (None, shape[0]) or self.tree.arrays[path].dtype.kind == "c":
+        if (
+            len(shape) != 2
+            or rows not in (None, min(shape[0], _CHECKED_ROWS))
+            or self.tree.arrays[path].dtype.kind == "c"
+        ):
             return np.empty((rows or 0, 0))
         if path not in self._matrices:
-            self._matrices[path] = self.read(path)
+            self._matrices[path] = self.container.read(
+                self.name, path, slice(0, min(shape[0], _CHECKED_ROWS))
+            )
         return self._matrices[path]
 
     def attr(self, name: str, of: str = "") -> Any:

@@ -126,7 +126,7 @@ def _is_one_panda(demo: Demo) -> bool:
     if demo.shape(_JOINTS)[1:] != (9,) or demo.shape("state/pos")[1:] not in ((), (3,)):
         return False
     return names_a_panda(str(demo.attr("env_cfg", "/data"))) or within_panda_fingers(
-        demo.read(_JOINTS)[:, 7:]
+        demo.matrix(_JOINTS)[:, 7:]
     )
 
 

@@ -94,7 +94,7 @@ def _robomimic_facts(demo: Demo, arms: list[str]) -> Facts:
         usual = nested(controller, "output_max") == _USUAL_SCALE and demo.shape("actions")[1] == 7 * len(arms)
         in_world = nested(controller, "input_ref_frame") in (None, "world")
         # Scripts rewrite actions as absolute ones and keep the settings, which the data then contradicts.
-        position = demo.matrix(f"obs/{arms[0]}_eef_pos", demo.shape("actions")[0])
+        position = demo.matrix(f"obs/{arms[0]}_eef_pos", len(demo.matrix("actions")))
         near = position.shape[1] == 3 and is_near(demo.matrix("actions")[:, :3], position, NEAR_POSITION)
         if near:
             kind = "absolute_pose"

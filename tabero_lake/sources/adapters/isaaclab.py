@@ -84,6 +84,7 @@ class IsaacLab(Adapter):
                 "action_kind": kind,
                 "gripper_convention": "positive_open" if commanded else None,
                 "image_orientation": "upright",
+                "_frame": _frame(demo, root_order),
                 "_order_by": told_by,
                 "_suction": bool(cups.size and ("suction" in name.lower() or three_states)),
             }
@@ -132,7 +133,10 @@ class IsaacLab(Adapter):
             evidence="the environment's name and its width",
         )
         found = present(
-            fields, joints=scene_joints(fields, finger_joints), ee_position=Binding(_POSITION), action=named
+            fields,
+            joints=scene_joints(fields, finger_joints),
+            ee_position=Binding(_POSITION, frame=facts["_frame"]),
+            action=named,
         )
         if order == "ambiguous":
             found["ee_rotation"] = _AMBIGUOUS
@@ -155,6 +159,13 @@ class IsaacLab(Adapter):
         if facts["gripper_convention"]:
             found["gripper_command"] = Binding("actions", slice(-1, None), "closed=-1,open=1")
         return found | array_cameras(fields, encoded=facts["_encoded"])
+
+
+def _frame(demo: Demo, order: str) -> str:
+    """An environment may observe in either frame, but they are one if the base is unturned at the origin."""
+    root = demo.matrix(_ROOT)[:1].ravel()
+    unmoved = {"wxyz": (0, 0, 0, 1, 0, 0, 0), "xyzw": (0, 0, 0, 0, 0, 0, 1)}.get(order, ())
+    return "base" if len(root) == len(unmoved) == 7 and np.allclose(root, unmoved, atol=1e-3) else ""
 
 
 def _is_panda(demo: Demo) -> bool:

@@ -319,9 +319,9 @@ def _pose_form(demo: Demo) -> str | None:
     error = np.median(np.abs(np.linalg.norm(pose[finite, 3:], axis=1) - 1))
     if error >= 1e-3:
         return "axis_angle"
-    if error > 1e-5 and demo.shape("obs/gripper_pos") == (len(pose), 2):
+    if error > 1e-5 and (fingers := demo.matrix(FINGERS, len(pose))).shape[1] == 2:
         # A steady turn of one radian is nearly of unit length too, but its last column follows the finger.
-        finger = demo.read("obs/gripper_pos")[finite, 0]
+        finger = fingers[finite, 0]
         if np.allclose(np.abs(pose[finite, 6]), np.abs(finger), atol=1e-4):
             return "axis_angle"
     return "wxyz"
