@@ -73,15 +73,15 @@ class Episodes(Generic[Data]):
 
     def shift(self, frames: int = 1) -> Data:
         """Each frame gets the value from `frames` earlier in its episode (later, if negative), or NaN."""
-        return self._by_frame(partial(_shift, frames))
+        return self._by_frame(partial(_shift, _whole("frames", frames)))
 
     def diff(self, frames: int = 1) -> Data:
         """The change since `frames` earlier in the episode. It keeps every frame, with NaN at each start."""
-        return self._by_frame(partial(_diff, frames))
+        return self._by_frame(partial(_diff, _whole("frames", frames)))
 
     def rolling(self, frames: int, *, min_periods: int | None = None, center: bool = False) -> Rolling[Data]:
         """Windows that stop at an episode's ends, as in `rolling(5).mean()`. The options are xarray's."""
-        _check_count("frames", frames, 1)
+        _whole("frames", frames, 1)
         return Rolling(self, {FRAME: frames, "min_periods": min_periods, "center": center})
 
     def padded(self, fill_value: Any = np.nan) -> Data:
@@ -94,7 +94,7 @@ class Episodes(Generic[Data]):
 
         `method` is "linear", or "nearest", which suits rotations, flags and pictures.
         """
-        _check_count("points", points, 2)
+        _whole("points", points, 2)
         if method not in ("linear", "nearest"):
             raise UsageError(f"method is 'linear' or 'nearest'; found {method!r}")
         return self._by_episode(partial(_stretch, points, method), PHASE, np.linspace(0, 1, points))
@@ -297,6 +297,8 @@ def _along_episode(data: Data, rows: np.ndarray) -> Data:
     return data.sel({EPISODE: rows})
 
 
-def _check_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise UsageError(f"{name} must be a whole number from {least}; found {value!r:.60}")
+def _whole(name: str, value: object, least: int | None = None) -> int:
+    if not isinstance(value, int | np.integer) or (least is not None and value < least):
+        limit = "" if least is None else f" from {least}"
+        raise UsageError(f"{name} must be a whole number{limit}; found {value!r:.60}")
+    return int(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,7 +38,6 @@ from tabero_lake.store.state import DERIVED
 
 Names = str | Iterable[str] | None
 
-# The key of a Dataset's `encoding` that holds the episodes it was made from.
 _ORIGIN = "tabero_lake"
 _USUAL: Chunks = {}
 _CHUNK_BYTES, _CHUNK_ROWS = 16 * 2**20, 2048
@@ -49,15 +49,27 @@ class _Rows(NamedTuple):
     dtype: np.dtype
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """The episodes behind a Dataset. It lies in the encoding of `frame_index`, which arithmetic and `where` keep."""
+
+    episodes: Selection | list[Episode]
+
+    def __deepcopy__(self, _: object) -> _Origin:
+        return self
+
+    def of(self, dataset: xr.Dataset) -> xr.Dataset:
+        dataset.variables["frame_index"].encoding[_ORIGIN] = self
+        return dataset
+
+
 def collection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
     """`selection` is all of one collection or set. A collection's fields come as in the catalog."""
     (part,) = selection.scope.parts
     if part.frozen or names is not None:
         return selection_dataset(selection, names, chunks=chunks)
     snapshot = part.pins[part.name].snapshot
-    dataset = _stored_dataset(snapshot, chunks)
-    dataset.encoding[_ORIGIN] = selection
-    return dataset
+    return _Origin(selection).of(_stored_dataset(snapshot, chunks))
 
 
 def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
@@ -95,9 +107,7 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
                 f"a field is called {EPISODE_ROW}, as a coordinate must be; name the other variables"
             )
         warn(f"episodes of this Dataset share an episode_index, so group its frames by {EPISODE_ROW!r}")
-    dataset = dataset.assign_coords(coords)
-    dataset.encoding[_ORIGIN] = selection
-    return dataset
+    return _Origin(selection).of(dataset.assign_coords(coords))
 
 
 def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
@@ -137,23 +147,20 @@ def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _
             variables[name] = lazy.variable(name, chunks)
 
     coords = _labels(dimensions) | {"frame_index": (FRAME, np.arange(episode.num_frames))}
-    dataset = xr.Dataset(variables, coords, attrs[""])
-    dataset.encoding[_ORIGIN] = [episode]
-    return dataset
+    return _Origin([episode]).of(xr.Dataset(variables, coords, attrs[""]))
 
 
 def origin_of(dataset: xr.Dataset) -> Selection | list[Episode]:
     """The episodes that a Dataset was made from, by their rows."""
-    encoding = dataset.encoding
-    if _ORIGIN not in encoding and str(encoding.get("source")).endswith("/data.zarr"):
+    if origin := dataset.variables["frame_index"].encoding.get(_ORIGIN):
+        return origin.episodes
+    if str(source := dataset.encoding.get("source")).endswith("/data.zarr"):
         # It came from the catalog, through stock readers.
-        encoding = xr.open_dataset(encoding["source"], engine="tabero_lake").encoding
-    if _ORIGIN not in encoding:
-        raise UsageError(
-            "this Dataset no longer says which lake it came from, so its signals are unknown; pass one from "
-            "`dataset()` or the catalog's NAME, cut only by `isel` or `sel`, and apply the rest to the result"
-        )
-    return encoding[_ORIGIN]
+        return origin_of(xr.open_dataset(str(source), engine="tabero_lake"))
+    raise UsageError(
+        "this Dataset no longer says which lake it came from, so its signals are unknown; pass one from "
+        "`dataset()`, or the catalog's NAME cut only by `isel` or `sel`"
+    )
 
 
 def _stored_dataset(snapshot: Snapshot, chunks: Chunks) -> xr.Dataset:

@@ -42,8 +42,8 @@ class Kinds:
     def __init__(self, selection: Selection | list[Episode], derived: Sequence[str]) -> None:
         numbers: dict[object, int] = {}
         self.examples: list[Episode] = []
-        self.of = np.empty(len(selection), np.int32)
-        for position, episode in enumerate(iter(selection)):
+        self.of, self.frames = np.empty((2, len(selection)), np.int64)
+        for position, episode in enumerate(selection):
             record = episode.stored.record
             kind = (
                 id(episode.stored.storage),
@@ -53,6 +53,7 @@ class Kinds:
                 *(name in episode for name in derived),
             )
             self.of[position] = numbers.setdefault(kind, len(numbers))
+            self.frames[position] = episode.num_frames
             if len(numbers) > len(self.examples):
                 self.examples.append(episode)
 

@@ -121,9 +121,18 @@ class _Frames:
         from tabero_lake.episodes.datasets import origin_of
         from tabero_lake.episodes.joined import Kinds
 
-        self._ds, self._origin, self._runs = ds, origin_of(ds), Runs.of(ds)
+        self._ds, self._runs, self._origin = ds, Runs.of(ds), origin_of(ds)
+        rows, starts, _ = self._runs
+        self._numbers = ds["frame_index"].to_numpy()
         kinds = Kinds(self._origin, ())
-        self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[self._runs.rows])]
+        if (
+            rows.max() >= len(kinds.of)
+            or (np.maximum.reduceat(self._numbers, starts) >= kinds.frames[rows]).any()
+        ):
+            raise UsageError(
+                "these frames come from several Datasets; select their episodes together instead"
+            )
+        self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[rows])]
         self._others = kinds.examples
 
     def is_added(self, name: str) -> bool:
@@ -147,7 +156,7 @@ class _Frames:
         from tabero_lake.episodes.accessor import in_whole_episodes
 
         rows, starts, lengths = self._runs
-        variables, numbers = self._variables(measure), self._ds["frame_index"].to_numpy()
+        variables, numbers = self._variables(measure), self._numbers
         if measure.from_first_frame and numbers[starts].any():
             raise UsageError(
                 "this measure compares with each episode's first frame, which the selection lacks; "

@@ -1,6 +1,9 @@
 """xarray's own methods on our Datasets, and the accessor against plain loops."""
 
+import tracemalloc
+
 import dask
+import h5py
 import intake
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
-from tabero_lake import LakeError
+from tabero_lake import Lake, LakeError
 from tabero_lake.episodes import accessor
 
 RMS, MARKERS = "obs.fem_deformation_rms", "obs.gripper_marker_motion"
@@ -49,8 +52,8 @@ def test_groupby_is_lazy_and_episodes_come_with_their_frames(two, way):
     assert dataset.tabero.sel(peaks > 0.7)["episode"].values.tolist() == [1, 4]
 
 
-@pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("way", ["dask", "no dask", "selection"])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
+@pytest.mark.parametrize("way", ["dask", "no dask", "catalog", "direct", "selection"])
 def test_a_slice_is_saved_tabled_and_plotted(two, tmp_path, way):
     selection = two.lake.select("soft")
     dataset = (
@@ -145,3 +148,26 @@ def test_types_survive_where_they_can():
 def test_a_request_that_would_mix_episodes_is_refused(two, call, message):
     with pytest.raises(LakeError, match=message):
         call(two.lake["soft"].dataset())
+
+
+@pytest.mark.slow
+def test_memory_follows_a_few_episodes_not_the_array(tmp_path):
+    with h5py.File(tmp_path / "tall.hdf5", "w") as file:
+        for number in range(60):
+            file.create_dataset(f"data/demo_{number}/x", (500, 1024), "f4", fillvalue=number)
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(tmp_path / "tall.hdf5")
+    array = lake["tall"].dataset()["x"]
+    results = {
+        "groupby": (array.groupby("episode_index").max().max("x_dim0"), np.arange(60)),
+        "phase": (array.tabero.phase(3).max(["phase", "x_dim0"]), np.arange(60)),
+        "padded": (array.tabero.padded().max(["step", "x_dim0"]), np.arange(60)),
+        "diff": (array.tabero.diff().max(), 0),
+    }
+    for name, (lazy, expected) in results.items():
+        tracemalloc.start()
+        try:
+            np.testing.assert_array_equal(lazy, expected)
+            assert tracemalloc.get_traced_memory()[1] < array.nbytes / 2, name
+        finally:
+            tracemalloc.stop()

@@ -1,6 +1,7 @@
 import intake
 import numpy as np
 import pytest
+import xarray as xr
 
 from tabero_lake import Lake, LakeError, safety
 from tabero_lake.store.shards import StoredArray
@@ -141,9 +142,15 @@ def test_selections_views_and_changed_values_are_measured_as_they_are(mixed):
     for name, expected in expected_series(demos[2]).items():
         np.testing.assert_allclose(stretch[name], np.asarray(expected)[5:11], 1e-5, 1e-8)
 
-    ds = lake["soft"].dataset().isel(frame=[8, 2, 10], finger=[1, 0])
+    whole = lake["soft"].dataset().drop_dims("episode")
+    ds = whole.isel(frame=[8, 2, 10], finger=[1, 0])
     ds["obs.gripper_marker_motion"] *= 2
     expected = np.concatenate([expected_series(demo)["marker_displacement"] for demo in demos])[[8, 2, 10], 0]
     np.testing.assert_allclose(safety.marker_displacement(ds).sel(finger="left"), 2 * expected, 1e-5)
+    check(all_series(whole.where(whole["episode_index"] == 2, drop=True)), demos[2:3])
+    with pytest.raises(LakeError, match="several Datasets"):
+        safety.contact_forces(
+            xr.concat([lake.select()[[n]].dataset("obs.gripper_net_force") for n in (1, 2)], "frame")
+        )
     with pytest.raises(LakeError, match="no longer says which lake"):
         safety.marker_displacement(ds.drop_encoding())
