@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, zip_longest
@@ -12,7 +13,8 @@ import numpy as np
 
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.lazy import take_runs
-from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.episodes.names import is_signal
+from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, UsageError, warn
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.model.values import is_number
 from tabero_lake.store.placement import Placement, rows_shape
@@ -59,7 +61,11 @@ class Kinds:
 
     def describe(self, name: str) -> list[Field | None]:
         """For each kind; None where it lacks the name. If all do, the first says why."""
-        found = [episode.describe(name) if name in episode else None for episode in self.examples]
+        found: list[Field | None] = [None] * len(self.examples)
+        for kind, episode in enumerate(self.examples):
+            # Any other failure may be this episode's alone, so it must not pass for its kind's.
+            with suppress(MissingSignal, UnknownName):
+                found[kind] = episode.describe(name) if is_signal(name) or name in episode else None
         if not any(found):
             self.examples[0].describe(name)
         return found
@@ -81,8 +87,14 @@ class Joined:
     @classmethod
     def of(cls, selection: Selection, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
         fields = kinds.describe(name)
-        present = [field for field in fields if field]
         placement = _placement(fields, kinds.examples)
+        odd = [placement == "frame" and field is not None and not field.per_frame for field in fields]
+        if count := int(np.array(odd)[kinds.of].sum()):
+            warn(
+                f"{name} has no row per frame in {count} episodes, so it is filled there; read those one at a time"
+            )
+            fields = [None if left_out else field for field, left_out in zip(fields, odd, strict=True)]
+        present = [field for field in fields if field]
         ends, shapes = frame_ends, [field.shape for field in present]
         if placement != "frame":
             own = _own_shapes(fields, kinds.of, frame_ends)
@@ -173,6 +185,8 @@ def _placement(fields: list[Field | None], examples: list[Episode]) -> Placement
         for field, episode in zip(fields, examples, strict=True)
         if field
     }
+    if "frame" in stored:
+        return "frame"
     if stored == {"episode_row"}:
         return "episode_row"
     return "episode" if stored <= {"episode", "episode_row"} else "stream"

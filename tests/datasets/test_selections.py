@@ -138,6 +138,18 @@ def test_scalars_texts_and_streams(tmp_path):
         lake.select().dataset()
 
 
+def test_an_episode_with_a_row_too_many_is_filled_as_in_its_collection(tmp_path):
+    demos = [
+        {"actions": np.ones((2, 1)), "q": np.full((rows, 1), n, float)} for n, rows in enumerate((2, 3, 2))
+    ]
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_generic(tmp_path / "a.hdf5", demos), "a")
+    with pytest.warns(LakeWarning, match="q has no row per frame in 1 episodes"):
+        found = lake.select()[::-1].dataset()["q"]
+    np.testing.assert_array_equal(found[:, 0], [2, 2, np.nan, np.nan, 0, 0])
+    np.testing.assert_array_equal(found[::-1], lake["a"].dataset()["q"])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
