@@ -1,6 +1,8 @@
 """Places in a folder or a bucket, with the few operations that a lake needs from either."""
 
+import base64
 import errno
+import hashlib
 import os
 import shutil
 import stat
@@ -90,6 +92,10 @@ class Location:
         except OSError:
             shutil.copyfile(source.url, target)
             self._share(target)
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item, where it mostly waits for this storage. Requests to a server overlap."""
+        return list(map(function, items)) if self.is_local else _overlapped(function, items)
 
     def children(self) -> list[str]:
         try:
@@ -223,7 +229,12 @@ class S3Location(Location):
         from botocore.exceptions import BotoCoreError
 
         try:
-            return getattr(s3, method)(*args, **kwargs)
+            answer = getattr(s3, method)(*args, **kwargs)
+            # This one returns its errors among its results.
+            for piece in answer if method == "cat_ranges" else ():
+                if isinstance(piece, Exception):
+                    raise piece
+            return answer
         except BotoCoreError as error:
             raise LakeError(f"cannot reach {self.url}: {error}") from None
         except OSError as error:
@@ -254,11 +265,14 @@ class S3Location(Location):
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         starts = [offset for offset, _ in ranges]
         ends = [offset + length for offset, length in ranges]
-        pieces = self._call("cat_ranges", [self.url] * len(ranges), starts, ends)
-        for piece in pieces:
-            if isinstance(piece, Exception):
-                raise piece
-        return pieces
+        try:
+            return self._call("cat_ranges", [self.url] * len(ranges), starts, ends)
+        except OSError as error:
+            if _code(error) != "InvalidRange":
+                raise
+        # The object is cut short. As on a disk, the caller learns that from the short pieces.
+        content = self.read()
+        return [content[start:end] for start, end in zip(starts, ends, strict=True)]
 
     def open(self, mode: str = "rb") -> BinaryIO:
         # Readers of HDF5, Parquet and MP4 seek about, and the default would fetch 50 MB at each seek.
@@ -329,11 +343,17 @@ class S3Location(Location):
         try:
             self._request("put_object", Body=data, **condition)
         except OSError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-            if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:
+            if (
+                _code(error) in ("PreconditionFailed", "ConditionalRequestConflict")
+                or error.errno == errno.EEXIST
+            ):
                 return False
             raise
         return True
+
+
+def _code(error: OSError) -> str | None:
+    return getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
 
 
 def _status(found: dict[str, Any]) -> tuple[int, str]:
@@ -375,12 +395,20 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     """One per process: its connections do not survive a fork."""
     try:
         import s3fs
+        from aiobotocore.session import AioSession
     except ImportError:
         raise LakeError("an s3:// root needs the s3 extra: run pip install '.[s3]' in the checkout") from None
+    session = AioSession()
+    session.register("before-parameter-build.s3.PutObject", _add_md5)
     # Cached listings would hide other writers.
-    return s3fs.S3FileSystem(
-        use_listings_cache=False, skip_instance_cache=True, config_kwargs={"max_pool_connections": _AT_ONCE}
-    )
+    options = {"use_listings_cache": False, "config_kwargs": {"max_pool_connections": _AT_ONCE}}
+    return s3fs.S3FileSystem(session=session, skip_instance_cache=True, **options)
+
+
+def _add_md5(params: dict[str, Any], **_: Any) -> None:
+    """Without it, SeaweedFS empties an object when a writer dies between a request's headers and its body."""
+    content = hashlib.md5(params.get("Body", b""), usedforsecurity=False)
+    params["ContentMD5"] = base64.b64encode(content.digest()).decode()
 
 
 def locate(root: PathLike) -> Location:

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import socket
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,6 +29,7 @@ def proxy(s3, monkeypatch):
     """Stands before the real server. Set `answer` to a function of a request and of the call that passes it on."""
     rule = SimpleNamespace(answer=lambda request, forward: forward())
     server_address = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+    rule.server_port = int(server_address.rsplit(":", 1)[1])
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -105,6 +107,37 @@ def test_a_job_that_gets_no_answer_deletes_nothing(s3_root, tmp_path, monkeypatc
             lake.ingest(recording(tmp_path, 2), "a")
         assert swap(*delayed[0])
     assert (values(lake.select()), lake.verify().problems) == ([1, 2], ())
+
+
+def test_a_late_write_that_breaks_off_before_its_body_spoils_nothing(proxy, s3, s3_root, tmp_path):
+    """A worker that was cut off may still have such a request open, after another has done its task."""
+    heads, lake = [], Lake(s3_root, workers=1)
+
+    def noting(request, forward):
+        if request.command == "PUT" and ("/actions/c." in request.path or "/videos/" in request.path):
+            heads.append(
+                "".join(
+                    [
+                        f"{request.requestline}\r\n",
+                        *map("%s: %s\r\n".__mod__, request.headers.items()),
+                        "\r\n",
+                    ]
+                )
+            )
+        return forward()
+
+    proxy.answer = noting
+    lake.ingest(write_tabero(tmp_path / "in", lengths=[5], videos=["agentview_rgb"], edit=few_fields), "soft")
+    for head in heads:
+        with socket.create_connection((LOOPBACK, proxy.server_port)) as connection:
+            connection.sendall(head.encode())
+            connection.shutdown(socket.SHUT_WR)
+            connection.makefile("rb").read()
+    assert (len(heads), lake.verify().problems) == (2, ())
+
+    s3.pipe_file(s3.glob(f"{s3_root}/lake/soft/*/data.zarr/actions/c.*")[0], b"")
+    with pytest.raises(LakeError, match="is corrupt"):
+        lake.select()[0]["actions"]
 
 
 @pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
