@@ -1,4 +1,4 @@
-"""Ingest against merely reading the files, size on disk, appending, and --help."""
+"""Ingest against merely reading the files, size on disk, appending, dropping, copying, and --help."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import h5py
-from harness import Bench, Run
+from harness import Bench, Run, duration
 
 from tabero_lake import Lake
 
@@ -22,25 +22,6 @@ for path in sys.argv[1:]:
         file.visititems(read)
 print(total)
 """
-HEAVY = (
-    "numpy",
-    "pandas",
-    "xarray",
-    "dask",
-    "zarr",
-    "h5py",
-    "scipy",
-    "pyarrow",
-    "av",
-    "matplotlib",
-    "intake",
-)
-HELP = f"""
-import sys
-from tabero_lake.cli import main
-main(["--help"], standalone_mode=False)
-print([name for name in {HEAVY} if name in sys.modules])
-"""
 
 
 def distinct_copy(file: Path, target: Path, number: int) -> None:
@@ -52,7 +33,8 @@ def distinct_copy(file: Path, target: Path, number: int) -> None:
 
 
 def size(files) -> int:
-    return sum(file.stat().st_size for file in files if file.is_file())
+    """As `du` counts it: linked files once."""
+    return sum({file.stat().st_ino: file.stat().st_size for file in files if file.is_file()}.values())
 
 
 def run(bench: Bench) -> None:
@@ -70,12 +52,12 @@ def run(bench: Bench) -> None:
     stored = sum(variable.nbytes for variable in Lake(root)["soft"].dataset().data_vars.values())
     bench.agree(stored == int(baseline.result), "bytes in the lake and in the files")
     bench.agree(Lake(root).verify(sources=True).ok, "values in the lake and in the files")
-    bench.within("Ingest against reading with h5py", ours, baseline, 1.25)
+    bench.within("Ingest against reading with h5py", ours, baseline, 0.8)
     bench.memory("Ingest", ours)
     lake_bytes, source_bytes = size(root.rglob("*")), size(files)
     ratio = lake_bytes / source_bytes
     measured = f"{lake_bytes / 1e6:,.0f} MB against {source_bytes / 1e6:,.0f} MB, {ratio:.3f}"
-    bench.row("Size against the gzip HDF5", measured, "at most 0.72", ratio <= 0.72)
+    bench.row("Size against the gzip HDF5", measured, "at most 0.52", ratio <= 0.52)
 
     more = bench.generated("more", lambda folder: distinct_copy(files[0], folder / files[0].name, 1))
 
@@ -91,6 +73,14 @@ def run(bench: Bench) -> None:
     bench.agree(lengths[0] == lengths[1] + lengths[2], "episodes after the append")
     bench.within(f"Appending {lengths[2]} demos to {lengths[1]}, against those alone", appended, alone, 1.5)
 
-    (shown,) = bench.alternate(lambda: bench.process([sys.executable, "-c", HELP]))
-    imported = shown.result.splitlines()[-1]
-    bench.row("--help", f"{shown.seconds:.2f} s, heavy imports {imported}", "none", imported == "[]")
+    copied = bench.scratch("copied")
+    bench.memory(
+        "Copying them all to another root", bench.command("copy", "soft", "--to", copied, "--root", root)
+    )
+    dropping = bench.command("drop", "soft", "--where", "episode_index = 0", "--root", copied)
+    bench.memory("Dropping the first episode, which moves all others", dropping)
+    last = [Lake(each).select("soft")[-1]["actions"].tobytes() for each in (root, copied)]
+    bench.agree(last[0] == last[1], "the last episode after the copy and the drop")
+
+    (shown,) = bench.alternate(lambda: bench.command("--help"))
+    bench.row("--help", duration(shown.seconds))

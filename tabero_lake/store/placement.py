@@ -29,11 +29,6 @@ def rows_shape(shape: tuple[int, ...], placement: Placement, ndim: int = 0) -> t
     return rows + (1,) * (ndim - len(rows))
 
 
-def unpadded(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The part of padded `rows` that a field of this rows-shape fills."""
-    return rows[(slice(None), *(slice(size) for size in shape[1:]))]
-
-
 def read_field(variable: Variable, field: Field, first_row: int, rows: slice = slice(None)) -> np.ndarray:
     """A field as it was recorded, or those of its rows."""
     shape = rows_shape(field.shape, variable.placement, variable.array.ndim)

@@ -78,14 +78,12 @@ class _Checker:
 
     def check(self, name: str, listing: Iterable[Expected], snapshot: Snapshot | None = None) -> bool:
         before = len(self.problems)
-        expected = []
+        expected, unlisted = [], []
         try:
             for each in listing:
                 expected.append(each)
         except DamagedLake as error:
-            self.problems.append(
-                Problem(name, "error", "", f"{error}; the files that it lists were not checked")
-            )
+            unlisted.append(Problem(name, "error", "", f"{error}; the files that it lists were not checked"))
         unread = [each for each in dict.fromkeys(expected) if each not in self._faults]
         runs = batches(unread, [1] * len(unread), _FILES_PER_TASK)
         faults = [fault for run in self._runner.map(faults_of, runs, "Verifying") for fault in run]
@@ -97,6 +95,7 @@ class _Checker:
                 with suppress(DamagedLake):
                     episodes = episodes_in(snapshot, each.file) if snapshot else episodes
                 self.problems.append(Problem(name, "error", (each.folder / each.file).url, fault, episodes))
+        self.problems += unlisted
         return len(self.problems) == before
 
     def compare(self, snapshot: Snapshot) -> None:

@@ -133,3 +133,8 @@ def editing(path):
 def stored_episodes(lake, name):
     """As the jobs get them."""
     return list(lake.select(name))
+
+
+def doubled(episode):
+    """For `map`: a column and a derived array."""
+    return {"first": episode["actions"][0, 0], "twice": 2 * episode["actions"]}

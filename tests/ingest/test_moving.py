@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tabero_lake import Lake, LakeError, LakeWarning
-from tests.ingest.oracle import assert_round_trip, assert_same, assert_verified, catalog, statuses
+from tests.ingest.oracle import assert_round_trip, assert_same, assert_verified, catalog, doubled, statuses
 from tests.recorders import write_generic, write_tabero
 
 
@@ -18,10 +18,6 @@ def demo(value, frames=3):
 
 def values(lake, name="rec"):
     return [episode["actions"][0, 0] for episode in lake.select(name)]
-
-
-def doubled(episode):
-    return {"first": episode["actions"][0, 0], "twice": 2 * episode["actions"]}
 
 
 def commits(lake):
