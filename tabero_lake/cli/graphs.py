@@ -11,6 +11,7 @@ from tabero_lake.cli.common import Output, job_options, where_option
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
+    from tabero_lake.graph import Graph
 
 _COUNTS = ("nodes", "edges", "demos", "tasks", "frames")
 
@@ -19,7 +20,7 @@ knn_option = click.option(
     type=click.Choice(["auto", "exact", "approx"], case_sensitive=False),
     default="auto",
     show_default=True,
-    help="The graph's neighbour search. approx uses pynndescent, which compiles for minutes on first use.",
+    help="The graph's neighbour search. approx uses pynndescent, which compiles for minutes, once.",
 )
 
 
@@ -47,6 +48,17 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
     metavar="COLUMN",
     help="What makes a task within a collection; may be repeated.  [default: source file or instruction]",
 )
+@click.option(
+    "--on", multiple=True, metavar="NAME", help="Find neighbours in this, not in the joints; may be repeated."
+)
+@click.option(
+    "--dims",
+    type=int,
+    metavar="N",
+    help="Project --on to N values.  [default: where 99% of the variance stays]",
+)
+@click.option("--one-pool", is_flag=True, help="A sibling may be any node of another demo; no align edges.")
+@click.option("--arm", metavar="ARM", help="Only this arm of a robot with several.")
 @knn_option
 @click.option("--seed", default=0, metavar="N", show_default=True, help="The same seed gives the same graph.")
 @click.option("--coarsen", type=int, metavar="N", help="Most frames in a node.  [default: 5]")
@@ -54,24 +66,55 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--k-sibling", type=int, metavar="N", help="Neighbours in other demos.  [default: 8]")
 @click.option("--k-align", type=int, metavar="N", help="Neighbours in other tasks.  [default: 4]")
 @click.option("--nbins-align", type=int, metavar="N", help="Phase bins.  [default: 20]")
-@click.option("--kernel-bw", type=float, metavar="RAD", help="Bandwidth of the weights.  [default: 0.15]")
+@click.option(
+    "--kernel-bw",
+    type=float,
+    metavar="RAD",
+    help="Bandwidth of the weights.  [default: 0.15; with --on, 0.15 of its spread]",
+)
 @click.option(
     "--grip-open-thr", type=float, metavar="M", help="Fingers below it are closed.  [default: 0.035]"
 )
+@click.option("--score", is_flag=True, help="Also score how well a node is located without its own demo.")
+@click.option("--plot", metavar="FILE", help="Also draw it by task and phase: .png, .svg or .pdf.")
 @job_options
-def graph(lake: Lake, output: Output, names: tuple[str, ...], per_suite: bool, **given: Any) -> None:
+def graph(
+    lake: Lake,
+    output: Output,
+    names: tuple[str, ...],
+    per_suite: bool,
+    score: bool,
+    plot: str | None,
+    **given: Any,
+) -> None:
     """Build the demonstration graph.
 
     It is stored in the lake, where it replaces a graph of the same name. No NAME means all collections.
     """
-    options = {option: value for option, value in given.items() if value is not None}
+    options = {option: value for option, value in given.items() if value not in (None, ())}
     out = options.get("out")
+    if plot is not None:
+        from tabero_lake.runtime.style import check_picture_path
+
+        check_picture_path(plot)
+
+    def summarise(built: Graph, folder: str | None, picture: str | None) -> dict[str, Any]:
+        summary = built.summary | {"out": folder} | ({"score": built.score()} if score else {})
+        if picture:
+            built.plot(picture)
+            summary["plot"] = picture
+        return summary
+
     if not per_suite:
-        summary = lake.build_graph(names or None, **options).summary | {"out": out}
+        summary = summarise(lake.build_graph(names or None, **options), out, plot)
         output.show(summary, describe(summary))
         return
     summaries = {
-        suite: built.summary | {"out": out and str(Path(out, suite))}
+        suite: summarise(
+            built,
+            out and str(Path(out, suite)),
+            plot and str(Path(plot).with_stem(f"{Path(plot).stem}_{suite}")),
+        )
         for suite, built in lake.build_suite_graphs(names or None, **options).items()
     }
     output.show({"graphs": summaries}, "\n\n".join(map(describe, summaries.values())))
@@ -85,10 +128,23 @@ def describe(summary: dict[str, Any]) -> str:
         if relation.get("method"):
             line += f"  {_search(relation)}"
         lines.append(line)
+    if on := summary.get("on"):
+        values = sum(on["widths"].values())
+        kept = f", projected to {on['dims']} that keep {on['variance_kept']:.1%} of the variance"
+        lines.append(
+            f"Neighbours in {', '.join(on['widths'])}: {values:,} values{kept * (on['dims'] < values)}"
+        )
+    if score := summary.get("score"):
+        lines.append(
+            "Leaving out its own demo, {right:.1%} of {nodes:,} nodes are located right: {phase_right:.1%} in "
+            "phase, {pose_right:.1%} in pose".format(**score)
+        )
     if left_out := len(summary["left_out"]):
         lines.append(f"Episodes left out: {left_out:,}")
     if summary.get("out"):
         lines.append(f"Wrote g_nodes.npz and g_edges.npz to {summary['out']}")
+    if summary.get("plot"):
+        lines.append(f"Wrote {summary['plot']}")
     return "\n".join(lines)
 
 

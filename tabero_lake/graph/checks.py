@@ -1,15 +1,29 @@
 """The invariants that a graph must meet to be loaded."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
 
+from tabero_lake.errors import LakeError
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
-from tabero_lake.graph.edges import EdgeSet, temporal_targets
+from tabero_lake.graph.edges import EdgeSet, kernel_weights, temporal_targets
 from tabero_lake.graph.nodes import NodeTable, phase_bins
-from tabero_lake.graph.pools import kernel_weights
 
 
 class InvalidGraph(Exception):
-    """A broken invariant, in words that the loader completes with the file's name."""
+    """A broken invariant, in words that `validating` completes with the file's name."""
+
+
+@contextmanager
+def validating(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidGraph as error:
+        raise LakeError(
+            f"{place} is not a valid graph: {error}. Build it again with `tabero-lake graph`"
+        ) from None
 
 
 def require(holds: bool | np.bool_ | np.ndarray, fault: str) -> None:
@@ -58,8 +72,10 @@ def _check_coarsening(nodes: NodeTable, coarsen: int) -> None:
     require(_close(nodes.qdot, last - first), "qdot is not the net displacement q_raw[last] - q_raw[first]")
 
 
-def check_edges(nodes: NodeTable, edges: EdgeSet, constants: Constants, constants_recorded: bool) -> None:
+def check_edges(nodes: NodeTable, edges: EdgeSet, constants: Constants, record: Mapping[str, Any]) -> None:
     """Phase bins and weights can be checked only against the constants that they were built with."""
+    constants_recorded, points = bool(record), nodes.embedding if "on" in record else nodes.q
+    require(np.isfinite(points), "embedding is not finite")
     _check_pointers("indptr", edges.indptr, len(edges), least=0)
     by_dst = np.repeat(np.arange(len(nodes), dtype=np.int32), np.diff(edges.indptr))
     require(edges.dst == by_dst, "dst is not sorted as indptr says")
@@ -85,7 +101,7 @@ def check_edges(nodes: NodeTable, edges: EdgeSet, constants: Constants, constant
             same["task"] = nodes.task_id
         elif constants_recorded:
             same["phase bin"] = bins
-        for what, values in same.items():
+        for what, values in () if record.get("one_pool") else same.items():
             require((values[src] == values[dst]).all(), f"{name} joins nodes that differ in {what}")
         what, values = ("task", nodes.task_id) if rel == ALIGN else ("demo", nodes.owner)
         require((values[src] != values[dst]).all(), f"{name} joins nodes of the same {what}")
@@ -93,7 +109,7 @@ def check_edges(nodes: NodeTable, edges: EdgeSet, constants: Constants, constant
         require((forward[1:] != forward[:-1]).all(), f"{name} holds an edge twice")
         require(np.array_equal(forward, backward), f"{name} is not symmetric")
         if constants_recorded:
-            weights = kernel_weights(nodes.q, src, dst, constants.kernel_bw)
+            weights = kernel_weights(points, src, dst, constants.kernel_bw)
             require(_close(edges.w[rows], weights).all(), f"w on {name} is not the kernel of the distance")
 
 

@@ -6,8 +6,11 @@ the rest. Nothing is compiled, and no matrix is larger than a few rows by the po
 """
 
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 NONE = -1
 
@@ -19,6 +22,16 @@ _BOUNDING_CANDIDATES = 128
 _BLOCK_SCORES = 2**17
 _BLOCK_ROWS = 16
 _SLICE_MASK_FROM = 400
+
+
+def one_thread() -> Any:
+    """A context for matrix products. They are too small to share, and one thread always rounds the same way."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def nearest(

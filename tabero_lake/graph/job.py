@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tabero_lake.episodes.selection import Selection
-from tabero_lake.errors import Unsupported, UsageError, warn
-from tabero_lake.graph.build import Recipe, build
+from tabero_lake.errors import DamagedLake, Unsupported, UsageError, warn
+from tabero_lake.graph.build import build
 from tabero_lake.graph.graph import Graph
-from tabero_lake.graph.layout import VARIABLES, flatten, restore
+from tabero_lake.graph.layout import GROUPS, restore
 from tabero_lake.graph.npz import output_folder, save_npz
+from tabero_lake.graph.recipe import Recipe
 from tabero_lake.graph.tasks import match_suites, one_or_more, suites_of
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
-from tabero_lake.store.groups import Group, GroupWriter
+from tabero_lake.runtime.location import Location
+from tabero_lake.store.groups import Group
 from tabero_lake.store.job import Job
+from tabero_lake.store.repository import Repository
 from tabero_lake.store.view import GraphEntry
-
-_GROUPS = ("nodes.zarr", "edges.zarr")
 
 
 def in_suites(selection: Selection, suite: str | Iterable[str] | None) -> Selection:
@@ -30,8 +31,9 @@ def run(
     job: Job, runner: Runner, name: str, selection: Selection, recipe: Recipe, out: PathLike | None
 ) -> Graph:
     folder = _check_destination(job, name, out)
-    versions = {used: pinned.pin.version.number for used, pinned in selection.pins.items()}
-    graph = build(name, selection, versions, recipe, runner)
+    place = job.graph_folder(name)
+    build(place, selection, recipe, runner)
+    graph = replace(open_graph(name, place), repository=selection.repository)
     _publish(job, selection, graph)
     if folder:
         save_npz(graph, folder)
@@ -51,9 +53,19 @@ def run_per_suite(
     }
 
 
-def load(name: str, entry: GraphEntry) -> Graph:
-    nodes, edges = (_read_group(Group(entry.folder / group)) for group in _GROUPS)
-    graph = restore(name, nodes, edges, f"the graph {name!r} at {entry.folder}", entry.stale)
+def open_graph(name: str, folder: Location) -> Graph:
+    """Reads the metadata and what there is for each demo, and sees that no shard is missing."""
+    nodes, edges = (Group(folder / group) for group in GROUPS)
+    for array in (*nodes.arrays.values(), *edges.arrays.values()):
+        if missing := set(map(array.spec.key, range(array.spec.shards))) - set(array.location.children()):
+            raise DamagedLake(f"shard {array.location / min(missing)} is missing; build the graph again")
+    return restore(
+        name, nodes.attrs | nodes.arrays, edges.attrs | edges.arrays, f"the graph {name!r} at {folder}"
+    )
+
+
+def load(name: str, entry: GraphEntry, repository: Repository | None = None) -> Graph:
+    graph = replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
     if graph.stale:
         warn(f"the graph {name!r} is stale: its collections have changed since it was built; build it again")
     return graph
@@ -83,15 +95,9 @@ def _narrow(selection: Selection, suites: Sequence[str]) -> Selection:
 
 
 def _publish(job: Job, selection: Selection, graph: Graph) -> None:
-    for group, stored in zip(_GROUPS, flatten(graph), strict=True):
-        writer = GroupWriter(job.graph_folder(graph.name) / group)
-        for name, (dims, _, meaning) in VARIABLES.items():
-            if name in stored:
-                writer.add(name, dims, stored.pop(name), {"long_name": meaning})
-        writer.finish(stored)
     counts = {"nodes": len(graph.nodes), "edges": len(graph.edges), "demos": len(graph.nodes.demo_ptr) - 1}
-    job.publish_graph(graph.name, selection.snapshots, counts | {"tasks": len(graph.nodes.task_names)})
-
-
-def _read_group(group: Group) -> dict[str, Any]:
-    return group.attrs | {name: array.read() for name, array in group.arrays.items()}
+    # Sets never change, so a graph of nothing else never turns stale.
+    frozen = {"sets": selection.names} if all(part.frozen for part in selection.scope.parts) else {}
+    job.publish_graph(
+        graph.name, selection.snapshots, counts | {"tasks": len(graph.nodes.task_names)} | frozen
+    )

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tabero_lake.errors import Unsupported
+from tabero_lake.graph.table import Table
 from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.physics.rotations import nearest_branch
 
@@ -28,11 +30,12 @@ class Trajectory:
     stage: np.ndarray
     ee: np.ndarray
     a: np.ndarray
+    embedding: np.ndarray | None = None  # with --on
+    recorded: np.ndarray | None = None  # the recorded frame behind each, if the graph has views
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class NodeTable:
-    """The arrays of `g_nodes.npz`."""
+class NodeTable(Table):
+    """The arrays of `g_nodes.npz`. Only a graph built with `on` has an `embedding`."""
 
     q: np.ndarray
     qdot: np.ndarray
@@ -52,12 +55,22 @@ class NodeTable:
     ee_raw: np.ndarray
     a_raw: np.ndarray
     task_names: np.ndarray
+    embedding: np.ndarray
+    recorded_raw: np.ndarray
+
+    __slots__ = ("_other_robots",)
+
+    def __init__(self, other_robots: Sequence[str] = (), /, **arrays: Any) -> None:
+        """`other_robots` are those of its robots that are known not to be a Panda."""
+        super().__init__(**arrays)
+        self._other_robots = other_robots
 
     def __len__(self) -> int:
-        return len(self.q)
+        return self.source("owner").shape[0]
 
     def __repr__(self) -> str:
-        return f"<NodeTable: {len(self)} nodes, {len(self.demo_ptr) - 1} demos, {len(self.q_raw)} frames>"
+        frames = self.source("q_raw").shape[0]
+        return f"<NodeTable: {len(self)} nodes, {len(self.demo_ptr) - 1} demos, {frames} frames>"
 
     def features(self) -> np.ndarray:
         """The network input `[q, qdot, grip, psi(t_frac)]`: 23 columns for 7 joints."""
@@ -73,6 +86,8 @@ class NodeTable:
         """
         if (joints := self.q_raw.shape[1]) != _PANDA_JOINTS:
             raise Unsupported(f"ee_base needs a Panda's {_PANDA_JOINTS} joints; this graph has {joints}")
+        if self._other_robots:
+            raise Unsupported(f"ee_base needs a Panda; this graph has the robot {self._other_robots[0]!r}")
         poses = np.empty((len(self.q_raw), POSE_WIDTH), np.float32)
         for start in range(0, len(poses), _FRAMES_AT_ONCE):
             rows = slice(start, start + _FRAMES_AT_ONCE)
@@ -81,9 +96,7 @@ class NodeTable:
         return poses
 
 
-def build_nodes(
-    demos: Sequence[Trajectory], task_ids: Sequence[int], task_names: Sequence[str], coarsen: int
-) -> NodeTable:
+def build_nodes(demos: Sequence[Trajectory], task_ids: np.ndarray, coarsen: int) -> NodeTable:
     """Every demo has at least two frames, and `task_ids` gives each one's task in ascending order."""
     raw_ptr = np.cumsum([0, *(len(demo.q) for demo in demos)])
     q_raw = np.concatenate([demo.q for demo in demos], dtype=np.float32)
@@ -96,6 +109,11 @@ def build_nodes(
     demo_ptr = np.searchsorted(first, raw_ptr)
     owner = np.repeat(np.arange(len(demos)), np.diff(demo_ptr))
     t_idx = np.arange(len(first)) - demo_ptr[owner]
+    optional = {}
+    if embeddings := [demo.embedding for demo in demos if demo.embedding is not None]:
+        optional["embedding"] = np.concatenate(embeddings)[first]
+    if recorded := [demo.recorded for demo in demos if demo.recorded is not None]:
+        optional["recorded_raw"] = np.concatenate(recorded).astype(np.int32)
     return NodeTable(
         q=q_raw[first],
         qdot=q_raw[first + n_members - 1] - q_raw[first],
@@ -114,7 +132,7 @@ def build_nodes(
         qdot_raw=qdot_raw,
         ee_raw=np.concatenate([demo.ee for demo in demos], dtype=np.float32),
         a_raw=np.concatenate([demo.a for demo in demos], dtype=np.float32),
-        task_names=np.array(task_names, str),
+        **optional,
     )
 
 

@@ -7,14 +7,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.layout import flatten, restore
+from tabero_lake.graph.table import blocks
 from tabero_lake.runtime.files import PathLike
+from tabero_lake.store.shards import StoredArray
 
 NODES_FILE = "g_nodes.npz"
 EDGES_FILE = "g_edges.npz"
@@ -25,7 +27,9 @@ def load_npz(folder: PathLike) -> Graph:
     """Load the graph in `folder`, checking its `phase_conv` stamp and invariants. Nothing is unpickled."""
     path = Path(folder).expanduser()
     nodes, edges = (_read(path / name) for name in (NODES_FILE, EDGES_FILE))
-    return restore(path.resolve().name, nodes, edges, str(path))
+    graph = restore(path.resolve().name, nodes, edges, str(path))
+    graph.check(str(path))
+    return graph
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -71,7 +75,7 @@ def save_npz(graph: Graph, folder: Path) -> None:
         try:
             for draft, arrays in zip(drafts.values(), flatten(graph), strict=True):
                 with draft.open("wb") as file:
-                    np.savez(file, **arrays)
+                    _write(file, arrays)
                     file.flush()
                     os.fsync(file.fileno())
             # Two files cannot be renamed at once. With the old edges gone first, a crash between the
@@ -82,6 +86,20 @@ def save_npz(graph: Graph, folder: Path) -> None:
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
+
+
+def _write(file: BinaryIO, arrays: dict[str, Any]) -> None:
+    """What `np.savez` would write, without holding a whole array."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if not isinstance(array, StoredArray):
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+                    continue
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for block in blocks(array):
+                    member.write(block.tobytes())
 
 
 @contextmanager

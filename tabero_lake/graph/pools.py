@@ -1,165 +1,103 @@
-"""The `sibling` and `align` relations, searched pool by pool on Dask."""
+"""Which nodes may be neighbours: the pools of `sibling` and `align`, found by workers in the stored nodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from tabero_lake.graph.approx import approximate
-from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
-from tabero_lake.graph.exact import NONE, nearest
+from tabero_lake.graph.constants import ALIGN, SIBLING
+from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.nodes import NodeTable, phase_bins
-from tabero_lake.graph.recall import count_hits
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.graph.recipe import Recipe
+from tabero_lake.runtime.cluster import Runner
+from tabero_lake.store.shards import StoredArray
 
-METHODS = ("auto", "exact", "approx")
-# The pool size from which pynndescent wins even though it must compile first (100 s), extrapolated from
-# sibling pools of 224,000 nodes (exact 14 s, approx 10 s) and 672,000 (94 s, 38 s). It gains less on an align
-# pool, but those come twenty at a time. Whether it is already compiled must not count, or the same seed would
-# give different graphs.
-APPROX_FROM = 900_000
-
+BLOCK_NODES = 2**16
 _RECALL_SAMPLE = 1000
-_NODES_PER_TASK = 8_000
-_EDGES_AT_ONCE = 2**16
+
+Stored = Mapping[str, StoredArray]
 
 
-@dataclass(frozen=True)
-class Pool:
-    """Nodes that may be neighbours, if their labels differ. Recall is measured on the `sample` rows."""
+class Plan(NamedTuple):
+    """A pool before it is read. Its `size` nodes have this `key`, and lie from `start` up to `stop`."""
 
     rel: int
-    number: int
+    key: int
     k: int
+    size: int
+    start: int
+    stop: int
+
+
+class Pool(NamedTuple):
+    """Nodes that may be neighbours, if their labels differ. Recall is measured on the `sample` rows."""
+
     nodes: np.ndarray
     points: np.ndarray
     labels: np.ndarray
     sample: np.ndarray
 
-    @property
-    def fewest_edges(self) -> int:
-        """The edges before symmetrisation."""
-        _, sizes = np.unique(self.labels, return_counts=True)
-        return int(sizes @ np.minimum(self.k, len(self.nodes) - sizes))
+
+def node_blocks(start: int, stop: int) -> list[tuple[int, int]]:
+    return [(first, min(first + BLOCK_NODES, stop)) for first in range(start, stop, BLOCK_NODES)]
 
 
-@dataclass(frozen=True)
-class PoolEdges:
-    """A pool's symmetrised edges in order of `dst` and `src`, and how many labels each node reaches."""
-
-    pool_nodes: np.ndarray
-    degree: np.ndarray
-    src: np.ndarray
-    w: np.ndarray
-    reached: np.ndarray
-    reachable: int
-    method: str
-    sampled: int
-    hits: int
-    wanted: int
-
-
-def make_pools(nodes: NodeTable, constants: Constants, seed: int) -> list[Pool]:
+def plan_pools(stored: Stored, recipe: Recipe, runner: Runner) -> list[Plan]:
     """The pools of both relations, without those that allow no edge."""
-    rules = [
-        (SIBLING, constants.k_sibling, nodes.task_id.astype(np.int64), nodes.owner),
-        (ALIGN, constants.k_align, phase_bins(nodes, constants.nbins_align), nodes.task_id),
-    ]
-    sampled = np.random.default_rng(seed).permutation(len(nodes)) < _RECALL_SAMPLE
-    pools = []
-    for rel, k, group, labels in rules:
-        keys = 2 * group + nodes.grip
-        order = np.argsort(keys, kind="stable").astype(np.int32)
-        for number, members in enumerate(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)):
-            if k and labels[members[0]] != labels[members[-1]]:
-                sample = np.flatnonzero(sampled[members])
-                most = min(k, len(members) - 1)
-                pools.append(Pool(rel, number, most, members, nodes.q[members], labels[members], sample))
-    return pools
+    blocks = node_blocks(0, stored["owner"].shape[0])
+    counts = np.concatenate(runner.map(partial(_count, stored, recipe), blocks, "Counting"))
+    counts = counts[np.lexsort(counts[:, 2::-1].T)]
+    plans, fewest_edges = [], 0
+    for rows in np.split(counts, np.flatnonzero(np.diff(counts[:, :2], axis=0).any(axis=1)) + 1):
+        (rel, key), (labels, sizes, firsts) = rows[0, :2].tolist(), rows[:, 2:5].T
+        sizes = np.add.reduceat(sizes, np.flatnonzero(np.diff(labels, prepend=-1)))
+        k, size = recipe.constants.k_sibling if rel == SIBLING else recipe.constants.k_align, int(sizes.sum())
+        if k and len(sizes) > 1:
+            plans.append(Plan(rel, key, min(k, size - 1), size, int(firsts.min()), int(rows[:, 5].max()) + 1))
+            fewest_edges += int(sizes @ np.minimum(k, size - sizes))
+    check_size(edges=fewest_edges)
+    return plans
 
 
-def search_pools(
-    pools: Sequence[Pool], runner: Runner, method: str, seed: int, bandwidth: float
-) -> dict[int, list[PoolEdges]]:
-    # Largest first, so that no worker is left alone with a long task at the end.
-    ordered = sorted(pools, key=lambda pool: -len(pool.nodes))
-    tasks = batches(ordered, [len(pool.nodes) for pool in ordered], _NODES_PER_TASK)
-    search = partial(_search_batch, method=method, seed=seed, bandwidth=bandwidth)
-    results = [edges for batch in runner.map(search, tasks, label="Linking") for edges in batch]
-    by_relation: dict[int, list[PoolEdges]] = {SIBLING: [], ALIGN: []}
-    for pool, edges in zip(ordered, results, strict=True):
-        by_relation[pool.rel].append(edges)
-    return by_relation
+def read_pools(stored: Stored, recipe: Recipe, plans: Sequence[Plan]) -> Iterator[Pool]:
+    """In one pass over the nodes that they span."""
+    total = stored["owner"].shape[0]
+    sampled = np.random.default_rng(recipe.seed).choice(total, min(total, _RECALL_SAMPLE), replace=False)
+    pieces: list[list[tuple[np.ndarray, ...]]] = [[] for _ in plans]
+    for start, stop in node_blocks(min(plan.start for plan in plans), max(plan.stop for plan in plans)):
+        points, rules = stored[recipe.points].read(start, stop), _rules(stored, recipe, start, stop)
+        for plan, own in zip(plans, pieces, strict=True):
+            keys, labels = rules[plan.rel]
+            rows = np.flatnonzero(keys == plan.key)
+            own.append(((start + rows).astype(np.int32), points[rows], labels[rows]))
+    while pieces:
+        nodes, points, labels = map(np.concatenate, zip(*pieces.pop(0), strict=True))
+        yield Pool(nodes, points, labels, np.flatnonzero(np.isin(nodes, sampled)))
 
 
-def describe_search(results: Sequence[PoolEdges]) -> dict[str, Any]:
-    """How one relation was searched, and its recall on the sampled nodes."""
-    pools = {method: sum(edges.method == method for edges in results) for method in ("exact", "approx")}
-    used = [method for method, count in pools.items() if count]
-    wanted = sum(edges.wanted for edges in results)
+def _rules(stored: Stored, recipe: Recipe, start: int, stop: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """For each relation, the key of each node's pool, and its label."""
+    columns = {name: stored[name].read(start, stop) for name in ("owner", "task_id", "grip", "t_raw")}
+    nodes = NodeTable(**columns, raw_ptr=stored["raw_ptr"])
+    if recipe.one_pool:
+        return {SIBLING: (np.zeros(stop - start, np.int64), nodes.owner)}
     return {
-        "method": "mixed" if len(used) > 1 else next(iter(used), None),
-        "pools": pools,
-        "recall": sum(edges.hits for edges in results) / wanted if wanted else None,
-        "sampled_nodes": sum(edges.sampled for edges in results),
+        SIBLING: (2 * nodes.task_id.astype(np.int64) + nodes.grip, nodes.owner),
+        ALIGN: (2 * phase_bins(nodes, recipe.constants.nbins_align) + nodes.grip, nodes.task_id),
     }
 
 
-def kernel_weights(q: np.ndarray, src: np.ndarray, dst: np.ndarray, bandwidth: float) -> np.ndarray:
-    weights = np.empty(len(src), np.float32)
-    for start in range(0, len(src), _EDGES_AT_ONCE):
-        block = slice(start, start + _EDGES_AT_ONCE)
-        offsets = q.take(src[block], axis=0) - q.take(dst[block], axis=0)
-        squared = np.einsum("ij,ij->i", offsets, offsets).astype(np.float64)
-        weights[block] = np.exp(squared / bandwidth / (-2 * bandwidth))
-    return weights
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _search_batch(pools: Sequence[Pool], method: str, seed: int, bandwidth: float) -> list[PoolEdges]:
-    # The products are too small to share among threads, and one thread always rounds the same way.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        return [_search(pool, method, seed, bandwidth) for pool in pools]
-
-
-def _search(pool: Pool, method: str, seed: int, bandwidth: float) -> PoolEdges:
-    found = None
-    if method == "approx" or (method == "auto" and len(pool.nodes) >= APPROX_FROM):
-        rng = np.random.default_rng([seed, pool.rel, pool.number])
-        found = approximate(pool.points, pool.labels, pool.k, rng)
-    used = "exact" if found is None else "approx"
-    if found is None:
-        found = nearest(pool.points, pool.labels, pool.k)
-    hits, wanted = count_hits(pool.points, pool.labels, found, pool.sample)
-
-    dst, src = _symmetrise(found)
-    # Labels ascend with `src`, so each new label of a node starts a run.
-    starts_run = (np.diff(dst, prepend=-1) != 0) | (np.diff(pool.labels[src], prepend=-1) != 0)
-    return PoolEdges(
-        pool_nodes=pool.nodes,
-        degree=np.bincount(dst, minlength=len(found)).astype(np.int32),
-        src=pool.nodes[src],
-        w=kernel_weights(pool.points, src, dst, bandwidth),
-        reached=np.bincount(dst[starts_run], minlength=len(found)).astype(np.int32),
-        reachable=int(np.count_nonzero(np.diff(pool.labels))),
-        method=used,
-        sampled=len(pool.sample),
-        hits=hits,
-        wanted=wanted,
-    )
-
-
-def _symmetrise(found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both directions of every pair, once each and sorted."""
-    rows, ranks = np.nonzero(found != NONE)
-    others = found[rows, ranks].astype(np.int64)
-    pairs = np.sort(np.concatenate([rows << 32 | others, others << 32 | rows]))
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    return pairs >> 32, pairs & 0xFFFFFFFF
+def _count(stored: Stored, recipe: Recipe, block: tuple[int, int]) -> np.ndarray:
+    """Rows of relation, key and label, with the number of such nodes, the first and the last."""
+    rows = []
+    for rel, (keys, labels) in _rules(stored, recipe, *block).items():
+        pairs = keys << 32 | labels
+        kinds, firsts, sizes = np.unique(pairs, return_index=True, return_counts=True)
+        lasts = block[1] - 1 - np.unique(pairs[::-1], return_index=True)[1]
+        rows.append(
+            [np.full(len(kinds), rel), kinds >> 32, kinds & 0xFFFFFFFF, sizes, block[0] + firsts, lasts]
+        )
+    return np.hstack(rows).T

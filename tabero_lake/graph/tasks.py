@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from tabero_lake.episodes.selection import Selection
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.text import natural_key
 
 SUITES = {"long": "libero_10", "object": "libero_object", "spatial": "libero_spatial", "goal": "libero_goal"}
-_ONE_FILE_PER_TASK = ("libero", "tabero")
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,9 @@ def one_or_more(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(() if given is None else given)
 
 
-def group_tasks(table: pd.DataFrame, task_by: Sequence[str]) -> list[Task]:
+def group_tasks(selection: Selection, task_by: Sequence[str]) -> list[Task]:
     """Tasks, collection after collection. A task never spans collections."""
+    table = selection.table
     for column in task_by:
         if column not in table:
             raise UsageError(f"--task-by names an {unknown_name('column', column, table.columns)}")
@@ -36,12 +37,19 @@ def group_tasks(table: pd.DataFrame, task_by: Sequence[str]) -> list[Task]:
         ["collection", "source_format", "source_file", "source_demo", "language", *task_by]
     )
     records = table[list(columns)].to_dict("records")
+    recorders = table.drop_duplicates(["collection", "source_format"]).index
+    task_per_file = {
+        (records[row]["collection"], records[row]["source_format"]): selection[
+            row
+        ].signals.traits.task_per_file
+        for row in recorders.tolist()
+    }
     groups: dict[tuple[Any, ...], Task] = {}
     for row, record in enumerate(records):
         if task_by:
             values = [record[column] for column in task_by]
             name = ", ".join(str(value) for value in values if not pd.isna(value))
-        elif record["source_format"] in _ONE_FILE_PER_TASK:
+        elif task_per_file[record["collection"], record["source_format"]]:
             values, name = [record["source_file"]], PurePath(record["source_file"]).stem
         else:
             name = "" if pd.isna(record["language"]) else record["language"]
@@ -60,7 +68,7 @@ def suites_of(table: pd.DataFrame) -> list[str]:
 
 
 def match_suites(asked: Sequence[str], present: Sequence[str]) -> list[str]:
-    """The suites of `present` that were asked for, by name or by LIBERO's short name."""
+    """The suites of `present` that were asked for, by name or by the spec's short name."""
     matched = []
     for name in asked:
         spellings = {name.casefold(), SUITES.get(name.casefold())}

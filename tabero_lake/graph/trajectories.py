@@ -3,71 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.errors import MissingSignal, Unsupported
+from tabero_lake.episodes.features import read_alike
+from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.graph.grip import grip_flag
 from tabero_lake.graph.nodes import ACTION_WIDTH, POSE_WIDTH, Trajectory
+from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.graph.embedding import Embedding
+    from tabero_lake.graph.recipe import Recipe
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Without a trajectory, `note` says why the demo is left out. With one, why its gripper is unknown."""
-
-    trajectory: Trajectory | None
-    note: str = ""
-
-
-def read_all(episodes: Sequence[Episode], threshold: float) -> list[Reading]:
-    return [_read(episode, threshold) for episode in episodes]
-
-
-def _read(episode: Episode, threshold: float) -> Reading:
+def read_trajectory(
+    episode: Episode, recipe: Recipe, embedding: Embedding | None, views: bool
+) -> tuple[Trajectory | None, str]:
+    """Without a trajectory, the text says why the demo is left out. With one, why its gripper is unknown."""
     if (frames := episode.num_frames) < 2:
-        return Reading(None, f"{episode.label} has {frames} frame{'s' * (frames != 1)}; a demo needs 2")
+        return None, f"{episode.label} has {frames} frame{'s' * (frames != 1)}; a demo needs 2"
     signals = episode.signals
     try:
-        q = _single(signals.joints)
-    except MissingSignal as error:
-        return Reading(None, str(error))
-    if not (finite := np.isfinite(q).all(axis=1)).all():
-        field = signals.field_of("joints")
-        return Reading(None, f"{episode.label}: {field} is not finite at frame {finite.argmin()}")
+        arms = _chosen_arms(episode, signals, recipe.arm)
+        q = _joints(episode, arms, needed=not embedding)
+        grippers = [_gripper(episode, arm, recipe.constants.grip_open_thr) for arm in arms]
+        points = embedding(read_alike(episode, embedding.widths)) if embedding else None
+    except Unsupported as error:
+        return None, str(error)
 
-    commanded, note = None, ""
-    if (command := _finite(signals, "gripper_command")) is not None:
-        commanded = grip_flag(close_command=1 - command)
-    from_fingers = signals.field_of("gripper_opening") == signals.field_of("fingers")
-    if from_fingers and (fingers := _finite(signals, "fingers")) is not None:
-        grip = grip_flag(fingers, threshold=threshold)
-    elif not from_fingers and (opening := _finite(signals, "gripper_opening")) is not None:
-        grip = grip_flag(opening=opening, threshold=threshold)
-    elif commanded is not None:
-        grip = commanded
-    elif field := signals.field_of("gripper_opening") or signals.field_of("gripper_command"):
-        return Reading(None, f"{episode.label}: {field} does not hold a finite gripper state for each frame")
-    else:
-        grip = np.zeros(frames, np.uint8)
-        note = (
-            f"{episode.label} has no known gripper; if it has one, name its field with "
-            f"`tabero-lake signals {episode.collection}`"
-        )
-    closed = grip if commanded is None else commanded
-    stage = np.append(0, closed[1:] < closed[:-1]).cumsum(dtype=np.int32)
+    grip, releases, note = np.zeros(frames, np.uint8), np.zeros(frames, np.int32), ""
+    for arm, gripper in zip(arms, grippers, strict=True):
+        if gripper:
+            measured, commanded = gripper
+            grip |= measured
+            releases[1:] += commanded[1:] < commanded[:-1]
+        elif not arm.no_gripper:
+            note = (
+                f"{episode.label} has no known gripper; if it has one, name its field with "
+                f"`tabero-lake signals {episode.collection}`"
+            )
 
     ee = np.full((frames, POSE_WIDTH), np.nan, np.float32)
     a = np.full((frames, ACTION_WIDTH), np.nan, np.float32)
+    own = arms[0] if len(arms) == 1 else signals
     for target, signal in ((ee[:, :3], "ee_position"), (ee[:, 3:], "ee_rotvec"), (a, "action")):
-        if (values := _optional(signals, signal)) is not None:
+        if (values := _optional(own, signal)) is not None:
             target[:, : values.shape[1]] = _single(values[:, : target.shape[1]])
-    return Reading(Trajectory(q, grip, stage, ee, a), note)
+    return Trajectory(
+        q, grip, releases.cumsum(), ee, a, points, episode.recorded_frames if views else None
+    ), note
+
+
+def _chosen_arms(episode: Episode, signals: Signals, name: str | None) -> list[Signals]:
+    """In order of name, so that all recorders put the same arm's joints first."""
+    if name is None:
+        return sorted(signals.each_arm, key=lambda arm: arm.arm)
+    if name not in signals.arms:
+        raise Unsupported(f"{episode.label}: {unknown_name('arm', str(name), signals.arms)}")
+    return [signals.arms[name]]
+
+
+def _joints(episode: Episode, arms: Sequence[Signals], needed: bool) -> np.ndarray:
+    parts = [np.empty((episode.num_frames, 0), np.float32)]
+    for arm in arms:
+        if needed or arm.has("joints"):
+            parts.append(_single(arm.joints))
+            if not (finite := np.isfinite(parts[-1]).all(axis=1)).all():
+                raise Unsupported(
+                    f"{episode.label}: {arm.field_of('joints')} is not finite at frame {finite.argmin()}"
+                )
+    return np.hstack(parts)
+
+
+def _gripper(episode: Episode, arm: Signals, threshold: float) -> tuple[np.ndarray, np.ndarray] | None:
+    """Where it is closed, as measured and as commanded; each stands in for the other. None if there is none."""
+    measured = commanded = None
+    if (command := _finite(arm, "gripper_command")) is not None:
+        commanded = grip_flag(close_command=1 - command)
+    # The threshold is a finger's position on this travel. For any other gripper it is that share of its opening.
+    from_fingers = arm.field_of("gripper_opening") == arm.field_of("fingers")
+    if from_fingers and arm.finger_travel == PANDA_FINGER_TRAVEL:
+        if (fingers := _finite(arm, "fingers")) is not None:
+            measured = grip_flag(fingers, threshold=threshold)
+    elif (opening := _finite(arm, "gripper_opening")) is not None:
+        measured = grip_flag(opening=opening, threshold=threshold)
+    if known := [flags for flags in (measured, commanded) if flags is not None]:
+        return known[0], known[-1]
+    if field := arm.field_of("gripper_opening") or arm.field_of("gripper_command"):
+        raise Unsupported(f"{episode.label}: {field} does not hold a finite gripper state for each frame")
+    return None
 
 
 def _single(values: np.ndarray) -> np.ndarray:

@@ -11,8 +11,6 @@ from tabero_lake.episodes.features import read_features
 from tabero_lake.runtime.style import GREY, Picture, styled
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.search.similar import Match, Query
 
@@ -65,7 +63,7 @@ def _pictures(episode: Episode | None, start: int, stop: int) -> list[np.ndarray
     return list(cameras[0].take([start, stop - 1])) if cameras else []
 
 
-def _show(cells: Sequence[Axes], pictures: Sequence[np.ndarray]) -> None:
+def _show(cells: np.ndarray, pictures: Sequence[np.ndarray]) -> None:
     for axes in cells:
         axes.set_axis_off()
     for axes, picture in zip(cells, pictures, strict=False):

@@ -1,11 +1,15 @@
 """Demos as (task, joints, grip), made up or read from files, and graphs built from them without a lake."""
 
+import tempfile
+
 import numpy as np
 
-from tabero_lake.graph import Graph
-from tabero_lake.graph.build import Recipe, link
-from tabero_lake.graph.nodes import Trajectory, build_nodes
+from tabero_lake.graph.assembly import Assembly, Demo
+from tabero_lake.graph.job import open_graph
+from tabero_lake.graph.nodes import Trajectory
+from tabero_lake.graph.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.runtime.location import Location
 from tests.recorders import read_demos
 
 
@@ -34,31 +38,32 @@ def irregular(seed):
     return made
 
 
-def graph_of(demos, *, knn="exact", seed=0, workers=1, **constants):
-    recipe = Recipe.from_options(knn, seed, None, constants)
-    trajectories = [
-        Trajectory(
-            q, np.array(grip, np.uint8), np.zeros(len(q)), np.zeros((len(q), 6)), np.zeros((len(q), 7))
-        )
-        for _, q, grip in demos
-    ]
-    tasks = [task for task, _, _ in demos]
-    nodes = build_nodes(
-        trajectories, tasks, [f"task {n}" for n in range(tasks[-1] + 1)], recipe.constants.coarsen
-    )
-    edges, searches = link(nodes, recipe, Runner(workers))
+def graph_of(demos, *, knn="exact", seed=0, workers=1, **options):
+    recipe = Recipe.from_options(knn, seed, None, options)
     origins = {
-        "collection": np.full(len(demos), "made"),
-        "episode_index": np.arange(len(demos)),
-        "episode_id": np.arange(len(demos)).astype(str),
+        "demo_collection": np.full(len(demos), "made"),
+        "demo_episode_index": np.arange(len(demos)),
+        "demo_episode_id": np.arange(len(demos)).astype(str),
     }
-    record = {"graph_id": f"seed {seed}", "searches": searches}
-    return Graph("made", nodes, edges, recipe.constants, origins, record)
+    with tempfile.TemporaryDirectory() as folder:
+        assembly = Assembly(Location(folder), recipe, Runner(workers))
+        assembly.read([Demo(task, len(q), (q, grip)) for task, q, grip in demos], _trajectory)
+        assembly.write_nodes([f"task {n}" for n in range(demos[-1][0] + 1)], origins)
+        searches = assembly.link()
+        assembly.write_edges()
+        assembly.finish({"searches": searches, "one_pool": recipe.one_pool})
+        return open_graph("made", Location(folder)).load()
+
+
+def _trajectory(source):
+    q, grip = source
+    stage, ee, a = np.zeros(len(q)), np.zeros((len(q), 6)), np.zeros((len(q), 7))
+    return Trajectory(q, np.array(grip, np.uint8), stage, ee, a), ""
 
 
 def assert_same(one, other):
     for table in ("nodes", "edges"):
-        for name, array in vars(getattr(one, table)).items():
+        for name, array in vars(getattr(one.load(), table)).items():
             np.testing.assert_array_equal(getattr(getattr(other, table), name), array, name, strict=True)
 
 

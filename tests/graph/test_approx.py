@@ -1,11 +1,14 @@
 """The pynndescent search. It is one test, so that parallel test runs compile pynndescent only once."""
 
+import warnings
+
 import numpy as np
 import pytest
 from distributed import Client
 
-from tabero_lake import Lake
-from tabero_lake.graph import approx
+from tabero_lake import Lake, LakeWarning
+from tabero_lake.graph import approx, compiling, division, walk
+from tabero_lake.graph.exact import nearest
 from tests.graph.made import assert_same, clustered, graph_of, irregular, isaac_demos
 from tests.graph.oracle import assert_matches
 
@@ -49,14 +52,36 @@ def test_approximate_search(subtests, request, tmp_path, monkeypatch):
             assert min(recalls) >= 0.95
 
     with subtests.test("a pool with poor recall is searched exactly"), monkeypatch.context() as patch:
-        patch.setattr(
-            approx, "_link", lambda points, links, _: np.arange(len(points) * links).reshape(-1, links) % 9
-        )
-        patch.setattr(approx, "_SCOUTS_PER_ROOT", 1)
+        patch.setattr(approx, "_link", lambda points, links, _: np.zeros((len(points), links), int))
+        patch.setattr(walk, "walk", lambda points, labels, *_: nearest(points[::-1], labels, 8))
         case = clustered(1, 8, 100)
         rescued = graph_of(case, knn="approx")
         assert_matches(rescued, case)
         assert rescued.summary["relations"]["sibling"]["method"] == "exact"
+
+    with subtests.test("one pool, split into overlapping parts"), monkeypatch.context() as patch:
+        whole = graph_of(demos, one_pool=True)
+        patch.setattr(division, "PART_NODES", 4000)
+        searched = []
+        patch.setattr(
+            approx,
+            "neighbour_links",
+            lambda points, *rest: searched.append(len(points)) or compiling.neighbour_links(points, *rest),
+        )
+        split = graph_of(demos, knn="approx", one_pool=True)
+        assert len(searched) == 4 * 5
+        assert sum(searched) < 2 * len(split.nodes)
+        found, true = pairs(split.edges, 10), pairs(whole.edges, 10)
+        assert split.summary["relations"]["sibling"]["method"] == "approx"
+        assert len(found & true) >= 0.97 * len(true)
+
+    with subtests.test("compiling is announced until it is done"), monkeypatch.context() as patch:
+        patch.setattr(compiling, "_stamp", lambda: tmp_path / "stamp")
+        compiling._compile.cache_clear()
+        with pytest.warns(LakeWarning, match="compiling pynndescent"):
+            graph_of(clustered(1, 8, 100), knn="approx")
+        with warnings.catch_warnings(action="error", category=LakeWarning):
+            graph_of(clustered(1, 8, 100), knn="approx")
 
     with subtests.test("real Isaac Lab files"):
         files = sorted((request.getfixturevalue("real_data") / "isaaclab").glob("*.hdf5"))

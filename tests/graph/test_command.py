@@ -24,7 +24,7 @@ def lake(suites_root):
 def test_lake_catalog_and_files_hold_the_same_graph(graph, lake, suites_root, suite_files, tmp_path):
     result = graph("--out", tmp_path / "图 out")
     assert result.exit_code == 0, result.stderr
-    stored = lake.graph()
+    stored = lake.graph().load()
     assert_matches(stored, libero_demos(suite_files))
     assert_same(stored, load_npz(tmp_path / "图 out"))
     assert not stored.stale

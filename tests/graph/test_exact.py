@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tabero_lake.graph import pools
+from tabero_lake.graph import approx, linking
 from tabero_lake.graph.exact import nearest
 from tabero_lake.graph.recall import count_hits
 from tests.graph.made import clustered, graph_of
@@ -84,8 +84,9 @@ def test_recall_counts_wrong_and_missing_neighbours():
 
 def test_auto_chooses_by_the_size_of_each_pool(monkeypatch):
     offered = []
-    monkeypatch.setattr(pools, "APPROX_FROM", 50)
-    monkeypatch.setattr(pools, "approximate", lambda points, *_: offered.append(len(points)))
+    monkeypatch.setattr(approx, "FASTER_FROM", {0: 50, 8: 1})
+    monkeypatch.setattr(linking, "announce_compilation", lambda runner: None)
+    monkeypatch.setattr(linking, "approximate", lambda points, *_: offered.append(len(points)))
     graph = graph_of(clustered(1, 4, 100), knn="auto")
     sizes = np.bincount(graph.nodes.grip)
     assert sizes.min() < 50 <= sizes.max()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tabero_lake import LakeError
-from tabero_lake.graph import load_npz
+from tabero_lake.graph import load_npz, npz
 from tabero_lake.graph.npz import output_folder, save_npz
 from tests.graph.made import assert_same, clustered, graph_of, irregular
 
@@ -153,11 +153,11 @@ def test_something_else_under_our_name_is_refused(tmp_path, make):
 
 
 def test_a_full_disk_leaves_the_old_pair(graph, folder, monkeypatch):
-    def fail_on_edges(file, **arrays):
+    def fail_on_edges(file, arrays):
         if "src" in arrays:
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", fail_on_edges)
+    monkeypatch.setattr(npz, "_write", fail_on_edges)
     with pytest.raises(OSError, match="No space"):
         save_npz(graph_of(irregular(0)), folder)
     assert_same(graph, load_npz(folder))
