@@ -1,3 +1,4 @@
+#!/usr/bin/env python
 """Writes docs/api.md from the signatures and docstrings. Run it after changing either; a test compares them."""
 
 import ast

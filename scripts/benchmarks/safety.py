@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from harness import Bench, Run
+from ingest import READ_EVERYTHING
 
 BASELINE = Path(__file__).with_name("safety_baseline.py")
 TOLERANCE = 1e-5
@@ -34,9 +35,14 @@ def run(bench: Bench) -> None:
     difference = max(abs(found[demo] - expected[demo]) for demo in expected)
     bench.agree(difference <= TOLERANCE, f"d_peak differs by {difference:g}")
 
-    bench.faster("Per-asset rule with diagnostics, whole process", ours, baseline, at_least=4)
+    bench.faster("Per-asset rule with diagnostics, whole process", ours, baseline, at_least=8)
     bench.row("Largest difference in d_peak", f"{difference:.1e}", f"at most {TOLERANCE:g}")
     bench.memory("Per-asset rule, memory", ours)
     bench.faster("The same again, from the stored peaks", bench.alternate(score)[0], baseline)
-    bench.memory("Audit", bench.command("audit", "--root", root))
+    read = [sys.executable, "-c", READ_EVERYTHING, *sorted(recordings.rglob("*.hdf5"))]
+    audit, reading = bench.alternate(
+        lambda: bench.command("audit", "--root", root), lambda: bench.process(read)
+    )
+    bench.within("Audit against reading with h5py", audit, reading, 0.3)
+    bench.memory("Audit", audit)
     bench.memory("Report", bench.command("report", "--out", bench.scratch("report.html"), "--root", root))

@@ -87,7 +87,8 @@ def _keys(table: pd.DataFrame, columns: Sequence[str]) -> list[Hashable]:
     for column in columns:
         if column not in table and column != TASK:
             raise UsageError(unknown_name("column", column, [TASK, *table]))
-        wanted += [column] if column in table else TASK_KEYS
+        # A recorded attribute `task` names the simulator's environment, which all tasks share.
+        wanted += TASK_KEYS if column == TASK else [column]
     keyed = (table if "language" in columns else with_task_wording(table))[
         list(dict.fromkeys(wanted))
     ].astype(object)

@@ -220,6 +220,8 @@ class Episode:
                 f"{name} cannot be used, as its status is {video.status}; select where video_status = 'ok'"
                 + ", or use cut_to_videos()" * (video.status == "wrong_length")
             )
+        elif isinstance(reason := self.signals.bindings.get(name.removeprefix(names.SIGNAL)), str):
+            problem = f"{name} cannot be read: {reason}"
         else:
             plain = name in self.fields or not name.startswith((names.SIGNAL, names.VIDEO, DERIVED))
             problem = unknown_name("field" if plain else "name", name, self.names)

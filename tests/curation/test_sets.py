@@ -68,7 +68,7 @@ def many(tmp_path_factory):
         demos += [
             Demo(
                 {"actions": actions[n], "initial_state/x": starts[n]},
-                {"language": f"task {task}", "day": n // 4},
+                {"language": f"task {task}", "day": n // 4, "task": "env"},
             )
             for n in range(8)
         ]
