@@ -12,6 +12,7 @@ import numpy as np
 from tabero_lake.episodes import encodings
 from tabero_lake.episodes.columns import Column, Rows, floats, numbered, side_by_side
 from tabero_lake.episodes.encodings import POSE, POSE_PARTS, POSITION, XYZ
+from tabero_lake.errors import MissingSignal
 from tabero_lake.model.actions import ActionKind, Part
 from tabero_lake.physics.rotations import continuous, nearest_branch, rotvec_from_wxyz
 
@@ -48,7 +49,14 @@ def state(episode: Episode, signals: Signals, rows: Rows) -> tuple[Column, dict[
             )
             columns[arm.arm] = _with_opening(arm, joints)
             continue
-        rotvec, conventions["state_rotation"] = _rotvec(arm)
+        try:
+            rotvec, conventions["state_rotation"] = _rotvec(arm)
+        except MissingSignal as error:
+            if signals.traits.state:
+                raise
+            raise MissingSignal(
+                f"{error}. A state can also be made of `joints`, or be `state=FIELD`"
+            ) from None
         if arm.has("fingers") or (arm.traits.state == "pose_finger" and arm.finger_travel):
             columns[arm.arm] = pose_and_finger(episode, arm, rotvec)
         else:

@@ -148,6 +148,17 @@ def test_actions_agree_in_meaning_only_in_one_unit_and_polarity(lake, tmp_path):
     assert not agree(gripper_command="actions[7]:closed=-1,open=1")
 
 
+def test_a_state_of_unknown_meaning_is_offered_and_kept_as_it_is(lake, tmp_path):
+    values = MOTIONS[0].joints[:-1].astype("f4")
+    lake.ingest(write_generic(tmp_path / "raw.hdf5", [{"actions": values, "states": values * 2}]))
+    with pytest.raises(LakeError, match="state=FIELD"):
+        lake.select("raw")[0]["signal.state"]
+
+    lake.name_signals("raw", {"state": "states[1:]"})
+
+    np.testing.assert_array_equal(lake.select("raw")[0]["signal.state"], values[:, 1:] * 2)
+
+
 def test_the_real_two_arm_handover(lake):
     if not (folder := os.environ.get("TABERO_LAKE_DATASETS")):
         pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets")
