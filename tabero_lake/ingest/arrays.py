@@ -17,6 +17,7 @@ from tabero_lake.store import dimensions as dim
 from tabero_lake.store.checksums import Checksums
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.groups import GroupWriter
+from tabero_lake.store.placement import Placement
 from tabero_lake.store.records import Records
 from tabero_lake.store.shards import StoredArray
 from tabero_lake.store.snapshot import Manifest, Snapshot
@@ -66,11 +67,12 @@ def write_arrays(
         _share_identical(writer, written)
         _describe(writer, schema)
 
-    def placed(unaligned: bool) -> dict:
-        columns = (
-            c for c in schema.columns if c.path is not None and (c.name in schema.unaligned) == unaligned
-        )
-        return {column.path: (column.name, column.placement) for column in columns}
+    def placed(unaligned: bool) -> dict[str, tuple[str, Placement]]:
+        return {
+            column.path: (column.name, column.placement)
+            for column in schema.columns
+            if column.path is not None and (column.name in schema.unaligned) == unaligned
+        }
 
     manifest = Manifest(
         f"{job}/{GROUP}", schema.frame_chunk, placed(False), sparse=plan.sparse, unaligned=placed(True)
@@ -117,7 +119,7 @@ class _Plan:
             yield from self._family_tasks(family, columns)
         for keys in batches(list(self.unchanged), [1] * len(self.unchanged), _LINKS_PER_TASK):
             assert self._contents.base is not None
-            yield LinkTask(self._job / GROUP, {key: self._contents.base.group.location / key for key in keys})
+            yield LinkTask(self._contents.base.group.location, self._job / GROUP, keys)
 
     def _family_tasks(self, family: _Family, columns: list[Column]) -> Iterator[ShardTask]:
         holders: dict[int, list[tuple[Column, float]]] = defaultdict(list)

@@ -222,13 +222,12 @@ class _File(NamedTuple):
 
 
 def _copy_files(files: list[_File]) -> None:
-    for source, checksum, target in files:
-        target.write(read_checked(source, checksum))
+    files[0].target.each(lambda file: file.target.write(read_checked(file.source, file.checksum)), files)
 
 
 def _copy_notes(task: tuple[Location, list[Note], Location, str]) -> list[Note]:
     folder, notes, target, file = task
     writer = NoteWriter(target, file)
-    copies = [writer.add_packed(note.packed(folder)) for note in notes]
+    copies = [writer.add_packed(packed) for packed in folder.each(lambda note: note.packed(folder), notes)]
     writer.close()
     return copies

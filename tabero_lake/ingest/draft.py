@@ -42,7 +42,7 @@ class Draft:
         self.copies: dict[str, list[str]] = {}  # likewise: where other files have its content
         self.files: list[Outcome] = []
         self.demos: list[Outcome] = []
-        self.overwritten: list[Outcome] = []
+        self.notices: list[Outcome] = []  # those of `files` that deserve a warning
         self._admission = Admission(self._earlier.layouts()[0])
         self._indices: dict[str, dict[str, int]] = {}
         for index, record in enumerate(self._earlier.episodes):
@@ -50,7 +50,7 @@ class Draft:
 
     @property
     def changes_arrays(self) -> bool:
-        """Their labels count too."""
+        """A field whose meaning has changed counts, since the arrays carry it."""
         return any(
             stored is None or stored.record.layout is not record.layout
             for stored, record in zip(self.stored, self.records.episodes, strict=True)
@@ -82,24 +82,34 @@ class Draft:
     def _add_twin(self, match: Match, original: SourceRecord | None) -> None:
         """A copy adds nothing, and fares as its original did."""
         file, reason = match.scan.found.path, f"the same content as {match.twin}"
-        if original and match.overwritten:
+        if original is None and any(
+            match.scan.digest in each.earlier for each in self._earlier.sources.values()
+        ):
+            reason = (
+                f"an earlier state of {match.twin}, whose demos are now replaced; ingest it again to add it"
+            )
+            self._report(match, "skipped", reason, notice=True)
+        elif original and match.overwritten:
             self._report(match, "skipped", f"it now has {reason}, so it adds nothing")
         elif original and original.digest != match.scan.digest:
-            self._report(match, "unchanged", f"an earlier state of {match.twin}, whose demos are all here")
+            self._report(match, "unchanged", f"an earlier state of {match.twin}")
         elif original and original.complete:
-            self._report(match, "unchanged", reason)
+            given = ((self._options.fps, original.fps), (self._options.task, original.task))
+            ignored = any(new and new != old for new, old in given)
+            advice = "; --fps and --task take effect only when that file is ingested"
+            self._report(match, "unchanged", reason + advice * ignored, notice=ignored)
         else:
             self._report(match, "refused", f"{reason}, which could not be ingested whole")
         if original and original.digest == match.scan.digest and not match.overwritten:
             self.demos += self._unchanged_demos(file, original)
             self.copies.setdefault(original.key, []).append(file)
 
-    def _report(self, match: Match, status: Status, reason: str) -> None:
+    def _report(self, match: Match, status: Status, reason: str, notice: bool = False) -> None:
         lost = len(self._indices.get(match.overwritten.key, ())) if match.overwritten else 0
         if lost:
             reason = f"{reason}; the recording that was at this path is gone, and its episodes ({lost}) stay"
         self.files.append(Outcome(match.scan.found.path, None, status, reason))
-        self.overwritten += self.files[-1:] if lost else []
+        self.notices += self.files[-1:] if lost or notice else []
 
     def _unchanged_demos(self, file: str, source: SourceRecord) -> list[Outcome]:
         indices, episodes = self._indices.get(source.key, {}), self.records.episodes
@@ -148,9 +158,11 @@ class Draft:
         if (source.format, source.extras) != (known.format, known.extras):
             left = [index for demo, index in indices.items() if demo not in taken]
             self.records.keep_apart(left, known, self._version)
+        for key in {self.records.episodes[index].source for index in indices.values()} - {known.key}:
+            self.records.sources[key] = replace(self.records.sources[key], path=source.path)
         before = len(self._earlier.episodes)
         replaced = any(self.stored[index] is None for index in indices.values() if index < before)
-        earlier = () if replaced else (*known.earlier, *([known.digest] if known.complete else []))
+        earlier = () if replaced else (*known.earlier, known.digest)
         return replace(
             source,
             earlier=tuple(each for each in earlier if each != source.digest),

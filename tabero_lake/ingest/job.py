@@ -76,7 +76,6 @@ class _Ingest:
         scans = [scan for scan in scanned if isinstance(scan, Scan)]
         draft, manifest = self._write(identities.match(scans))
         videos = attach_videos(draft, self._folder, job.id, self._runner)
-        self._receipts.discard()
 
         version, sources = job.state.collections[self._name].current if base else None, identities.sources
         if manifest and (draft.changes_records or signals != manifest.signals):
@@ -84,12 +83,13 @@ class _Ingest:
             naming.check_named(snapshot, named)
             version, sources = job.publish_version(snapshot), list(draft.records.sources.values())
             self._warn_about_episodes(draft, snapshot)
+        self._receipts.discard()
         if version:
             self._remember(scans, sources)
         for scan in scans:
             for gap in scan.gaps:
                 warn(f"{scan.found.path}: {gap}")
-        for outcome in draft.overwritten:
+        for outcome in draft.notices:
             warn(str(outcome))
         files = _file_outcomes(
             found, [*(each for each in scanned if isinstance(each, Outcome)), *draft.files], videos
@@ -103,7 +103,7 @@ class _Ingest:
         taken = any(
             each.status in ("ingested", "unchanged") or each.reason == DROPPED for each in (*demos, *files)
         )
-        if not taken and not draft.overwritten:
+        if not taken and not draft.notices:
             raise NothingIngested(report)
         return report
 
@@ -154,12 +154,12 @@ class _Ingest:
                 f"success is neither true nor false, and counts as missing, in {_some([row for row, _ in odd])}: "
                 f"{odd[0][1]!r}"
             )
-        earlier = self._base.manifest.unaligned if self._base else {}
         for path, (name, _) in snapshot.manifest.unaligned.items():
             apart = [
-                episode.row
-                for episode in (snapshot.episodes if path not in earlier else ())
-                if any(field.path == path and not field.per_frame for field in episode.record.layout)
+                row
+                for row, record in zip(snapshot.rows, snapshot.records.episodes, strict=True)
+                if record.revision == self._job.id
+                and any(field.path == path and not field.per_frame for field in record.layout)
             ]
             if apart:
                 warn(

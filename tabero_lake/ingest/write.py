@@ -54,10 +54,9 @@ class ShardTask(NamedTuple):
 
 
 class LinkTask(NamedTuple):
-    """Files to share, each from its source and under its key."""
-
+    source: Location
     group: Location
-    sources: dict[str, Location]
+    keys: list[str]
 
 
 def run_tasks(tasks: list[ShardTask | LinkTask]) -> tuple[Checksums, Rejections]:
@@ -78,11 +77,13 @@ def run_tasks(tasks: list[ShardTask | LinkTask]) -> tuple[Checksums, Rejections]
 
 
 def _link(task: LinkTask) -> None:
-    for key, source in task.sources.items():
+    def link(key: str) -> None:
         try:
-            (task.group / key).copy_from(source)
+            (task.group / key).copy_from(task.source / key)
         except FileNotFoundError:
-            raise DamagedLake(f"shard {source} is missing; run `tabero-lake verify`") from None
+            raise DamagedLake(f"shard {task.source / key} is missing; run `tabero-lake verify`") from None
+
+    task.group.each(link, task.keys)
 
 
 class _LatestFile:
@@ -127,15 +128,17 @@ class _ShardWriter:
         return rejections
 
     def write(self) -> Checksums:
-        task, checksums = self._task, {}
-        for column in task.columns:
-            kept = task.earlier[column.name].leading_chunks(task.shard, task.kept) if task.kept else {}
-            path = f"{GROUP}/{column.name}/{column.spec.key(task.shard)}"
-            data = encode_blocks(column.spec, self._blocks.pop(column.name), kept)
-            checksums[path] = write_checked(task.job / path, data)
-        if task.receipt:
-            task.receipt.leave(checksums)
+        checksums = dict(self._task.job.each(self._write, self._task.columns))
+        if self._task.receipt:
+            self._task.receipt.leave(checksums)
         return checksums
+
+    def _write(self, column: Column) -> tuple[str, str]:
+        task = self._task
+        kept = task.earlier[column.name].leading_chunks(task.shard, task.kept) if task.kept else {}
+        path = f"{GROUP}/{column.name}/{column.spec.key(task.shard)}"
+        data = encode_blocks(column.spec, self._blocks.pop(column.name), kept)
+        return path, write_checked(task.job / path, data)
 
     def _wanted(self, segment: Segment) -> Iterator[_Wanted]:
         for column, fields in zip(self._task.columns, self._task.fields, strict=True):
@@ -181,8 +184,11 @@ class _ShardWriter:
                     requests[array].append((wanted, (first, np.empty(wanted.shape, array.dtype))))
                 else:
                     self._add(wanted, episode.read(name, wanted.rows.start, wanted.rows.stop))
+        if requests:
+            next(iter(requests)).location.each(
+                lambda array: array.read_into(block for _, block in requests[array]), requests
+            )
         for array, found in requests.items():
-            array.read_into(block for _, block in found)
             for wanted, (_, values) in found:
                 own = values if array.spec.type == TEXT else from_stored(values, wanted.field.type)
                 self._blocks[wanted.column.name].append((wanted.at, own))

@@ -65,8 +65,10 @@ class GroupWriter:
             self._write(f"{name}/{spec.key(shard)}", data)
 
     def finish(self, attrs: Mapping[str, Any]) -> None:
-        for name, metadata in self._arrays.items():
-            self._write(f"{name}/zarr.json", json.dumps(metadata).encode())
+        files = [
+            (f"{name}/zarr.json", json.dumps(metadata).encode()) for name, metadata in self._arrays.items()
+        ]
+        self.location.each(lambda file: self._write(*file), files)
         group = {
             "zarr_format": 3,
             "node_type": "group",

@@ -85,7 +85,9 @@ class ArraySpec(NamedTuple):
     @property
     def grid(self) -> tuple[int, ...]:
         """How many chunks lie along each of a row's axes; empty if a chunk holds whole rows."""
-        return tuple(-(-size // step) for size, step in zip(self.shape[1:], self.tile, strict=False))
+        if not self.tile:
+            return ()
+        return tuple(-(-size // step) for size, step in zip(self.shape[1:], self.tile, strict=True))
 
     @property
     def chunks_per_shard(self) -> int:
@@ -196,6 +198,7 @@ class StoredArray:
         self.location, self.spec = location, spec
         self.held = range(spec.shards) if held is None else held
         self.shape, self.dtype, self.ndim = spec.shape, spec.dtype, len(spec.shape)
+        self._chunk_shape, self._chunks_per_shard = spec.chunk_shape, spec.chunks_per_shard
 
     def read(
         self, start: int = 0, stop: int | None = None, row_shape: tuple[int, ...] | None = None
@@ -208,26 +211,24 @@ class StoredArray:
 
     def read_into(self, requests: Iterable[Block]) -> None:
         """Fill each target with the rows from its start. A chunk is read once, however often needed."""
-        spec = self.spec
-        per_shard = spec.chunks_per_shard
+        per_shard = self._chunks_per_shard
         needs: dict[int, dict[int, list[_Part]]] = defaultdict(dict)
-        for number, parts in spec.parts(requests).items():
+        for number, parts in self.spec.parts(requests).items():
             needs[number // per_shard][number % per_shard] = parts
+        self.location.each(lambda shard: self._read_shard(shard, needs[shard]), needs)
 
-        scratch = np.empty(spec.chunk_shape, self.dtype)
-        for shard, chunks in needs.items():
-            encoded = self._fetch(shard, sorted(chunks))
-            for chunk, parts in chunks.items():
-                first = parts[0][1]
-                if chunk not in encoded:
-                    for _, part in parts:
-                        part[...] = spec.fill
-                elif len(parts) == 1 and _is_like(first, scratch):
-                    self._decode(encoded[chunk], first)
-                else:
-                    self._decode(encoded[chunk], scratch)
-                    for place, part in parts:
-                        part[...] = scratch[place]
+    def _read_shard(self, shard: int, chunks: dict[int, list[_Part]]) -> None:
+        encoded, scratch = self._fetch(shard, sorted(chunks)), np.empty(self._chunk_shape, self.dtype)
+        for chunk, parts in chunks.items():
+            if chunk not in encoded:
+                for _, part in parts:
+                    part[...] = self.spec.fill
+            elif len(parts) == 1 and _is_like(parts[0][1], scratch):
+                self._decode(encoded[chunk], parts[0][1])
+            else:
+                self._decode(encoded[chunk], scratch)
+                for place, part in parts:
+                    part[...] = scratch[place]
 
     def leading_chunks(self, shard: int, rows: int) -> dict[int, bytes]:
         """The chunks of a shard's first rows, checked but still encoded, to be written again as they are."""
@@ -242,7 +243,7 @@ class StoredArray:
             return {}
         file = self.location / self.spec.key(shard)
         try:
-            return _read_chunks(file, self.spec.chunks_per_shard, chunks)
+            return _read_chunks(file, self._chunks_per_shard, chunks)
         except FileNotFoundError:
             raise DamagedLake(
                 f"shard {file} is missing: it was deleted, or `gc` has freed this version; "

@@ -46,7 +46,7 @@ def fault_of(expected: Expected) -> str | None:
 
 def faults_of(batch: list[Expected]) -> list[str | None]:
     """Worker side."""
-    return [fault_of(expected) for expected in batch]
+    return batch[0].folder.each(fault_of, batch)
 
 
 def group_files(folder: Location, group: str) -> Iterator[Expected]:

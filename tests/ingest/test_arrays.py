@@ -1,5 +1,6 @@
 """Files, memory and reading follow the real values, not the padded arrays that join the episodes."""
 
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import zarr
 
-from tabero_lake import LakeError, LakeWarning
+from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.ingest import schema
 from tabero_lake.store import shards
 from tests.ingest.oracle import assert_round_trip, assert_same, assert_verified, catalog
@@ -180,3 +181,23 @@ def test_ragged_and_sparse_fields_survive_appends_replacements_and_drops(
                 assert_same(episode[path.replace("/", ".")], values, (step, episode.index, path))
     lake.gc()
     assert_round_trip(lake, "rec", list(held.values()))
+
+
+def test_a_format_1_collection_takes_an_append_a_drop_and_a_copy(tmp_path):
+    lake = Lake(
+        shutil.copytree(Path(__file__).parents[1] / "store" / "format_1", tmp_path / "old"), workers=1
+    )
+    name = next(iter(lake))
+    before = [{field: episode[field] for field in episode.fields} for episode in lake.select(name)]
+    dims = {key: variable.dims for key, variable in lake[name].dataset().data_vars.items()}
+
+    lake.ingest(write_generic(tmp_path / "more.hdf5", [{"own": np.ones(9000)}]), name)
+    assert dims.items() <= {key: each.dims for key, each in lake[name].dataset().data_vars.items()}.items()
+    lake.drop(name, where="episode_index = 0")
+    lake.copy(name, tmp_path / "new")
+
+    for root in (lake.root, tmp_path / "new"):
+        for episode, fields in zip(Lake(root).select(name)[:-1], before[1:], strict=True):
+            for field, values in fields.items():
+                assert_same(episode[field], values, field)
+        assert Lake(root, workers=1).verify().problems == ()

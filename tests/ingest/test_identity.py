@@ -379,3 +379,10 @@ def test_a_touched_file_and_a_copy_are_hashed_once(lake, folder, monkeypatch):
     (folder / "b.hdf5").unlink()
     lake.ingest(folder)
     assert values(lake) == [5]
+
+
+def test_a_rate_given_for_a_mere_copy_is_not_lost_without_a_word(lake, folder):
+    lake.ingest(path := write_isaaclab(folder / "a.hdf5", lengths=(4,)), "rec")
+
+    with pytest.warns(LakeWarning, match="same content as .*a.hdf5; --fps and --task take effect only"):
+        lake.ingest(shutil.copy(path, folder / "b.hdf5"), "rec", fps=10)
