@@ -640,7 +640,7 @@ class Lake:
         knn: str = "auto",
         task_by: str | Iterable[str] | None = None,
         seed: int = 0,
-        **constants: Any,
+        **options: Any,
     ) -> Graph:
         """Build one demonstration graph from these collections (default: all), and store it as `name`.
 
@@ -649,15 +649,17 @@ class Lake:
         or "approx", and the same `seed` gives the same graph. `task_by` names the columns of the episode
         table that make a task within a collection, in place of the source file or the instruction.
 
-        The `constants` are `coarsen=5`, `dilations=(1, 2, 4, 8, 16)`, `k_sibling=8`, `k_align=4`,
+        `on` names the features in which neighbours are near, in place of the joints, and `dims` the number of
+        values to project them to. With `one_pool`, a sibling may be any node of another demo. `arm` takes one arm
+        of several. The other `options` are `coarsen=5`, `dilations=(1, 2, 4, 8, 16)`, `k_sibling=8`, `k_align=4`,
         `nbins_align=20`, `kernel_bw=0.15` and `grip_open_thr=0.035`.
 
         Episodes without finite joints, or of under two frames, are left out with a warning.
         """
         from tabero_lake.graph import job as graphs
-        from tabero_lake.graph.build import Recipe
+        from tabero_lake.graph.recipe import Recipe
 
-        recipe = Recipe.from_options(knn, seed, task_by, constants)
+        recipe = Recipe.from_options(knn, seed, task_by, options)
         with self._repository.job() as job:
             return graphs.run(
                 job, self._runner, name, graphs.in_suites(self._chosen(job, names, where), suite), recipe, out
@@ -674,25 +676,25 @@ class Lake:
         knn: str = "auto",
         task_by: str | Iterable[str] | None = None,
         seed: int = 0,
-        **constants: Any,
+        **options: Any,
     ) -> dict[str, Graph]:
         """As `build_graph`, with a graph for each suite: `NAME_SUITE` in the lake, and files in `out/SUITE`.
 
         Returns the graphs by suite. Each is published as soon as it is built.
         """
         from tabero_lake.graph import job as graphs
-        from tabero_lake.graph.build import Recipe
+        from tabero_lake.graph.recipe import Recipe
 
-        recipe = Recipe.from_options(knn, seed, task_by, constants)
+        recipe = Recipe.from_options(knn, seed, task_by, options)
         with self._repository.job() as job:
             selection = graphs.in_suites(self._chosen(job, names, where), suite)
             return graphs.run_per_suite(job, self._runner, name, selection, recipe, out)
 
     def graph(self, name: str = "graph") -> Graph:
-        """Load a stored graph into memory, checking its invariants. Warns if the lake has changed since."""
+        """Open a stored graph. Its arrays are read on first use. Warns if the lake has changed since."""
         from tabero_lake.graph.job import load
 
-        return load(name, self._repository.view().graph(name))
+        return load(name, self._repository.view().graph(name), self._repository)
 
     # Upkeep
 
