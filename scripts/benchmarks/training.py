@@ -1,7 +1,7 @@
 """Training samples against `LeRobotDataset` on our own exports, and the memory of a loader's worker.
 
-Times are CPU time, so they are per core whatever threads either side starts. LeRobot neither resizes nor
-normalises in them, and it has opened every video beforehand.
+Times are CPU time, so they are per core whatever threads either side starts. LeRobot does not normalise in
+them, it resizes only where a row says so, and it has opened every video beforehand.
 """
 
 import json
@@ -31,7 +31,7 @@ NO_VIDEO = [
     ("signal.state", "observation.state", 0),
     ("signal.markers", "observation.tactile.marker_motion", 0),
 ]
-SIDE, BATCH = 224, 256
+SIDE, BATCH, FLAT = 224, 256, "flat, within a quarter"
 
 
 def run(bench: Bench) -> None:
@@ -65,12 +65,14 @@ class LeRobot:
             "LD_LIBRARY_PATH": f"{links}:{libraries}",
         }
 
-    def read(self, export: Path, decoder: str, keys: list, indices: np.ndarray) -> Run:
+    def read(
+        self, export: Path, decoder: str, keys: list, indices: np.ndarray, side: int | None = None
+    ) -> Run:
         """Seconds for each sample. The result is the last of them, by our names."""
         folder = self._bench.scratch("request")
         folder.mkdir()
         request, found = folder / "request.json", folder / "found.npz"
-        request.write_text(json.dumps([{key: steps for _, key, steps in keys}, indices.tolist()]))
+        request.write_text(json.dumps([{key: steps for _, key, steps in keys}, indices.tolist(), side]))
         command = [self._python, SCRIPTS / "time_samples.py", export, decoder, request, found]
         timed = json.loads(self._bench.process(command, self._environment).result.splitlines()[-1])
         with np.load(found) as item:
@@ -113,27 +115,22 @@ def compare_with_video(bench: Bench, lerobot: LeRobot) -> None:
     )
     small = export(bench, root, "small", "--vision-only", "--reencode", "--image-size", SIDE, *chosen)
     copied = export(bench, root, "copied", "--vision-only", *chosen)
-    for work, dataset, options, count, target in (
-        (
-            f"Two {SIDE} x {SIDE} cameras and 50 actions, cached; a re-encoded export",
-            small,
-            {"image_size": SIDE, "cached": True},
-            512,
-            5,
-        ),
-        (
-            "The same, not cached; an export of the same videos, which LeRobot does not resize",
-            copied,
-            {"image_size": SIDE},
-            96,
-            1,
-        ),
-    ):
+    cases = {
+        f"Two {SIDE} x {SIDE} cameras and 50 actions, cached; a re-encoded export": (small, SIDE, 512, 5),
+        "The same, not cached; an export of the same videos, and both resize": (copied, SIDE, 64, 1),
+        "The same videos at their own size": (copied, None, 64, 1),
+    }
+    for work, (dataset, side, count, target) in cases.items():
+        options = {"image_size": side, "cached": dataset == small}
         indices = np.random.default_rng(0).integers(frames, size=4 if bench.small else count)
+        samples = samples_of(selection, WITH_VIDEO, **options)
+        samples[0]
         ours, *theirs = bench.alternate(
-            partial(read, samples_of(selection, WITH_VIDEO, **options), indices, 32),
+            partial(read, samples, indices, 32),
             *(
-                partial(lerobot.read, dataset, decoder, WITH_VIDEO, indices)
+                partial(
+                    lerobot.read, dataset, decoder, WITH_VIDEO, indices, side if dataset == copied else None
+                )
                 for decoder in ("torchcodec", "pyav")
             ),
         )
@@ -173,40 +170,28 @@ def compare_without_video(bench: Bench, lerobot: LeRobot) -> None:
     bench.faster("The same, one at a time", single, theirs)
 
 
-def _work(samples, indices: np.ndarray, results) -> None:
+def _work(samples, results) -> None:
     marks = []
-    for part in np.array_split(indices, 10):
+    for part in np.array_split(np.random.default_rng(0).permutation(len(samples)), 10):
         read(samples, part, BATCH)
-        marks.append(psutil.Process().memory_full_info().uss)
+        marks.append(psutil.Process().memory_info().rss)
     results.put((marks[0], marks[-1]))
 
 
 def measure_memory(bench: Bench) -> None:
-    """What a forked worker holds of its own, a tenth into an epoch and at its end."""
-    selection, context, ends = (
-        Lake(bench.lake(), workers=1).select("soft"),
-        multiprocessing.get_context("fork"),
-        [],
-    )
-    for chosen in (selection[: len(selection) // 10], selection):
-        samples, results = samples_of(chosen, NO_VIDEO), context.Queue()
-        worker = context.Process(
-            target=_work, args=(samples, np.random.default_rng(0).permutation(len(samples)), results)
-        )
+    """The resident size of a spawned worker, which shares nothing, a tenth into an epoch and at its end."""
+    context, ends = multiprocessing.get_context("spawn"), []
+    tenth = Lake(bench.scratch("tenth"), workers=1)
+    tenth.ingest(min(bench.recordings().rglob("*.hdf5")), name="soft")
+    for selection in (tenth.select("soft"), Lake(bench.lake(), workers=1).select("soft")):
+        results = context.Queue()
+        worker = context.Process(target=_work, args=(samples_of(selection, NO_VIDEO), results))
         worker.start()
         early, end = results.get(timeout=600)
         worker.join()
         ends.append(end)
-        measured = f"{early / MIB:.0f} MiB, then {end / MIB:.0f} MiB"
-        bench.row(
-            f"A worker over an epoch of {len(chosen)} episodes (no video)",
-            measured,
-            "flat",
-            end < early + 16 * MIB,
-        )
+        work = f"A worker over an epoch of {len(selection)} episodes (no video)"
+        bench.row(work, f"{early / MIB:.0f} MiB, then {end / MIB:.0f} MiB", FLAT, end < 1.25 * early)
     bench.row(
-        "At ten times the episodes",
-        f"{(ends[1] - ends[0]) / MIB:+.0f} MiB",
-        "flat",
-        ends[1] < ends[0] + 16 * MIB,
+        "At ten times the episodes", f"{ends[1] / ends[0]:.2f} times as much", FLAT, ends[1] < 1.25 * ends[0]
     )

@@ -1,6 +1,6 @@
 """The benchmark's baseline for samples: `LeRobotDataset` with `delta_timestamps`, on one core.
 
-time_samples.py EXPORT DECODER REQUEST OUT     REQUEST is JSON: the offsets of each key, and the indices
+time_samples.py EXPORT DECODER REQUEST OUT     REQUEST is JSON: each key's offsets, the indices, and a side or null
 """
 
 import json
@@ -11,13 +11,20 @@ from pathlib import Path
 import numpy as np
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from torchvision.transforms.v2 import Resize
 
 
 def main(export, decoder, request, out):
     torch.set_num_threads(1)
-    offsets, indices = json.loads(Path(request).read_text())
+    offsets, indices, side = json.loads(Path(request).read_text())
     times = {key: [step / 20 for step in steps] for key, steps in offsets.items() if steps != 0}
-    dataset = LeRobotDataset("local/ours", root=export, delta_timestamps=times, video_backend=decoder)
+    dataset = LeRobotDataset(
+        "local/ours",
+        root=export,
+        delta_timestamps=times,
+        video_backend=decoder,
+        image_transforms=side and Resize((side, side)),
+    )
     # One pass first, so that torchcodec has opened every video.
     for start in dataset.meta.episodes["dataset_from_index"]:
         dataset[start]

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.signals import Signals
 
 Cell = tuple[str, int]  # a field's path, and one of its columns
+# How far each value may wander while the robot counts as still: rad, m, rad and opening.
+STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
+TOUCH_PIXELS = 0.1  # the mean displacement of a finger's markers that shows a touch
 _POSE_AND_GRIPPER = 7
 
 

@@ -127,46 +127,50 @@ class _RowByRow(Reader):
 
 
 class _Whole(Reader):
-    """A name that takes a whole episode to compute. Episodes are kept up to a budget, and never evicted: under
-    random access that serves as well as any other choice, and forked workers go on sharing them."""
+    """A name that takes a whole episode to compute. The first episodes are kept, up to a budget, and none is
+    evicted: under random access that serves as well as any other choice, and forked workers go on sharing them."""
 
     def __init__(self, timeline: Timeline, name: str, strict: bool) -> None:
         self._timeline, self._name = timeline, name
-        row_bytes = max(1, timeline.episode(0)[name][0].nbytes)
-        self._room = int(np.searchsorted(timeline.frames.cumsum(), KEPT_BYTES // row_bytes, "right"))
+        ends, row_bytes = timeline.frames.cumsum(), max(1, timeline.episode(0)[name][:1].nbytes)
+        room = int(np.searchsorted(ends, KEPT_BYTES // row_bytes, "right"))
+        self._starts = np.append(0, ends[:room])
         survey = partial(for_each, timeline.selection.runner, label="Checking", frames_per_task=200_000)
-        found = survey(partial(_survey, name, True), map(timeline.episode, range(self._room)))
-        self._kept.update({place: values for place, (_, values) in enumerate(found)})
-        found += survey(
-            partial(_survey, name, False), map(timeline.episode, range(self._room, len(timeline)))
-        )
-        self.field = common_field(timeline, name, dict(enumerate(field for field, _ in found)), strict)
+        kept = survey(partial(_survey, name, True), map(timeline.episode, range(room)))
+        rest = survey(partial(_survey, name, False), map(timeline.episode, range(room, len(timeline))))
+        self.field = common_field(timeline, name, dict(enumerate(field for field, _ in kept + rest)), strict)
+        for place, (_, values) in enumerate(kept):
+            self._keep(place, values)
 
     @cached_property
-    def _kept(self) -> dict[int, Any]:
-        return {}
+    def _kept(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, and for each episode whether they are there."""
+        return self._empty(self._starts[-1]), np.zeros(len(self._timeline), bool)
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        table, present = self._kept
+        if (ready := present[places]).all():
+            return table.take(self._starts[places] + frames, axis=0)
         rows = self._empty(len(places))
-        for start, stop in runs(places[1:] != places[:-1], len(places)):
-            rows[start:stop] = self._values(int(places[start])).take(frames[start:stop], axis=0)
+        rows[ready] = table.take(self._starts[places[ready]] + frames[ready], axis=0)
+        for place in np.unique(places[~ready]).tolist():
+            # Whoever reads in order asks for one episode many times.
+            latest, values = vars(self).get("_kept_latest", (None, None))
+            if latest != place:
+                self._keep(place, values := self._timeline.episode(place)[self._name])
+                self._kept_latest = place, values
+            rows[places == place] = values[frames[places == place]]
         return rows
 
-    def _values(self, place: int) -> np.ndarray:
-        if (values := self._kept.get(place)) is not None:
-            return values
-        latest, values = vars(self).get("_kept_latest", (None, None))
-        if latest != place:
-            values = self._timeline.episode(place)[self._name]
-            self._kept_latest = place, values
-            if place < self._room:
-                self._kept[place] = values = values.copy()
-        return values
+    def _keep(self, place: int, values: np.ndarray | None) -> None:
+        if place < len(self._starts) - 1:
+            table, present = self._kept
+            table[self._starts[place] : self._starts[place + 1]], present[place] = values, True
 
 
 def _survey(name: str, keep: bool, episode: Episode) -> tuple[Field, np.ndarray | None]:
     field, values = described(episode, name)
-    return field, values.copy() if keep else None
+    return field, values if keep else None
 
 
 def described(episode: Episode, name: str) -> tuple[Field, np.ndarray]:

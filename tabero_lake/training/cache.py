@@ -32,7 +32,7 @@ from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import CACHE, DATA, Results, State, safe_name
 from tabero_lake.training.batches import Reader, spread
-from tabero_lake.training.pictures import Fit, Pictures, camera_of
+from tabero_lake.training.pictures import Fit, Pictures, camera_of, shows_depth
 from tabero_lake.training.timeline import Timeline
 
 QUALITY = 90
@@ -94,7 +94,7 @@ def cache(
         places: dict[str, list[int]] = {}
         for place, episode in enumerate(timeline):
             for camera in episode.signals.cameras.values():
-                if camera.kind != "depth":
+                if not shows_depth(camera):
                     places.setdefault(camera.name, []).append(place)
         holders = {camera: Timeline(selection[chosen]) for camera, chosen in places.items()}
     for name in [cameras] if isinstance(cameras, str) else cameras or ():
@@ -112,9 +112,15 @@ def _key(episode: Episode) -> Key:
     return episode.collection, episode.id, episode.stored.revision
 
 
+def _cached_as(episode: Episode, name: str) -> str:
+    """`video.NAME` shares the cache of its camera, unless an array has taken that camera's name."""
+    camera = camera_of(episode, name)
+    return camera.name if camera_of(episode, names.CAMERA + camera.name).video == camera.video else name
+
+
 def _build(timeline: Timeline, name: str, fit: Fit) -> tuple[Files, int]:
     """The files of these episodes, and how many were missing."""
-    selection, camera = timeline.selection, camera_of(timeline.episode(0), name).name
+    selection, camera = timeline.selection, _cached_as(timeline.episode(0), name)
     assert fit.size
     about = {"camera": camera, "height": fit.size[0], "width": fit.size[1], "letterbox": fit.letterbox}
     plain = (
@@ -211,7 +217,10 @@ def _publish(
 
 def _write(name: str, fit: Fit, task: tuple[Episode, Location]) -> tuple[int, str]:
     episode, file = task
-    jpegs = [encode(fit(picture), "JPEG", quality=QUALITY) for picture in camera_of(episode, name).frames()]
+    camera = camera_of(episode, name)
+    if camera.video and (video := episode.videos[camera.video]).status != "ok":
+        camera = replace(camera, rows=np.arange(min(video.frames, episode.num_frames)))
+    jpegs = [encode(fit(picture), "JPEG", quality=QUALITY) for picture in camera.frames()]
     offset, entries = len(jpegs) * _ENTRY.size, []
     for jpeg in jpegs:
         entries.append(_ENTRY.pack(offset, len(jpeg), google_crc32c.value(jpeg)))

@@ -19,7 +19,7 @@ def _items(values: np.ndarray) -> list[Any]:
     """PyTorch cannot collate NumPy's boolean scalars, so those stay arrays, with no axis."""
     if values.dtype == bool:
         return [values[number, ...] for number in range(len(values))]
-    return [values[number] for number in range(len(values))]
+    return list(values)
 
 
 class Batches:

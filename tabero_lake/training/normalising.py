@@ -48,6 +48,9 @@ class Scaler:
         self.mode = mode
         self._centre = centre.reshape(shape)
         self._scale = np.where(flat, 1, spread / 2 if ranged else spread).reshape(shape)
+        # Single precision is faster. The centre is in two parts, as rounding it would shift a narrow column.
+        rough = self._centre.astype(np.float32)
+        self._single = rough, (self._centre - rough).astype(np.float32), (1 / self._scale).astype(np.float32)
         if flat.any():
             warn(
                 f"{name} is nearly constant in {_listed(flat, labels)}: its spread is under {NEARLY_CONSTANT:g} "
@@ -55,9 +58,11 @@ class Scaler:
             )
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        # In float64, since float32 would round the centre of a column that lies far from zero.
-        centred = values - self._centre
-        return np.divide(centred, self._scale, out=np.empty(centred.shape, np.float32), casting="same_kind")
+        rough, rest, factor = self._single
+        scaled = np.asarray(values - rough)
+        scaled -= rest
+        scaled *= factor
+        return scaled.astype(np.float32, copy=False)
 
     def inverse(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(values * self._scale + self._centre)

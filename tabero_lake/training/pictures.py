@@ -12,7 +12,7 @@ from PIL import Image
 from tabero_lake.episodes import names
 from tabero_lake.episodes.cameras import Camera
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.errors import Unsupported, UsageError, warn
 from tabero_lake.physics.pictures import Size, resize_smoothly
 from tabero_lake.training.batches import Reader, common_field, spread
 from tabero_lake.training.timeline import Timeline
@@ -68,6 +68,10 @@ def _nearest(picture: np.ndarray, size: Size) -> np.ndarray:
     return picture[rows[:, None], columns]
 
 
+def shows_depth(camera: Camera) -> bool:
+    return camera.kind in ("depth", "depth_video")
+
+
 def is_camera(timeline: Timeline, name: str) -> bool:
     return name.startswith((names.CAMERA, names.VIDEO)) and name not in timeline.episode(0).fields
 
@@ -87,11 +91,15 @@ class Pictures(Reader):
         self._timeline, self._name, self._fit = timeline, name, fit
         if not any(episode.camera(name) for episode in timeline):
             timeline.episode(0).read(name)  # says what there is instead
-        fields = {}
+        fields, doubts = {}, set()
         for place, episode in enumerate(timeline):
-            self.is_depth = camera_of(episode, name).kind == "depth"
+            camera = camera_of(episode, name)
+            self.is_depth = shows_depth(camera)
+            doubts.add(camera.binding.doubt)
             field = episode.describe(name)
             fields[place] = field._replace(shape=(-1, *(fit.size or field.shape[1:3]), *field.shape[3:]))
+        for doubt in sorted(doubts - {""})[:1]:
+            warn(doubt)
         if self.is_depth and len({field.dtype.kind == "f" for field in fields.values()}) > 1:
             raise Unsupported(
                 f"{name} holds whole numbers and fractions, whose units differ; select one with where="

@@ -32,6 +32,13 @@ IS_PAD = "_is_pad"
 STATE, ACTION = "signal.state", "signal.action"
 MOST_OFFSETS, FARTHEST_OFFSET = 10_000, 10**9
 _BOOKKEEPING = ("task", "episode_index", "frame_index")
+_POSE = ("ee_position", "ee_rotation")
+_READ_FROM = {
+    "state": ("state", "joints", "gripper_opening", *_POSE),
+    "action": ("action", "gripper_command"),
+    "action_delta": ("action", "gripper_command", *_POSE),
+}
+_MOST_DOUBTS = 3
 
 Offsets = int | Iterable[int]
 
@@ -192,7 +199,7 @@ def samples(
         targets, present = _labels(timeline, name, keys[name].reader), _labels(timeline, state, reader)
         keys[name].relative = Relative.of(name, targets, state, present, relative_frame)
         keys[name].state = reader
-    _warn_of_mixed_conventions(timeline, wanted)
+    _warn_of_conventions(timeline, wanted)
     found = Samples(timeline, keys, rate)
     for name, mode in modes.items():
         if statistics is not None and name not in statistics:
@@ -279,13 +286,16 @@ def _labels(timeline: Timeline, name: str, reader: Reader) -> tuple[str, ...]:
     return column_labels(_parts(timeline.episode(0), name), labels_of(reader.field))
 
 
-def _warn_of_mixed_conventions(timeline: Timeline, wanted: Iterable[str]) -> None:
+def _warn_of_conventions(timeline: Timeline, wanted: Iterable[str]) -> None:
     if timeline.selection.table["observation_timing"].fillna("before_action").nunique() > 1:
         warn("some of these episodes observe before their action and some after; see observation_timing")
-    if any(name.endswith(("state", "action", "ee_position")) for name in wanted if names.is_signal(name)):
-        frames = {model.signals.frame for model in timeline.models()} - {""}
-        if len(frames) > 1:
-            warn("positions are from the robot's base in some of these episodes, and in the world in others")
+    asked = [name.rpartition(".")[2] for name in wanted if names.is_signal(name)]
+    bound = {signal for name in asked for signal in _READ_FROM.get(name, (name,))}
+    signals = [model.signals for model in timeline.models()] if bound else []
+    if "ee_position" in bound and len({each.frame for each in signals} - {""}) > 1:
+        warn("positions are from the robot's base in some of these episodes, and in the world in others")
+    for doubt in sorted({doubt for each in signals for doubt in each.doubts(*bound)})[:_MOST_DOUBTS]:
+        warn(doubt)
 
 
 def _is_numbers(key: _Key) -> bool:

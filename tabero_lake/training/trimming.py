@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.motion import Motion, cells_of
+from tabero_lake.episodes.motion import STILL, TOUCH_PIXELS, Motion, cells_of
 from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.signals import Signals, readable
 from tabero_lake.episodes.views import IDLE_FROM
@@ -18,9 +18,6 @@ from tabero_lake.physics.rotations import continuous
 from tabero_lake.physics.tactile import finger_marker_displacement, in_contact
 from tabero_lake.training.resampling import AnySelection
 
-# How far each value may wander while the robot counts as still: rad, m, rad and opening.
-STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
-TOUCH_PIXELS = 0.1
 NO_COMMAND = 1e-4
 
 
@@ -101,6 +98,10 @@ def _poses(episode: Episode, signals: Signals) -> np.ndarray:
     elif signals.action_kind == "joint_positions":
         moving = [at for at in range(signals.action.shape[1]) if at not in signals.action_grippers]
         columns.append(signals.action[:, moving] / STILL["joints"])
+    if not (signals.no_gripper or "gripper_opening" in found or signals.has("gripper_command")):
+        # A gripper that nobody has named may still be in the action.
+        holders = (readable(each, "action") for each in (signals, episode.signals))
+        columns += [values / STILL["joints"] for held in holders for values in held.values()]
     return np.column_stack(columns)
 
 

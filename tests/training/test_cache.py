@@ -6,7 +6,7 @@ import pytest
 
 from tabero_lake import Lake, LakeError
 from tabero_lake.training import cache
-from tests.recorders import frame_number, write_tabero
+from tests.recorders import frame_number, stamped_frames, video_path, write_tabero, write_video
 
 CAMERA, KIND = "signal.camera.agentview_rgb", "cache.agentview_rgb.32x48"
 
@@ -83,6 +83,14 @@ def test_a_changed_episode_is_cached_anew_and_a_set_keeps_its_own(lake, tmp_path
     lake.gc()
     assert [lake.cache(name, image_size=(32, 48)).built for name in ("soft", "v1")] == [0, 0]
     assert (numbers(lake.select("soft"))[9:], numbers(lake.select("v1"))[9:]) == ([*range(8)], [*range(6)])
+
+
+def test_a_short_video_is_cached_and_so_is_its_replacement(tmp_path):
+    lake, file = Lake(tmp_path / "root", workers=1), write_tabero(tmp_path / "in", lengths=(5,), rigid=True)
+    for frames, expected in ((4, [3, 2, 1, 0]), (5, [4, 3, 2, 1, 0])):
+        write_video(video_path(file, 0, "agentview_rgb"), stamped_frames(frames, 32, 48)[::-1])
+        lake.ingest(file, "soft")
+        assert numbers(lake.select("soft").cut_to_videos()) == expected
 
 
 @pytest.mark.parametrize("place", [3, 5, 11, -20, None])

@@ -60,7 +60,7 @@ def test_memory_stays_within_the_budget_and_pickles_stay_small(trained_on, monke
     expected = np.concatenate([demo["actions"] for demo in trained_on[1]["soft"]])
     for each in (samples, pickle.loads(pickle.dumps(samples))):
         np.testing.assert_array_equal(each[::-1][ACTION], expected[::-1])
-        assert sorted(each._keys[ACTION].reader._kept) == [0, 1]
+        assert each._keys[ACTION].reader._kept[1].tolist() == [True, True, False]
     assert expected[5].tobytes() not in pickle.dumps(samples)
 
 
@@ -88,7 +88,7 @@ def test_normalising_follows_the_formula_and_can_be_undone(trained_on, mode):
         )
         assert found.dtype == np.float32
         np.testing.assert_allclose(found, expected, atol=1e-5)
-        np.testing.assert_array_equal(samples.normalize(ACTION, values), found)
+        np.testing.assert_allclose(samples.normalize(ACTION, values), found, atol=1e-6)
         np.testing.assert_allclose(samples.unnormalize(ACTION, found), values, atol=1e-6)
 
 

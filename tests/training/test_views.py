@@ -160,6 +160,39 @@ def test_trimming_cuts_the_ends_but_no_contact_or_gripper_change(recorded):
     assert view.trim_idle().episodes().equals(view.episodes())
 
 
+def test_a_gripper_that_nobody_named_is_not_trimmed_away(tmp_path):
+    joints = np.r_[0, 0, 0, 1, 2, 2, 2, 2, 2, 2.0][:, None]
+    actions = np.column_stack([joints, np.arange(10) >= 7])
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(
+        write_generic(tmp_path / "a.hdf5", [{"q": joints, "actions": actions}]), "a", signals={"joints": "q"}
+    )
+    assert lake.select("a").trim_idle()[0].recorded_frames.tolist() == [2, 3, 4, 5, 6, 7]
+
+
+def test_delta_angles_are_composed_and_a_gripper_is_held(tmp_path):
+    actions = np.random.default_rng(0).uniform(-0.5, 0.5, (3, 7))
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(
+        write_generic(tmp_path / "a.hdf5", [{"actions": actions}]),
+        "a",
+        signals={"action": "actions:delta_euler"},
+    )
+    (found,) = lake.select("a").resample(10, fps=30)[0]["actions"]
+    first, second, third = Rotation.from_euler("xyz", actions[:, 3:6]).as_matrix()
+    np.testing.assert_allclose(Rotation.from_euler("xyz", found[3:6]).as_matrix(), third @ second @ first)
+    np.testing.assert_allclose(found[[0, 1, 2, 6]], [*actions[:, :3].sum(axis=0), actions[2, 6]])
+
+
+def test_a_set_remembers_its_view(recorded):
+    view = recorded[0].select("libero_waits").trim_idle().resample(5)
+    view.freeze("slow")
+    kept = recorded[0].select("slow")[0]
+    for name in ("actions", "rewards", "signal.state"):
+        np.testing.assert_array_equal(kept[name], view[0][name])
+    assert kept.row["fps"] == 5
+
+
 def test_the_outcome_survives_trimming_but_not_a_stretch(recorded):
     view = recorded[0].select("libero_waits").trim_idle()
     assert view[0].num_frames == MOVING + 1
