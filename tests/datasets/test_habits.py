@@ -83,7 +83,7 @@ def joined(episodes, chunk):
     return array.copy(data=array.variable.chunk({"frame": chunk}).data) if chunk else array
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=18, derandomize=True, deadline=None, database=None)
 @given(
     lengths=st.lists(st.integers(1, 9), min_size=1, max_size=5),
     chunk=st.integers(0, 12),

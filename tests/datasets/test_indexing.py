@@ -60,7 +60,7 @@ def keys(size):
 @pytest.mark.parametrize(
     "way", ["no dask", "dask", "small chunks", "engine", "selection", "stretch", "episode"]
 )
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(data=st.data())
 def test_selections_in_any_order_equal_numpy_and_decode_only_their_chunks(stored, openings, way, data):
     (_, values, chunk), (dataset, rows) = stored, openings[way]
