@@ -30,6 +30,8 @@ _WORKER_ENVIRONMENT = {
     # glibc then reuses one task's buffers for the next, instead of faulting their pages in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+    # A worker that has loaded compiled code or a user's model has not leaked, and must not be restarted.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2 * 2**30),
 }
 _WORKER_DEATHS = "workers died repeatedly, most likely for lack of memory; use fewer workers or more memory"
 
