@@ -5,6 +5,7 @@ the first rows only, and is timed without its imports. It decodes the pictures, 
 """
 
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -27,23 +28,29 @@ def run(bench: Bench) -> None:
     )
     cameras = bench.generated("cameras", partial(write_sample, tasks=1, **size))
 
-    def exported(kind: str, name: str, recordings: Path, where: str | None = None, **options: object) -> Path:
-        def write(folder: Path) -> None:
-            lake = Lake(bench.scratch("exporting"))
-            lake.ingest(recordings, "soft")
-            getattr(lake, f"export_{kind}")("soft", folder, where=where, **options)
+    def camera_lake() -> Path:
+        Lake(root := bench.scratch("camera-lake")).ingest(cameras, "soft")
+        return root
+
+    def exported(kind: str, name: str, root: Callable[[], Path], *options: str) -> Path:
+        def write(out: Path) -> None:
+            bench.command("export", kind, "soft", "--root", root(), "--out", out, *options)
 
         return bench.generated(f"{kind}-{name}", write)
 
     for kind in READERS:
-        whole = exported(kind, "tactile", bench.recordings())
+        whole = exported(kind, "tactile", bench.lake)
         peak = compare(bench, kind, "with tactile arrays", whole, 2000 if kind == "lerobot" else ALL).peak
-        plain = exported(kind, "plain", bench.recordings(), vision_only=True)
+        plain = exported(kind, "plain", bench.lake, "--vision-only")
         compare(bench, kind, "of states and actions alone", plain, 10_000 if kind == "lerobot" else ALL)
         compare(
-            bench, kind, "with cameras", exported(kind, "cameras", cameras), 50 if kind == "lerobot" else ALL
+            bench,
+            kind,
+            "with cameras",
+            exported(kind, "cameras", camera_lake),
+            50 if kind == "lerobot" else ALL,
         )
-        tenth = ingest(bench, exported(kind, "tenth", bench.recordings(), "task_id = 0")).peak
+        tenth = ingest(bench, exported(kind, "tenth", bench.lake, "--where", "task_id = 0")).peak
         measured = f"peak {peak / MIB:,.0f} MiB against {tenth / MIB:,.0f}"
         bench.row(
             f"ingest {kind}, ten times the episodes", measured, "at most 1.5 times", peak <= 1.5 * tenth
