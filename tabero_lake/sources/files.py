@@ -102,7 +102,10 @@ def _below(folder: str, prefix: str, ancestors: set[str]) -> Iterator[tuple[str,
 
 def sidecar(path: str) -> str | None:
     """ManiSkill describes NAME.h5 in NAME.json."""
-    return beside if path.endswith(".h5") and is_file(beside := f"{path[:-3]}.json") else None
+    if not path.endswith(".h5") or not is_file(beside := f"{path[:-3]}.json"):
+        return None
+    with place(beside).open() as file:
+        return beside if re.search(b'"(env_info|episode_id)"', file.read(2**16)) else None
 
 
 def members(path: str) -> dict[str, str]:

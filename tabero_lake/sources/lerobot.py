@@ -130,17 +130,17 @@ class LeRobotContainer(Container):
             own = {name.removeprefix(f"videos/{key}/"): value for name, value in declared.items()}
             try:
                 name = templates.fill(self._video_path, own | self._place(number) | {"video_key": key})
-                span = self._span(own, steps) if self._version == "v3" else ""
+                span = "" if "{episode_index" in self._video_path else self._span(own, steps)
                 found[key] = VideoSource(
                     f"{self._folder}/{name}", self._listing[name][1], span, *_depth(feature)
                 )
-            except (*READ_ERRORS, ZeroDivisionError):
+            except READ_ERRORS:
                 found[key] = None
         return found
 
     def _span(self, declared: dict[str, Any], steps: int) -> str:
         """Offsets carry float error, so both ends lie half a frame early. The next episode is never entered."""
-        period, start = 1 / float(self._info["fps"]), float(declared.get("from_timestamp") or 0)
+        period, start = 1 / float(self._info["fps"]), float(declared["from_timestamp"])
         stop = start + (declared.get("length") or steps) * period
         if (declared_stop := float(declared.get("to_timestamp") or 0)) > start:
             stop = min(stop, declared_stop)
@@ -230,22 +230,30 @@ class LeRobotContainer(Container):
         }
 
     def _table_rows(self, lines: str, parquet: str) -> Iterator[dict[str, Any]]:
-        """Home-made writers mix the two versions' forms of a table."""
+        """Home-made writers mix the two versions' forms of a table, and a crash leaves one unfinished."""
         meta = files.listing(f"{self._folder}/meta")
-        parts = sorted(name for name in meta if name.startswith(parquet) and name.endswith(".parquet"))
-        if lines in meta and (self._version == "v2" or not parts):
-            text = files.read_text(f"{self._folder}/meta/{lines}")
-            yield from (json_in(line, f"meta/{lines}") for line in text.split("\n") if line.strip())
-        elif not parts:
+        names = sorted(name for name in meta if name.startswith(parquet) and name.endswith(".parquet"))
+        if lines in meta and (self._version == "v2" or not names):
+            names = [lines]
+        if not names:
             self.report(f"meta/{lines if self._version == 'v2' else parquet} is missing")
-        else:
-            for name in parts:
-                with files.place(f"{self._folder}/meta/{name}").open() as stream:
-                    file = pq.ParquetFile(stream, pre_buffer=False)
-                    if file.metadata.num_rows > limits.DEMOS:
-                        raise Refusal(f"meta/{name} is past the limit of {limits.DEMOS:,} rows")
-                    wanted = [column for column in file.schema_arrow.names if not column.startswith("stats/")]
-                    yield from file.read(wanted, use_threads=False).to_pylist()
+        for name in names:
+            try:
+                yield from _rows_in(f"{self._folder}/meta/{name}")
+            except READ_ERRORS as error:
+                self.report(f"meta/{name} cannot be read to its end: {error}")
+
+
+def _rows_in(path: str) -> Iterator[dict[str, Any]]:
+    if path.endswith(".jsonl"):
+        yield from (json_in(line, "a line") for line in files.read_text(path).split("\n") if line.strip())
+        return
+    with files.place(path).open() as stream:
+        file = pq.ParquetFile(stream, pre_buffer=False)
+        if file.metadata.num_rows > limits.DEMOS:
+            raise Refusal(f"it is past the limit of {limits.DEMOS:,} rows")
+        wanted = [column for column in file.schema_arrow.names if not column.startswith("stats/")]
+        yield from file.read(wanted, use_threads=False).to_pylist()
 
 
 def _number(demo: str) -> int:

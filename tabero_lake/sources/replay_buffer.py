@@ -3,9 +3,14 @@
 Chunks are read here, since zarr-python fills in a missing one without a word, and would run a pickle codec.
 """
 
+import bz2
+import gzip
+import io
+import lzma
 import math
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import product
@@ -13,6 +18,7 @@ from typing import Any
 
 import numcodecs
 import numpy as np
+import pyarrow as pa
 
 from tabero_lake.model.values import TEXTS
 from tabero_lake.sources import files, limits
@@ -20,9 +26,18 @@ from tabero_lake.sources.container import Container, Header, Refusal, Tree, Vide
 
 ENDS = "meta/episode_ends"
 _CODECS = re.compile(
-    "blosc|zstd|lz4|zlib|gzip|bz2|lzma|shuffle|delta|fixedscaleoffset|quantize|bitround|astype|packbits"
+    "blosc|lz4|shuffle|delta|fixedscaleoffset|quantize|bitround|astype|packbits"
     "|crc32c?|adler32|fletcher32|vlen-utf8"
 )
+# These can expand without bound, so each is asked for at most so many bytes.
+_STREAMS: dict[str, Callable[[Any, int], bytes]] = {
+    "zlib": lambda data, most: zlib.decompressobj().decompress(data, most),
+    "gzip": lambda data, most: gzip.GzipFile(fileobj=io.BytesIO(data)).read(most),
+    "bz2": lambda data, most: bz2.BZ2Decompressor().decompress(data, most),
+    "lzma": lambda data, most: lzma.LZMADecompressor().decompress(data, most),
+    "zstd": lambda data, most: pa.input_stream(pa.py_buffer(data), "zstd").read(most),
+}
+_CHUNKS_IN_A_ROW = 100_000
 _PICTURE_CODECS = re.compile("imagecodecs_(jpegxl|jpeg2k|jpeg|png|webp|avif)")
 
 
@@ -36,7 +51,6 @@ class _Array:
         )
         self._chunks = tuple(map(int, spec["chunks"])) or (1,)
         codecs = [codec for codec in (spec.get("compressor"), *reversed(spec.get("filters") or ())) if codec]
-        self._decoders = [_decoder(path, codec) for codec in codecs]
         dtype = np.dtype(spec["dtype"])
         if dtype.hasobject and not any(codec["id"] == "vlen-utf8" for codec in codecs):
             raise Refusal(f"array {path} holds Python objects; save it as numbers or as text")
@@ -46,6 +60,13 @@ class _Array:
             raise Refusal(f"array {path} has the shape {self._shape} and chunks of {self._chunks}")
         if math.prod(self._chunks) * dtype.itemsize > limits.BLOCK_BYTES:
             raise Refusal(f"array {path} is past the limit of {limits.BLOCK_BYTES:,} bytes in one chunk")
+        if math.prod(self._shape[1:]) > _CHUNKS_IN_A_ROW * math.prod(self._chunks[1:]):
+            raise Refusal(f"array {path} is past the limit of {_CHUNKS_IN_A_ROW:,} chunks in one frame")
+        # A filter may store wider values than it gives.
+        most = math.prod(self._chunks) * (16 if codecs[1:] else dtype.itemsize) + 16
+        self._decoders = [
+            _decoder(path, each, limits.TEXT_BYTES if dtype.hasobject else most) for each in codecs
+        ]
         self._latest: tuple[str, np.ndarray] | None = None
 
     def chunks(self, start: int, stop: int) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -82,8 +103,10 @@ class _Array:
         return self._latest[1]
 
 
-def _decoder(path: str, codec: dict[str, Any]) -> Callable[[Any], Any]:
-    if _CODECS.fullmatch(name := str(codec["id"])):
+def _decoder(path: str, codec: dict[str, Any], most: int) -> Callable[[Any], Any]:
+    if (name := str(codec["id"])) in _STREAMS:
+        return lambda data: _STREAMS[name](data, most)
+    if _CODECS.fullmatch(name):
         return numcodecs.get_codec(codec).decode
     if not (picture := _PICTURE_CODECS.fullmatch(name)):
         why = "and pickle can run code" if name == "pickle" else "which is not supported"
@@ -113,7 +136,10 @@ class ReplayBufferContainer(Container):
         self._ends = [0, *self._array(ENDS).read().tolist()]
         if self._ends != sorted(self._ends):
             raise Refusal(f"{ENDS} should rise from 0, as each episode ends after the one before")
-        self.demos = [f"episode_{number}" for number in range(shape[0])]
+
+    @cached_property
+    def demos(self) -> list[str]:  # type: ignore[override]
+        return [f"episode_{number}" for number in range(len(self._ends) - 1) if self._series]
 
     def close(self) -> None:
         if self._archive:

@@ -56,16 +56,15 @@ class RldsContainer(Container):
     def demos(self) -> list[str]:  # type: ignore[override]
         found: list[str] = []
         for shard in self._shards:
-            if files.is_file(f"{self._folder}/{shard.file}"):
-                count, reason = len(self._records(shard)), f"it is declared, but is not in {shard.file}"
-            else:
-                count, reason = 0, f"it is declared, but {shard.file} is missing"
-            if count > shard.declared:
-                self.report("some shards hold more episodes than dataset_info.json declares", shard.file)
+            if not files.is_file(f"{self._folder}/{shard.file}"):
+                self.report("some declared shards are missing", shard.file)
+                continue
+            if (count := len(self._records(shard))) != shard.declared:
+                differ = "more" if count > shard.declared else "fewer"
+                self.report(f"some shards hold {differ} episodes than dataset_info.json declares", shard.file)
             found += map(shard.demo, range(count))
-            self.absent |= dict.fromkeys(map(shard.demo, range(count, shard.declared)), reason)
         if not found:
-            raise Refusal(next(iter([*self.damage, *self.absent.values()]), "it declares no episodes"))
+            raise Refusal(next(iter([*self.damage, *self.gaps]), "it declares no episodes"))
         return found
 
     def tree(self, demo: str) -> Tree:

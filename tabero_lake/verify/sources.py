@@ -229,7 +229,7 @@ class _StoredRows:
     def get(self, start: int, stop: int, sizes: tuple[int, ...]) -> np.ndarray:
         """These rows without their padding: `sizes` are those of a row."""
         corner: Any = (*map(slice, sizes), *[0] * (self._array.ndim - 1 - len(sizes)))
-        if stop - start >= self._ahead:
+        if 4 * (stop - start) >= self._ahead:
             return np.asarray(self._array[start:stop, *corner])
         if not self._start <= start <= stop <= self._start + len(self._rows):
             self._start, self._rows = start, np.asarray(self._array[start : start + self._ahead])

@@ -76,6 +76,21 @@ def test_an_episode_never_borrows_frames_from_its_neighbour_or_another_rate(lake
     assert set(lake.episodes("fast")["video_status"]) == {"wrong_length"}
 
 
+def test_a_joined_video_without_offsets_is_given_to_no_episode(lake, folder):
+    write_lerobot(folder)
+    edit_columns(
+        folder / "meta/episodes/chunk-000/file-000.parquet", **{f"videos/{TOP}/from_timestamp": None}
+    )
+    (folder / "meta/tasks.parquet").write_bytes(b"PAR1")
+
+    with pytest.warns(LakeWarning) as caught:
+        lake.ingest(folder)
+
+    assert any("meta/tasks.parquet cannot be read" in str(each.message) for each in caught)
+    assert lake.episodes()["video_status"].tolist() == ["missing"] * 3
+    assert lake.episodes()["language"].tolist() == [TASKS[0], TASKS[2], TASKS[0]]
+
+
 def test_a_grown_dataset_appends_and_a_cut_video_replaces_nothing(lake, folder):
     write_lerobot(folder, lengths=(9, 6), g="1")
     lake.ingest(folder)

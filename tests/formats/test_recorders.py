@@ -4,10 +4,12 @@ import shutil
 import sys
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 
 from tabero_lake import LakeError, LakeWarning
+from tabero_lake.sources.opening import open_container
 from tests.formats.checks import assert_holds, reasons, shown
 from tests.formats.writers import edit_json, openness, write_aloha, write_buffer, write_maniskill
 from tests.ingest.oracle import assert_verified
@@ -59,6 +61,22 @@ def test_a_buffer_that_cannot_be_read_says_why(lake, folder, monkeypatch, array,
 
     with pytest.raises(LakeError, match=cause):
         lake.ingest(folder)
+
+
+@pytest.mark.parametrize("name", ["zlib", "gzip", "bz2", "lzma", "zstd"])
+def test_a_chunk_is_never_expanded_beyond_its_size(folder, name):
+    state = write_buffer(folder, lengths=(2,)).episodes[0]["state"]
+    codec = numcodecs.get_codec({"id": name})
+    edit_json(folder / "data/state/.zarray", lambda spec: spec.update(compressor={"id": name}, chunks=[2, 5]))
+
+    def read(content):
+        (folder / "data/state/0.0").write_bytes(codec.encode(content))
+        with open_container(str(folder)) as container:
+            return container.read("episode_0", "state")
+
+    assert read(state.tobytes()).tolist() == state.tolist()
+    with pytest.raises(LakeError, match="holds 14 values in place of 10"):
+        read(bytes(10**6))
 
 
 def test_umi_pictures_in_jpeg_xl(lake, folder):

@@ -111,7 +111,11 @@ def test_each_way_of_storing_a_feature(lake, folder):
 @pytest.mark.parametrize(
     ("damage", "cause", "kept"),
     [
-        (lambda data: data[:100] + bytes([data[100] ^ 1]) + data[101:], "train_0: its record does not match its checksum", [1, 2]),
+        (
+            lambda data: data[:100] + bytes([data[100] ^ 1]) + data[101:],
+            "train_0: its record does not match its checksum",
+            [1, 2],
+        ),
         (lambda data: data[:-5], "is truncated", [0, 2]),
         (lambda data: bytes(len(data)), "no valid record at byte 0", [2]),
     ],
@@ -130,7 +134,7 @@ def test_a_bad_record_is_refused_and_the_others_are_taken(lake, folder, damage, 
 def test_a_shard_that_comes_later_renames_no_episode(lake, folder, tmp_path):
     written = write_rlds(folder)
     (folder / FIRST).rename(tmp_path / "late")
-    with pytest.warns(LakeWarning, match=r"are not there \(train_0 and 1 more\)"):
+    with pytest.warns(LakeWarning, match=f"shards are missing .{FIRST}"):
         lake.ingest(folder)
 
     (tmp_path / "late").rename(folder / FIRST)

@@ -35,7 +35,7 @@ POSE = {"joints", "ee_position", "ee_rotation", "gripper_opening"}
 PANDA = POSE | {"fingers", "gripper_command", "action"}
 TACTILE = PANDA | {"markers", "net_force"}
 SOFT = TACTILE | {"fem_nodes", "fem_max", "fem_rms", "fem_bbox"}
-EDEN = {"joints", "action", "timestamps", "reward", "terminal"}
+EDEN = {"state", "joints", "action", "timestamps", "reward", "terminal"}
 OWN = {"state", "action"}
 ALL = SOFT | EDEN | OWN
 

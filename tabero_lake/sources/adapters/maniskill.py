@@ -57,6 +57,8 @@ class ManiSkill(Adapter):
         }
 
     def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
+        if _PICTURE.fullmatch(path) and path.endswith("/depth"):
+            return Meaning("Depth", "mm")
         if path.startswith("env_states/actors/"):
             return Meaning(
                 "Position, quaternion and velocities", "m, 1, m/s, rad/s", (Axis("body_state", _BODY),)
