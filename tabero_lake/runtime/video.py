@@ -96,13 +96,15 @@ class VideoReader:
         previous = None
         # PyAV's shared reformatter has threads that are gone after a fork, and would wait for them forever.
         reformatter = av.video.reformatter.VideoReformatter()
+        indices = list(indices)
+        wanted = set(self._times[indices].tolist())
         for index in indices:
             time = self._times[index]
             keyframe = self._keyframe_for(time)
             try:
                 if previous is None or index <= previous or keyframe > self._times[previous + 1]:
                     self._container.seek(keyframe, stream=self._stream)
-                    decoded = self._container.decode(self._stream)
+                    decoded = self._decoded(wanted)
                 frame = next(
                     (frame for frame in decoded if frame.pts is not None and frame.pts >= time), None
                 )
@@ -112,6 +114,14 @@ class VideoReader:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
             yield reformatter.reformat(frame, format=pixels).to_ndarray()
+
+    def _decoded(self, wanted: set[int]) -> Iterator["av.VideoFrame"]:
+        """H.264 marks the frames that no other depends on, so those are decoded only at the times wanted."""
+        codec = self._stream.codec_context
+        for packet in self._container.demux(self._stream):
+            if codec.name == "h264":
+                codec.skip_frame = "DEFAULT" if packet.pts in wanted or packet.pts is None else "NONREF"
+            yield from packet.decode()
 
     def __enter__(self) -> "VideoReader":
         return self

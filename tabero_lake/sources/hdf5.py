@@ -25,7 +25,9 @@ from tabero_lake.sources.container import (
     demo_order,
     demos_among,
 )
+from tabero_lake.sources.deflated import SMALLEST_BYTES, read_deflated
 
+_memory_type = lru_cache(256)(h5t.py_create)
 _SOFT_LINK_HOPS = 16
 _TRAJECTORY = re.compile(r"traj_[0-9]+")
 _IN_USE = "the file is in use: another program has it open for writing; ingest it when that has finished"
@@ -105,11 +107,17 @@ def _read(dataset: h5d.DatasetID, rows: slice) -> np.ndarray:
     shape, dtype = dataset.shape, _dtype(dataset.get_type().encode())
     if shape is None:
         return np.empty(0, dtype)
-    if values.is_number(dtype) and (not shape or rows.indices(shape[0]) == (0, shape[0], 1)):
-        whole = np.empty(shape, dtype)
-        if whole.size:
-            dataset.read(h5s.ALL, h5s.ALL, whole)
-        return whole
+    if values.is_number(dtype):
+        wanted = range(shape[0])[rows] if shape else range(1)
+        large = shape and len(wanted) * math.prod(shape[1:]) * dtype.itemsize >= SMALLEST_BYTES
+        if large and wanted.step == 1 and (found := read_deflated(dataset, shape, dtype, wanted)) is not None:
+            return found
+        if not shape or wanted == range(shape[0]):
+            whole = np.empty(shape, dtype)
+            if whole.size:
+                # An enum equals its base type, so it must not go through the cache.
+                dataset.read(h5s.ALL, h5s.ALL, whole, None if dtype.metadata else _memory_type(dtype))
+            return whole
     if shape:
         return h5py.Dataset(dataset)[rows]
     item = np.empty((), dtype)
