@@ -10,6 +10,7 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tabero_lake.audit.findings import Fault, counted, runs
+from tabero_lake.episodes.motion import STILL, TOUCH_PIXELS
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
 
@@ -19,13 +20,10 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 3.0
 IDLE_FRAMES_WITHOUT_RATE = 60
-# How far each value of a signal may wander while the robot counts as still: rad, m, rad and opening.
-STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
 # A jump is a step above this size that also dwarfs the steps around it.
 JUMP = {"ee_position": (0.05, "m"), "ee_rotvec": (0.5, "rad"), "joints": (0.3, "rad")}
 JUMP_RATIO = 4
 JUMP_NEIGHBOURHOOD = 9
-TOUCH_PIXELS = 0.1
 FROZEN_FRAMES = 20
 FINGERS = ("left", "right")
 

@@ -37,7 +37,7 @@ def draw_episode(episode: Episode) -> Figure:
 
     signals = episode.signals
     has_markers = bool(readable(signals, "markers"))
-    deformation = deformation_panel(signals, row)
+    deformation = deformation_panel(episode, signals)
     panels = [deformation, *signal_panels(signals, 2)] if deformation else signal_panels(signals, 3)
     panels = panels or field_panels(episode)
     cameras = [camera for camera in signals.cameras.values() if camera.kind == "rgb"]

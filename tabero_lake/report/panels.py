@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics import tactile
-from tabero_lake.physics.deformation import aligned_deformation
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
@@ -28,14 +27,15 @@ class Panel:
     limits: dict[str, float] = field(default_factory=dict)
 
 
-def deformation_panel(signals: Signals, results: dict[str, Any]) -> Panel | None:
+def deformation_panel(episode: Episode, signals: Signals) -> Panel | None:
     """The series that the stored rule judged; without a verdict, the best that the episode has."""
+    results = episode.row
     stored = {
         name.removeprefix("fem_"): values for name, values in readable(signals, "fem_max", "fem_rms").items()
     }
     if readable(signals, "fem_nodes") and not (stored and results.get("safety_rule") == "two_threshold"):
         tau = results.get("tau")
-        rms = aligned_deformation(signals.fem_nodes)[0]
+        rms = episode["signal.deformation"]
         return Panel("Deformation (% of diagonal)", {"RMS": rms}, {} if tau is None else {"RMS": tau})
     limits = {name: limit for name in stored if (limit := results.get(f"threshold_{name}")) is not None}
     return Panel("Deformation (as stored)", stored, limits) if stored else None

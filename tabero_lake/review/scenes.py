@@ -31,7 +31,7 @@ def describe(episode: Episode) -> dict[str, Any]:
         raise Unsupported(f"{episode.label} is past the page's limit of {MOST_FRAMES:,} frames")
     signals, row = episode.signals, episode.row
     found = readable(signals, "markers", "fem_nodes") if episode.num_frames else {}
-    deformation = deformation_panel(signals, row) if episode.num_frames else None
+    deformation = deformation_panel(episode, signals) if episode.num_frames else None
     panels = [deformation] * bool(deformation) + signal_panels(signals, 2 if deformation else 3)
     panels = (panels or field_panels(episode)) if episode.num_frames else []
     names = [name for name in episode.names if _is_curve(episode, name)]

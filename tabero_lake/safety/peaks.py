@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Raise it when a measure changes, and stored peaks are computed again.
 VERSION = 1
+MOST_FRAMES = 1_000_000  # signals are read whole
 
 DIAGNOSTICS = {
     "bbox_delta_peak": "Float64",
@@ -55,9 +56,13 @@ def _measure(episode: Episode) -> dict[str, Any]:
         "peaks_version": VERSION,
         "asset": _asset(signals.field_of("fem_nodes"), episode.row["asset_name"]),
     }
+    if episode.stored.num_frames > MOST_FRAMES:
+        return row | {f"{peak}_problem": f"past the limit of {MOST_FRAMES:,} frames" for peak in SERIES}
     for peak, (signal, title) in SERIES.items():
         try:
-            values = getattr(signals, signal)
+            # A view's deformation is still against the first recorded frame.
+            in_view = episode.cut and signal == "fem_nodes"
+            values = episode["signal.deformation"] if in_view else getattr(signals, signal)
         except MissingSignal as error:
             # A field that is there but unusable deserves the whole explanation.
             row[f"{peak}_problem"] = str(error) if signal in signals.bindings else f"no {title}"

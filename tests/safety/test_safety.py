@@ -267,3 +267,19 @@ def test_a_rule_that_rejects_nearly_everything_says_so(tmp_path):
     with pytest.warns(LakeWarning, match=r"rejects 2 of 2 .* 5 to 6 against 1\.85 .*calibrate --percentile"):
         table = lake.safety(thresholds="softvtbench-v1").table
     assert (table["safe"].tolist(), table["tau"].tolist()) == ([False] * 2, [1.849423] * 2)
+
+
+def test_a_view_is_measured_against_the_first_recorded_frame_and_a_huge_episode_is_unknown(
+    tmp_path, monkeypatch
+):
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_tabero(tmp_path / "in", lengths=[20], peaks=[3]), "soft")
+    squeezed = int(lake.select()[0]["obs.fem_deformation_rms"].argmax())
+    lake.annotate("soft", range_held=(squeezed, squeezed + 1))
+    with pytest.warns(LakeWarning, match="returned, but not stored"):
+        assert lake.safety(lake.select().during("held")).table["d_peak"].tolist() == pytest.approx(
+            [3], abs=1e-3
+        )
+    assert lake.episodes()["d_peak"].isna().all()
+    monkeypatch.setattr(peaks, "MOST_FRAMES", 19)
+    assert lake.safety().table["safety_reason"][0].startswith("past the limit of 19 frames")
