@@ -149,7 +149,11 @@ class _Plan:
                 for n in inside.tolist()
                 if along.rows[n] and ends[n] > low + kept
             ]
-            costs = [size + len(segments) * _OPEN_BYTES for _, size in held_by]
+            span = (segments[0].episode_index, segments[-1].episode_index + 1) if segments else (0, 0)
+            costs = [
+                size + np.ptp(np.searchsorted(self._schema.extents[column.name].episodes, span)) * _OPEN_BYTES
+                for column, size in held_by
+            ]
             for batch in batches([column for column, _ in held_by], costs, _TASK_BYTES):
                 yield self._task(shard, batch, kept, segments)
 
@@ -197,6 +201,9 @@ class _Plan:
         layouts = {segment.layout for segment in segments}
         held = [self._schema.fields.get(column.name, {}) for column in columns]
         fields = [{number: each[number] for number in layouts if number in each} for each in held]
+        if all(column.path is not None for column in columns):
+            wanted = {number for each in fields for number in each}
+            segments = [segment for segment in segments if segment.layout in wanted]
         earlier = {column.name: self._earlier[column.name] for column in columns if kept}
         task = ShardTask(self._job, shard, columns, fields, kept, earlier, segments, None)
         return task._replace(receipt=self._receipt(task))
