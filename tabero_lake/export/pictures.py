@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING
@@ -131,7 +131,7 @@ def camera_named(episode: Episode, name: str) -> Camera:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
-def unusable_pictures(episode: Episode, signals: Signals) -> list[str]:
+def unusable_pictures(episode: Episode, signals: Signals, include: Sequence[str]) -> list[str]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
     usable = usable_videos(episode)
     return [
@@ -144,7 +144,7 @@ def unusable_pictures(episode: Episode, signals: Signals) -> list[str]:
             f"video {camera.name} is left out, as it shows depth in no known unit; "
             f"--include {VIDEO}{camera.video} adds it"
             for camera in signals.cameras.values()
-            if camera.kind == "depth_video"
+            if camera.kind == "depth_video" and not any(one.endswith(f".{camera.name}") for one in include)
         ),
         *camera_warnings(episode, signals),
     ]

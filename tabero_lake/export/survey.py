@@ -16,7 +16,7 @@ from tabero_lake.export.clips import Clip, Layout
 if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
 
-_NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS = 2, 3, 2
+_NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS = 3, 3, 2
 # Conventions that a policy cannot tell from the values, with what to do where episodes differ in them.
 _MIXTURES = {
     "observation": "--align pre-action pairs them all alike",
@@ -95,9 +95,13 @@ def common(variants: Sequence[Feature | None]) -> Feature | None:
 
 
 def listed(episodes: Sequence[Episode]) -> str:
-    labels = [episode.label for episode in episodes[:_NAMED_EPISODES]]
-    rest = len(episodes) - len(labels)
-    return ", ".join(labels) + (f" and {rest} more" if rest else "")
+    first, *others = episodes
+    labels = [
+        f"episode {one.index}" if one.collection == first.collection and not one.cut else one.label
+        for one in others[: _NAMED_EPISODES - 1]
+    ]
+    rest = len(others) - len(labels)
+    return ", ".join([first.label, *labels]) + (f" and {rest} more" if rest else "")
 
 
 def _is_pad(name: str) -> bool:

@@ -42,7 +42,7 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(shown)
     omissions += fields.doubts(signals)
     if options.cameras is True:
-        omissions += _omissions(episode, signals, columns)
+        omissions += _omissions(options, episode, signals, columns)
     return Clip(len(rows), flattened(options, columns), dict(shown), conventions, omissions, tasks)
 
 
@@ -117,9 +117,11 @@ def _name(camera: Camera) -> str:
     return camera.field or CAMERA + camera.name
 
 
-def _omissions(episode: Episode, signals: Signals, columns: dict[str, Column]) -> list[str]:
+def _omissions(
+    options: LeRobotOptions, episode: Episode, signals: Signals, columns: dict[str, Column]
+) -> list[str]:
     meanings = {column.meaning for column in columns.values()}
-    return unusable_pictures(episode, signals) + [
+    return unusable_pictures(episode, signals, options.include) + [
         f"a video cannot hold depth, so {camera.name} is left out; add it with --include {_name(camera)}"
         for camera in signals.cameras.values()
         if camera.kind == "depth"

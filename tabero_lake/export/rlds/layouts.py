@@ -121,7 +121,7 @@ def _views(
     cameras = {f"observation/{SLOTS[slot]}": camera for slot, camera in slotted.items()}
     names = {camera.name for camera in cameras.values()}
     spare = [one for one in signals.cameras.values() if usual and one.name not in names]
-    omissions = unusable_pictures(episode, signals) if usual else []
+    omissions = unusable_pictures(episode, signals, options.include) if usual else []
     if own:
         cameras |= {
             own.camera_key(one): one for one in spare if not (options.vision_only and one.kind == "tactile")
@@ -185,6 +185,8 @@ def _clip(
     views |= fields.included_views(options, episode, rows, _observation_key)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *views}, _observation_key)
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(views)
+    if conventions.get("state_encoding") in ("joint", "none"):
+        conventions.pop("position_frame", None)
     return Clip(len(rows), columns, dict(views), conventions)
 
 
