@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,8 +12,10 @@ import numpy as np
 
 from tabero_lake.episodes.columns import Column, Rows
 from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.options import Options
+from tabero_lake.model.fields import Field
 from tabero_lake.model.values import json_object
 from tabero_lake.sources.container import META
 
@@ -77,6 +80,7 @@ class Carried:
 
     def __init__(self, episode: Episode, to: str) -> None:
         self.episode, self.to, self.source = episode, to, str(format_of(episode))
+        self._left_out: list[str] = []
 
     def document(self, name: str) -> dict[str, Any]:
         """One of the dataset's own JSON files. It is shared, and must not be changed."""
@@ -87,9 +91,12 @@ class Carried:
         names, columns = self._provenance.get("columns", {}), {}
         for name, field in self.episode.fields.items():
             path = field.path
-            if not field.per_frame or name in cameras or self._is_rebuilt(path):
+            if name in cameras or self._is_rebuilt(path) or (vision_only and "tactile" in path):
                 continue
-            if vision_only and "tactile" in path:
+            if not field.per_frame:
+                self._left_out += [name] * (not self._is_metadata(field))
+                continue
+            if not self._fits(name, self.episode.read(name, 0, 1)):
                 continue
             values = fields.per_frame(self.episode, signals, rows, name)
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
@@ -114,11 +121,23 @@ class Carried:
 
     def metadata(self) -> dict[str, Column]:
         """What an RLDS episode holds beside its steps, each as one row."""
-        return {
-            field.path: Column(fields.exportable(name, self.episode.read(name).reshape(1, *field.shape)))
+        rows = {
+            name: self.episode.read(name).reshape(1, *field.shape)
             for name, field in self.episode.fields.items()
-            if field.role == "episode" and self.source == RLDS
+            if self._is_metadata(field)
         }
+        return {
+            self.episode.fields[name].path: Column(fields.exportable(name, row))
+            for name, row in rows.items()
+            if self._fits(name, row)
+        }
+
+    def omissions(self, include: Sequence[str]) -> list[str]:
+        """What `columns` and `metadata` have left out."""
+        names = [name for name in self._left_out if not any(one.endswith(name) for one in include)]
+        return [
+            f"the export has no place for {', '.join(names):.200}; --include repeats a single value in every frame"
+        ] * bool(names)
 
     def key(self, path: str) -> str:
         if self.source == self.to:
@@ -167,6 +186,16 @@ class Carried:
                 [*texts, *(text for path in self.annotations for text in self._texts(episode.read(path)))]
             )
         )
+
+    def _is_metadata(self, field: Field) -> bool:
+        return self.source == self.to == RLDS and field.path.startswith(METADATA)
+
+    def _fits(self, name: str, row: np.ndarray) -> bool:
+        try:
+            fields.exportable(name, row)
+        except Unsupported:
+            self._left_out.append(name)
+        return name not in self._left_out
 
     def _is_rebuilt(self, path: str) -> bool:
         if self.source == RLDS:

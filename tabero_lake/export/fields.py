@@ -42,7 +42,8 @@ def circumstances(options: Options, episode: Episode, signals: Signals, rows: Ro
     """The conventions that every layout records."""
     after = signals.observation_timing == "after_action" and not options.shifts(episode)
     found = {"pairing": rows.pairing, "observation": "after its action" if after else "before its action"}
-    return found | ({"position_frame": f"the {signals.frame}'s"} if signals.frame else {})
+    known = {"position_frame": signals.frame and f"the {signals.frame}'s", "robot": signals.robot_type}
+    return found | {topic: value for topic, value in known.items() if value}
 
 
 def doubts(signals: Signals) -> list[str]:
@@ -56,18 +57,18 @@ def included_columns(
     options: Options, episode: Episode, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
 ) -> dict[str, Column]:
     """A column for each `NAME` or `ALIAS=NAME` that is not a colour camera."""
-    return {
-        key: column(episode, signals, rows, name)
-        for key, name in _requests(episode, options.include, taken, key_for)
-        if not _is_colour_camera(episode, name)
-    }
+    requests = _requests(episode, options.include, taken, key_for, cameras=False)
+    return {key: column(episode, signals, rows, name) for key, name in requests}
 
 
-def included_views(options: Options, episode: Episode, rows: Rows, key_for: KeyFor) -> dict[str, View]:
+def included_views(
+    options: Options, episode: Episode, rows: Rows, taken: Container[str], key_for: KeyFor
+) -> dict[str, View]:
+    requests = _requests(episode, options.include, taken, key_for, cameras=True)
     return {
         key: View(camera, rows.observation, options.image_size)
-        for key, name in _requests(episode, options.include, (), key_for)
-        if _is_colour_camera(episode, name) and (camera := episode.camera(name))
+        for key, name in requests
+        if (camera := episode.camera(name))
     }
 
 
@@ -125,14 +126,16 @@ def _is_colour_camera(episode: Episode, name: str) -> bool:
 
 
 def _requests(
-    episode: Episode, include: Iterable[str], taken: Container[str], key_for: KeyFor
+    episode: Episode, include: Iterable[str], taken: Container[str], key_for: KeyFor, cameras: bool
 ) -> Iterator[tuple[str, str]]:
     keys = set()
     for request in include:
         alias, _, name = ("", "", request) if request in episode.fields else request.rpartition("=")
         if name not in episode.fields and not is_signal(name):
             name = name.strip("/").replace("/", ".")
-        if (key := key_for(alias, name)) in keys or (key in taken and not _is_colour_camera(episode, name)):
+        if _is_colour_camera(episode, name) != cameras:
+            continue
+        if (key := key_for(alias, name)) in keys or key in taken:
             raise UsageError(f"--include {request} clashes with the feature {key}; use --include NAME={name}")
         keys.add(key)
         yield key, name

@@ -190,7 +190,7 @@ def job_digest(selection: Selection, episodes: Sequence[Episode], settings: Any)
         )
         for pinned in selection.pins.values()
     ]
-    rows = [(e.collection, e.index, e.revision, e.row["language"], e.row["success"]) for e in episodes]
+    rows = [(e.collection, e.index, e.revision, e.cut, e.row["language"], e.row["success"]) for e in episodes]
     return hashlib.sha256(repr((__version__, sources, rows, settings)).encode()).hexdigest()[:32]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tabero_lake.errors import LakeWarning, Unsupported
+from tabero_lake.errors import LakeWarning, Unsupported, UsageError
 from tabero_lake.export import plan
 from tabero_lake.export.lerobot import job as lerobot_job
 from tabero_lake.export.rlds import layouts
@@ -59,6 +59,8 @@ def test_any_name_can_be_included(lake_of, tmp_path, out):
         assert_matches(found[f"{prefix}q"], demo["obs/arm_joint_pos"])
         assert_matches(found[f"{prefix}signal.action_delta"], demo.oxe_action())
         assert numbers_of(found[f"{prefix}eye"]) == list(range(11))
+    with pytest.raises(UsageError, match="clashes with the feature action"):
+        lake.export_lerobot("soft", out / "c", include="action=video.agentview_rgb")
     with pytest.raises(Unsupported, match=r"did you mean 'derived\.twice'"):
         lake.export_rlds("soft", out / "c", include="derived.twise")
 

@@ -25,9 +25,13 @@ def info(
     version, fps = VERSIONS[options.codebase_version], plan.fps
     rate = int(fps) if fps and fps % 1 == 0 else fps
     declared = {key: _declared(feature) for key, feature in features.items()}
-    for key, own in _own_document(plan, "info.json").get("features", {}).items():
+    for key, own in _entries(_own_document(plan, "info.json"), "features").items():
         # A dataset may group its names, as in {"motors": [...]}.
-        if key in declared and not features[key].is_picture and tuple(own["shape"]) == declared[key]["shape"]:
+        if (
+            key in declared
+            and not features[key].is_picture
+            and own.get("shape") == list(declared[key]["shape"])
+        ):
             declared[key]["names"] = own.get("names")
     for key in footage[0]:
         height, width, channels = features[key].shape
@@ -45,7 +49,8 @@ def info(
         }
     return {
         "codebase_version": options.codebase_version,
-        "robot_type": options.robot_type or sole(episode.signals.robot_type for episode in plan.episodes),
+        "robot_type": options.robot_type
+        or sole(finding.conventions.get("robot") for finding in plan.findings),
         "fps": rate,
         "total_episodes": len(plan.entries),
         "total_frames": plan.frames,
@@ -63,7 +68,7 @@ def modality(plan: Plan, options: LeRobotOptions, videos: Sequence[str]) -> dict
     own = _own_document(plan, "modality.json")
     if not own and options.codebase_version != "v2.1":
         return None
-    names = {entry.get("original_key"): name for name, entry in own.get("video", {}).items()}
+    names = {entry.get("original_key"): name for name, entry in _entries(own, "video").items()}
     found: dict[str, Any] = {
         "state": _slices(plan, "observation.state", "state"),
         "action": _slices(plan, "action", "actions"),
@@ -71,7 +76,9 @@ def modality(plan: Plan, options: LeRobotOptions, videos: Sequence[str]) -> dict
     } | own
     if options.vision_only and "action" in plan.features:
         width = plan.features["action"].shape[0]
-        found["action"] = {part: one for part, one in found["action"].items() if one["start"] < width}
+        found["action"] = {
+            part: one for part, one in _entries(found, "action").items() if one.get("start", 0) < width
+        }
     video = {names.get(key, key.removeprefix("observation.images.")): {"original_key": key} for key in videos}
     return found | {"video": video}
 
@@ -79,6 +86,14 @@ def modality(plan: Plan, options: LeRobotOptions, videos: Sequence[str]) -> dict
 def _own_document(plan: Plan, name: str) -> dict[str, Any]:
     first = plan.entries[0].episode
     return Carried(first, LEROBOT).document(name) if format_of(first) == LEROBOT else {}
+
+
+def _entries(document: Mapping[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    """Home-made writers leave all sorts of things in these files."""
+    found = document.get(key)
+    return (
+        {name: one for name, one in found.items() if isinstance(one, dict)} if isinstance(found, dict) else {}
+    )
 
 
 def _declared(feature: Feature) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
         pictures["tactile_image"] = Mosaic(view(left), view(right))
         conventions["tactile_image"] = f"the last {_HISTORY} frames of {left.name}, then of {right.name}"
         columns["tactile_marker_motion"] = marker_history(signals, rows)
-    pictures |= fields.included_views(options, episode, rows, feature_name)
+    pictures |= fields.included_views(options, episode, rows, {*columns, *pictures}, feature_name)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *pictures}, feature_name)
     return Clip(
         len(rows),

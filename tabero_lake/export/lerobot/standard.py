@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -31,13 +32,10 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
         own = Carried(episode, LEROBOT)
         columns, tasks = own.columns(signals, rows, options.vision_only), own.tasks(rows)
         conventions = {"action_source": "as recorded"}
-        if left_out := [name for name, field in episode.fields.items() if not field.per_frame]:
-            omissions.append(
-                f"LeRobot has no place for {', '.join(left_out):.200}; --include adds one to each frame"
-            )
+        omissions += own.omissions(options.include)
     else:
         columns, conventions = _vectors(options, episode, signals, rows)
-    shown = views(options, episode, signals, rows)
+    shown = views(options, episode, signals, rows, columns)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *shown}, feature_name)
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(shown)
     omissions += fields.doubts(signals)
@@ -46,7 +44,9 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
     return Clip(len(rows), flattened(options, columns), dict(shown), conventions, omissions, tasks)
 
 
-def views(options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows) -> dict[str, View]:
+def views(
+    options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows, taken: Iterable[str] = ()
+) -> dict[str, View]:
     if isinstance(options.cameras, bool):
         kinds = () if not options.cameras else ("rgb",) if options.vision_only else ("rgb", "tactile")
         cameras = [camera for camera in signals.cameras.values() if camera.kind in kinds]
@@ -62,7 +62,7 @@ def views(options: LeRobotOptions, episode: Episode, signals: Signals, rows: Row
         if key in found:
             raise Unsupported(f"two cameras would both be named {key}; choose one with --camera")
         found[key] = View(camera, rows.observation, options.image_size)
-    for key, view in fields.included_views(options, episode, rows, feature_name).items():
+    for key, view in fields.included_views(options, episode, rows, {*taken, *found}, feature_name).items():
         found[_folder_name(key)] = view
     return {
         key: replace(view, mirrored=options.libero_turn and view.camera.kind == "rgb")

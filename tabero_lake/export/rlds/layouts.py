@@ -55,7 +55,11 @@ def standard(options: RldsOptions, episode: Episode) -> Clip:
     if no_gripper := conventions.get("no_gripper"):
         omissions.append(no_gripper)
     clip = _clip(options, episode, signals, rows, columns, views, conventions)
-    return replace(clip, omissions=omissions + fields.doubts(signals), tasks=own.tasks(rows) if own else None)
+    return replace(
+        clip,
+        omissions=omissions + fields.doubts(signals) + (own.omissions(options.include) if own else []),
+        tasks=own.tasks(rows) if own else None,
+    )
 
 
 def _is_opaque(signals: Signals) -> bool:
@@ -182,7 +186,7 @@ def _clip(
     views: dict[str, View],
     conventions: dict[str, str],
 ) -> Clip:
-    views |= fields.included_views(options, episode, rows, _observation_key)
+    views |= fields.included_views(options, episode, rows, {*columns, *views}, _observation_key)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *views}, _observation_key)
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(views)
     if conventions.get("state_encoding") in ("joint", "none"):
