@@ -131,7 +131,7 @@ def _warn_if_constant(key: str, feature: Feature, statistics: Statistics) -> Non
     flat = [
         f"{column} ({name})"
         for column, name in enumerate(feature.names)
-        if spread[column] < NEARLY_CONSTANT and not name.startswith("pad")
+        if spread[column] < NEARLY_CONSTANT and "pad" not in name.split("_")
     ]
     if flat:
         warn(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,11 +46,12 @@ def circumstances(options: Options, episode: Episode, signals: Signals, rows: Ro
     return found | {topic: value for topic, value in known.items() if value}
 
 
-def doubts(signals: Signals) -> list[str]:
+def doubts(signals: Signals, conventions: Mapping[str, str]) -> list[str]:
     """What the recording leaves unsettled about the signals that states and actions are made of."""
-    return signals.doubts(
+    found = signals.doubts(
         "state", "action", "joints", "ee_position", "ee_rotation", "gripper_opening", "gripper_command"
     )
+    return [*found, conventions["no_gripper"]] if "no_gripper" in conventions else found
 
 
 def included_columns(

@@ -19,6 +19,7 @@ from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.export.labels import TRAIN, by_split, label
 from tabero_lake.export.options import Options
+from tabero_lake.export.pictures import stored_format
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
@@ -82,7 +83,9 @@ class Plan:
         self, runner: Runner, stage: Stage, layout: Layout, entries: list[Entry], fps: float | None
     ) -> None:
         self.runner, self.stage, self.layout, self.entries, self.fps = runner, stage, layout, entries, fps
-        clip, finding = inspect(layout, entries[0].episode)
+        ((clip, finding, self.stored_formats),) = runner.map(
+            partial(_first, layout), self.episodes[:1], "Checking"
+        )
         if clip is None:
             others = for_each(runner, partial(_finding, layout), self.episodes[1:], "Checking")
             agreed_features(self.episodes, [finding, *others])
@@ -192,6 +195,12 @@ def job_digest(selection: Selection, episodes: Sequence[Episode], settings: Any)
     ]
     rows = [(e.collection, e.index, e.revision, e.cut, e.row["language"], e.row["success"]) for e in episodes]
     return hashlib.sha256(repr((__version__, sources, rows, settings)).encode()).hexdigest()[:32]
+
+
+def _first(layout: Layout, episode: Episode) -> tuple[Clip | None, Finding, dict[str, str | None]]:
+    """With the format in which each of its cameras is kept, where an export can take that."""
+    clip, finding = inspect(layout, episode)
+    return clip, finding, {key: stored_format(one) for key, one in clip.pictures.items()} if clip else {}
 
 
 def _finding(layout: Layout, episode: Episode) -> Finding:

@@ -83,7 +83,7 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
         flattened(options, columns),
         pictures,
         conventions | convention_of(views),
-        fields.doubts(signals),
+        fields.doubts(signals, conventions),
     )
 
 

@@ -38,7 +38,7 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
     shown = views(options, episode, signals, rows, columns)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *shown}, feature_name)
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(shown)
-    omissions += fields.doubts(signals)
+    omissions += fields.doubts(signals, conventions)
     if options.cameras is True:
         omissions += _omissions(options, episode, signals, columns)
     return Clip(len(rows), flattened(options, columns), dict(shown), conventions, omissions, tasks)

@@ -16,7 +16,7 @@ from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.labels import TRAIN
-from tabero_lake.export.pictures import View, stored_format
+from tabero_lake.export.pictures import View
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
@@ -61,7 +61,7 @@ def export(
             tfds.shard_name(name, run.split, run.number - firsts[run.split], counts[run.split])
             for run in runs
         ]
-        forms = {key: stored_format(pictures) or "jpeg" for key, pictures in plan.first.pictures.items()}
+        forms = {key: form or "jpeg" for key, form in plan.stored_formats.items()}
         sizes = plan.write(runs, partial(_write_shard, shards, forms), "Writing episodes")
         statistics = gather(runner, _described(plan.features), plan.spills(runs))
 

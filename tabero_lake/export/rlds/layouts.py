@@ -52,12 +52,12 @@ def standard(options: RldsOptions, episode: Episode) -> Clip:
     columns = outcome | columns if own and not episode.cut else columns | outcome
     columns |= _metadata(episode, _METADATA) | (own.metadata() if own else {})
     views, omissions = _views(options, episode, signals, rows, own)
-    if no_gripper := conventions.get("no_gripper"):
-        omissions.append(no_gripper)
     clip = _clip(options, episode, signals, rows, columns, views, conventions)
     return replace(
         clip,
-        omissions=omissions + fields.doubts(signals) + (own.omissions(options.include) if own else []),
+        omissions=omissions
+        + fields.doubts(signals, conventions)
+        + (own.omissions(options.include) if own else []),
         tasks=own.tasks(rows) if own else None,
     )
 
