@@ -20,7 +20,7 @@ ALLOWED = {
     "libero": "export/",  # the name of OpenVLA's layout
     "tabero": "episodes/accessor",  # the name of our xarray accessor
     # The graph's specification is written for a Panda: its ee_base, and its threshold in metres.
-    **dict.fromkeys(("panda_pose", "PANDA_FINGER_TRAVEL", "PANDA_OPEN_FINGER"), "graph/"),
+    **dict.fromkeys(("PANDA", "panda_pose", "PANDA_FINGER_TRAVEL", "PANDA_OPEN_FINGER"), "graph/"),
 }
 
 
