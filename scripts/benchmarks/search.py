@@ -124,7 +124,7 @@ def measure_pool(bench: Bench, nodes: int) -> None:
         recipe = Recipe.from_options(method, 0, None, {"on": "touch", "one_pool": True})
         # The first approximate run has every worker load pynndescent, and compiles it if that is still to do.
         for state in ["first run", "warm"] if method == "auto" else ["warm"]:
-            assembly = Assembly(Location(bench.scratch("pool")), recipe, runner)
+            assembly = Assembly(Location(bench.scratch(f"pool-{method}-{state}")), recipe, runner)
             assembly.stored = dict(stored)
             ours = bench.call(assembly.link)
             search = ours.result["sibling"]

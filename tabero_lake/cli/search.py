@@ -89,7 +89,7 @@ def similar(
     table = searched.similar(found[0], on, start=frames[0], stop=frames[1], k=k, plot=plot)
     if out is not None:
         write_table(table, out)
-    rows = [(*row[:-1], f"{row[-1]:.6g}") for row in table.itertuples(index=False)]
+    rows = table.assign(cost=table["cost"].map("{:.6g}".format)).itertuples(index=False)
     lines = [columns(list(table.columns), rows), *(f"Wrote {file}" for file in (out, plot) if file)]
     output.show({"matches": json_rows(table), "out": out, "plot": plot}, "\n".join(lines))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tabero_lake.episodes.names import CAMERA, VIDEO
 from tabero_lake.errors import Unsupported, UsageError, warn
 
 if TYPE_CHECKING:
@@ -41,10 +42,17 @@ def read_features(episode: Episode, name: str, start: int = 0, stop: int | None 
         values = np.stack([_thumbnail(picture) for block in blocks for picture in camera.take(block)])
     else:
         values = episode.read(name, start, stop)
-    return as_features(subject, values, start)
+    return _as_features(subject, values, start)
 
 
-def as_features(subject: str, values: np.ndarray, first_frame: int = 0) -> np.ndarray:
+def given_features(name: str, values: np.ndarray, first_frame: int = 0) -> np.ndarray:
+    """Of a user's own array, whose rows stand for the frames of a name."""
+    if name.startswith((CAMERA, VIDEO)) and values.ndim > 2 and values.size:
+        values = np.stack([_thumbnail(picture) for picture in values])
+    return _as_features(f"the query's {name}", values, first_frame)
+
+
+def _as_features(subject: str, values: np.ndarray, first_frame: int = 0) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise Unsupported(f"{subject} does not hold real numbers")
     _check_width(subject, values.shape)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.features import as_features
+from tabero_lake.episodes.features import given_features
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.graph.exact import NONE, nearest
 from tabero_lake.graph.recall import brute_force, distances_to
@@ -30,12 +30,11 @@ def as_points(graph: Graph, given: Any) -> np.ndarray:
         raise UsageError(f"this graph locates by a dict with an array for each of {list(widths)}")
     parts = []
     for name, width in widths.items():
-        values = np.atleast_2d(arrays[name])
-        if (found := int(np.prod(values.shape[1:]))) != width:
-            raise UsageError(
-                f"{name} must have a row of {width} values for each query; found {found}, in shape {values.shape}"
-            )
-        parts.append(as_features(name, values) if len(values) else np.empty((0, width)))
+        values = np.asarray(arrays[name])
+        values = values.reshape(-1, 1) if width == 1 and values.ndim < 2 else np.atleast_2d(values)
+        parts.append(given_features(name, values) if len(values) else np.empty((0, width)))
+        if parts[-1].shape[1] != width:
+            raise UsageError(f"{name} must have a row of {width} values for each query; found {values.shape}")
     if len({len(part) for part in parts}) > 1:
         raise UsageError(f"the arrays must have equally many rows; found {[len(part) for part in parts]}")
     return graph.embedding(parts) if graph.embedding else parts[0]

@@ -12,14 +12,15 @@ import numpy as np
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.features import (
     Spread,
-    as_features,
     feature_names,
+    given_features,
     joined,
     read_alike,
     read_features,
     warn_of,
 )
 from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.episodes.views import Cut
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.runtime.files import PathLike
 
@@ -40,10 +41,8 @@ class Match(NamedTuple):
 
     @property
     def recorded(self) -> tuple[int, int]:
-        """A resampled frame stands for the recorded ones up to the next."""
-        episode = self.episode
-        bounds = np.append(episode.recorded_frames, episode.cut.stop if episode.cut else episode.num_frames)
-        return int(bounds[self.start]), int(bounds[self.stop])
+        cut = (self.episode.cut or Cut(0, self.episode.num_frames)).narrowed(self.start, self.stop)
+        return cut.start, cut.stop
 
 
 class Query(NamedTuple):
@@ -81,9 +80,19 @@ def similar(
         from tabero_lake.search.picture import draw_matches
 
         save(draw_matches(asked, matches), plot)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         [(match.episode.collection, match.episode.index, *match.recorded, match.cost) for match in matches],
         columns=["collection", "episode_index", "start", "stop", "cost"],
+    )
+    # `drop` renumbers, so in an earlier version an index alone would lead `Lake.select` to another episode.
+    return table if _is_current(selection) else table.assign(episode_id=[each.episode.id for each in matches])
+
+
+def _is_current(selection: Selection) -> bool:
+    collections = selection.repository.view().state.collections
+    return all(
+        name in collections and collections[name].current.id == pinned.pin.version.id
+        for name, pinned in selection.pins.items()
     )
 
 
@@ -164,9 +173,7 @@ def _read_query(query: Any, names: Sequence[str], start: int | None, stop: int |
     if len(lengths := {len(values) for values in arrays.values()}) > 1:
         raise UsageError(f"the query's arrays must have equally many frames; found {sorted(lengths)}")
     start, stop = _frames(lengths.pop(), start, stop)
-    features = {
-        name: as_features(f"the query's {name}", values[start:stop], start) for name, values in arrays.items()
-    }
+    features = {name: given_features(name, values[start:stop], start) for name, values in arrays.items()}
     return Query(None, start, stop, features)
 
 

@@ -58,7 +58,7 @@ def lake(recording, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("lake")
     lake = Lake(folder / "root", workers=1)
-    lake.ingest(recording.parents[1] if recording.parent.name == "replayed_demos" else recording, name="soft")
+    lake.ingest(recording, name="soft")
     lake.ingest(write_libero(folder / "l", lengths=(20, 20, 4), image_size=None, edit=spoil), name="libero")
     lake.ingest(write_ur5e(folder / "u", lengths=(20,), image_size=None), name="ur")
     return lake
@@ -116,7 +116,17 @@ def test_a_camera_is_compared_as_a_thumbnail(soft):
     pictures = soft[0].read(name, 4, 6)
     cells = pictures.reshape(2, 16, pictures.shape[1] // 16, 16, -1, 3).mean(axis=(2, 4))
     np.testing.assert_allclose(read_features(soft[0], name, 4, 6), cells.reshape(2, -1), atol=1e-3)
-    assert len(soft[:2].similar(soft[0], name, start=4, stop=10)) == 1
+    assert soft[:1].similar(pictures, name)["cost"].tolist() == [0]
+
+
+def test_matches_select_the_same_frames_after_episodes_are_renumbered(recording, tmp_path):
+    lake = Lake(tmp_path, workers=1)
+    lake.ingest(recording, name="soft")
+    before = lake.select("soft")
+    lake.drop("soft", where="episode_index = 0")
+    for selection in (before[1:], lake.select("soft")):
+        (match,) = lake.select(selection.similar(MOTION, "signal.joints", k=1))
+        np.testing.assert_array_equal(match["signal.joints"], MOTION)
 
 
 def test_episodes_that_cannot_be_compared_are_named(lake, soft):
