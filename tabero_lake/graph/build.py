@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from tabero_lake.episodes.features import warn_of
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.graph.assembly import Assembly, Demo, Outcome
 from tabero_lake.graph.embedding import fit
+from tabero_lake.graph.layout import REVISIONS
 from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.recipe import Recipe
 from tabero_lake.graph.tasks import group_tasks, suites_of
@@ -55,6 +57,7 @@ def build(folder: Location, selection: Selection, recipe: Recipe, runner: Runner
     assembly.write_nodes(
         [task.name for task in tasks], _origins(kept) | (embedding.arrays if embedding else {})
     )
+    (folder / REVISIONS).write(json.dumps([episode.stored.revision for episode in kept]).encode())
     searches = assembly.link()
     assembly.write_edges()
 
@@ -110,5 +113,4 @@ def _origins(episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
         "demo_collection": np.array([episode.collection for episode in episodes], str),
         "demo_episode_index": np.array([episode.index for episode in episodes], np.int64),
         "demo_episode_id": np.array([episode.id for episode in episodes], str),
-        "demo_revision": np.array([episode.stored.revision for episode in episodes], str),
     }

@@ -58,6 +58,7 @@ class Graph:
     stale: bool = False
     embedding: Embedding | None = None
     repository: Repository | None = None
+    revisions: list[str] | None = None
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes, {len(self.edges)} edges>"
@@ -276,8 +277,8 @@ class Graph:
         name, wanted = str(self.demos["collection"][demo]), self.demos["episode_id"][demo]
         for selection in self._versions(name):
             for position in np.flatnonzero(selection.table["episode_id"].to_numpy() == wanted).tolist():
-                if "revision" in self.demos:
-                    unchanged = selection[position].revision == self.demos["revision"][demo]
+                if self.revisions:
+                    unchanged = selection[position].revision == self.revisions[demo]
                 else:  # format 1 kept no revisions
                     unchanged = selection.pins[name].pin.version.number == self.record["versions"][name]
                     unchanged &= selection[position].num_frames == np.diff(self.nodes.raw_ptr)[demo]

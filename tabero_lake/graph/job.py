@@ -9,13 +9,14 @@ from tabero_lake.episodes.selection import Selection
 from tabero_lake.errors import DamagedLake, Unsupported, UsageError, warn
 from tabero_lake.graph.build import build
 from tabero_lake.graph.graph import Graph
-from tabero_lake.graph.layout import GROUPS, restore
+from tabero_lake.graph.layout import GROUPS, REVISIONS, restore
 from tabero_lake.graph.npz import output_folder, save_npz
 from tabero_lake.graph.recipe import Recipe
 from tabero_lake.graph.tasks import match_suites, one_or_more, suites_of
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
+from tabero_lake.store.checksums import read_json
 from tabero_lake.store.groups import Group
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
@@ -59,12 +60,12 @@ def open_graph(name: str, folder: Location) -> Graph:
     for array in (*nodes.arrays.values(), *edges.arrays.values()):
         if missing := set(map(array.spec.key, range(array.spec.shards))) - set(array.location.children()):
             raise DamagedLake(f"shard {array.location / min(missing)} is missing; build the graph again")
-    return restore(
-        name, nodes.attrs | nodes.arrays, edges.attrs | edges.arrays, f"the graph {name!r} at {folder}"
-    )
+    place = f"the graph {name!r} at {folder}"
+    graph = restore(name, nodes.attrs | nodes.arrays, edges.attrs | edges.arrays, place)
+    return replace(graph, revisions=read_json(folder / REVISIONS)) if (folder / REVISIONS).exists() else graph
 
 
-def load(name: str, entry: GraphEntry, repository: Repository | None = None) -> Graph:
+def load(name: str, entry: GraphEntry, repository: Repository) -> Graph:
     graph = replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
     if graph.stale:
         warn(f"the graph {name!r} is stale: its collections have changed since it was built; build it again")

@@ -17,6 +17,8 @@ from tabero_lake.graph.nodes import ACTION_WIDTH, PHASE_CONV, POSE_WIDTH, NodeTa
 from tabero_lake.store.shards import StoredArray
 
 GROUPS = ("nodes.zarr", "edges.zarr")
+# Of each demo's episode. They differ from lake to lake, so they lie beside the groups, which follow the content.
+REVISIONS = "revisions.json"
 Stored = Mapping[str, Any]
 
 # Dimensions, dtype ("U" is text) and meaning.
@@ -46,7 +48,6 @@ VARIABLES = {
     "demo_collection": (("demo",), "U", "collection that holds the demo"),
     "demo_episode_index": (("demo",), "i8", "its episode_index there"),
     "demo_episode_id": (("demo",), "U", "its episode_id there"),
-    "demo_revision": (("demo",), "U", "its revision there"),
     "src": (("edge",), "i4", "node that the edge leaves"),
     "dst": (("edge",), "i4", "node that the edge enters"),
     "rel": (("edge",), "i1", "relation"),
@@ -98,8 +99,7 @@ def restore(name: str, nodes: Stored, edges: Stored, place: str) -> Graph:
         )
         sizes |= {"node_bound": sizes["node"] + 1, "demo": sizes["demo_bound"] - 1}
         edge_set = EdgeSet(**{each: _array(edges, each, sizes) for each in EdgeSet.__annotations__})
-        columns = [*_DEMO_COLUMNS, *["revision"] * ("demo_revision" in nodes)] if record else []
-        demos = {column: _whole(_array(nodes, f"demo_{column}", sizes)) for column in columns}
+        demos = {column: _whole(_array(nodes, f"demo_{column}", sizes)) for column in _DEMO_COLUMNS if record}
         embedding = _embedding(record["on"], nodes, sizes) if "on" in record else None
     return Graph(name, node_table, edge_set, constants, demos, record, embedding=embedding)
 
