@@ -172,7 +172,7 @@ def _write(stage: Stage, planned: _File) -> None:
                 demo.episode,
             )
         attrs = {path: named for path, named in first.attrs().items() if path.startswith("/")}
-        sidecar = attrs.pop(META, {}).pop(SIDECAR, None) if SIDECAR in attrs.get(META, {}) else None
+        sidecar = attrs.pop(META)[SIDECAR] if SIDECAR in attrs.get(META, {}) else None
         arrays = _with_masks(first.file_arrays(), demos)
         for path, values in arrays.items():
             file.create_dataset(path, data=values, dtype=_attribute_type(values))

@@ -74,9 +74,11 @@ def test_statistics_are_those_of_the_exported_values(lake, out, version, monkeyp
         plain = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
         plain |= {f"q{share:02}": np.percentile(values, share, axis=0) for share in (1, 10, 50, 90, 99)}
         for name, expected in plain.items():
-            np.testing.assert_allclose(
-                written[name], expected, atol=1e-9, strict=True, err_msg=f"{key} {name}"
+            assert (np.shape(written[name]), np.array(written[name]).dtype) == (
+                expected.shape,
+                expected.dtype,
             )
+            np.testing.assert_allclose(written[name], expected, atol=1e-9, err_msg=f"{key} {name}")
     if version == "v3.0":
         own = episode_table(out)[1]["stats/action/mean"]
     else:

@@ -44,7 +44,8 @@ def test_spills_cut_anywhere_with_columns_constant_in_some_of_them(tmp_path, mon
             spiller.write(file)
     found = spills.gather(Runner(1), features, saved)["x"]
     for name, expected in plain(np.concatenate(episodes).astype(float)).items():
-        np.testing.assert_allclose(found[name], expected, atol=1e-12, strict=True, err_msg=name)
+        assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found[name], expected, atol=1e-12, err_msg=name)
 
 
 @pytest.mark.parametrize("pixels", [1, 2, 777])
