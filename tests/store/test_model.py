@@ -28,7 +28,6 @@ from hypothesis.stateful import (
 )
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.errors import Conflict
 from tabero_lake.runtime.location import Location
 
 NAMES = st.sampled_from("ab")
@@ -156,15 +155,11 @@ class Store(RuleBasedStateMachine):
                 elif rival == "label" and name in self.model.collections:
                     self.annotate(sorted(self.model.collections).index(name), 0, None)
                 else:
-                    self.append("c", 1, None)
+                    self.append("c" if name != "c" else "b", 1, None)
             return swap(*arguments)
 
         with mock.patch.object(Location, "swap", overtaken):
-            try:
-                action()
-            except Conflict:
-                assert rival == "append" and name == "c"
-                action()
+            action()
 
     def ingest(self, path, fate):
         name, values = self.files[path]
@@ -259,6 +254,29 @@ class Store(RuleBasedStateMachine):
 
         self.attempt(lambda: self.lake.remove(name), effect, fate, name)
         self.files = {path: file for path, file in self.files.items() if file[0] != name}
+
+    @precondition(lambda self: self.model.collections)
+    @rule(collection=PICK, position=PICK, fate=FATES)
+    def drop(self, collection, position, fate):
+        name, key, selection = self.pick_episode(collection, position)
+
+        def effect(model):
+            model.collections[name][key].dropped = True
+
+        if len(self.model.kept(name)) > 1:
+            self.attempt(lambda: self.lake.drop(selection), effect, fate, name)
+
+    @precondition(lambda self: self.model.collections)
+    @rule(collection=PICK, kill=st.sampled_from([None, 5, 15, "before commit", "after commit"]))
+    def copy(self, collection, kill):
+        name, mirror = self.pick(self.model.collections, collection), Lake(self.folder / "mirror", workers=1)
+        before, rows = observed(mirror), set(self.model.rows(name))
+        if kill is not None:
+            killed(lambda: self.lake.copy(name, mirror.root), mirror.root, kill)
+            assert (found := observed(mirror)) == before or rows <= set(found[name])
+        self.lake.copy(name, mirror.root)
+        mirror.gc()
+        assert rows <= set(observed(mirror)[name])
 
     @rule(keep=st.integers(1, 2), fate=FATES)
     def collect(self, keep, fate):
