@@ -19,7 +19,7 @@ from tabero_lake.runtime.location import Location, locate
 
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 _PARTIAL = ".partial"
-_LITTER = {".DS_Store", "Thumbs.db", _PARTIAL}
+_LITTER = {".DS_Store", "Thumbs.db"}
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _COPIES_PER_TASK = 32
 
@@ -66,7 +66,7 @@ def _keep_only(work: Location, *names: str) -> None:
 
 
 def _check_replaceable(target: Location, kind: Kind, force: bool) -> None:
-    if not (entries := set(target.children()) - _LITTER):
+    if not (entries := set(target.children()) - (_LITTER if target.is_local else {_PARTIAL})):
         return
     if not (target / kind.marker).exists():
         raise LakeError(
