@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import closing
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -177,9 +178,11 @@ class LeRobotContainer(Container):
         """An open data file, with the rows of each of its episodes in the order of their frames."""
         if not self._open or self._open[0] != name:
             self.close()
-            table = Table(files.place(f"{self._folder}/{name}"))
+            path, named = f"{self._folder}/{name}", self._number_in(name)
+            table = Table(files.place(path))
             try:
-                self._open = name, table, _episodes_in(table, self._number_in(name))
+                episodes = _indexed(path, files.stamp(path)) if named is None else _episodes_in(table, named)
+                self._open = name, table, episodes
             except BaseException:
                 table.close()
                 raise
@@ -247,13 +250,25 @@ class LeRobotContainer(Container):
 def _rows_in(path: str) -> Iterator[dict[str, Any]]:
     if path.endswith(".jsonl"):
         yield from (json_in(line, "a line") for line in files.read_text(path).split("\n") if line.strip())
-        return
+    else:
+        yield from _parquet_rows(path, files.stamp(path))
+
+
+# A worker opens the dataset anew for each task, so these two are kept for as long as a file's stamp holds.
+@lru_cache(8)
+def _parquet_rows(path: str, stamp: str) -> list[dict[str, Any]]:
     with files.place(path).open() as stream:
         file = pq.ParquetFile(stream, pre_buffer=False)
         if file.metadata.num_rows > limits.DEMOS:
             raise Refusal(f"it is past the limit of {limits.DEMOS:,} rows")
         wanted = [column for column in file.schema_arrow.names if not column.startswith("stats/")]
-        yield from file.read(wanted, use_threads=False).to_pylist()
+        return file.read(wanted, use_threads=False).to_pylist()
+
+
+@lru_cache(2)
+def _indexed(path: str, stamp: str) -> dict[int, np.ndarray]:
+    with closing(Table(files.place(path))) as table:
+        return _episodes_in(table, None)
 
 
 def _number(demo: str) -> int:

@@ -50,7 +50,7 @@ class Table:
             self._held.pop(name, None)
             held = self._file.read_row_groups(groups, [name], use_threads=False).column(name)
             self._held[name] = start, held = int(self._starts[first]), held
-        in_order = high - low == len(rows) and bool((np.diff(rows) == 1).all())
+        in_order = high - low == len(rows) and bool((rows[1:] > rows[:-1]).all())
         taken = held.slice(low - start, high - low) if in_order else held.take(rows - start)
         return taken.chunk(0) if taken.num_chunks == 1 else taken.combine_chunks()
 

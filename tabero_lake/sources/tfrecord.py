@@ -85,11 +85,15 @@ def values(feature: bytes) -> Values:
         raise Refusal("a feature is not one list of bytes, floats or integers")
     # Numbers may come packed or one by one. Joined, both are the packed form.
     alone = {_BYTES_LIST: _DELIMITED, _FLOAT_LIST: _FIXED_32, _INT64_LIST: _VARINT}[kind]
-    items = []
+    items: list[bytes] = []
     while start < stop:
+        begin = start
         number, wire, first, start = _field(feature, start, stop)
         if number != 1 or wire not in (_DELIMITED, alone):
             raise Refusal("a list holds something other than its values")
+        if not items and wire == _DELIMITED and _repeats(feature, begin, first, start):
+            items = [feature[at : at + start - first] for at in range(first, stop + 1, start - begin)]
+            break
         items.append(feature[first:start])
         if len(items) > limits.TEXT_ITEMS:
             raise Refusal(f"a feature is past the limit of {limits.TEXT_ITEMS:,} items")
@@ -103,7 +107,16 @@ def values(feature: bytes) -> Values:
     return np.frombuffer(packed, "<f4")
 
 
+def _repeats(data: bytes, begin: int, content: int, end: int) -> bool:
+    """Whether all items have the header, and so the size, of the first. Steps mostly do, and need no parsing."""
+    count, rest = divmod(len(data) - begin, end - begin)
+    headers = (data[at :: end - begin] == data[at : at + 1] * count for at in range(begin, content))
+    return not rest and count <= limits.TEXT_ITEMS and all(headers)
+
+
 def _integers(data: np.ndarray) -> np.ndarray:
+    if data.max(initial=0) < 0x80:
+        return data.astype(np.int64)
     ends = np.flatnonzero(data < 0x80)
     lengths = np.diff(ends, prepend=-1)
     if lengths.sum() != len(data) or lengths.max(initial=0) > 10:
@@ -133,6 +146,8 @@ def _field(data: bytes, position: int, end: int) -> tuple[int, int, int, int]:
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for count, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * count

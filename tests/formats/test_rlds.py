@@ -201,6 +201,7 @@ def parsed(data):
 LISTS = st.dictionaries(
     st.text(max_size=5),
     st.lists(st.binary(max_size=200), max_size=4)
+    | st.lists(st.binary(min_size=2, max_size=3), max_size=6)
     | st.lists(st.integers(-(2**63), 2**63 - 1), max_size=6).map(lambda items: np.array(items, "i8"))
     | st.lists(st.floats(width=32), max_size=6).map(lambda items: np.array(items, "f4")),
     max_size=4,

@@ -44,7 +44,7 @@ def test_videos_are_paired_by_number_and_copied_still_encoded(lake, folder, tmp_
 def test_frame_t_is_step_t_in_any_order_of_reading(lake, folder, x264):
     file = write_tabero(folder, lengths=(270,), rigid=True)
     write_video(video_path(file, 0, CAMERA), stamped_frames(270), fps=30, **x264)
-    lake.ingest(folder)
+    lake.ingest(folder, fps=20)
 
     video = lake["rec"].episode(0)[VARIABLE]
 

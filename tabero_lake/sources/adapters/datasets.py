@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tabero_lake.errors import UsageError
-from tabero_lake.model.bindings import NO_GRIPPER, Bindings, parse_binding, says_no_gripper
+from tabero_lake.model.bindings import NO_GRIPPER, Binding, Bindings, parse_binding, says_no_gripper
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.model.values import json_object
 from tabero_lake.sources.adapters.base import Demo, Facts, positive, truth
@@ -71,14 +71,19 @@ def _exported_episodes(text: str) -> dict[str | None, list[dict[str, Any]]]:
     return by_split
 
 
+@lru_cache(64)
+def _exported_binding(signal: str, text: str) -> Binding:
+    return replace(parse_binding(signal, text), evidence="the export's provenance.json says so")
+
+
 def exported_bindings(fields: Mapping[str, Field], facts: Mapping[str, Any]) -> Bindings:
     found: Bindings = {}
     for signal, text in (facts["_signals"] or {}).items():
         # A later release may have written words that this one does not know.
         with suppress(UsageError):
-            binding = parse_binding(signal, text)
+            binding = _exported_binding(signal, text)
             if says_no_gripper(signal, text):
                 found[signal] = NO_GRIPPER
             elif binding.field in fields:
-                found[signal] = replace(binding, evidence="the export's provenance.json says so")
+                found[signal] = binding
     return found
