@@ -1,7 +1,7 @@
 """Linking stored nodes, against masked, blocked brute force on the same pools and workers; and the client's memory.
 
 Each measurement is a new process that runs this file. Cold is its first build, which starts the workers and
-imports everything; warm is its second. search.py measures the approximate search, on wide features.
+imports everything; warm is its second. The first approximate run also compiles, if that is still to do.
 """
 
 import json
@@ -37,25 +37,33 @@ MEMORY_LIMIT = 2 * 2**30
 
 def run(bench: Bench) -> None:
     sizes = [(3, 6), (12, 6), (2, 40)] if bench.small else [(10, 50), (130, 50), (2, 2000)]
+    # The small run leaves pynndescent out, because its compilation alone takes minutes.
+    methods = ["auto"] if bench.small else ["auto", "approx"]
     for size in sizes:
         folder = bench.generated("graph-nodes-{}x{}".format(*size), partial(write_joint_nodes, *size))
-        contenders = [partial(measure_process, bench, folder, method) for method in ("brute", "auto")]
-        baseline, ours = bench.alternate(*contenders, repeats=None if size == sizes[0] else 1)
-        work = "{} tasks x {} demos ({:,} nodes)".format(*size, ours.result["nodes"])
-        report(bench, work, ours, baseline, headline=size == sizes[1])
+        contenders = [partial(measure_process, bench, folder, method) for method in ("brute", *methods)]
+        baseline, *runs = bench.alternate(*contenders, repeats=None if size == sizes[0] else 1)
+        for method, ours in zip(methods, runs, strict=True):
+            work = "{} tasks x {} demos ({:,} nodes), {}".format(*size, ours.result["nodes"], method)
+            report(bench, work, method, ours, baseline, headline=size == sizes[1])
     measure_command(bench, *((4, 6) if bench.small else (1070, 50)))
 
 
-def report(bench: Bench, work: str, ours: Run, baseline: Run, headline: bool) -> None:
-    target = 5 if headline else 1
+def report(bench: Bench, work: str, method: str, ours: Run, baseline: Run, headline: bool) -> None:
+    """The speed targets bind the default, which is exact at all these sizes."""
+    target = (5 if headline else 1) if method == "auto" else None
     bench.faster(f"{work}, cold", ours, baseline, target)
     bench.faster(f"{work}, warm", Run(ours.result["warm"]), Run(baseline.result["warm"]), target)
     with np.load(ours.result["pairs"]) as found, np.load(baseline.result["pairs"]) as true:
         recalls = {name: np.isin(true[name], found[name], assume_unique=True).mean() for name in RELATIONS}
     text = ", ".join(f"{name} {recall:.4f}" for name, recall in recalls.items())
-    # The baseline ranks in float32, so it swaps a few near ties.
-    bench.agree(min(recalls.values()) > 0.995, f"{work} has a recall of {text}")
-    bench.row(f"{work}, share of the baseline's edges", text)
+    if method == "auto":
+        # The baseline ranks in float32, so it swaps a few near ties.
+        bench.agree(min(recalls.values()) > 0.995, f"{work} has a recall of {text}")
+        bench.row(f"{work}, share of the baseline's edges", text)
+    else:
+        least = 0.98 if headline else 0.95
+        bench.row(f"{work}, recall", text, f"{least}", min(recalls.values()) >= least)
     if headline:
         bench.memory(f"{work}, memory", ours, MEMORY_LIMIT)
 
@@ -192,11 +200,11 @@ def time_baseline(stored: Stored, runner: Runner) -> tuple[dict[str, float], dic
 
 
 def time_ours(
-    stored: Stored, runner: Runner, scratch: Path
+    stored: Stored, runner: Runner, method: str, scratch: Path
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     figures = {}
     for state in ("cold", "warm"):
-        assembly = Assembly(Location(scratch / state), Recipe.from_options("auto", 0, None, {}), runner)
+        assembly = Assembly(Location(scratch / state), Recipe.from_options(method, 0, None, {}), runner)
         assembly.stored = dict(stored)
         start = time.perf_counter()
         assembly.link()
@@ -210,7 +218,9 @@ def link(method: str, folder: str, scratch: str) -> None:
     stored, runner = read_nodes(Path(folder)), Runner()
     Path(scratch).mkdir()
     figures, pairs = (
-        time_baseline(stored, runner) if method == "brute" else time_ours(stored, runner, Path(scratch))
+        time_baseline(stored, runner)
+        if method == "brute"
+        else time_ours(stored, runner, method, Path(scratch))
     )
     np.savez(Path(scratch, "pairs.npz"), **pairs)
     print(json.dumps(figures | {"nodes": stored["owner"].shape[0]}))

@@ -15,9 +15,10 @@ from tabero_lake.graph.compiling import neighbour_links
 from tabero_lake.graph.exact import NONE, nearest
 from tabero_lake.graph.recall import count_hits
 
-# By the points' least width, the pool size from which this beats the exact search, as the benchmark measures it.
+# By the points' least width, the pool size from which this clearly beats the exact search on synthetic touch.
+# On joints the exact search prunes so well that the figure is extrapolated.
 # Whether pynndescent is compiled yet must not count, or the same seed would give different graphs.
-FASTER_FROM = {0: 900_000, 16: 100_000, 32: 30_000, 128: 15_000}
+FASTER_FROM = {0: 900_000, 16: 60_000, 32: 30_000, 128: 15_000}
 
 _FOLDS = 5
 _SPARE_LINKS = 10

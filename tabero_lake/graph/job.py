@@ -11,8 +11,8 @@ from tabero_lake.graph.build import build
 from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.layout import GROUPS, REVISIONS, restore
 from tabero_lake.graph.npz import output_folder, save_npz
-from tabero_lake.graph.recipe import Recipe
-from tabero_lake.graph.tasks import match_suites, one_or_more, suites_of
+from tabero_lake.graph.recipe import Recipe, one_or_more
+from tabero_lake.graph.tasks import match_suites, suites_of
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location

@@ -10,7 +10,6 @@ import numpy as np
 
 from tabero_lake.graph.approx import approximate, is_faster, is_possible
 from tabero_lake.graph.compiling import announce_compilation
-from tabero_lake.graph.constants import ALIGN, SIBLING
 from tabero_lake.graph.division import divide, settle_twins
 from tabero_lake.graph.edges import PoolEdges, pool_edges
 from tabero_lake.graph.exact import NONE, nearest, one_thread
@@ -21,7 +20,7 @@ from tabero_lake.graph.scratch import Spill, Spilled, spilling
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 
-_NODES_PER_TASK = 16_000
+_NODES_PER_TASK = 8_000
 
 
 class Linked(NamedTuple):
@@ -54,12 +53,7 @@ class _Answer(NamedTuple):
 
 def link(stored: Stored, recipe: Recipe, scratch: Location, runner: Runner) -> list[Linked]:
     plans = plan_pools(stored, recipe, runner)
-    groups = [
-        group
-        for rel in (ALIGN, SIBLING)
-        for own in [[plan for plan in plans if plan.rel == rel]]
-        for group in batches(own, [plan.size for plan in own], _NODES_PER_TASK)
-    ]
+    groups = batches(plans, [plan.size for plan in plans], _NODES_PER_TASK)
     # Largest first, so that no worker is left alone with a long task at the end.
     groups.sort(key=lambda group: -max(plan.size for plan in group))
     results = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,7 +41,7 @@ def draw_graph(graph: Graph) -> Picture:
         figure = Picture(figsize=(13, 7), layout="constrained")
         panels = figure.subplot_mosaic("LT;LP", width_ratios=(2, 1))
         _draw_lanes(panels["L"], graph, shown, places)
-        labels = [_shortened(str(nodes.task_names[task])) for task in tasks]
+        labels = _labels(nodes.task_names[tasks].tolist())
         panels["L"].set_yticks(
             range(len(tasks)), [f"{task}: {text}" for task, text in zip(tasks, labels, strict=True)]
         )
@@ -52,6 +53,8 @@ def draw_graph(graph: Graph) -> Picture:
         bar = figure.colorbar(dots, label="Task", boundaries=np.arange(len(tasks) + 1) - 0.5)
         bar.set_ticks(range(len(tasks)), labels=[str(task) for task in tasks])
         figure.colorbar(panels["P"].scatter(x, y, c=places[:, 0], s=3, vmin=0, vmax=1), label="Phase")
+        for panel in "TP":
+            panels[panel].locator_params(nbins=4)
         space = ", ".join(graph.embedding.widths) if graph.embedding else "the joints"
         panels["T"].set_title(f"The two principal axes of {_shortened(space)}")
         figure.suptitle(
@@ -94,6 +97,11 @@ def _flattened(points: np.ndarray) -> np.ndarray:
     return np.pad(flat, ((0, 0), (0, 2 - flat.shape[1])))
 
 
+def _labels(names: list[str]) -> list[str]:
+    """Long names lose the words that all of them start with."""
+    shared = max(map(commonprefix(names).rfind, " _")) + 1 if len(names) > 1 else 0  # noqa: RUF071 (no paths)
+    return [_shortened(name[shared:] if len(name) > _LABEL_CHARACTERS else name) for name in names]
+
+
 def _shortened(text: str) -> str:
-    half = _LABEL_CHARACTERS // 2
-    return text if len(text) <= _LABEL_CHARACTERS else f"{text[: half - 1]}…{text[-half:]}"
+    return text if len(text) <= _LABEL_CHARACTERS else f"{text[: _LABEL_CHARACTERS - 1]}…"

@@ -9,11 +9,14 @@ from typing import Any
 from tabero_lake.episodes.features import MOST_VALUES, feature_names
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.graph.constants import Constants, whole_number
-from tabero_lake.graph.tasks import one_or_more
 
 METHODS = ("auto", "exact", "approx")
 _CONSTANTS = [field.name for field in fields(Constants)]
 _OPTIONS = [*_CONSTANTS, "on", "dims", "one_pool", "arm"]
+
+
+def one_or_more(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(() if given is None else given)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which episodes form a task or a suite, and the order of tasks and demos."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -20,10 +20,6 @@ class Task:
 
     name: str
     rows: list[int]
-
-
-def one_or_more(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(() if given is None else given)
 
 
 def group_tasks(selection: Selection, task_by: Sequence[str]) -> list[Task]:
