@@ -161,7 +161,8 @@ class Records:
 
         def source(stored: dict[str, Any]) -> SourceRecord:
             stored |= {name: tuple(stored.get(name, ())) for name in ("earlier", "dropped")}
-            return SourceRecord(**stored | {"extras": Note(*stored["extras"])})
+            stored["extras"] = Note(*stored["extras"])
+            return SourceRecord(**stored)
 
         sources = [source(stored) for stored in document["sources"]]
         return cls(
