@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from tabero_lake.runtime.tables import write_table
 from tabero_lake.safety.parsing import non_negative
 from tabero_lake.safety.rules import PerAssetRule
 from tabero_lake.safety.thresholds import PUBLISHED, ThresholdsLike, load_thresholds
+from tabero_lake.store.state import Results
 
 if TYPE_CHECKING:
     from tabero_lake.api.lake import Lake, Names
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 def compare(
     lake: Lake,
-    stored: Container[str],
+    stored: Results,
     runs: list[Names],
     where: str | None,
     thresholds: ThresholdsLike | None,
@@ -64,6 +66,17 @@ def compare(
     published = PerAssetRule(load_thresholds(PUBLISHED)).tau
     trained = None if trained_on is None else lake.episodes(trained_on)
     comparison = comparing.compare(tables, tau, published, shown, trained)
+    limits = (
+        f"{threshold:g}"
+        if threshold is not None
+        else thresholds and f"its asset's threshold in {load_thresholds(thresholds).source}"
+    )
+    usual = f"{PUBLISHED} for a run of version 0.1, and what `safety` stored for a collection"
+    notes = [f"Safe means that d_peak is at most {limits}." if limits else f"The thresholds are {usual}."]
+    notes = notes if comparison.runs["safe_success"].notna().any() else []
+    for name in (name for name in tables if name in stored):
+        notes += [f"{name}, {count} found: {kind}." for kind, count in stored[name].about["problems"].items()]
+    comparison = replace(comparison, notes=tuple(notes))
     for file in files:
         if Path(file).suffix.lower() == ".html":
             from tabero_lake.report.comparison import write_comparison

@@ -84,7 +84,12 @@ def episodes(
         text = total
     else:
         main = _SHOWN_OF_RUN if is_run else _SHOWN
-        usual = [*main[:2], *ascending, *(name for name in labels if name not in main), *main[2:]]
+        usual = [
+            *main[:2],
+            *ascending,
+            *(name for name in labels if name not in (*main, "label_changes")),
+            *main[2:],
+        ]
         shown = only(columns or (name for name in usual if name in table and table[name].notna().any()))
         text = f"{_listing(shown, as_asked=bool(columns))}\n{total}"
     rows = json_rows(only(columns) if columns else table) if output.as_json else None

@@ -58,14 +58,17 @@ def compare(lake: Lake, output: Output, **options: Any) -> None:
     """
     from tabero_lake.runtime.tables import json_rows
 
-    data = {name: json_rows(table) for name, table in vars(lake.compare(**options)).items()}
+    comparison = lake.compare(**options)
+    data = {name: json_rows(table) for name, table in vars(comparison).items() if name != "notes"}
     for row in (*data["runs"], *data["by_condition"], *data["by_task"]):
         for name in ("success", "safe_success"):
             row[f"{name}_interval"] = (
                 None if row[f"{name}_rate"] is None else [row[f"{name}_low"], row[f"{name}_high"]]
             )
     written = "".join(f"\nWrote {out}" for out in options["out"])
-    output.show(data, _comparison_text(data) + written)
+    output.show(
+        {**data, "notes": comparison.notes}, "\n".join([_comparison_text(data), *comparison.notes]) + written
+    )
 
 
 def _comparison_text(data: dict[str, list[dict[str, Any]]]) -> str:

@@ -160,5 +160,6 @@ def _checked(label: str, value: Any, type_: str | None) -> Any:
         )
     if label == "language" and not str(value).strip():
         raise UsageError("language must not be empty; None takes a corrected instruction back")
-    labels.common_type(label, {labels.type_of(value), type_ or labels.type_of(value)})
+    if type_ and len({kind.replace("integer", "number") for kind in (type_, labels.type_of(value))}) > 1:
+        raise UsageError(f"{label} holds {type_} values, so it cannot take {value!r:.60}; use another label")
     return value

@@ -7,7 +7,8 @@ import traceback
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import CodeType
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest
 
 _PART_BYTES = 16 * 2**20
-_PLAIN = (bool, int, float, str, bytes, tuple, list, dict, type(None))
+_OURS = str(PurePath(__file__).parents[1])
+_DEEPEST = 12
 
 
 class Call(NamedTuple):
@@ -96,6 +98,10 @@ def run_calls(call: Call, episodes: list[Episode]) -> list[Returned]:
             frames = [
                 (each.filename, each.lineno, each.name) for each in traceback.extract_tb(error.__traceback__)
             ]
+            # Where the lake itself says what is wrong, only the user's own lines are of interest.
+            frames = frames[:1] + [
+                each for each in frames[1:] if not (isinstance(error, LakeError) and _OURS in each[0])
+            ]
             raise Failure(
                 episode.label, frames[1:], "".join(traceback.format_exception_only(error))
             ) from None
@@ -150,18 +156,48 @@ class _Parts:
         self._file, self._data = self._folder / uuid.uuid4().hex, bytearray()
 
 
-def _traits(thing: Any) -> Any:
-    if isinstance(thing, partial):
-        return _traits(thing.func), thing.args, thing.keywords
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_names, [_traits(constant) for constant in thing.co_consts]
-    if isinstance(thing, frozenset):
-        return sorted(map(repr, thing))
-    if not callable(thing):
+def _traits(thing: Any, depth: int = 0) -> Any:
+    """All that can be told of what a function does, in a form that prints alike in every process."""
+    inner = partial(_traits, depth=depth + 1)
+    if isinstance(thing, bool | int | float | str | bytes | np.generic | PurePath | None):
         return thing
-    if not hasattr(thing, "__code__"):
-        return type(thing).__qualname__, getattr(thing, "__dict__", None)
-    used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
-    used += [cell.cell_contents for cell in thing.__closure__ or ()]
-    settings = [value for value in used if isinstance(value, _PLAIN) and not isinstance(value, list)]
-    return _traits(thing.__code__), thing.__defaults__, thing.__kwdefaults__, settings
+    if isinstance(thing, ModuleType | type) or depth > _DEEPEST:
+        return getattr(thing, "__name__", None)
+    if isinstance(thing, np.ndarray):
+        return thing.shape, digest(
+            repr(thing.tolist()).encode() if thing.dtype.hasobject else thing.tobytes()
+        )
+    if isinstance(thing, CodeType):
+        return thing.co_code, thing.co_names, inner(thing.co_consts)
+    if isinstance(thing, set | frozenset):
+        return sorted(repr(inner(item)) for item in thing)
+    if isinstance(thing, tuple | list | Mapping):
+        return [inner(item) for item in (thing.items() if isinstance(thing, Mapping) else thing)]
+    if isinstance(thing, partial):
+        return inner((thing.func, thing.args, thing.keywords))
+    if isinstance(thing, MethodType):
+        return inner((thing.__func__, thing.__self__))
+    if not isinstance(thing, FunctionType):
+        return type(thing).__qualname__, inner(getattr(thing, "__dict__", None))
+    names = _global_names(thing.__code__)
+    used = [thing.__globals__.get(name) for name in names] + [
+        cell.cell_contents for cell in thing.__closure__ or ()
+    ]
+    settings = [
+        value
+        for value in used
+        # Neither a library's functions nor a list that the function itself adds to are its settings.
+        if not (isinstance(value, FunctionType) and value.__module__ != thing.__module__)
+        and not (isinstance(value, list) and "append" in names)
+    ]
+    return inner((thing.__code__, thing.__defaults__, thing.__kwdefaults__, settings))
+
+
+def _global_names(code: CodeType) -> list[str]:
+    nested = (
+        name
+        for constant in code.co_consts
+        if isinstance(constant, CodeType)
+        for name in _global_names(constant)
+    )
+    return [*code.co_names, *nested]

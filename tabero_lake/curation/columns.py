@@ -14,7 +14,7 @@ from tabero_lake.store.view import View
 _OURS = re.compile(
     r"safe|safe_success|(safety|audit|recorded|attr)_.*|(d|fem_max|fem_rms|bbox_delta|marker_displacement)_peak"
     r"|peak_frame|asset|tau|thresholds?(_max|_rms|_method)?|contact_frames|(squeeze|applied_force)_(mean|p95|top5)"
-    r"|duplicate_of|revision|split|first_row|computed_by"
+    r"|duplicate_of|revision|split|first_row|computed_by|label_changes"
 )
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from tabero_lake.curation.annotating import Annotated, Change, columns_of, range_value, store
+from tabero_lake.curation.annotating import Annotated, Change, columns_of, history, range_value, store
 from tabero_lake.episodes import matching
 from tabero_lake.episodes.selection import Selection
 from tabero_lake.errors import UsageError, warn
@@ -13,66 +14,128 @@ from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.job import Job
-from tabero_lake.store.labels import RANGE
+from tabero_lake.store.labels import CHANGES, RANGE
+from tabero_lake.store.pinned import OVERRIDABLE, RECORDED
 
 # A label that agrees to so many digits was rounded by the spreadsheet, not edited.
 _SAVED_DIGITS = 9
-_KEYS = ("collection", *matching.KEYS)
+# Besides the keys, columns that follow from a drop or from other labels, and so may differ without an edit.
+_NOT_READ = ("collection", *matching.KEYS, CHANGES, "frame_start", *(RECORDED + name for name in OVERRIDABLE))
+Row = dict[str, Any]
+
+
+class _Case(NamedTuple):
+    number: int  # of the row
+    cell: Any
+    place: int  # in the selection
+    now: Any
+    then: Any
 
 
 def annotate_from(job: Job, selection: Selection, sheet: Sheet) -> Annotated:
     problems: list[str] = []
     places = matching.positions(selection, sheet, problems)
-    matched = [
+    found = [
         (number, row, place)
         for (number, row), place in zip(sheet.rows, places, strict=True)
         if place is not None
     ]
-    now = json_rows(selection.table.iloc[[place for *_, place in matched]])
+    now = json_rows(selection.table.iloc[[place for *_, place in found]])
+    then = _as_written(selection, sheet, [row for _, row, _ in found], now)
     spellings = {key: name for name in selection.table for key in (folded(name), name)}
     columns = columns_of(job, selection)
     changes: dict[tuple[int, str], Change] = {}
-    emptied = 0
-    for title in (title for title in sheet.header if folded(title) not in _KEYS):
+    notes: Counter[str] = Counter()
+    for title in (title for title in sheet.header if folded(title) not in _NOT_READ):
         name = spellings.get(title) or spellings.get(folded(title)) or folded(title)
         cases = [
-            (number, row[title], place, held.get(name))
-            for (number, row, place), held in zip(matched, now, strict=True)
+            _Case(number, row[title], place, held.get(name), written.get(name))
+            for (number, row, place), held, written in zip(found, now, then, strict=True)
         ]
-        if owner := columns.owner(name) or (
-            name in selection.table and name not in columns.types and "is recorded"
-        ):
-            problems += _edits(name, owner, cases)
+        recorded = name in selection.table and name not in columns.types and "is recorded"
+        if owner := columns.owner(name) or recorded:
+            # It follows a corrected success.
+            corrected = name == "safe_success" and RECORDED + "success" in selection.table
+            problems += () if corrected else _edits(name, owner, cases)
             continue
         label = columns.label(name)
         type_ = (
             "text"
             if label.startswith(RANGE)
-            else columns.types.get(label) or cells.column_type(case[1] for case in cases)
+            else columns.types.get(label) or cells.column_type(case.cell for case in cases)
         )
-        for number, cell, place, held in cases:
-            if cells.is_missing(cell, type_):
-                emptied += held is not None
-            elif not cells.shows(cell, held, _SAVED_DIGITS):
-                try:
-                    is_range = label.startswith(RANGE)
-                    value = (
-                        range_value(selection, place, cell)
-                        if is_range
-                        else cells.parsed(cell, type_, sheet.mark)
-                    )
-                    if changes.setdefault((place, label), Change(place, label, value)).value != value:
-                        raise cells.BadCell("an earlier row gives this episode another value")
-                except (cells.BadCell, UsageError) as error:
-                    problems.append(f"row {number}, {title}: {error}")
+        for case in (case for case in cases if _is_edited(case, type_, notes)):
+            try:
+                is_range = label.startswith(RANGE)
+                value = (
+                    range_value(selection, case.place, case.cell)
+                    if is_range
+                    else cells.parsed(case.cell, type_, sheet.mark)
+                )
+                if changes.setdefault((case.place, label), Change(case.place, label, value)).value != value:
+                    raise cells.BadCell("an earlier row gives this episode another value")
+            except (cells.BadCell, UsageError) as error:
+                problems.append(f"row {case.number}, {title}: {error}")
     sheet.refuse(problems, "no label is changed")
-    if emptied:
-        warn(f"{emptied} empty cells leave their labels as they are; remove a label with --unset")
+    for note, count in (+notes).items():
+        warn(note.format(count))
+    dropped = (
+        source.dropped for each in selection.snapshots.values() for source in each.records.sources.values()
+    )
+    if "episode_id" not in map(folded, sheet.header) and any(dropped):
+        warn(
+            "rows were found by episode_index, which `drop` has renumbered; check that the table is not older"
+        )
     return store(job, selection, list(changes.values()))
 
 
-def _edits(name: str, owner: str, cases: list[tuple[int, Any, int, Any]]) -> Iterator[str]:
+def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:
+    def shows(value: Any) -> bool:
+        return value is not None and cells.shows(case.cell, value, _SAVED_DIGITS)
+
+    if cells.is_missing(case.cell, type_):
+        notes["{} empty cells leave their labels as they are; remove a label with --unset"] += (
+            case.then is not None
+        )
+        return False
+    if shows(case.now):
+        return False
+    if shows(case.then):
+        notes["{} cells are as they were written out, so the labels that have changed since are kept"] += 1
+        return False
+    notes["{} edited cells replace labels that changed after the table was written out"] += (
+        case.now != case.then
+    )
+    return True
+
+
+def _as_written(selection: Selection, sheet: Sheet, rows: list[Row], now: list[Row]) -> list[Row]:
+    """Each episode's labels when `episodes --out` wrote the table. Any other table counts as of now."""
+    titles = {folded(title): title for title in sheet.header}
+    if CHANGES not in titles:
+        # Written before the first label, or trimmed since: only a recorded value can be told from an edit.
+        ours = "num_frames" in titles or "source_file" in titles
+        return [held | _recorded(held) if ours else held for held in now]
+    changes = defaultdict(list)
+    for change in history(selection, dropped_too=False).itertuples():
+        changes[change.collection, change.episode_id].append((change.label, change.earlier))
+    written = []
+    for row, held in zip(rows, now, strict=True):
+        seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
+        undone = dict(reversed(changes[held["collection"], held["episode_id"]][seen:]))
+        fallback = _recorded(held)
+        written.append(
+            held | {label: fallback.get(label) if value is None else value for label, value in undone.items()}
+        )
+    return written
+
+
+def _recorded(row: Row) -> Row:
+    return {name: row[RECORDED + name] for name in OVERRIDABLE if RECORDED + name in row}
+
+
+def _edits(name: str, owner: str, cases: list[_Case]) -> Iterator[str]:
     """The lake's own columns may come back as they went out, and only so."""
-    for number, cell, _, held in cases:
+    for number, cell, _, held, _ in cases:
         if not cells.is_missing(cell, "text") and not cells.shows(cell, held):
             yield f"row {number}: {name} {owner}, and is {held!r:.40}, not {cell!r:.40}; rename or delete that column"

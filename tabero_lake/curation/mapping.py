@@ -35,6 +35,7 @@ def map_episodes(
     if missing_only and not store:
         raise UsageError("missing_only completes stored values, so it needs store=True")
     episodes, call = list(selection), Call(function, errors == "skip", None)
+    identity = fingerprint(function) if store else ""
     with selection.repository.job() as job:
         job.protect(selection.scope.pins.values())
         known: list[dict[str, Any] | None] = [None] * len(episodes)
@@ -43,7 +44,7 @@ def map_episodes(
             call = call._replace(
                 folders={name: job.collection_folder(name) / job.id / "parts" for name in selection.pins}
             )
-            known = _stored_values(job, episodes, fingerprint(function)) if missing_only else known
+            known = _stored_values(job, episodes, identity) if missing_only else known
         pending = [episode for episode, values in zip(episodes, known, strict=True) if values is None]
         runs = batches(pending, (episode.num_frames for episode in pending), _FRAMES_PER_TASK)
         label = f"Mapping {function_name(function)}"
@@ -62,7 +63,7 @@ def map_episodes(
         _report(function, pending, returned, store)
         if store:
             done = [pair for pair in zip(pending, returned, strict=True) if not pair[1].failure]
-            _store(job, selection, done, fingerprint(function))
+            _store(job, selection, done, identity)
             for folder in (call.folders or {}).values():
                 folder.remove()
     return pd.concat([selection.table[_KEYS], scalars], axis=1)
@@ -174,7 +175,25 @@ def _store(job: Job, selection: Selection, done: list[tuple[Episode, Returned]],
             derived.publish(job, state, collection, kind, group)
 
     if scalars or packed:
+        _warn_if_mixed(
+            job, {COMPUTED + name for name in scalars.values()} | set(arrays.values()), episodes, function
+        )
         job.commit(change)
+
+
+def _warn_if_mixed(job: Job, kinds: set[str], episodes: list[Episode], function: str) -> None:
+    replaced = {(episode.collection, episode.id) for episode in episodes}
+    for kind in sorted(kinds):
+        others = [
+            id_
+            for name in job.state.collections
+            if (table := job.results(name, kind)) is not None and COMPUTED_BY in table
+            for id_, by in table[["episode_id", COMPUTED_BY]].dropna().itertuples(index=False)
+            if (name, id_) not in replaced and json.loads(by)[0] != function
+        ]
+        if others:
+            name = kind.removeprefix(COMPUTED)
+            warn(f"{len(others)} other episodes keep a {name} from a different function; map those too")
 
 
 def _check_spellings(job: Job, kinds: list[str]) -> None:

@@ -151,16 +151,13 @@ def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _
 
 
 def origin_of(dataset: xr.Dataset) -> Selection | list[Episode]:
-    """The episodes that a Dataset was made from, by their rows."""
+    """The episodes that a Dataset was made from, by their rows; none if it no longer says."""
     if origin := dataset.variables["frame_index"].encoding.get(_ORIGIN):
         return origin.episodes
     if str(source := dataset.encoding.get("source")).endswith("/data.zarr"):
         # It came from the catalog, through stock readers.
         return origin_of(xr.open_dataset(str(source), engine="tabero_lake"))
-    raise UsageError(
-        "this Dataset no longer says which lake it came from, so its signals are unknown; pass one from "
-        "`dataset()`, or the catalog's NAME cut only by `isel` or `sel`"
-    )
+    return []
 
 
 def _stored_dataset(snapshot: Snapshot, chunks: Chunks) -> xr.Dataset:

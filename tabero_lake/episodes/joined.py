@@ -95,6 +95,9 @@ class Joined:
             )
             fields = [None if left_out else field for field, left_out in zip(fields, odd, strict=True)]
         present = [field for field in fields if field]
+        if is_signal(name) and len(meanings := {field.meaning.description for field in present}) > 1:
+            first, second = sorted(meanings)[:2]
+            warn(f"{name} is {first!r} in some episodes and {second!r} in others; select one kind")
         ends, shapes = frame_ends, [field.shape for field in present]
         if placement != "frame":
             own = _own_shapes(fields, kinds.of, frame_ends)

@@ -35,7 +35,7 @@ def positions(selection: Selection, sheet: Sheet, problems: list[str]) -> list[i
             place for key in candidates for place in known.get((collection.casefold(), key), {}).values()
         ]
         found.append(matches[0] if len(matches) == 1 else None)
-        what = f"episode_id {id_!r:.80}" if id_ else f"episode_index {index!r:.20}"
+        what = f"episode_id {id_[-200:]!r}" if id_ else f"episode_index {index!r:.20}"
         if len(matches) > 1:
             problems.append(
                 f"row {number}: {what} matches {len(matches)} episodes; add a column `collection`"

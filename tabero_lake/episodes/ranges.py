@@ -61,7 +61,7 @@ def during(selection: Chosen, name: str) -> Chosen:
                 stretches.append((place, start, stop))
     if changed:
         warn(
-            f"{len(changed)} episodes have changed since their {column} was labelled, such as {changed[0]}; check them"
+            f"{len(changed)} episodes were changed or restored after their {column} was set, such as {changed[0]}"
         )
     return labelled.stretches(*np.array(stretches, int).reshape(-1, 3).T)
 

@@ -23,12 +23,15 @@ _MOST_LISTED = 500
 
 
 def write_comparison(comparison: Comparison, out: PathLike) -> None:
-    tables = {name: json_rows(table) for name, table in vars(comparison).items() if name != "curves"}
+    tables = {
+        name: json_rows(table) for name, table in vars(comparison).items() if name not in ("curves", "notes")
+    }
     page = render(
         "comparison.html",
         version=__version__,
         curve=curve_chart(comparison.curves),
         most=_MOST_LISTED,
+        notes=comparison.notes,
         **tables,
     )
     with replacing(out) as temporary:

@@ -33,8 +33,8 @@ def page(session: Session, where: str | None, sort: str, columns: list[str], num
     return {
         "all": len(everything),
         "count": len(table),
-        "kept": int(table["keep"].sum()),
-        "reviewed": int(table["keep"].count()),
+        "kept": int(everything.table["keep"].sum()),
+        "reviewed": int(everything.table["keep"].count()),
         "page": number,
         "pages": -(-len(table) // PAGE_ROWS),
         "columns": list(table),
@@ -74,13 +74,12 @@ def neighbours(
     ranks = np.flatnonzero(np.isin(everything.places, listed.places))
     own = position(everything, collection, episode_id)
     before, after = ranks[ranks < own], ranks[ranks > own]
-    table = listed.table
     return {
         "previous": _key(everything.table, before[-1:]),
         "next": _key(everything.table, after[:1]),
         "position": len(before) + 1 if own in ranks else None,
         "count": len(ranks),
-        "reviewed": int(table["keep"].count()),
+        "reviewed": int(everything.table["keep"].count()),
     }
 
 

@@ -13,6 +13,7 @@ from tabero_lake.episodes import selection as core
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
 from tabero_lake.runtime.tables import json_rows
+from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import KEYS
 from tabero_lake.store.snapshot import Snapshot
@@ -116,4 +117,4 @@ def labels_of(one: Selection) -> dict[str, Any]:
     if (labels := pinned.results(LABELS)) is None:
         return {}
     (row,) = json_rows(labels.iloc[[int(one.table["episode_index"].iloc[0])]])
-    return {name: value for name, value in row.items() if name not in KEYS and value is not None}
+    return {name: value for name, value in row.items() if name not in (*KEYS, CHANGES) and value is not None}

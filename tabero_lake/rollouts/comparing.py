@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from tabero_lake.episodes.rates import rates, safe_success_curve, wilson_interva
 from tabero_lake.errors import LakeError, warn
 from tabero_lake.model.attempts import EPISODE_KEYS, IN_DISTRIBUTION, PROTOCOL_KEYS
 from tabero_lake.runtime.tables import json_rows
-from tabero_lake.sources.evaluations import V1, scene
+from tabero_lake.sources.evaluations import V1, scenes
 
 # From an asset's name to its threshold, if it has one.
 Tau = Callable[[str], float | None]
@@ -32,6 +31,7 @@ class Comparison:
     intervals, and quantiles of `d_peak`. `pairs` has the exact McNemar test of each two runs under each
     condition; `only_a` and `only_b` count the pairs in which only that run succeeds. `differing` lists those
     pairs, and `unpaired` the episodes without a partner. `curves` has safe success over the threshold.
+    `notes` name the threshold, and the faults that were found in each run.
     """
 
     runs: pd.DataFrame
@@ -41,6 +41,7 @@ class Comparison:
     differing: pd.DataFrame = field(repr=False)
     unpaired: pd.DataFrame = field(repr=False)
     curves: pd.DataFrame = field(repr=False)
+    notes: tuple[str, ...] = ()
 
 
 def as_rollouts(episodes: pd.DataFrame) -> pd.DataFrame:
@@ -186,8 +187,8 @@ def _leaked(name: str, side: pd.DataFrame, trained_on: pd.DataFrame) -> int | No
         return None
     if "split" in trained_on:
         trained_on = trained_on[trained_on["split"] == "train"]
-    seen: set[tuple[Any, ...]] = {(*scene(row), row["episode"]) for row in json_rows(as_rollouts(trained_on))}
+    seen = {(scene, row["episode"]) for row in json_rows(as_rollouts(trained_on)) for scene in scenes(row)}
     rows = json_rows(side)
-    if {key[:-1] for key in seen}.isdisjoint(map(scene, rows)):
+    if {scene for scene, _ in seen}.isdisjoint(scene for row in rows for scene in scenes(row)):
         warn(f"{name} shares no suite and task with the training set; check that it is the right one")
-    return sum((*scene(row), row["demo"]) in seen for row in rows)
+    return sum(any((scene, row["demo"]) in seen for scene in scenes(row)) for row in rows)

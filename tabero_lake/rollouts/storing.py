@@ -65,18 +65,24 @@ def store(
         )
         before, episodes = _by_episode(earlier), _by_episode(kept)
         rows = [_row(name, index, own) for index, own in enumerate(episodes.values())]
+        problems = defaultdict(list)
+        for kind, place in [*found.problems, *_gaps(episodes, rows)]:
+            problems[kind].append(place)
         if len(kept) > len(earlier):
             attempts = f"{job.id}/attempts.json.gz"
             checksum = write_checked(folder / attempts, gzip.compress(json.dumps(kept).encode()))
             logs = sorted({each["log"].rpartition("/")[0] for each in kept if each["log"]})
             table = write_table(folder, f"{job.id}/rollouts.parquet", build_table(rows, _COLUMNS))
             entry = replace(
-                table, holds=[attempts, *logs], about={"episodes": len(rows), "attempts": checksum}
+                table,
+                holds=[attempts, *logs],
+                about={
+                    "episodes": len(rows),
+                    "attempts": checksum,
+                    "problems": {kind: len(places) for kind, places in problems.items()},
+                },
             )
             job.commit(lambda state: _publish(state, name, base, entry))
-    problems = defaultdict(list)
-    for kind, place in [*found.problems, *_gaps(episodes, rows)]:
-        problems[kind].append(place)
     for kind, places in problems.items():
         warn(f"{kind}: {places[0]}" + f", and {len(places) - 1} more" * (len(places) > 1))
     return RolloutReport(
@@ -166,6 +172,11 @@ def _gaps(episodes: dict[tuple[Any, ...], list[Kept]], rows: list[dict[str, Any]
             yield Problem("crashed or unfinished, so its outcome is unknown", place)
         if row["attempts"] > 1:
             yield Problem("repeated; the last finished attempt counts", place)
+    if len(files := {row["episode"].partition("#")[0] for row in rows if "#" in row["episode"]}) > 1:
+        yield Problem(
+            "files without a column `episode`, so a row that is in both counts twice",
+            " and ".join(sorted(files)[:2]),
+        )
     for (version, suite, condition), counts in held.items():
         for task in map(str, range(TASKS_PER_SUITE.get(version, 0))):
             if not counts[task]:

@@ -82,7 +82,7 @@ def column_type(cells: Iterable[Any]) -> str:
     """That of most of its cells, so that a slip among numbers is reported and does not turn them into text."""
     kinds = Counter(_kind(cell) for cell in cells if not is_missing(cell, "number"))
     numbers = kinds["integer"] + kinds["number"]
-    if 2 * kinds["text"] >= kinds.total():
+    if kinds["code"] or 2 * kinds["text"] >= kinds.total():
         return "text"
     return "boolean" if kinds["boolean"] >= numbers else "number" if kinds["number"] else "integer"
 
@@ -112,7 +112,7 @@ def _kind(cell: Any) -> str:
     numbers = readings(cell)
     # A code such as 007 is no number.
     if not numbers or re.match(r"0\d", str(cell).strip()):
-        return "text"
+        return "code" if numbers else "text"
     return "integer" if all(number == int(number) for number in numbers) else "number"
 
 

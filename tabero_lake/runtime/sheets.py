@@ -68,10 +68,22 @@ def folded(name: object) -> str:
 def read_sheet(source: PathLike | pd.DataFrame, keys: Collection[str], encoding: str | None = None) -> Sheet:
     """The header is the first row that holds one of `keys`, so a title may stand above it."""
     name = "the table" if isinstance(source, pd.DataFrame) else str(source)
+    found = None
     for separator, grid in _grids(source, encoding):
-        for position, (_, row) in enumerate(grid[:_TITLE_ROWS]):
-            if not set(keys).isdisjoint(map(folded, row)):
-                return _sheet(name, grid[position:], separator)
+        headers = (
+            place
+            for place, (_, row) in enumerate(grid[:_TITLE_ROWS])
+            if not set(keys).isdisjoint(map(folded, row))
+        )
+        if (position := next(headers, None)) is None:
+            continue
+        if found:
+            raise LakeError(f"{name} has several sheets with such a table; save each as a file of its own")
+        found = _sheet(name, grid[position:], separator)
+        if separator:
+            break
+    if found:
+        return found
     raise LakeError(f"{name} has no column named {' or '.join(keys)}")
 
 

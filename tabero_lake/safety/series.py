@@ -129,10 +129,9 @@ class _Frames:
             rows.max() >= len(kinds.of)
             or (np.maximum.reduceat(self._numbers, starts) >= kinds.frames[rows]).any()
         ):
-            raise UsageError(
-                "these frames come from several Datasets; select their episodes together instead"
-            )
-        self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[rows])]
+            # Its frames come from no known episodes, or from several Datasets.
+            self._origin, kinds = [], Kinds([], ())
+        self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[rows])] if kinds.examples else []
         self._others = kinds.examples
 
     def is_added(self, name: str) -> bool:
@@ -154,14 +153,20 @@ class _Frames:
         import dask.array as da
 
         from tabero_lake.episodes.accessor import in_whole_episodes
+        from tabero_lake.safety import detached
 
         rows, starts, lengths = self._runs
-        variables, numbers = self._variables(measure), self._numbers
+        numbers = self._numbers
         if measure.from_first_frame and numbers[starts].any():
             raise UsageError(
                 "this measure compares with each episode's first frame, which the selection lacks; "
                 "pass whole episodes, and select from the result"
             )
+        if not self.examples:
+            return detached.measure(
+                self._ds, measure.signal, measure.variable, measure.kernel, measure.columns
+            )
+        variables = self._variables(measure)
         width = sum(math.prod(variable.shape[1:]) for variable in variables.values())
         groups = batches(lengths.tolist(), lengths, _CHUNK_VALUES // max(1, width))
         places = da.from_array(

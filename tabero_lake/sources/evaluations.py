@@ -5,7 +5,8 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ _V2_ASSETS = (
     *("stw_cylinder_hq", "pastry011", "stw_cuboid_hq", "stw_sphere_hq", "pastry010"),
 )
 _V1_LOG = re.compile(r"(?P<suite>.+)_task(?P<task>\d+)/episode_(?P<episode>\d+)")
+_TOTALS = {"total", "totals", "overall", "sum", "mean", "average"}  # in front of a row that is no episode
 _ALIASES = {"task": ("task_id", "task"), "episode": ("episode", "episode_id", "episode_index", "trial")}
 
 
@@ -43,7 +45,7 @@ def read_evaluation(path: Path, found: Found, encoding: str | None = None) -> No
     elif path.is_file() and path.suffix.lower() == ".jsonl":
         _read_v2(path, found)
     elif path.is_file():
-        found.attempts += _table_rows(path, encoding)
+        _read_table(path, encoding, found)
     else:
         for folder in sorted(
             {file.parent for name in ("results.jsonl", "run_args.json") for file in path.rglob(name)}
@@ -71,14 +73,15 @@ def steps(data: bytes) -> tuple[list[tuple[int, dict[str, Any]]], list[int]]:
     return good, bad
 
 
-def scene(row: Mapping[str, Any]) -> tuple[str, bool, str]:
-    """What a demo and a rollout share if they are of one task. Demos say `libero_object` for `object_soft`."""
+def scenes(row: Mapping[str, Any]) -> set[tuple[str, bool, str]]:
+    """A demo and a rollout are of one task if they share one. Demos say `libero_object` for `object_soft`."""
     suite, asset = str(row.get("suite") or "").lower(), str(row.get("asset") or row.get("asset_name") or "")
     soft = (
         suite.endswith("soft") or row.get("version") == V1 or (bool(asset) and not asset.startswith("rigid"))
     )
+    untold = row.get("version") == TABLE and not asset and not suite.endswith(("soft", "rigid"))
     family = re.sub(r"^libero_|[_-](soft|rigid)$", "", suite)
-    return family, soft and family in ("object", "spatial"), str(row["task"])
+    return {(family, kind, _key(row["task"])) for kind in ((True, False) if untold else (soft,))}
 
 
 def _lines(file: Path, found: Found) -> list[tuple[int, dict[str, Any]]]:
@@ -217,30 +220,49 @@ def _v1_rows(file: Path) -> dict[tuple[int, int], list[dict[str, Any]]]:
     return rows
 
 
-def _table_rows(file: Path, encoding: str | None) -> Iterator[Attempt]:
+def _read_table(file: Path, encoding: str | None, found: Found) -> None:
     counts: dict[tuple[Any, ...], int] = defaultdict(int)
-    for number, row in _typed_rows(file, "success", encoding):
-        if row.get("task") == "overall":
-            continue
+    rows = _typed_rows(file, "success", encoding)
+    if len(policies := sorted({str(row["policy"]) for _, row in rows if row.get("policy")})) > 1:
+        raise LakeError(
+            f"{file} holds the policies {' and '.join(policies[:3])}; give each a file and a --name"
+        )
+    for number, row in rows:
+        place = f"{file}, row {number}"
         named = {
-            key: next((row[name] for name in names if name in row), None) for key, names in _ALIASES.items()
+            key: _key(next((row[name] for name in names if name in row), None))
+            for key, names in _ALIASES.items()
         }
-        task = (row.get("suite"), named["task"], row.get("condition"))
-        counts[task] += 1
-        known = {"version": TABLE, "task": "" if named["task"] is None else str(named["task"])}
-        known["condition"] = str(row.get("condition") or IN_DISTRIBUTION)
+        numbered = any(name in row for name in _ALIASES["episode"])
+        if numbered and not named["episode"]:
+            found.problems.append(Problem("row without an episode, left out", place))
+            continue
+        if (row.get("d_peak") or 0) < 0:
+            raise LakeError(f"{place}: d_peak is {row['d_peak']}, and a deformation is never below 0")
+        known = {"version": TABLE, "task": named["task"], "suite": _key(row.get("suite")) or None}
+        known["condition"] = _key(row.get("condition")) or IN_DISTRIBUTION
+        counts[tuple(known.values())] += 1
         # Without a column for it, an episode is known only by its row, and pairs with no other.
-        numbered = named["episode"] is not None
-        known["episode"] = str(named["episode"]) if numbered else f"{file.resolve()}#{counts[task]}"
+        known["episode"] = named["episode"] or f"{file.resolve()}#{counts[tuple(known.values())]}"
+        known["demo"] = re.sub(r"^(?=\d+$)", "demo_", _key(row.get("demo"))) or None
         own = {
             f"table_{name}" if name in known and value != known[name] else name: value
             for name, value in row.items()
         }
-        yield Attempt(own | known, f"{file}, row {number}")
+        found.attempts.append(Attempt(own | known, place))
+
+
+def _key(value: Any) -> str:
+    """Rows pair whatever their letter case and spacing, and 3.0 with 3."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", str("" if value is None else value).strip().lower())
 
 
 def _typed_rows(file: Path, key: str, encoding: str | None) -> list[tuple[int, dict[str, Any]]]:
     sheet, problems = read_sheet(file, [key], encoding), []
+    totals = [
+        number for number, row in sheet.rows if not _TOTALS.isdisjoint(map(_key, list(row.values())[:2]))
+    ]
+    sheet = replace(sheet, rows=[(number, row) for number, row in sheet.rows if number not in totals])
     rows: list[tuple[int, dict[str, Any]]] = [(number, {}) for number, _ in sheet.rows]
     for title in sheet.header:
         name, given = folded(title), [row[title] for _, row in sheet.rows]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # `value` and `earlier` are JSON. `revision` is kept for frame ranges, which belong to the frames as they were.
 HISTORY_COLUMNS = ["time", "episode_id", "label", "value", "earlier", "revision"]
 RANGE = "range_"
+CHANGES = "label_changes"  # how many an episode has had, which dates a table that was written out
 DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "text": "string"}
 # So that these mean the same in every lake, however a first value is spelled.
 FIXED_TYPES = {"success": "boolean", "language": "text", "keep": "boolean", "note": "text"}
@@ -74,6 +75,7 @@ def write_history(job: Job, state: State, name: str, history: pd.DataFrame) -> N
         types[label] = common_type(label, set(map(type_of, values)))
         columns[label] = pd.Series(values, rows["episode_id"].tolist(), DTYPES[types[label]])
     job.write_results(state, name, HISTORY, history.astype("string"))
+    columns[CHANGES] = history["episode_id"].astype(object).value_counts()
     table = pd.DataFrame(columns).rename_axis("episode_id").reset_index()
     written = job.write_results(state, name, LABELS, table)
     state.collections[name].results[LABELS] = replace(written, about={"types": types})

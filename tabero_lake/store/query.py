@@ -44,7 +44,11 @@ def _check_comparisons(table: pd.DataFrame, where: str) -> None:
 def _explain(error: Exception, where: str, table: pd.DataFrame) -> str:
     missing = re.search(r'column "?(.+?)"? (?:was )?not found', str(error))
     if not missing:
-        return str(error).splitlines()[0]
+        word = re.search(r'near "(\w+)"', str(error))
+        reserved = (
+            word and word[1] in table and f'; that is a word of SQL, so write the column as "{word[1]}"'
+        )
+        return str(error).splitlines()[0] + (reserved or "")
     column = missing[1]
     if column.lower() in ("safe", "safe_success") or (
         column.lower().endswith("_peak") and "safe" not in table

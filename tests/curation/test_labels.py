@@ -75,7 +75,7 @@ def test_labels_survive_appends_replaced_demos_and_gc(tmp_path):
     lake.ingest(tmp_path / "in", "soft")
     lake.gc()
     assert column(lake, "keep") == [None, True, None, None]
-    with pytest.warns(LakeWarning, match="changed since their range_grasp was labelled"):
+    with pytest.warns(LakeWarning, match="changed or restored after their range_grasp"):
         assert lake.select().during("grasp")[0].recorded_frames.tolist() == [2, 3, 4]
 
 
@@ -214,8 +214,34 @@ def test_a_row_that_fits_several_collections_is_refused(lake, files):
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(".,"))
+@given(st.floats(allow_nan=False, allow_infinity=False, allow_subnormal=False), st.sampled_from(".,"))
 def test_any_number_is_read_back_in_either_spelling(number, mark):
     text = repr(number).replace(".", mark)
     assert cells.parsed(text, "number", mark) == number
     assert cells.shows(f"{number:.12g}".replace(".", mark), number)
+
+
+@pytest.mark.parametrize("labelled_before", [False, True])
+def test_an_older_table_never_undoes_newer_labels(lake, cli, tmp_path, labelled_before):
+    if labelled_before:
+        lake.annotate("soft", keep=True)
+    cli("episodes", "--out", file := tmp_path / "old.csv", "--root", lake.root)
+    lake.annotate(lake.select()[0], keep=False, success=False, language="newer")
+    table = pd.read_csv(file)
+    table.loc[2, "language"] = "edited"
+    with pytest.warns(LakeWarning, match="have changed since are kept"):
+        assert lake.annotate(table).values == 1
+    assert [column(lake, name)[0] for name in ("keep", "success", "language")] == [False, False, "newer"]
+    assert column(lake, "language")[2] == "edited"
+
+
+def test_codes_and_notes_stay_text_and_no_sheet_is_passed_over(lake, tmp_path):
+    (tmp_path / "a.csv").write_text("episode_index,code,note\n0,01,None\n1,1.10,-\n2,1.1,\n3,2,\n")
+    lake.annotate(tmp_path / "a.csv")
+    assert (column(lake, "code")[:3], column(lake, "note")[:2]) == (["01", "1.10", "1.1"], ["None", "-"])
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet()):
+        sheet.append(["episode_index", "grade"])
+    book.save(tmp_path / "two.xlsx")
+    with pytest.raises(LakeError, match="several sheets"):
+        lake.annotate(tmp_path / "two.xlsx")

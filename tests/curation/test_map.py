@@ -1,5 +1,6 @@
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import intake
 import numpy as np
@@ -153,3 +154,26 @@ def test_stored_names_are_listed_and_removed(lake, cli, tmp_path):
     assert cli("forget", "soft", "far", "derived.x", "--root", lake.root).exit_code == 0
     assert "far" not in lake.episodes() and "derived.x" not in lake.select()[0]
     assert not list(Path(lake.root).rglob("derived.x*"))
+
+
+def test_any_setting_that_a_function_uses_is_noticed(lake):
+    options, weights = SimpleNamespace(factor=1), np.ones(2)
+
+    class Detector:
+        def __init__(self, factor):
+            self.factor = factor
+
+        def size(self, episode):
+            return options.factor * self.factor * weights.sum()
+
+    def stored(detector):
+        return lake.select()[:1].map(detector.size, store=True, missing_only=True)["size"][0]
+
+    assert stored(Detector(1)) == 2
+    assert stored(Detector(3)) == 6
+    options.factor = 2
+    assert stored(Detector(3)) == 12
+    weights[0] = 0
+    assert stored(Detector(3)) == 6
+    with pytest.warns(LakeWarning, match="1 other episodes keep a size from a different function"):
+        lake.select()[1:].map(Detector(9).size, store=True)

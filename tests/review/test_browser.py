@@ -134,6 +134,20 @@ def test_verdicts_come_from_the_keyboard_and_can_be_undone(page, review, lake):
     assert {name: row[name] for name in expected} == expected
 
 
+def test_keys_that_are_pressed_while_an_episode_loads_belong_to_it(page, review, lake):
+    opened(page, review.url, "soft 0")
+    held = []
+    page.route("**/api/episode*", lambda route: held.append(route), times=1)
+    page.keyboard.type("ktcrushed, unsure")
+    page.keyboard.press("Enter")
+    page.keyboard.press("r")
+    saved(page, "keep of soft 0")
+    held[0].continue_()
+    arrived(page, "soft 2")
+    saved(page, "keep of soft 1")
+    assert lake.label_history()["value"].tolist() == [True, "crushed, unsure", False]
+
+
 def test_the_list_explains_filters_and_freezes(page, review, lake, tmp_path):
     page.goto(review.url)
     expect(page.get_by_role("cell", name=HOSTILE).first).to_be_visible()

@@ -55,7 +55,7 @@ def test_the_list_filters_sorts_and_counts(lake, review):
     lake.annotate(lake.select()[:2], keep=False)
     _, page = ask(review, "api/list", where="num_frames < 100", sort="-num_frames", columns="num_frames")
     assert [row["num_frames"] for row in page["rows"]] == [30, 12, 9, 8]
-    assert (page["all"], page["count"], page["reviewed"], page["kept"]) == (5, 4, 1, 0)
+    assert (page["all"], page["count"], page["reviewed"], page["kept"]) == (5, 4, 2, 0)
     assert "did you mean 'num_frames'" in ask(review, "api/list", where="num_frame > 1")[1]["error"]
     for column in ("num_frames", "d_peak"):
         _, drawn = ask(review, "api/histogram", column=column)

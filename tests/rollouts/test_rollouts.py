@@ -188,3 +188,19 @@ def test_leaks_and_recorded_rollouts(both, tmp_path):
     recorded = both.compare(["demos", "again"])
     assert recorded.pairs[["paired", "only_a", "unpaired_a"]].to_numpy().tolist() == [[2, 1, 6]]
     assert recorded.runs["safe_success"].tolist() == [5, 0]
+
+
+def test_an_untidy_table_gives_the_same_episodes_and_leaks(lake, tmp_path):
+    header = "suite,task,episode,demo,condition,success\n"
+    (tmp_path / "a.csv").write_text(header + "libero_spatial,0,0,0,id,1\nlibero_spatial,0,1,7,id,0\n")
+    (tmp_path / "b.csv").write_text(
+        header + "Libero_Spatial,0.0,0.0,demo_0,ID ,1\nlibero_spatial,0,1.0,7,id,1\nTotal,,,,,2\n"
+    )
+    for name in "ab":
+        assert lake.rollouts(tmp_path / f"{name}.csv", name).episodes == 2
+    lake.ingest(write_tabero(tmp_path / "in"), "demos")
+    comparison = lake.compare(["a", "b"], trained_on="demos")
+    assert (comparison.pairs["paired"].tolist(), comparison.runs["leaked"].tolist()) == ([2], [1, 1])
+    (tmp_path / "c.csv").write_text("policy,success\nA,1\nB,0\n")
+    with pytest.raises(LakeError, match="policies A and B"):
+        lake.rollouts(tmp_path / "c.csv", "c")

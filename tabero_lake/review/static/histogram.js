@@ -9,7 +9,7 @@ export function histogram(column, signal, close) {
   const card = element("div.card", {}, title);
   get("histogram", { column, where: address().where }, signal).then(
     ({ edges, counts }) => {
-      const ends = element("div.row.ends", {}, [edges[0], edges.at(-1)].map((edge) => element("span", {}, shown(edge))));
+      const ends = element("div.row.ends", {}, [shown(edges[0]), `under ${shown(edges.at(-1))}`].map((edge) => element("span", {}, edge)));
       card.append(bars(column, edges, counts, note), ends);
     },
     (error) => (note.textContent = error.message),

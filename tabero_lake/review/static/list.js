@@ -31,7 +31,6 @@ export async function showList(main, signal, lake) {
   const charts = problem ? [] : drawn.map((name) => histogram(name, signal, () => draw(drawn.filter((other) => other !== name))));
   const body = problem ? [] : [element("div.histograms", {}, charts), progress(list), table(list, sort)];
   fill(main, element("div.list", {}, tools, message, body));
-  if (problem) box.focus();
   return { Enter: start, "/": () => box.focus() };
 }
 
@@ -48,8 +47,8 @@ function progress({ count, all, reviewed, kept, page, pages }) {
     "div.row",
     {},
     element("b", { id: "count" }, count === all ? `${listed} episodes` : `${listed} of ${whole} episodes`),
-    element("progress", { max: count || 1, value: reviewed }),
-    element("span.soft.grow", { id: "reviewed" }, `${reviewed} reviewed: ${kept} kept, ${reviewed - kept} rejected`),
+    element("progress", { max: all, value: reviewed }),
+    element("span.soft.grow", { id: "reviewed" }, `${reviewed} of all ${whole} reviewed: ${kept} kept, ${reviewed - kept} rejected`),
     pages > 1 && [turn("Previous", page - 1), `Page ${page + 1} of ${pages}`, turn("Next", page + 1)],
   );
 }
