@@ -64,8 +64,10 @@ def test_a_changed_setting_in_an_npz_is_an_error(lake, folder):
 
 
 def test_a_fault_of_the_writer_is_found_although_the_checksums_hold(lake, folder, monkeypatch):
-    encode = write.encode_shard
-    monkeypatch.setattr(write, "encode_shard", lambda spec, rows: encode(spec, rows[::-1]))
+    def reversing(spec, blocks, kept, encode=write.encode_blocks):
+        return encode(spec, [(at, rows[::-1]) for at, rows in blocks], kept)
+
+    monkeypatch.setattr(write, "encode_blocks", reversing)
     lake.ingest(write_generic(folder / "a.hdf5"))
 
     assert lake.verify().ok
