@@ -48,9 +48,8 @@ def write_arrays(
     job: str,
     contents: Contents,
     runner: Runner,
-    *,
-    named_as: Manifest | None = None,
     receipts: Receipts | None = None,
+    named_as: Manifest | None = None,
 ) -> tuple[Manifest, Rejections]:
     """The group is complete only if nothing was rejected. `named_as` stands in where there is no earlier version."""
     schema = build_schema(contents.records, contents.base.manifest if contents.base else named_as)

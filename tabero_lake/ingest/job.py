@@ -117,7 +117,7 @@ class _Ingest:
                 return draft, base.manifest if base else None
             contents = Contents(draft.records, draft.stored, base)
             manifest, rejected = write_arrays(
-                self._folder, self._job.id, contents, self._runner, receipts=self._receipts
+                self._folder, self._job.id, contents, self._runner, self._receipts
             )
             rejected |= _changed_meanwhile(draft)
             if not rejected:
