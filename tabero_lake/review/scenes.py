@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +33,7 @@ def describe(episode: Episode) -> dict[str, Any]:
     signals, row = episode.signals, episode.row
     found = readable(signals, "markers", "fem_nodes") if episode.num_frames else {}
     deformation = deformation_panel(episode, signals) if episode.num_frames else None
-    panels = [deformation] * bool(deformation) + signal_panels(signals, 2 if deformation else 3)
+    panels = [deformation, *signal_panels(signals, 2)] if deformation else signal_panels(signals, 3)
     panels = (panels or field_panels(episode)) if episode.num_frames else []
     names = [name for name in episode.names if _is_curve(episode, name)]
     return {
@@ -49,7 +50,7 @@ def describe(episode: Episode) -> dict[str, Any]:
         ],
         "markers": _marker_scale(found["markers"]) if "markers" in found else None,
         "nodes": _node_scale(found["fem_nodes"]) if "fem_nodes" in found else None,
-        "panels": [_plain(panel) for panel in panels if panel],
+        "panels": [_plain(panel) for panel in panels],
         "peak": peak_frame(signals, row, deformation) if episode.num_frames else None,
         "findings": json.loads(row.get("audit_findings") or "[]"),
         "names": names,
@@ -168,7 +169,7 @@ def _shape(first: np.ndarray, nodes: np.ndarray) -> np.ndarray:
 
 def _is_curve(episode: Episode, name: str) -> bool:
     if field := episode.fields.get(name):
-        return field.per_frame and field.dtype.kind in "biuf" and 0 < np.prod(field.shape[1:]) <= 4096
+        return field.per_frame and field.dtype.kind in "biuf" and 0 < math.prod(field.shape[1:]) <= 4096
     return not name.startswith(("video.", "signal.camera."))
 
 
