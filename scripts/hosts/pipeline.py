@@ -106,7 +106,7 @@ def check_overlap(lake: Lake, link: SlowLink) -> None:
     names = ["actions", "obs.eef_pose", "obs.gripper_marker_motion"]
     dataset, windows = lake["soft"].dataset(), lake["soft"].windows(names, 4)
     reads = {
-        "a Dataset": dataset.load,
+        "a Dataset on 16 threads": lambda: dataset.load(num_workers=16),
         "a batch of windows": lambda: windows[list(range(0, len(windows), 20))],
     }
     for what, read in reads.items():

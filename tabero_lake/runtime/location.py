@@ -395,7 +395,7 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     """One per process: its connections do not survive a fork."""
     try:
         import s3fs
-        from aiobotocore.session import AioSession
+        from aiobotocore.session import AioSession  # type: ignore[import-untyped]
     except ImportError:
         raise LakeError("an s3:// root needs the s3 extra: run pip install '.[s3]' in the checkout") from None
     session = AioSession()

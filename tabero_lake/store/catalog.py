@@ -7,6 +7,7 @@ our entries grow with the lake, so they are written as lines of JSON in sealed b
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -65,12 +66,10 @@ class UnreadableCatalog(LakeError):
 def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
     """The state is None in a catalog that this package has never written to."""
     try:
-        document = (
-            {"version": 2} if text is None else yaml.load(_BLOCK.sub(_unless_sealed, text), yaml.CSafeLoader)
-        )
+        document: Any = {"version": 2} if text is None else _load(text)
         if not isinstance(document, dict) or document.get("version") != 2:
             raise ValueError("it is not an Intake catalog of version 2")
-        document |= {section: dict(document.get(section) or {}) for section in _SECTIONS}
+        document = document | {section: dict(document.get(section) or {}) for section in _SECTIONS}
         if (stored := document["metadata"].get(_STATE_KEY)) is None:
             return document, None
         check_format(stored["format_version"], file)
@@ -80,6 +79,12 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
             f"cannot read {file}: {error}. Mend it, choose another root, or if it was this lake's catalog, "
             "run `tabero-lake rebuild-catalog`"
         ) from None
+
+
+@lru_cache(maxsize=1)
+def _load(text: bytes) -> Any:
+    """A job reads the same catalog several times. The result is shared, so never change it."""
+    return yaml.load(_BLOCK.sub(_unless_sealed, text), yaml.CSafeLoader)
 
 
 def _unless_sealed(block: re.Match[bytes]) -> bytes:
@@ -150,7 +155,7 @@ def _sections(state: State) -> Document:
         if datatype == "Parquet":
             entries[name] = _entry("readers:PandasParquet", {"args": [_reference(key)]}, _TABLE, metadata)
         elif not chunks:
-            arguments = {"args": [_reference(key)], **_UNCHUNKED, "chunks": {}}
+            arguments: dict[str, Any] = {"args": [_reference(key)], **_UNCHUNKED, "chunks": {}}
             entries[name] = _entry("readers:XArrayDatasetReader", arguments, _DATASET, metadata)
         else:
             entries |= _collection_entries(name, chunks, path, metadata)
