@@ -1,0 +1,42 @@
+version: 2
+aliases:
+  # Each commit writes these lines anew. Checksum: 8eea93809d7478849c77cd5fdbf69c59
+  "arm": "arm"
+  "arm.episodes": "arm.episodes"
+  "arm.computed.sum": "arm.computed.sum"
+  "arm.derived.running": "arm.derived.running"
+  "arm.history": "arm.history"
+  "arm.labels": "arm.labels"
+  "v1.episodes": "v1.episodes"
+  "episodes": "episodes"
+  # Add your own below.
+entries:
+  # Each commit writes these lines anew. Checksum: 7616a6cac6b72ebd04e16a929dd84ba7
+  "arm.direct": {"reader": "intake.readers.convert:Pipeline", "kwargs": {"steps": [[&lake5 "{func(intake.readers.readers:XArrayDatasetReader)}", ["{data(tabero-lake/arm.direct)}"], &lake0 {"chunks": null, "consolidated": true, "cache": false, "mask_and_scale": false, "decode_times": false}], &lake1 [&lake6 "{func(intake.readers.transform:Method)}", [], {"method_name": "drop_encoding"}]], "out_instances": &lake3 ["xarray:Dataset", "xarray:Dataset"]}, "output_instance": "xarray:Dataset", "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.chunked": {"reader": "intake.readers.convert:Pipeline", "kwargs": {"steps": [["{data(arm.direct)}", [], {}], &lake2 [*lake6, [], {"method_name": "reset_coords", "drop": true}], [*lake6, [], {"method_name": "chunk", "chunks": {"frame": 256}, "token": "arm/20261226T091857Z-e2e4f57b/data.zarr"}]], "out_instances": &lake4 ["xarray:Dataset", "xarray:Dataset", "xarray:Dataset"]}, "output_instance": "xarray:Dataset", "metadata": {}, "user_parameters": {}}
+  "arm": {"reader": "intake.readers.convert:Pipeline", "kwargs": {"steps": [[*lake5, ["{data(tabero-lake/arm.direct)}"], *lake0], [*lake6, [], {"method_name": "assign", "variables": "{data(tabero-lake/arm.chunked)}"}]], "out_instances": *lake3}, "output_instance": "xarray:Dataset", "metadata": {"description": "3 episodes, 11 frames", "version": 3}, "user_parameters": {}}
+  "arm.episodes": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/arm.episodes)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Episode table of arm"}, "user_parameters": {}}
+  "arm.computed.sum": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/arm.computed.sum)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Latest computed.sum results of arm; empty for episodes added or changed since"}, "user_parameters": {}}
+  "arm.derived.running": {"reader": "intake.readers.readers:XArrayDatasetReader", "kwargs": {"args": ["{data(tabero-lake/arm.derived.running)}"], "chunks": {}, "consolidated": true, "cache": false, "mask_and_scale": false, "decode_times": false}, "output_instance": "xarray:Dataset", "metadata": {"description": "derived.running of arm; OUT OF DATE: episodes have changed since", "stale": true}, "user_parameters": {}}
+  "arm.history": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/arm.history)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Every change to the labels of arm"}, "user_parameters": {}}
+  "arm.labels": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/arm.labels)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Labels of arm"}, "user_parameters": {}}
+  "v1.episodes": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/v1.episodes)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Frozen set of 3 episodes of arm"}, "user_parameters": {}}
+  "episodes": {"reader": "intake.readers.readers:PandasParquet", "kwargs": {"args": ["{data(tabero-lake/episodes)}"]}, "output_instance": "pandas:DataFrame", "metadata": {"description": "Episodes of all collections"}, "user_parameters": {}}
+  # Add your own below.
+data:
+  # Each commit writes these lines anew. Checksum: fe22a961e39360f12ab9a904f3dd3147
+  "tabero-lake/arm.direct": {"datatype": "intake.readers.datatypes:Zarr", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091857Z-e2e4f57b/data.zarr"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.episodes": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091857Z-e2e4f57b/episodes.parquet"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.computed.sum": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091857Z-e2e4f57b/computed.sum.parquet"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.derived.running": {"datatype": "intake.readers.datatypes:Zarr", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091853Z-51e6854f/derived.running.zarr"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.history": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091856Z-ff42c550/history.parquet"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/arm.labels": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/arm/20261226T091857Z-e2e4f57b/labels.parquet"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/v1.episodes": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/_sets/v1/20261226T091855Z-35a198c6/episodes.parquet"}, "metadata": {}, "user_parameters": {}}
+  "tabero-lake/episodes": {"datatype": "intake.readers.datatypes:Parquet", "kwargs": {"url": "{CATALOG_DIR}/lake/_episodes/20261226T091857Z-e2e4f57b/episodes.parquet"}, "metadata": {}, "user_parameters": {}}
+  # Add your own below.
+user_parameters: {}
+metadata:
+  tabero_lake:
+    format_version: 2
+    commit: 8
+    state: '{"format_version":2,"commit":8,"episodes":{"file":"20261226T091857Z-e2e4f57b/episodes.parquet","checksum":"3070ebb765a63060afc2c0157d589bc2"},"collections":{"arm":{"versions":[{"number":2,"id":"20261226T091856Z-8a5f0dfd","created":"2026-12-26T09:18:57+00:00","episodes":2,"frames":6,"rules":1,"last_results":{"computed.sum":{"file":"20261226T091856Z-8a5f0dfd/computed.sum.parquet","checksum":"5a98a972ac13316a94f7311983b3a775"}},"bytes":27561,"own_bytes":23916},{"number":3,"id":"20261226T091857Z-e2e4f57b","created":"2026-12-26T09:18:57+00:00","episodes":3,"frames":11,"rules":1,"bytes":37441}],"content":"c9d9bddd3d833b5c7f5b25a6140d7136","data":"20261226T091857Z-e2e4f57b/data.zarr","chunks":{"frame":256},"results":{"computed.sum":{"file":"20261226T091857Z-e2e4f57b/computed.sum.parquet","checksum":"65837ce3737662124e585de519907aad"},"derived.running":{"file":"20261226T091857Z-e2e4f57b/derived.running.parquet","checksum":"05b34344bf14fff550bc61a197325d02","holds":["20261226T091853Z-51e6854f/derived.running.zarr","20261226T091853Z-51e6854f/derived.running.zarr.checksums.json"],"about":{"checksum":"d22e578843b1e6e02a7d662d8e255edb","content":"f4b568e9314538a16e67ce44dbf2ea09"}},"history":{"file":"20261226T091856Z-ff42c550/history.parquet","checksum":"8d79a92a7fc590b197532db2703e39f8"},"labels":{"file":"20261226T091857Z-e2e4f57b/labels.parquet","checksum":"9185c44afec004da38fa7d972cf5a25e","about":{"types":{"note":"text","range_grasp":"text","language":"text"}}}}}},"graphs":{},"sets":{"v1":{"table":{"file":"20261226T091855Z-35a198c6/episodes.parquet","checksum":"093bf6a7fd1f16f0ab43a08beda8670a","about":{"from":["arm"],"where":null,"splits":{"train":1.0},"seed":0,"group_by":[],"stratify":["task"],"hold_out":"episode_index = 2"}},"pins":{"arm":{"version":{"number":1,"id":"20261226T091845Z-a0bca934","created":"2026-12-26T09:18:51+00:00","episodes":3,"frames":9,"rules":1,"bytes":27040},"results":{"computed.sum":{"file":"20261226T091853Z-51e6854f/computed.sum.parquet","checksum":"65cdb5016132db702673d34f6500c8d9"},"derived.running":{"file":"20261226T091853Z-51e6854f/derived.running.parquet","checksum":"cdca3b3b3f7e32b3bdafd9254e25f78a","holds":["20261226T091853Z-51e6854f/derived.running.zarr","20261226T091853Z-51e6854f/derived.running.zarr.checksums.json"],"about":{"checksum":"d22e578843b1e6e02a7d662d8e255edb","content":"f4b568e9314538a16e67ce44dbf2ea09"}},"history":{"file":"20261226T091853Z-1ef5c652/history.parquet","checksum":"60490bcc0bc6612200e3a17a50c4f4c2"},"labels":{"file":"20261226T091853Z-1ef5c652/labels.parquet","checksum":"3f25e40441ae2b7f10c4c5b061cca66f","about":{"types":{"note":"text","range_grasp":"text"}}}},"current":true}},"created":"2026-12-26T09:18:56+00:00","episodes":3,"frames":9}},"lineage":["231cf654","7a486986","8952cceb","b0355fbe","3d1721a9","2e6debe2","abbd9f82","4dcd87b4"]}'
