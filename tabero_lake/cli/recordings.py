@@ -53,7 +53,8 @@ def ingest(lake: Lake, output: Output, **options: Any) -> None:
     """Add recordings and datasets to a collection.
 
     A PATH is an HDF5 or NPZ file, a LeRobot, RLDS or Zarr dataset, or a folder to search, on a disk or at
-    s3://. Run again, it takes only what is new or changed. A refused file or demo does not stop the others, and makes the exit status 1.
+    s3://. Run again, it takes only what is new or changed. A refused file or demo
+    does not stop the others, and makes the exit status 1.
     """
     with accounting(output):
         report = lake.ingest(**options)

@@ -228,8 +228,8 @@ def _described(copy: _Copy, data: bytes, cut_to: int | None) -> Video:
                 info, stride = info._replace(frames=copy.steps, fps=info.fps / ratio), ratio
         status = "ok" if info.frames == copy.steps else "wrong_length"
     status = "failed" if copy.name.startswith(FAILED) else status
-    origin = (source.path, source.stamp, source.kind, source.quantisation, stride, source.span)
-    return Video(status, *info, copy.file, digest(data), *origin)
+    video = Video(status, *info, copy.file, digest(data), source.path, source.stamp)
+    return video._replace(kind=source.kind, quantisation=source.quantisation, stride=stride, span=source.span)
 
 
 def _worse(video: Video, earlier: Video, data: bytes) -> str | None:
