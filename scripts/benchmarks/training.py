@@ -193,5 +193,8 @@ def measure_memory(bench: Bench) -> None:
         work = f"A worker over an epoch of {len(selection)} episodes (no video)"
         bench.row(work, f"{early / MIB:.0f} MiB, then {end / MIB:.0f} MiB", FLAT, end < 1.25 * early)
     bench.row(
-        "At ten times the episodes", f"{ends[1] / ends[0]:.2f} times as much", FLAT, ends[1] < 1.25 * ends[0]
+        f"At {len(selection) // len(tenth.select())} times the episodes",
+        f"{ends[1] / ends[0]:.2f} times as much",
+        FLAT,
+        ends[1] < 1.25 * ends[0],
     )

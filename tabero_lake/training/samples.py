@@ -233,7 +233,9 @@ def _checked_offsets(offsets: Mapping[str, Any]) -> dict[str, np.ndarray]:
         many = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
         steps = list(islice(given, MOST_OFFSETS + 1)) if many else [given]
         if not 0 < len(steps) <= MOST_OFFSETS or not all(
-            isinstance(step, int | np.integer) and not isinstance(step, bool) and abs(step) <= FARTHEST_OFFSET
+            isinstance(step, int | np.integer)
+            and not isinstance(step, bool)
+            and abs(int(step)) <= FARTHEST_OFFSET
             for step in steps
         ):
             raise UsageError(
