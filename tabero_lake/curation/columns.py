@@ -50,5 +50,7 @@ class Columns:
         return self._computed.setdefault(check_column_name(name).lower(), name)
 
     def _ours(self, name: str) -> str | None:
+        if name.lower() in ("start", "stop"):
+            return "selects frames (label those with --range, or `frames=` in Python)"
         taken = name.lower() in self._recorded and name.lower() not in self._computed
         return "is one of the lake's own columns" if taken or _OURS.fullmatch(name.lower()) else None

@@ -105,8 +105,17 @@ class Episodes(Generic[Data]):
             raise UsageError("the frames of each episode must lie together; reorder the result instead")
         return runs
 
+    def _even_runs(self) -> Runs:
+        runs = self._runs()
+        steps = np.delete(np.diff(self._data["frame_index"].to_numpy()), runs.starts[1:] - 1)
+        if len(np.unique(steps)) > 1:
+            raise UsageError(
+                "these frames have gaps within an episode; work on whole ones, and select from the result"
+            )
+        return runs
+
     def _by_frame(self, kernel: Kernel) -> Data:
-        lengths = self._runs().lengths
+        lengths = self._even_runs().lengths
 
         def apply(array: xr.DataArray) -> xr.DataArray:
             if FRAME not in array.dims or array.dtype.kind not in "biufc":
@@ -121,7 +130,7 @@ class Episodes(Generic[Data]):
         return data.assign({name: apply(array).variable for name, array in data.items()})
 
     def _by_episode(self, kernel: Kernel, dim: str, labels: np.ndarray) -> Data:
-        runs, data = self._runs(), self._data
+        runs, data = self._even_runs(), self._data
         if dim in data.dims or dim in data.coords or (isinstance(data, xr.Dataset) and dim in data):
             raise UsageError(f"the name {dim!r} is taken; rename that variable first")
         coords: dict[Hashable, Any] = {EPISODE: runs.rows, dim: labels, "num_frames": (EPISODE, runs.lengths)}
@@ -254,7 +263,14 @@ def _stretch(points: int, method: str, values: np.ndarray) -> np.ndarray:
 
 def _chosen_rows(episodes: Any, present: np.ndarray) -> np.ndarray:
     if isinstance(episodes, pd.Series) and pd.api.types.is_bool_dtype(episodes):
-        episodes = episodes.fillna(False).to_numpy(bool)
+        # The table may have been sorted, and its index still tells each value's row.
+        if not episodes.index.is_monotonic_increasing and not np.array_equal(
+            np.sort(episodes.index), np.sort(present)
+        ):
+            raise UsageError(
+                "the mask's index does not hold the rows of these episodes; take it from their table"
+            )
+        episodes = episodes.sort_index().fillna(False).to_numpy(bool)
     chosen = np.atleast_1d(np.asarray(episodes))
     if chosen.ndim > 1 or (chosen.size and chosen.dtype.kind not in "biu"):
         raise UsageError(

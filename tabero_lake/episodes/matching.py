@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tabero_lake.episodes.views import RECORDED_FPS, START, STOP
+from tabero_lake.errors import UsageError
 from tabero_lake.episodes.selection import Selection
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
@@ -53,14 +55,19 @@ def listed(selection: Chosen, sheet: Sheet) -> Chosen:
     places = positions(selection, sheet, problems)
     sheet.refuse(problems, "nothing is selected")
     titles = {folded(title): title for title in sheet.header}
-    if not {"start", "stop"} <= titles.keys():
+    if RECORDED_FPS in titles:
+        raise UsageError(
+            "a table cannot select a resampled view; narrow the view itself, with `where` or a mask"
+        )
+    ends = (START, STOP) if START in titles else ("start", "stop")
+    if not set(ends) <= titles.keys():
         return selection[np.array(list(dict.fromkeys(places)), int)]
     bounds = []
     for number, row in sheet.rows:
         try:
-            bounds.append([int(cells.parsed(row[titles[key]], "integer")) for key in ("start", "stop")])
+            bounds.append([int(cells.parsed(row[titles[key]], "integer")) for key in ends])
         except cells.BadCell as error:
-            problems.append(f"row {number}: {error}")
+            problems.append(f"row {number}, {' or '.join(ends)}: {error}")
     sheet.refuse(problems, "nothing is selected")
     return selection.stretches(
         np.array(places, int), [start for start, _ in bounds], [stop for _, stop in bounds]

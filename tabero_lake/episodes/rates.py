@@ -49,7 +49,10 @@ def is_known(row: Mapping[str, Any], outcome: str) -> bool:
 
 
 def rates_by_task(table: pd.DataFrame) -> pd.DataFrame:
-    return rates(with_task_wording(table), TASK_KEYS)
+    found = rates(
+        with_task_wording(table if "asset_name" in table else table.assign(asset_name=None)), TASK_KEYS
+    )
+    return found[[*found.columns.drop("asset_name"), "asset_name"]]
 
 
 def with_task_wording(table: pd.DataFrame) -> pd.DataFrame:

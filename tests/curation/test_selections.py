@@ -139,3 +139,18 @@ def test_an_odd_value_among_numbers_is_named_and_never_compared_as_text(tmp_path
             lake.select(where=condition)
     assert [episode.index for episode in lake.select(where="try_cast(score as double) > 50")] == [1]
     assert len(lake.select(where="score <> 'n/a'")) == 2
+
+
+def test_a_views_table_selects_its_frames_and_no_label_can(lake):
+    lake.annotate("soft", range_middle=(2, 5))
+    table = lake.select().during("middle").episodes()
+    assert [episode.recorded_frames.tolist() for episode in lake.select(table[4:])] == [[2, 3, 4]] * 2
+    with pytest.raises(LakeError, match="start selects frames"):
+        lake.annotate(pd.DataFrame({"episode_index": [0], "start": [1], "stop": [3]}))
+
+
+def test_a_sorted_mask_finds_its_own_episodes_and_gaps_are_refused(lake):
+    ds, table = lake["soft"].dataset("actions"), lake.episodes().sort_values("num_frames")
+    assert ds.tabero.sel(~table["success"])["episode"].values.tolist() == [1, 4]
+    with pytest.raises(LakeError, match="gaps within an episode"):
+        ds.isel(frame=[0, 1, 5]).tabero.diff()

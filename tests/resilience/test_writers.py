@@ -133,12 +133,12 @@ def test_a_source_that_changes_during_ingest_is_refused_and_the_others_land(
 ):
     write_arrays = ingest_job.write_arrays
 
-    def after_the_scan(*arguments):
+    def after_the_scan(*arguments, **options):
         monkeypatch.undo()
         files[1].unlink()
         if change == "rewritten":
             write_tabero(tmp_path / "in", task=1, seed=99, edit=few_fields)
-        return write_arrays(*arguments)
+        return write_arrays(*arguments, **options)
 
     monkeypatch.setattr(ingest_job, "write_arrays", after_the_scan)
     lake = Lake(tmp_path / "root", workers=1)
