@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tabero_lake.episodes.selection import Selection
 from tabero_lake.episodes.views import RECORDED_FPS, START, STOP
 from tabero_lake.errors import UsageError
-from tabero_lake.episodes.selection import Selection
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 
