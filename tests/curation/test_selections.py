@@ -151,6 +151,6 @@ def test_a_views_table_selects_its_frames_and_no_label_can(lake):
 
 def test_a_sorted_mask_finds_its_own_episodes_and_gaps_are_refused(lake):
     ds, table = lake["soft"].dataset("actions"), lake.episodes().sort_values("num_frames")
-    assert ds.tabero.sel(~table["success"])["episode_index"].values.tolist() == [1, 4]
+    assert pd.unique(ds.tabero.sel(~table["success"])["episode_index"].values).tolist() == [1, 4]
     with pytest.raises(LakeError, match="gaps within an episode"):
         ds.isel(frame=[0, 1, 5]).tabero.diff()

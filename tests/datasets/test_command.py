@@ -42,7 +42,7 @@ def test_a_file_of_some_columns_can_be_edited_and_read_back(two, cli, tmp_path):
         lake.root,
     )
     table = pd.read_csv(file)
-    assert list(table) == ["collection", "episode_id", "num_frames", "keep"]
+    assert list(table) == ["collection", "episode_id", "num_frames", "keep", "label_changes"]
     assert table["num_frames"].tolist() == [6, 8, 4, 7, 9, 11, 13]
     table.loc[2, "keep"] = False
     table.to_csv(file, index=False)

@@ -53,7 +53,7 @@ def test_a_reader_keeps_its_version_through_a_replacement(lake, root, tmp_path):
 
 
 def test_gc_frees_old_versions_and_keeps_what_the_current_one_shares(lake, root, cli):
-    before = {path: path.stat().st_size for path in files(root)}
+    before = {path: path.stat() for path in files(root)}
     planned = cli("gc", "--dry-run", "--root", root, "--json").json
     assert files(root) == set(before)
     assert lake.gc(keep=2, dry_run=True).bytes < planned["bytes"]
@@ -61,9 +61,9 @@ def test_gc_frees_old_versions_and_keeps_what_the_current_one_shares(lake, root,
     freed = lake.gc()
 
     assert (list(freed.paths), freed.bytes) == (planned["paths"], planned["bytes"])
-    assert freed.bytes == sum(
-        size for path, size in before.items() if not path.exists() and "_commits" not in path.parts
-    )
+    # Identical shards are links to one file, which is freed once, with its last name.
+    held = {stat.st_ino for path, stat in before.items() if path.exists() or "_commits" in path.parts}
+    assert freed.bytes == sum({s.st_ino: s.st_size for s in before.values() if s.st_ino not in held}.values())
     assert [version["number"] for version in lake.versions("soft")] == [2]
     assert lake.verify(sources=True).problems == ()
     assert frame_number(lake["soft"].episode(1)["video.agentview_rgb"][4].values) == 4
