@@ -64,7 +64,11 @@ def stats(
     form: str,
     **openpi: Any,
 ) -> None:
-    """Write exact normalisation statistics as JSON."""
+    """Write exact normalisation statistics as JSON.
+
+    Where there are splits, they are of the split train, unless --where chooses the episodes.
+    """
+    from tabero_lake.export.labels import TRAIN, training_part
     from tabero_lake.physics.statistics import as_lists
     from tabero_lake.runtime.files import replacing
     from tabero_lake.training.statistics import openpi_statistics, statistics
@@ -78,7 +82,9 @@ def stats(
         raise UsageError("--gripper-action needs --layout softvtbench")
     if fps is not None and resample is None:
         raise UsageError("--fps needs --resample")
-    selection = lake.select(names, where=where).not_empty()
+    chosen = lake.select(names, where=where).not_empty()
+    selection = chosen if where else training_part(chosen)
+    split = TRAIN if len(selection) < len(chosen) else None
     selection = selection.trim_idle() if trim_idle else selection
     selection = selection if resample is None else selection.resample(resample, fps=fps)
     if form == "openpi":
@@ -89,9 +95,11 @@ def stats(
     with replacing(out) as temporary:
         temporary.write_text(json.dumps({"norm_stats": found} if form == "openpi" else found, indent=1))
     episodes, frames = len(selection), int(selection.table["num_frames"].sum())
+    part = f" (the split {split}; --where chooses others)" if split else ""
+    written = {"path": str(out), "format": form, "keys": list(found)}
     output.show(
-        {"path": str(out), "format": form, "keys": list(found), "episodes": episodes, "frames": frames},
-        f"Wrote statistics of {', '.join(found)} over {count(episodes, 'episode')} to {out}",
+        written | {"episodes": episodes, "frames": frames, "split": split},
+        f"Wrote statistics of {', '.join(found)} over {count(episodes, 'episode')}{part} to {out}",
     )
 
 

@@ -11,6 +11,7 @@ import scipy
 
 from tabero_lake.episodes.bound import Bound
 from tabero_lake.episodes.cameras import Camera, array_camera, cameras_of
+from tabero_lake.episodes.motion import cells_of
 from tabero_lake.errors import Unsupported
 from tabero_lake.model import robots
 from tabero_lake.model.bindings import (
@@ -30,6 +31,8 @@ PER_FRAME = frozenset(
     | {"fem_nodes", "fem_max", "fem_rms", "fem_bbox"}
 )
 _ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
+_TO_SI = {"degrees": np.pi / 180, "millimetres": 0.001}
+_PAST_AN_END = 0.02  # of a gripper's range; less is noise
 
 
 class Signals(Bound):
@@ -123,8 +126,12 @@ class Signals(Bound):
 
     @cached_property
     def state(self) -> np.ndarray:
-        """A dataset's own state vector, whatever its columns mean."""
-        return self._vector("state")
+        """A dataset's own state vector. Columns that are named as joints or a position take their units."""
+        state = self._vector("state")
+        for column, unit in self._state_units.items():
+            state = state.astype(np.result_type(state.dtype, np.float32))
+            state[:, column] *= _TO_SI[unit]
+        return state
 
     @cached_property
     def timestamps(self) -> np.ndarray:
@@ -176,6 +183,44 @@ class Signals(Bound):
                     raise self._missing(f"{CAMERA}NAME", camera)
                 arrays.append(camera)
         return cameras_of(self._episode, arrays)
+
+    def doubts(self, *signals: str) -> list[str]:
+        """Also that only one of a dataset's own state and action is converted, if both are asked for."""
+        found = super().doubts(*signals)
+        if not all(name in signals and self.has(name) for name in ("state", "action")):
+            return found
+        actions = [binding for holder in (self, *self.arms.values()) if (binding := holder.bound("action"))]
+        if self._state_units and not any(action.unit or action.form for action in actions):
+            units = set(self._state_units.values())
+            cure = "; if it is in degrees too, name it with action=FIELD:joint_positions,degrees"
+            found.append(
+                f"the state is converted from {' and '.join(sorted(units))}, but the recorded action is not"
+                + cure * ("degrees" in units)
+            )
+        elif any(action.unit for action in actions) and not any(arm.has("joints") for arm in self.each_arm):
+            found.append(
+                "the action is converted from degrees, but the state is not; if it is in degrees too, "
+                "name its columns with joints=FIELD[START:STOP]:degrees"
+            )
+        return found
+
+    def outside_ends(self, signal: str) -> bool:
+        """Whether a gripper's values never come between its closed and open ends, and go well past one."""
+        openness = self._openness(signal)
+        beyond = np.abs(openness[np.isfinite(openness)] - 0.5) - 0.5
+        one_side = len(np.unique(openness[np.isfinite(openness)] > 0.5)) == 1
+        return bool(one_side and beyond.min() >= 0 and beyond.max() > _PAST_AN_END)
+
+    @property
+    def _state_units(self) -> dict[int, str]:
+        units = {
+            cell: binding.unit
+            for arm in (self, *self.arms.values())
+            for signal in ("joints", "ee_position")
+            if (binding := arm.bound(signal)) and binding.unit
+            for cell in cells_of(arm, signal)
+        }
+        return {column: units[cell] for column, cell in enumerate(cells_of(self, "state")) if cell in units}
 
     def _vector(self, signal: str) -> np.ndarray:
         binding = self._binding(signal)

@@ -12,6 +12,7 @@ import numpy as np
 from tabero_lake.episodes import encodings
 from tabero_lake.episodes.columns import Column, Rows, floats, numbered, side_by_side
 from tabero_lake.episodes.encodings import POSE, POSE_PARTS, POSITION, XYZ
+from tabero_lake.episodes.motion import cells_of
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model.actions import ActionKind, Part
 from tabero_lake.physics.rotations import continuous, nearest_branch, rotvec_from_wxyz
@@ -34,7 +35,10 @@ def state(episode: Episode, signals: Signals, rows: Rows) -> tuple[Column, dict[
         meaning = ", ".join(
             f"{n} {field.path.rsplit('/', 1)[-1]}" for n, field in zip(widths, fields, strict=True)
         )
-        parts = (Part("unknown", 0, values.shape[1]),)
+        parts = _state_parts(signals, values.shape[1])
+        meaning += "".join(
+            f"; columns {part.start}:{part.stop} are {part.role} ({part.unit})" for part in parts if part.unit
+        )
         return _typed(signals, Column(values, meaning, _labels(signals, "state", values.shape[1]), parts)), {}
     if signals.traits.state == "pos_euler":
         return encodings.state(signals, rows, "pos_euler"), {}
@@ -98,6 +102,29 @@ def pose_and_finger(episode: Episode, signals: Signals, rotvec: np.ndarray) -> C
     return floats(values, "position, axis-angle, first finger in metres", (*POSE, "gripper"), parts)
 
 
+def _state_parts(signals: Signals, width: int) -> tuple[Part, ...]:
+    """Of a dataset's own vector. Until a unit or a joint action is named, labels pair it with its action."""
+    holders, cells = (signals, *signals.arms.values()), cells_of(signals, "state")
+    bindings = [one.bound(name) for one in holders for name in ("joints", "ee_position", "action")]
+    by_joints = any(one.action_form and one.action_form.space == "joints" for one in holders)
+    known = []
+    for arm in holders if by_joints or any(binding and binding.unit for binding in bindings) else ():
+        roles = {"joints": Part("joints", 0, 0, "rad"), "ee_position": POSITION}
+        if (turn := arm.bound("ee_rotation")) and turn.form != "matrix":
+            unit = "1" if turn.form in ("wxyz", "xyzw") else "rad"
+            roles["ee_rotation"] = Part("rotation", 0, 0, unit, turn.form)
+        for signal, part in roles.items():
+            if (own := cells_of(arm, signal)) and set(own) <= set(cells):
+                start = cells.index(own[0])
+                known.append(part._replace(start=start, stop=start + len(own), arm=arm.arm))
+    parts, end = [], 0
+    for part in sorted(known, key=lambda part: part.start):
+        if part.start >= end:
+            parts += [Part("unknown", end, part.start), part]
+            end = part.stop
+    return tuple(part for part in (*parts, Part("unknown", end, width)) if part.stop > part.start)
+
+
 def _with_opening(signals: Signals, arm: Column) -> Column:
     if not signals.has("gripper_opening"):
         return arm
@@ -155,6 +182,9 @@ def _recorded_action(signals: Signals, source: str) -> Column:
     motion = Part("unknown", 0, 0, relative=kind.relative if kind else None)
     if kind and kind.space == "joints":
         motion = Part("joints", 0, 0, "rad", relative=kind.relative)
+    elif binding and binding.unit:
+        # Once converted, it must not be paired by its labels with a state that is not.
+        motion = motion._replace(role="joints")
     edges = sorted({0, width, *grippers, *(at + 1 for at in grippers)})
     parts = tuple(
         Part("gripper", start, stop, "1") if start in grippers else motion._replace(start=start, stop=stop)

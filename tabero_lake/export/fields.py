@@ -43,7 +43,18 @@ def circumstances(options: Options, episode: Episode, signals: Signals, rows: Ro
     after = signals.observation_timing == "after_action" and not options.shifts(episode)
     found = {"pairing": rows.pairing, "observation": "after its action" if after else "before its action"}
     known = {"position_frame": signals.frame and f"the {signals.frame}'s", "robot": signals.robot_type}
+    known["converted"] = _converted(signals)
     return found | {topic: value for topic, value in known.items() if value}
+
+
+def _converted(signals: Signals) -> str:
+    found = (
+        f"{signal} from {binding.unit} to {'radians' if binding.unit == 'degrees' else 'metres'}"
+        for holder in (signals, *signals.arms.values())
+        for signal in ("joints", "ee_position", "action")
+        if (binding := holder.bound(signal)) and binding.unit
+    )
+    return ", ".join(dict.fromkeys(found))
 
 
 def doubts(signals: Signals, conventions: Mapping[str, str]) -> list[str]:

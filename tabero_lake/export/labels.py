@@ -6,7 +6,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TRAIN = "train"
 
 # Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
+AnySelection = TypeVar("AnySelection", bound="Selection")
 _SAME_RATE, _ROUNDED_RATE = 1.01, 1.1
 
 
@@ -26,6 +27,12 @@ def by_split(selection: Selection) -> tuple[list[Episode], list[str]]:
     """The episodes, split after split with the training part first, and the split of each."""
     episodes = list(selection)
     named = _splits(selection, episodes)
+    # A split's name goes into the names of files.
+    for split in set(named):
+        if split is not None and (split == "all" or not re.fullmatch(r"\w[\w-]{0,63}", split)):
+            raise Unsupported(
+                f"a dataset cannot have a split named {split!r}; freeze a set with other splits"
+            )
     lacking = [episode for episode, split in zip(episodes, named, strict=True) if split is None]
     if lacking and set(named) - {None, TRAIN}:
         warn(f"{listed(lacking)}: in no split, and so exported in {TRAIN}")
@@ -36,18 +43,18 @@ def by_split(selection: Selection) -> tuple[list[Episode], list[str]]:
     return [episodes[place] for place in order], [splits[place] for place in order]
 
 
+def training_part(selection: AnySelection) -> AnySelection:
+    """The episodes that an export's statistics are of."""
+    splits = _splits(selection, list(selection))
+    places = [place for place, split in enumerate(splits) if split in (None, TRAIN)]
+    return selection[places] if 0 < len(places) < len(selection) else selection
+
+
 def _splits(selection: Selection, episodes: Sequence[Episode]) -> list[str | None]:
     """A set's splits take the place of those that a dataset came with."""
     frozen = any(part.frozen for part in selection.scope.parts)
     found = [(frozen and one.row.get("split")) or one.row.get("source_split") for one in episodes]
-    splits = [split if isinstance(split, str) else None for split in found]
-    # A split's name goes into the names of files.
-    for split in set(splits):
-        if split is not None and (split == "all" or not re.fullmatch(r"\w[\w-]{0,63}", split)):
-            raise Unsupported(
-                f"a dataset cannot have a split named {split!r}; freeze a set with other splits"
-            )
-    return splits
+    return [split if isinstance(split, str) else None for split in found]
 
 
 def label(episodes: Sequence[Episode], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:

@@ -138,6 +138,14 @@ class Plan:
             if run.counted
         ]
 
+    def conversion_notes(self) -> list[str]:
+        converted = dict.fromkeys(finding.conventions.get("converted") for finding in self.findings)
+        return [
+            f"The state and the action hold converted values: {what}. A policy's inputs and outputs need the same"
+            for what in converted
+            if what
+        ]
+
     def summary(
         self, folder: Location, title: str, layout: str, name: str, notes: tuple[str, ...]
     ) -> ExportSummary:

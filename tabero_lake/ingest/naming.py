@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.signals import Signals
-from tabero_lake.errors import LakeError, UsageError, unknown_name
+from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import (
     CAMERA,
     NO_GRIPPER,
@@ -56,7 +56,13 @@ def check_named(snapshot: Snapshot, named: Named) -> None:
         if signal.startswith(CAMERA):
             signals.cameras[signal.removeprefix(CAMERA)].take(range(min(1, episode.num_frames)))
         else:
-            getattr(signals.arms[arm] if arm else signals, own)
+            holder = signals.arms[arm] if arm else signals
+            getattr(holder, own)
+            if own in ("gripper_opening", "gripper_command") and holder.outside_ends(own):
+                warn(
+                    f"{signal}={text} never comes between those ends in the first episode that has the field, "
+                    "so the signal is constant there; check the field's range, and name it again"
+                )
 
 
 def name_signals(job: Job, name: str, named: Named) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.errors import LakeError, UsageError
+from tabero_lake.training.timeline import Timeline
 
 Batch = dict[str, np.ndarray]
 
@@ -30,6 +31,8 @@ class Batches:
     """
 
     _item = "sample"
+
+    _timelines: list[Timeline]  # of the selections that it reads
 
     def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
         self._offsets = np.concatenate([[0], np.cumsum(sizes)])

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.training.conventions import warn_of_conventions
 from tabero_lake.training.indexing import Batch, Batches
 from tabero_lake.training.samples import Samples
 
@@ -22,6 +23,7 @@ class Mix(Batches):
     def __init__(self, parts: Sequence[Batches], counts: Sequence[int], seed: int) -> None:
         super().__init__(counts)
         self.parts, self.counts, self._seed = list(parts), list(counts), seed
+        self._timelines = [timeline for part in parts for timeline in part._timelines]
 
     def __repr__(self) -> str:
         return f"<Mix: {' + '.join(map(str, self.counts))} samples>"
@@ -123,6 +125,7 @@ def _check_alike(parts: Sequence[Batches]) -> None:
                     f"{key} is {first.get(key, 'absent')} in part 0 and {other.get(key, 'absent')} in part "
                     f"{number}; a batch needs the same names, shapes and types from every part"
                 )
+    warn_of_conventions([timeline for part in parts for timeline in part._timelines], first)
     conventions = [part.conventions() for part in parts if isinstance(part, Samples)]
     for what in conventions[0] if conventions else ():
         if any(each[what] != conventions[0][what] for each in conventions):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from textwrap import shorten
 
 import numpy as np
 
@@ -54,9 +55,9 @@ class Relative:
             label not in present or "quat" in label or "unknown" in label for label in moving
         ):
             raise Unsupported(
-                f"{action} ({' '.join(targets) or 'no labels':.100}) cannot be relative to {state} "
-                f"({' '.join(present) or 'no labels':.100}): both must hold the same joints, or the same position "
-                "and axis-angle; signal.action_delta is relative frame by frame"
+                f"{action} ({_listed(targets)}) cannot be relative to {state} ({_listed(present)}): both must "
+                "hold the same joints, or the same position and axis-angle. `tabero-lake signals` names those, "
+                "and signal.action_delta is relative frame by frame"
             )
 
         def columns(labels: list[str]) -> tuple[Columns, Columns]:
@@ -70,6 +71,10 @@ class Relative:
                 f"the tool's frame needs positions and axis-angles, but {action} holds {plain[0]}"
             )
         return cls(state, frame == "tool", columns(plain), tuple(map(columns, poses)))
+
+    @property
+    def reference(self) -> str:
+        return self.state + " in the tool's frame" * self.in_tool_frame
 
     def __call__(self, chunks: np.ndarray, states: np.ndarray) -> np.ndarray:
         """`chunks` are (sample, step, column), and `states` (sample, column)."""
@@ -98,6 +103,10 @@ class Relative:
             else:
                 result[..., own] += now
         return result.astype(np.result_type(chunks.dtype, np.float32))
+
+
+def _listed(labels: tuple[str, ...]) -> str:
+    return shorten(" ".join(labels), 120, placeholder=" ...") or "no labels"
 
 
 def _turned(rotvecs: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -15,12 +15,13 @@ from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.motion import Motion
 from tabero_lake.episodes.selection import Selection
-from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
+from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.model.actions import Part
 from tabero_lake.model.fields import picture_kind
 from tabero_lake.physics.statistics import Statistics
 from tabero_lake.training.batches import Reader, array_reader, labels_of
 from tabero_lake.training.cache import CachedPictures
+from tabero_lake.training.conventions import warn_of_conventions
 from tabero_lake.training.indexing import Batch, Batches
 from tabero_lake.training.normalising import Scaler, check_mode
 from tabero_lake.training.pictures import Fit, Pictures, is_camera
@@ -32,13 +33,7 @@ IS_PAD = "_is_pad"
 STATE, ACTION = "signal.state", "signal.action"
 MOST_OFFSETS, FARTHEST_OFFSET = 10_000, 10**9
 _BOOKKEEPING = ("task", "episode_index", "frame_index")
-_POSE = ("ee_position", "ee_rotation")
-_READ_FROM = {
-    "state": ("state", "joints", "gripper_opening", *_POSE),
-    "action": ("action", "gripper_command"),
-    "action_delta": ("action", "gripper_command", *_POSE),
-}
-_MOST_DOUBTS = 3
+_RELATIVE_TO = "relative_to"  # the entry that marks the statistics of relative chunks
 
 Offsets = int | Iterable[int]
 
@@ -59,6 +54,7 @@ class Samples(Batches):
     def __init__(self, timeline: Timeline, keys: dict[str, _Key], rate: float | None) -> None:
         super().__init__(timeline.frames)
         self._timeline, self._keys, self.fps = timeline, keys, rate
+        self._timelines = [timeline]
         self._tasks = timeline.selection.table["language"].fillna("").to_numpy(object)
 
     def __repr__(self) -> str:
@@ -141,9 +137,9 @@ class Samples(Batches):
         key = self._keys[name]
         if not key.relative:
             return statistics_of(self._timeline, name, partial(_each_frame, name))
-        return statistics_of(
-            self._timeline, name, partial(_relative_rows, name, key.offsets, key.relative), key.offsets.size
-        )
+        rows = partial(_relative_rows, name, key.offsets, key.relative)
+        found = statistics_of(self._timeline, name, rows, key.offsets.size)
+        return found | {_RELATIVE_TO: np.array(key.relative.reference)}
 
 
 def samples(
@@ -199,7 +195,7 @@ def samples(
         targets, present = _labels(timeline, name, keys[name].reader), _labels(timeline, state, reader)
         keys[name].relative = Relative.of(name, targets, state, present, relative_frame)
         keys[name].state = reader
-    _warn_of_conventions(timeline, wanted)
+    warn_of_conventions([timeline], wanted)
     found = Samples(timeline, keys, rate)
     for name, mode in modes.items():
         if statistics is not None and name not in statistics:
@@ -207,6 +203,7 @@ def samples(
                 f"the statistics are of {', '.join(map(str, statistics)):.200}, and not of {name}"
             )
         measured = found._measure(name) if statistics is None else statistics[name]
+        _check_transform(name, keys[name].relative, measured)
         field = keys[name].reader.field
         keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], labels_of(field))
     for name, key in keys.items():
@@ -288,16 +285,17 @@ def _labels(timeline: Timeline, name: str, reader: Reader) -> tuple[str, ...]:
     return column_labels(_parts(timeline.episode(0), name), labels_of(reader.field))
 
 
-def _warn_of_conventions(timeline: Timeline, wanted: Iterable[str]) -> None:
-    if timeline.selection.table["observation_timing"].fillna("before_action").nunique() > 1:
-        warn("some of these episodes observe before their action and some after; see observation_timing")
-    asked = [name.rpartition(".")[2] for name in wanted if names.is_signal(name)]
-    bound = {signal for name in asked for signal in _READ_FROM.get(name, (name,))}
-    signals = [model.signals for model in timeline.models()] if bound else []
-    if "ee_position" in bound and len({each.frame for each in signals} - {""}) > 1:
-        warn("positions are from the robot's base in some of these episodes, and in the world in others")
-    for doubt in sorted({doubt for each in signals for doubt in each.doubts(*bound)})[:_MOST_DOUBTS]:
-        warn(doubt)
+def _check_transform(name: str, rule: Relative | None, statistics: Any) -> None:
+    """Statistics that do not say otherwise are of absolute values, as those of `stats` are."""
+    if not isinstance(statistics, Mapping):
+        return
+    given, needed = str(statistics.get(_RELATIVE_TO, "")), rule.reference if rule else ""
+    if given != needed:
+        theirs, ours = (f"relative to {each:.100}" if each else "absolute" for each in (given, needed))
+        raise UsageError(
+            f"the statistics of {name} are of values that are {theirs}, but these are {ours}; leave out "
+            "statistics=, or pass the `.statistics` of samples with the same relative options"
+        )
 
 
 def _is_numbers(key: _Key) -> bool:

@@ -20,6 +20,7 @@ from tabero_lake.physics.statistics import Statistics
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.training.batches import described, labels_of
+from tabero_lake.training.conventions import warn_of_conventions
 from tabero_lake.training.pictures import is_camera
 from tabero_lake.training.relative import Relative, column_labels
 from tabero_lake.training.timeline import Timeline
@@ -39,6 +40,7 @@ def statistics(
         if is_camera(timeline, name):
             raise UsageError(f"{name} is a camera, and statistics are of numbers")
         found[name] = statistics_of(timeline, name, partial(_labelled, name))
+    warn_of_conventions([timeline], found)
     return found
 
 
@@ -65,6 +67,7 @@ def openpi_statistics(
         found["tactile_prefix"] = statistics_of(
             timeline, "tactile_prefix", partial(_tactile_prefix, align), 3
         )
+    warn_of_conventions([timeline], ("signal.state", "signal.action"))
     return {key: {name: one[name] for name in _OPENPI} for key, one in found.items()}
 
 

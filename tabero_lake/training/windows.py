@@ -39,6 +39,7 @@ class Windows(Batches):
             )
         self._timeline = timeline = Timeline(selection[frames >= shortest])
         super().__init__((timeline.frames - shortest) // stride + 1)
+        self._timelines = [timeline]
         self._readers = {
             name: Pictures(timeline, name, Fit())
             if is_camera(timeline, name)

@@ -125,6 +125,7 @@ def _own_texts(episode: Episode) -> list[str]:
 
 
 def _notes(plan: Plan) -> Iterator[str]:
+    yield from plan.conversion_notes()
     if deep := [key for key, one in plan.features.items() if one.is_numeric and len(one.shape) > 1]:
         yield (
             f"LeRobot trains on features with several axes, such as {deep[0]}, but its tools that split, delete "

@@ -147,6 +147,7 @@ def _lerobot_keys(plan: Plan) -> dict[str, dict[str, str]]:
 
 
 def _notes(plan: Plan) -> Iterator[str]:
+    yield from plan.conversion_notes()
     if TRAIN in plan.splits and "val" not in plan.splits:
         yield (
             "There is no split val, so OpenVLA holds out the last 5% of the episodes, whatever their tasks; "

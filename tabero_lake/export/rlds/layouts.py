@@ -119,22 +119,24 @@ def _rewarded(
 def _views(
     options: RldsOptions, episode: Episode, signals: Signals, rows: Rows, own: Carried | None
 ) -> tuple[dict[str, View], list[str]]:
-    """A dataset's cameras that get no slot keep their own names, and so do all of an RLDS dataset."""
+    """Unless slots are assigned, a dataset's spare cameras keep their names, as do all of an RLDS dataset."""
     usual = options.cameras is True
     slotted = {} if usual and own and own.source == RLDS else _cameras(options, episode, signals)
     cameras = {f"observation/{SLOTS[slot]}": camera for slot, camera in slotted.items()}
     names = {camera.name for camera in cameras.values()}
-    spare = [one for one in signals.cameras.values() if usual and one.name not in names]
+    spare = [one for one in signals.cameras.values() if one.name not in names]
     omissions = unusable_pictures(episode, signals, options.include) if usual else []
-    if own:
+    if own and usual:
         cameras |= {
             own.camera_key(one): one for one in spare if not (options.vision_only and one.kind == "tactile")
         }
-    else:
+    elif options.cameras is not False:
+        emptied = {slot for slot, name in options.assigned.items() if name is None}
         omissions += [
             f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
             for camera in spare
-            if camera.kind in ("rgb", "depth")
+            if camera.kind in ("rgb", "depth", *["tactile"] * bool(own and not options.vision_only))
+            and _usual_slot(camera) not in emptied
         ]
     return {
         key: View(camera, rows.observation, options.image_size) for key, camera in cameras.items()
@@ -222,12 +224,16 @@ def _outcome(reward: np.ndarray, terminal: np.ndarray) -> dict[str, Column]:
     }
 
 
+def _usual_slot(camera: Camera) -> str:
+    return ("depth_" if camera.kind == "depth" else "") + (camera.slot or "")
+
+
 def _cameras(options: RldsOptions, episode: Episode, signals: Signals) -> dict[str, Camera]:
     """The camera in each slot. One that the user assigns leaves its usual slot."""
     if options.cameras is False:
         return {}
     slots = {
-        ("depth_" if camera.kind == "depth" else "") + camera.slot: camera
+        _usual_slot(camera): camera
         for camera in signals.cameras.values()
         if camera.slot and camera.name not in options.assigned.values()
     }
