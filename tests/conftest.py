@@ -1,12 +1,16 @@
 import json
 import os
+import shutil
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+import loky
 import pytest
 from click.testing import CliRunner
 
 from tabero_lake.cli import main
+from tests.resilience.servers import seaweedfs
 
 
 @dataclass
@@ -44,3 +48,32 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set TABERO_LAKE_REAL_DATA to a folder of real recordings (see docs/development.md)")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An s3fs client of a real S3 server with the bucket "lakes"; the environment points there too."""
+    weed = os.environ.get("TABERO_LAKE_WEED") or shutil.which("weed")
+    if not weed:
+        pytest.skip("needs SeaweedFS: put `weed` on PATH, or name it in TABERO_LAKE_WEED")
+    s3fs = pytest.importorskip("s3fs")
+    with seaweedfs(weed, tmp_path_factory.mktemp("s3")) as variables, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        # Local workers that an earlier test started would keep the old environment.
+        loky.get_reusable_executor(1).shutdown()
+        client = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
+        client.mkdir("lakes")
+        yield client
+
+
+@pytest.fixture
+def s3_root(s3):
+    return f"s3://lakes/{uuid.uuid4().hex}/my lake"
+
+
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
+def any_root(request, tmp_path):
+    return str(tmp_path / "root") if request.param == "disk" else request.getfixturevalue("s3_root")

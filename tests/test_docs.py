@@ -32,7 +32,14 @@ def sample(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
+        for page in PAGES
+        if examples(page)
+    ],
+)
 def test_examples_run(page, sample, tmp_path, monkeypatch, cli):
     root = CHECKOUT if page.name == "README.md" else sample / "root"
     shutil.copytree(root / "lake", tmp_path / "lake")

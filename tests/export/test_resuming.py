@@ -8,7 +8,6 @@ from tabero_lake.errors import Conflict, LakeError, Unsupported
 from tabero_lake.export import plan, staging
 from tabero_lake.export.stage import Stage
 from tests.export.reading import files_of
-from tests.resilience.conftest import s3, s3_root  # noqa: F401
 
 KINDS = ["lerobot", "rlds", "hdf5"]
 
@@ -74,7 +73,7 @@ def test_other_options_and_files_lost_to_a_power_cut_are_not_taken_up(lake, tmp_
     assert sum(name.endswith(".mp4") for _, name in writes) == 1
 
 
-def objects(s3, url):  # noqa: F811
+def objects(s3, url):
     prefix = url.removeprefix("s3://") + "/"
     return {
         Path(key.removeprefix(prefix)): s3.cat_file(key) for key in s3.find(url) if key.startswith(prefix)
@@ -83,7 +82,7 @@ def objects(s3, url):  # noqa: F811
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_bucket_gets_the_same_bytes(lake, out, writes, s3, s3_root, kind, monkeypatch):  # noqa: F811
+def test_a_bucket_gets_the_same_bytes(lake, out, writes, s3, s3_root, kind, monkeypatch):
     export = exporter(lake, kind)
     export(out)
     total = len(writes)
@@ -111,7 +110,7 @@ def test_a_bucket_gets_the_same_bytes(lake, out, writes, s3, s3_root, kind, monk
 
 
 @pytest.mark.slow
-def test_a_bucket_keeps_nothing_of_a_refusal_or_of_an_export_that_was_overtaken(lake, out, s3, s3_root):  # noqa: F811
+def test_a_bucket_keeps_nothing_of_a_refusal_or_of_an_export_that_was_overtaken(lake, out, s3, s3_root):
     with pytest.raises(Unsupported, match="disagree"):
         lake.export_lerobot(["tabero", "libero"], s3_root)
     assert not objects(s3, s3_root)

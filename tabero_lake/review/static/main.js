@@ -50,12 +50,16 @@ function replay(event) {
   else box.dispatchEvent(new KeyboardEvent("keydown", { key: event.key }));
 }
 
+function isOurs(event) {
+  return !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing || help.open);
+}
+
+function keepForLater(event) {
+  if (isOurs(event) && !keys && !event.repeat) early.push(event);
+}
+
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || help.open) return;
-  if (!keys) {
-    if (!event.repeat) early.push(event);
-    return;
-  }
+  if (!isOurs(event) || !keys) return;
   if (event.target.matches(TYPED)) {
     if (event.key === "Escape") event.target.blur();
     return;
@@ -74,6 +78,8 @@ function act(event) {
 }
 
 document.querySelector("#keys").addEventListener("click", () => help.showModal());
+// Before the boxes' own listeners, so that the Enter which starts a load is not replayed after it.
+addEventListener("keydown", keepForLater, { capture: true });
 addEventListener("keydown", onKey);
 addEventListener("popstate", show);
 show();
