@@ -72,7 +72,8 @@ class Motion:
             raise Unsupported(
                 f"{episode.label}: {path} cannot be resampled, as column {column} is not known to hold targets or "
                 f"deltas; say which with `tabero-lake signals {episode.collection} --set action={path}:KIND`, "
-                "where KIND is absolute, joint_deltas, delta_pose or delta_euler"
+                "where KIND is absolute or joint_positions for targets, and delta_pose, delta_euler, libero_delta "
+                "or joint_deltas for changes. joint_deltas means radians, not a normalised command"
             )
         return merged
 

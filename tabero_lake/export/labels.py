@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.selection import Selection
 
+AnySelection = TypeVar("AnySelection", bound="Selection")
 TRAIN = "train"
 
 # Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
-AnySelection = TypeVar("AnySelection", bound="Selection")
 _SAME_RATE, _ROUNDED_RATE = 1.01, 1.1
 
 

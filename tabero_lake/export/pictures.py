@@ -15,7 +15,7 @@ from tabero_lake.episodes.cameras import camera_warnings, usable_videos
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.episodes.names import VIDEO
 from tabero_lake.errors import Unsupported, unknown_name
-from tabero_lake.physics.pictures import Size, encode, resize_smoothly
+from tabero_lake.physics.pictures import Size, encode, resize_depths, resize_smoothly
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.cameras import Camera
@@ -96,10 +96,7 @@ class View:
         if self.mirrored:
             frame = frame[:, ::-1]
         if self.camera.kind == "depth":
-            # Blending depths would invent surfaces between near and far objects.
-            rows = (2 * np.arange(height) + 1) * frame.shape[0] // (2 * height)
-            columns = (2 * np.arange(width) + 1) * frame.shape[1] // (2 * width)
-            return frame[rows[:, None], columns].astype(np.float32).reshape(height, width, 1)
+            return resize_depths(frame, (height, width)).astype(np.float32).reshape(height, width, 1)
         frame = np.ascontiguousarray(frame)
         return self.resize(frame, (height, width)) if self.is_resized else frame
 

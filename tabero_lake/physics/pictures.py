@@ -24,6 +24,14 @@ def resize_bilinearly(frame: np.ndarray, size: Size) -> np.ndarray:
     return (values + 0.5).astype(np.uint8)
 
 
+def resize_depths(frame: np.ndarray, size: Size) -> np.ndarray:
+    """From the nearest pixel: blending depths would invent surfaces between near and far objects."""
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(frame.shape, size, strict=False)
+    )
+    return frame[rows[:, None], columns]
+
+
 def encode(frame: np.ndarray, form: str, **options: int) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(frame).save(buffer, form, **options)

@@ -13,7 +13,7 @@ from tabero_lake.episodes import names
 from tabero_lake.episodes.cameras import Camera
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.errors import Unsupported, UsageError, warn
-from tabero_lake.physics.pictures import Size, resize_smoothly
+from tabero_lake.physics.pictures import Size, resize_depths, resize_smoothly
 from tabero_lake.training.batches import Reader, common_field, spread
 from tabero_lake.training.timeline import Timeline
 
@@ -46,26 +46,18 @@ class Fit(NamedTuple):
         if self.size is None or picture.shape[:2] == self.size:
             return picture
         if not self.letterbox:
-            return _nearest(picture, self.size) if depth else resize_smoothly(picture, self.size)
+            return resize_depths(picture, self.size) if depth else resize_smoothly(picture, self.size)
         # As openpi does it, so that a policy sees the same pixels when it is served.
         ratio = max(side / wanted for side, wanted in zip(picture.shape, self.size, strict=False))
         height, width = (max(1, int(side / ratio)) for side in picture.shape[:2])
         top, left = (self.size[0] - height) // 2, (self.size[1] - width) // 2
         boxed = np.zeros((*self.size, *picture.shape[2:]), picture.dtype)
         boxed[top : top + height, left : left + width] = (
-            _nearest(picture, (height, width))
+            resize_depths(picture, (height, width))
             if depth
             else Image.fromarray(picture).resize((width, height), Image.Resampling.BILINEAR)
         )
         return boxed
-
-
-def _nearest(picture: np.ndarray, size: Size) -> np.ndarray:
-    """Blending depths would invent surfaces between near and far objects."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(picture.shape, size, strict=False)
-    )
-    return picture[rows[:, None], columns]
 
 
 def shows_depth(camera: Camera) -> bool:

@@ -104,6 +104,11 @@ def test_a_camera_that_an_assignment_displaces_is_named(tmp_path):
         lake.export_rlds("a", tmp_path / "out", cameras={"primary": "eye_in_hand_rgb"})
 
 
+def test_the_refusal_to_resample_names_the_kinds(arm):
+    with pytest.raises(Unsupported, match=r"joint_positions.*libero_delta.*joint_deltas means radians"):
+        arm.select("arm").resample(5)[0][ACTION]
+
+
 def test_a_refusal_lists_whole_labels():
     with pytest.raises(Unsupported, match=r"\((shoulder_lift )+\.\.\.\)"):
         Relative.of(ACTION, ("shoulder_lift",) * 20, STATE, (), "base")
