@@ -14,6 +14,8 @@ from ingest import distinct_copy
 
 from tabero_lake import Lake, write_sample
 
+# With the recorder's copies of them, which the audit compares.
+NUDGED = ("actions", "soft_extras/actions_13d", "obs/arm_joint_pos", "soft_extras/arm_joint_pos")
 SLIP = """
 def slip(episode):
     moved = abs(episode["signal.marker_displacement"]).mean(axis=(1, 2, 3))
@@ -129,7 +131,7 @@ def ten_variants(source: Path, target: Path) -> None:
             distinct_copy(file, copy := target / str(number) / file.relative_to(source), number)
             with h5py.File(copy, "r+") as opened:
                 for demo in opened["data"].values():
-                    for name in ("actions", "obs/arm_joint_pos"):
+                    for name in NUDGED:
                         demo[name][:, 0] += number * 1e-5
 
 
