@@ -396,8 +396,11 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     try:
         import s3fs
         from aiobotocore.session import AioSession  # type: ignore[import-untyped]
+        from fsspec.asyn import reset_lock
     except ImportError:
         raise LakeError("an s3:// root needs the s3 extra: run pip install '.[s3]' in the checkout") from None
+    # fsspec 2025.3.0, the latest that Hugging Face's datasets 3 allows, would wait for its parent's I/O thread.
+    os.register_at_fork(after_in_child=reset_lock)
     session = AioSession()
     session.register("before-parameter-build.s3.PutObject", _add_md5)
     # Cached listings would hide other writers.
