@@ -11,7 +11,7 @@ from pathlib import Path
 
 # These exist only on a bridge between the namespaces, which has no route to anywhere else.
 ADDRESSES = {name: f"10.77.0.{n}" for n, name in enumerate(("storage", "scheduler", "steady", "lost"), 1)}
-SECONDS = float(os.environ.get("TABERO_LAKE_HOSTS_SECONDS", 115))
+SECONDS = float(os.environ.get("TABERO_LAKE_HOSTS_SECONDS", 600))
 
 
 def ip(*arguments: str) -> None:
