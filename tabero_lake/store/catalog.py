@@ -167,6 +167,7 @@ def _collection_entries(name: str, chunks: dict[str, int], token: str, metadata:
 
     So its coordinates stay out of Dask, as `groupby` needs. Asked at once for chunks that are smaller than a shard,
     xarray would warn, and with the stored shards in a variable's encoding, `to_zarr` fails on a slice.
+    The encoding goes last, because xarray 2025.7 loads an array outside Dask in dropping it.
     """
     direct, chunked = name + _DIRECT, f"{_INNER}{name}.chunked"
     opened = [_OPEN, [_reference(direct)], _UNCHUNKED]
@@ -179,8 +180,8 @@ def _collection_entries(name: str, chunks: dict[str, int], token: str, metadata:
     chunking = [_METHOD, [], {"method_name": "chunk", "chunks": chunks, "token": token}]
     assigning = [_METHOD, [], {"method_name": "assign", "variables": f"{{data({chunked})}}"}]
     return {
-        direct: pipeline({}, opened, _DROP_ENCODING),
-        chunked: pipeline({}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking),
+        direct: pipeline({}, opened),
+        chunked: pipeline({}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking, _DROP_ENCODING),
         name: pipeline(metadata, opened, assigning),
     }
 

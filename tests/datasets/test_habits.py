@@ -62,6 +62,7 @@ def test_a_slice_is_saved_tabled_and_plotted(two, tmp_path, way):
         else OPENERS[way](two.lake)
     )
     part = dataset[[RMS, MARKERS]].sel(finger="left").isel(frame=slice(3, 30))
+    part = part.drop_encoding() if way == "direct" else part
     expected = np.concatenate([demo["obs/fem_deformation_rms"] for demo in two.demos[:5]])[3:30]
     for number, saved in enumerate([part, part.tabero.padded()]):
         saved.to_zarr(tmp_path / f"{number}.zarr")
