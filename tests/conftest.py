@@ -71,6 +71,8 @@ def s3(tmp_path_factory):
 
 @pytest.fixture
 def s3_root(s3):
+    # Stock readers share a client, which keeps the address that an earlier test gave it.
+    type(s3).clear_instance_cache()
     return f"s3://lakes/{uuid.uuid4().hex}/my lake"
 
 
