@@ -154,17 +154,7 @@ def samples(
     relative: bool | Mapping[str, str] = False,
     relative_frame: str = "base",
 ) -> Samples:
-    """One training sample for each frame, with each name at its own `offsets`, in frames.
-
-    A list of offsets gives a time axis, and an integer none. Past an episode's ends the edge frame repeats, a
-    delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index` and `frame_index`.
-
-    Cameras are stretched to `image_size`, or with `letterbox` centred on black. `cached` reads them from the
-    lake's lossy picture cache, and first builds what it lacks. `normalize` maps names to "mean_std", "min_max"
-    or "quantile", by this selection's statistics or by the given ones. `relative` maps an absolute action to
-    the state that it is made relative to; True means signal.action to signal.state. The state is subtracted,
-    or with `relative_frame="tool"`, the pose is given in the tool's present frame.
-    """
+    """See `Selection.samples`."""
     fit, wanted = Fit.of(image_size, letterbox), _checked_offsets(offsets)
     references = {ACTION: STATE} if relative is True else _among(wanted, "relative", relative or {})
     modes = _among(wanted, "normalize", normalize or {})
