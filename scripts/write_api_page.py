@@ -10,9 +10,17 @@ from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # The public interface. A class's members after this comment serve the jobs, and are left out.
-_INTERNAL = "# The rest serves the jobs"
 PUBLIC = {
-    "The lake": ("Lake", "Selection", "Episode", "Collection", "write_sample", "LakeError", "LakeWarning"),
+    "The lake": (
+        "Lake",
+        "Selection",
+        "Episode",
+        "Collection",
+        "recipe",
+        "write_sample",
+        "LakeError",
+        "LakeWarning",
+    ),
     "Training": ("training.samples.Samples", "mix", "training.mixing.Mix", "training.windows.Windows"),
     "Policies": ("rollouts.run.Run", "rollouts.run.Rollout", "rollouts.comparing.Comparison"),
     "Safety and the audit": ("safety.*", "audit.*"),
@@ -66,7 +74,7 @@ def _entry(thing: Any) -> list[str]:
 
 
 def _tree(thing: Any) -> Any:
-    return ast.parse(textwrap.dedent(inspect.getsource(thing)).partition(_INTERNAL)[0]).body[0]
+    return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
 def _function(node: ast.FunctionDef, prefix: str) -> list[str]:

@@ -4,17 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tabero_lake.errors import LakeError, LakeWarning
+from tabero_lake.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tabero_lake.api.collection import Collection
     from tabero_lake.api.lake import Lake
     from tabero_lake.api.selection import Selection
     from tabero_lake.episodes.episode import Episode
+    from tabero_lake.recipes.own import recipe
     from tabero_lake.sample import write_sample
     from tabero_lake.training.mixing import mix
 
-__version__ = "0.1.0"
-__all__ = ["Collection", "Episode", "Lake", "LakeError", "LakeWarning", "Selection", "mix", "write_sample"]
+__all__ = [
+    "Collection",
+    "Episode",
+    "Lake",
+    "LakeError",
+    "LakeWarning",
+    "Selection",
+    "mix",
+    "recipe",
+    "write_sample",
+]
 
 _HOMES = {
     "Collection": "api.collection",
@@ -22,6 +33,7 @@ _HOMES = {
     "Lake": "api.lake",
     "Selection": "api.selection",
     "mix": "training.mixing",
+    "recipe": "recipes.own",
     "write_sample": "sample",
 }
 

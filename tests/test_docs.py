@@ -14,7 +14,8 @@ import pytest
 from tabero_lake import Lake, write_sample
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+MANUAL = sorted((CHECKOUT / "docs").glob("*.md"))
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *MANUAL]
 EXAMPLE = re.compile(r"(<!-- not run -->\n)?^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -96,4 +97,4 @@ def test_the_python_reference_is_written_from_todays_docstrings():
 
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\(docs/([\w-]+\.md)", (CHECKOUT / "README.md").read_text()))
-    assert linked == {page.name for page in PAGES[1:]}
+    assert linked == {page.name for page in MANUAL}

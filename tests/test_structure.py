@@ -1,6 +1,7 @@
-"""Imports run one way, and starting up stays light."""
+"""Imports run one way, only what is meant for users is public, and starting up stays light."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -19,7 +20,6 @@ JOBS = (
     "audit",
     "export",
     "graph",
-    "report",
     "sample",
     "training",
     "search",
@@ -31,11 +31,13 @@ LAYERS = {
     "cli": 8,
     "xarray": 7,
     "api": 6,
-    "review": 5.5,
+    "review": 5.7,
+    "report": 5.5,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,
     "store": 3,
     "sources": 3,
+    "recipes": 2.5,
     "runtime": 2,
     "physics": 2,
     "model": 1,
@@ -56,28 +58,70 @@ HEAVY = {
 }
 
 
-def imported_parts(file):
-    """What a file imports when it runs; an import for type checkers alone does not count."""
-    tree = ast.parse(file.read_text())
-    tree.body = [
-        node
-        for node in tree.body
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING")
-    ]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("tabero_lake"):
-            yield from (f"{node.module}.{alias.name}".split(".")[1] for alias in node.names)
+def module_of(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+FILES = {module_of(file): file for file in PACKAGE.rglob("*.py")}
+
+
+def imports(module):
+    """Every module that a file imports: at its top, within a function, or for type checkers alone."""
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in names)
+
+
+def part_of(module):
+    return module.partition(".")[2].partition(".")[0]
 
 
 def test_no_layer_imports_a_higher_one_and_no_job_another():
     wrong = [
-        (str(file.relative_to(PACKAGE)), other)
-        for file in PACKAGE.rglob("*.py")
-        for own in [file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
-        for other in imported_parts(file)
-        if other != own and other in LAYERS and LAYERS[other] >= LAYERS.get(own, 0) and own != "__init__"
+        (module, other)
+        for module in FILES.keys() - {"tabero_lake"}
+        for other in imports(module)
+        if other in FILES and part_of(other) not in ("", part_of(module))
+        if LAYERS[part_of(other)] >= LAYERS[part_of(module)]
     ]
     assert wrong == []
+
+
+def test_no_files_import_one_another_in_a_circle():
+    graph = {module: FILES.keys() & imports(module) for module in FILES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_the_store_knows_no_job():
+    named = re.compile(r"safe(ty|_success)|audit|duplicate_of|export_|lerobot|rlds", re.IGNORECASE)
+    assert [file.name for file in (PACKAGE / "store").glob("*.py") if named.search(file.read_text())] == []
+
+
+def test_recipes_need_only_numpy_scipy_and_pillow():
+    script = (
+        "import sys, tabero_lake.recipes.names, tabero_lake.recipes.pictures, tabero_lake.recipes.relative\n"
+    )
+    script += "import tabero_lake.recipes.scaling, tabero_lake.recipes.evaluation; print(*sys.modules)"
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert HEAVY & set(ran.stdout.split()) <= {"numpy", "scipy"}
+
+
+PUBLIC = {
+    "Episode": "attrs collection dataset describe file_arrays id index names num_frames read recorded_frames row",
+    "Selection": "cut_to_videos dataset during episodes freeze map resample samples similar statistics trim_idle "
+    "where windows with_names",
+}
+
+
+@pytest.mark.parametrize("name", ["Lake", "Collection", *PUBLIC])
+def test_all_that_is_public_is_meant_for_users_and_in_the_reference(name):
+    members = [each for each in dir(getattr(tabero_lake, name)) if not each.startswith("_")]
+    assert members == PUBLIC.get(name, " ".join(members)).split()
+    page = (PACKAGE.parent / "docs/api.md").read_text()
+    assert [each for each in members if f"`{name.lower()}.{each}" not in page] == []
 
 
 def test_every_module_lies_in_a_package_of_a_known_layer():

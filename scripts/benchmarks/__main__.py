@@ -16,6 +16,7 @@ NAMES = (
     "safety",
     "curation",
     "training",
+    "recipes",
     "exports",
     "graph",
     "search",

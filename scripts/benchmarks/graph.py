@@ -20,10 +20,10 @@ from harness import Bench, Run
 from tabero_lake.graph import grip_flag
 from tabero_lake.graph.assembly import Assembly, Demo
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.edges import kernel_weights
 from tabero_lake.graph.nodes import Trajectory
 from tabero_lake.graph.pools import Plan, Pool, Stored, plan_pools, read_pools
-from tabero_lake.graph.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.groups import Group
@@ -118,7 +118,7 @@ def write_nodes(
         Demo(task, len(q), Trajectory(q, grip, np.zeros(len(q)), q[:, :0], q[:, :0], embedding))
         for task, q, grip, embedding in made
     ]
-    recipe = Recipe.from_options("exact", 0, None, {"coarsen": coarsen, "k_sibling": 0, "k_align": 0})
+    recipe = Design.from_options("exact", 0, None, {"coarsen": coarsen, "k_sibling": 0, "k_align": 0})
     assembly = Assembly(Location(folder), recipe, Runner(1))
     assembly.read(demos, lambda trajectory: (trajectory, ""))
     assembly.write_nodes([str(task) for task in range(demos[-1].task + 1)], {})
@@ -183,7 +183,7 @@ def pair_keys(dst: np.ndarray, src: np.ndarray) -> np.ndarray:
 
 def time_baseline(stored: Stored, runner: Runner) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """One run serves as both cold and warm: the workers start on no pool, which is timed apart."""
-    recipe = Recipe.from_options("exact", 0, None, {})
+    recipe = Design.from_options("exact", 0, None, {})
     plans = sorted(plan_pools(stored, recipe, Runner(1)), key=lambda plan: -plan.size)
     pools = list(zip(plans, read_pools(stored, recipe, plans), strict=True))
     start = time.perf_counter()
@@ -204,7 +204,7 @@ def time_ours(
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     figures = {}
     for state in ("cold", "warm"):
-        assembly = Assembly(Location(scratch / state), Recipe.from_options(method, 0, None, {}), runner)
+        assembly = Assembly(Location(scratch / state), Design.from_options(method, 0, None, {}), runner)
         assembly.stored = dict(stored)
         start = time.perf_counter()
         assembly.link()

@@ -16,7 +16,7 @@ from harness import Bench, Run, duration
 from tabero_lake import Lake
 from tabero_lake.graph.assembly import Assembly
 from tabero_lake.graph.constants import Constants
-from tabero_lake.graph.recipe import Recipe
+from tabero_lake.graph.design import Design
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 from tabero_lake.sample.contact import marker_motion
@@ -121,7 +121,7 @@ def measure_pool(bench: Bench, nodes: int) -> None:
     true = np.concatenate([others for _, others in timed.result]).reshape(-1, K)
 
     for method in ["exact"] if bench.small else ["exact", "auto"]:
-        recipe = Recipe.from_options(method, 0, None, {"on": "touch", "one_pool": True})
+        recipe = Design.from_options(method, 0, None, {"on": "touch", "one_pool": True})
         # The first approximate run has every worker load pynndescent, and compiles it if that is still to do.
         for state in ["first run", "warm"] if method == "auto" else ["warm"]:
             assembly = Assembly(Location(bench.scratch(f"pool-{method}-{state}")), recipe, runner)

@@ -30,7 +30,9 @@ def write(folder):
     for case, selection in {"whole": whole, "trimmed at 10 Hz": whole.trim_idle().resample(10)}.items():
         lake.export_lerobot(selection, folder / "exports" / case)
         batch = selection.samples({name: steps for name, _, steps in KEYS})[:]
-        np.savez(folder / f"{case}.npz", **batch | {"task": batch["task"].astype(str)})
+        np.savez(
+            folder / f"{case}.npz", **batch | {key: batch[key].astype(str) for key in ("task", "episode_id")}
+        )
 
 
 def compare(folder):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake.api.selection import Selection
+from tabero_lake.api.selection import Selection, tracks_of
 from tabero_lake.store.state import SetEntry, VersionEntry
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Collection:
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._part = selection.scope.parts[0]
+        self._part = tracks_of(selection).scope.parts[0]
 
     @property
     def name(self) -> str:
@@ -62,7 +62,7 @@ class Collection:
         """
         from tabero_lake.episodes.datasets import collection_dataset
 
-        return collection_dataset(self._selection, names, chunks=chunks)
+        return collection_dataset(tracks_of(self._selection), names, chunks=chunks)
 
     def episode(self, index: int) -> xr.Dataset:
         """One episode as a lazy Dataset: its own fields in their own shapes, their attributes, and its videos."""

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 from tabero_lake.api import pipeline
 from tabero_lake.api.collection import Collection
+from tabero_lake.api.reading import Names, Reading, is_table, run_named
+from tabero_lake.api.rules import RULES
 from tabero_lake.api.selection import Selection
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.episodes.episode import Episode, track_of
 from tabero_lake.errors import UsageError, warn
-from tabero_lake.ingest.reread import RULES
-from tabero_lake.runtime.cluster import Runner
-from tabero_lake.runtime.files import PathLike
+from tabero_lake.model.text import listed
+from tabero_lake.runtime.files import PICTURE, TABLE, PathLike, check_not_input, check_suffix
 from tabero_lake.runtime.location import locate
-from tabero_lake.runtime.outputs import check_not_input, check_suffix
 from tabero_lake.store import garbage
 from tabero_lake.store.garbage import Freed
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.view import View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,18 +35,14 @@ if TYPE_CHECKING:
     from tabero_lake.ingest.report import IngestReport
     from tabero_lake.review.server import Review
     from tabero_lake.rollouts.comparing import Comparison
-    from tabero_lake.rollouts.run import Run
     from tabero_lake.rollouts.storing import RolloutReport
     from tabero_lake.safety import SafetyResult, Thresholds
     from tabero_lake.safety.thresholds import ThresholdsLike
     from tabero_lake.training.cache import Cached
     from tabero_lake.verify.problems import Verification
 
-# Collections or sets by name, or a selection. None is every collection.
-Names = str | Iterable[str] | Collection | Selection | None
 
-
-class Lake:
+class Lake(Reading):
     """`root` is a folder or an s3:// URL; by default $TABERO_LAKE_ROOT, else the working folder.
 
     Jobs run on the current `distributed.Client` if there is one, and otherwise on local processes.
@@ -55,66 +50,6 @@ class Lake:
     Every call sees the latest commit. Wherever a method takes `names`, give collections or sets by name,
     or a selection; None is every collection.
     """
-
-    def __init__(
-        self, root: PathLike | None = None, *, workers: int | None = None, progress: bool = False
-    ) -> None:
-        location = locate(root if root is not None else os.environ.get("TABERO_LAKE_ROOT") or ".")
-        self._runner = Runner(workers, progress)
-        self._repository = Repository(location, self._runner, RULES)
-
-    @property
-    def root(self) -> str:
-        """The folder or URL that holds `catalog.yaml` and `lake/`."""
-        return self._repository.root.url
-
-    def __repr__(self) -> str:
-        return f"<Lake at {self.root}: {', '.join(self) or 'empty'}>"
-
-    def _repr_html_(self) -> str:
-        from tabero_lake.report.notebook import lake_html
-
-        view = self._repository.view()
-        return lake_html(view, self._select(view, view.names()).table)
-
-    # Reading
-
-    def __iter__(self) -> Iterator[str]:
-        """The names of the collections."""
-        return iter(self._repository.view().names())
-
-    def __getitem__(self, name: str) -> Collection:
-        return self.collection(name)
-
-    def collection(self, name: str, *, version: int | str | None = None) -> Collection:
-        """The current version of a collection, or an earlier one by its number or id."""
-        view = self._repository.view()
-        (name,) = view.names([name], sets=True)
-        return Collection(Selection(Scope(self._repository, [Part.named(view, name, version)])))
-
-    def select(self, names: Names | pd.DataFrame = None, where: str | None = None) -> Selection:
-        """The episodes that meet the SQL condition `where`, as they are now. An empty list selects none.
-
-        In place of names, a DataFrame lists episodes by `collection` and `episode_id` or `episode_index`. With
-        `start` and `stop`, as in the result of `similar`, it selects those frames of each.
-        """
-        view = self._repository.view()
-        if not _is_table(names):
-            return self._select(view, names, where)
-        from tabero_lake.episodes import matching
-        from tabero_lake.runtime.sheets import read_sheet
-
-        return matching.listed(self._select(view, None), read_sheet(names, matching.KEYS)).where(where)
-
-    def episodes(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
-        """The episode table, joined with results and labels. `where` is a SQL condition.
-
-        The name of a run gives its rollouts.
-        """
-        view, names = self._repository.view(), _all_if_empty(names)
-        if run := _run_named(view, names):
-            return self.evaluation(run).episodes(where)
-        return self._select(view, names, where).episodes()
 
     # Bringing data in
 
@@ -141,10 +76,9 @@ class Lake:
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
 
-        listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         options = Options(source and source.lower(), None if fps is None else float(fps), task, restore)
         garbage.check_keep(keep)
-        report = ingest(self._repository, self._runner, listed, name, options, signals or {})
+        report = ingest(self._repository, self._runner, listed(paths), name, options, signals or {})
         garbage.tidy(self._repository, report.collection, keep)
         return report
 
@@ -154,15 +88,21 @@ class Lake:
 
         return signal_table(self._repository.view().snapshot(name))
 
-    def name_signals(self, name: str, signals: Mapping[str, str | None]) -> None:
-        """Say which field holds a signal, and in which convention: {"ee_rotation": "obs.quat:xyzw"}.
+    def name_signals(self, name: str | Collection | Selection, signals: Mapping[str, str | None]) -> None:
+        """Say where a signal is, and correct it: {"net_force": "obs.force:tare=10,scale=0.001"}. Every job sees it.
 
-        It applies to every episode of the collection that has the field. None takes an earlier choice back.
+        Given a collection's name, it holds for every episode that has the source, now or later; given a selection,
+        for those episodes. A source is any name, or several joined by "+". A signal that the lake does not know
+        becomes the new name `signal.NAME`. None takes an earlier choice back. The recording stays as it is.
         """
-        from tabero_lake.ingest.naming import name_signals
+        from tabero_lake.ingest.naming import episodes_to_name, name_signals
 
         with self._repository.job(uses_workers=False) as job:
-            name_signals(job, name, signals)
+            if isinstance(name, Selection):
+                chosen = episodes_to_name(self._chosen(job, name))
+            else:
+                chosen = dict.fromkeys(job.names(name.name if isinstance(name, Collection) else listed(name)))
+            name_signals(job, self._repository, chosen, signals)
 
     def verify(self, names: Names = None, *, sources: bool = False) -> Verification:
         """Check stored files against their checksums, and with `sources`, every value against its recording."""
@@ -197,23 +137,36 @@ class Lake:
         `rlds/NAME` and `graph/NAME` in `exports`, by default the root's `exports` folder, and replace those
         of an earlier run.
         """
-        return pipeline.run(
-            self,
-            self._repository,
-            paths,
-            name,
-            source=source,
-            fps=fps,
-            task=task,
-            signals=signals,
-            threshold_max=threshold_max,
-            threshold_rms=threshold_rms,
-            thresholds=thresholds,
-            where=where,
-            codebase_version=codebase_version,
-            knn=knn,
-            exports=exports,
+        from tabero_lake.safety.rules import choose_rule
+
+        choose_rule(threshold_max, threshold_rms, thresholds)
+        out = pipeline.exports_folder(self._repository, exports)
+        ingested = self.ingest(paths, name, source=source, fps=fps, task=task, signals=signals)
+        name = ingested.collection
+        safety = self.safety(
+            name, threshold_max=threshold_max, threshold_rms=threshold_rms, thresholds=thresholds
         )
+        steps = pipeline.Steps(out, name)
+        lerobot = steps.attempt(
+            "lerobot",
+            partial(
+                self.export_lerobot,
+                name,
+                out / "lerobot" / name,
+                codebase_version=codebase_version,
+                where=where,
+                force=True,
+            ),
+        )
+        rlds = steps.attempt("rlds", partial(self.export_rlds, name, out / "rlds", where=where, force=True))
+        if (earlier := self._repository.view().state.graphs.get("graph")) and set(earlier.built_from) != {
+            name
+        }:
+            warn(f"the lake's graph 'graph', of {', '.join(earlier.built_from)}, gives way to that of {name}")
+        graph = steps.attempt(
+            "graph", partial(self.build_graph, name, out=out / "graph" / name, where=where, knn=knn)
+        )
+        return pipeline.RunReport(ingested, safety, lerobot, rlds, graph, steps.skipped)
 
     def drop(self, names: Names, *, where: str | None = None) -> Dropped:
         """Make a new version without these episodes. Those after them get lower indices, and keep their ids.
@@ -223,7 +176,7 @@ class Lake:
         from tabero_lake.ingest.dropping import drop
 
         with self._repository.job() as job:
-            return drop(job, self._chosen(job, self._select(job, names, where)))
+            return drop(job, self._chosen(job, names, where))
 
     def copy(self, names: Names, to: PathLike, *, where: str | None = None, restore: bool = False) -> Copied:
         """Put episodes into the lake at `to`, a folder or an s3:// prefix, with their videos, labels and results.
@@ -234,7 +187,7 @@ class Lake:
 
         with self._repository.job() as job:
             target = Repository(locate(to), self._runner, RULES)
-            return copy(self._chosen(job, self._select(job, names, where)), target, restore=restore)
+            return copy(self._chosen(job, names, where), target, restore=restore)
 
     # Labels and computed values
 
@@ -268,7 +221,7 @@ class Lake:
         with self._repository.job(uses_workers=False) as job:
             # No collection has a dot in its name.
             if (
-                _is_table(episodes)
+                is_table(episodes)
                 or isinstance(episodes, os.PathLike)
                 or (isinstance(episodes, str) and "." in episodes)
             ):
@@ -280,26 +233,35 @@ class Lake:
                     job, self._chosen(job, within, where), read_sheet(episodes, KEYS, encoding)
                 )
             if isinstance(episodes, Episode):
-                episodes = self._select(job, episodes.collection).only(episodes)
+                chosen = self._select(job, episodes.collection).only(track_of(episodes))
+                return annotating.annotate(job, chosen.where(where), labels, frames)
             return annotating.annotate(job, self._select(job, episodes, where), labels, frames)
 
     def review(self, names: Names = None, *, where: str | None = None, port: int | None = None) -> Review:
         """Start the review page in the background, on loopback. `where` fills its condition box."""
         from tabero_lake.review.server import Review
+        from tabero_lake.review.session import Session
 
-        return Review(self, names, where, port)
+        given = None if names is None else self._select(self._repository.view(), names)
+        limited = isinstance(names, Selection) or any(
+            part.frozen for part in (given.scope.parts if given else ())
+        )
+        return Review(Session(self._repository, given, limited), where, port)
 
     def label_history(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
         """Every change to the labels of these episodes: its `time`, the `label`, its `value` and the `earlier` one."""
         from tabero_lake.curation.annotating import history
 
-        return history(self.select(names, where), where is None and not isinstance(names, Selection))
+        return history(
+            self._select(self._repository.view(), names, where),
+            where is None and not isinstance(names, Selection),
+        )
 
     def stored(self, names: Names = None) -> pd.DataFrame:
         """The labels, computed columns, derived arrays and caches, and how many `episodes` have each."""
         from tabero_lake.curation.holdings import stored
 
-        return stored(self.select(names).scope.pins)
+        return stored(self._select(self._repository.view(), names).scope.pins)
 
     def forget(self, names: str | Iterable[str] | None, stored: str | Iterable[str]) -> None:
         """Remove computed columns, derived arrays or caches from these collections. A frozen set keeps its own."""
@@ -307,7 +269,7 @@ class Lake:
 
         with self._repository.job(uses_workers=False) as job:
             collections = job.names(names)
-            forget(job, collections, [stored] if isinstance(stored, str) else stored)
+            forget(job, collections, listed(stored))
         for name in collections:
             garbage.collect(self._repository, keep=None, dry_run=False, only=name)
 
@@ -322,23 +284,23 @@ class Lake:
         thresholds: ThresholdsLike | None = None,
         out: PathLike | None = None,
     ) -> SafetyResult:
-        """Score every episode of these collections (default: all), and store the results for `where=`.
+        """Score these episodes (default: all), and store the results for `where=`.
 
         `threshold_max` and `threshold_rms` limit the peaks of the stored deformation series. `thresholds`
         chooses the per-asset rule, which recomputes deformation from the FEM nodes: give "softvtbench-v1",
-        a file, a mapping of asset to threshold, or the result of `calibrate`. With neither, the peaks are
-        reported and `safe` is unknown. `out` also writes a row per episode as CSV, Parquet or JSON.
+        a file, a mapping of asset to threshold, or the result of `calibrate`. With neither, stored verdicts
+        are kept and the other episodes follow their collection's last rule; if it has had none, `safe` is
+        unknown. `out` also writes a row per episode as CSV, Parquet or JSON.
         """
-        from tabero_lake.runtime.tables import check_table_path, write_table
+        from tabero_lake.runtime.tables import write_table
         from tabero_lake.safety.job import score
         from tabero_lake.safety.rules import choose_rule
 
         rule = choose_rule(threshold_max, threshold_rms, thresholds)
-        if out is not None:
-            check_table_path(out)
-            check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
+        check_suffix(out, *TABLE)
+        check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
         with self._repository.job() as job:
-            result = score(job, self._runner, self._chosen(job, names), rule)
+            result = score(job, self._chosen(job, names), rule)
         if out is not None:
             write_table(result.table, out)
         return result
@@ -374,15 +336,14 @@ class Lake:
         """Look for faults in the recordings of these collections (default: all).
 
         The counts are stored, so that `where="audit_errors = 0"` leaves faulty episodes out. Duplicates are
-        sought among all the collections of one call. `out` also writes the findings as CSV, Parquet or JSON.
+        sought among all that the lake has audited. `out` also writes the findings as CSV, Parquet or JSON.
         """
         from tabero_lake.audit.job import audit
-        from tabero_lake.runtime.tables import check_table_path, write_table
+        from tabero_lake.runtime.tables import write_table
 
-        if out is not None:
-            check_table_path(out)
+        check_suffix(out, *TABLE)
         with self._repository.job() as job:
-            result = audit(job, self._runner, self._chosen(job, names))
+            result = audit(job, self._chosen(job, names))
         if out is not None:
             write_table(result.table, out)
         return result
@@ -407,12 +368,11 @@ class Lake:
         """
         from tabero_lake.report.comparison import draw_rollout
         from tabero_lake.report.episode import draw_episode
-        from tabero_lake.runtime.style import check_picture_path, save
+        from tabero_lake.runtime.style import save
 
-        if out is not None:
-            check_picture_path(out)
+        check_suffix(out, *PICTURE)
         with self._repository.job(uses_workers=False) as job:
-            run = _run_named(job, name)
+            run = run_named(job, name)
             figure = (
                 draw_rollout(self.evaluation(run)[episode])
                 if run
@@ -434,12 +394,6 @@ class Lake:
 
         return store(self._repository, paths, name, encoding)
 
-    def evaluation(self, name: str) -> Run:
-        """The run that `rollouts` stored under this name."""
-        from tabero_lake.rollouts.run import Run
-
-        return Run(self._repository.view(), name)
-
     def compare(
         self,
         runs: str | Iterable[Names],
@@ -459,9 +413,9 @@ class Lake:
         """
         from tabero_lake.api.policies import compare
 
-        listed = [runs] if isinstance(runs, str | Selection) else list(runs)
+        each = [runs] if isinstance(runs, Selection) else listed(runs)
         stored = self._repository.view().state.runs
-        return compare(self, stored, [*listed], where, thresholds, threshold, demos, trained_on, out)
+        return compare(self, stored, each, where, thresholds, threshold, demos, trained_on, out)
 
     # Training and exports
 
@@ -475,13 +429,11 @@ class Lake:
         cameras: str | Iterable[str] | None = None,
     ) -> Cached:
         """Build what the picture cache lacks, for `samples(..., cached=True)`. `cameras` default to all but depth."""
+        from tabero_lake.recipes.pictures import Fit
         from tabero_lake.training.cache import cache
 
         return cache(
-            self._chosen(self._repository.view(), names, where),
-            image_size,
-            letterbox=letterbox,
-            cameras=cameras,
+            self._chosen(self._repository.view(), names, where), Fit.of(image_size, letterbox), cameras
         )
 
     def export_lerobot(
@@ -524,30 +476,13 @@ class Lake:
         keep labelled ranges, pass such a selection. A set's splits are kept, and the statistics are of its
         training part.
         """
-        from tabero_lake.export import options
         from tabero_lake.export.lerobot.job import export
         from tabero_lake.export.lerobot.options import LeRobotOptions
         from tabero_lake.export.staging import output_folder
 
         folder = output_folder(out, self.root)
-        chosen = LeRobotOptions(
-            layout=layout,
-            codebase_version=codebase_version or ("v2.1" if layout == "softvtbench" else "v3.0"),
-            fps=None if fps is None else float(fps),
-            task=task,
-            repo_id=repo_id,
-            robot_type=robot_type,
-            include=options.name_list(include),
-            cameras=cameras if isinstance(cameras, bool) else options.name_list(cameras),
-            image_size=options.image_size(image_size),
-            reencode=reencode,
-            vision_only=vision_only,
-            gripper_action=gripper_action,
-            align=align,
-            flatten=flatten,
-            libero_turn=libero_turn,
-            cut_to_videos=cut_to_videos,
-        )
+        codebase_version = codebase_version or ("v2.1" if layout == "softvtbench" else "v3.0")
+        chosen = LeRobotOptions.of(locals())
         with self._repository.job() as job:
             return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
 
@@ -582,28 +517,12 @@ class Lake:
         front) to a camera's name or None; False leaves out all cameras. `drop_noops` drops steps that neither
         move nor change the gripper. The other options are those of `export_lerobot`.
         """
-        from tabero_lake.export import options
         from tabero_lake.export.rlds.job import export
         from tabero_lake.export.rlds.options import RldsOptions
         from tabero_lake.export.staging import output_folder
 
         folder = output_folder(out, self.root)
-        chosen = RldsOptions(
-            layout=layout,
-            dataset_name=dataset_name,
-            fps=None if fps is None else float(fps),
-            task=task,
-            state_encoding=state_encoding,
-            action_encoding=action_encoding,
-            action_source=action_source,
-            include=options.name_list(include),
-            cameras=cameras if isinstance(cameras, bool) else dict(cameras),
-            image_size=options.image_size(image_size),
-            drop_noops=drop_noops,
-            vision_only=vision_only,
-            align=align,
-            cut_to_videos=cut_to_videos,
-        )
+        chosen = RldsOptions.of(locals())
         with self._repository.job() as job:
             return export(self._runner, self._chosen(job, names, where), folder, chosen, force)
 
@@ -657,12 +576,12 @@ class Lake:
         Episodes without finite joints, or of under two frames, are left out with a warning.
         """
         from tabero_lake.graph import job as graphs
-        from tabero_lake.graph.recipe import Recipe
+        from tabero_lake.graph.design import Design
 
-        recipe = Recipe.from_options(knn, seed, task_by, options)
+        design = Design.from_options(knn, seed, task_by, options)
         with self._repository.job() as job:
             return graphs.run(
-                job, self._runner, name, graphs.in_suites(self._chosen(job, names, where), suite), recipe, out
+                job, self._runner, name, graphs.in_suites(self._chosen(job, names, where), suite), design, out
             )
 
     def build_suite_graphs(
@@ -683,12 +602,12 @@ class Lake:
         Returns the graphs by suite. Each is published as soon as it is built.
         """
         from tabero_lake.graph import job as graphs
-        from tabero_lake.graph.recipe import Recipe
+        from tabero_lake.graph.design import Design
 
-        recipe = Recipe.from_options(knn, seed, task_by, options)
+        design = Design.from_options(knn, seed, task_by, options)
         with self._repository.job() as job:
             selection = graphs.in_suites(self._chosen(job, names, where), suite)
-            return graphs.run_per_suite(job, self._runner, name, selection, recipe, out)
+            return graphs.run_per_suite(job, self._runner, name, selection, design, out)
 
     def graph(self, name: str = "graph") -> Graph:
         """Open a stored graph. Its arrays are read on first use. Warns if the lake has changed since."""
@@ -714,46 +633,3 @@ class Lake:
     def rebuild_catalog(self) -> None:
         """Restore a lost, damaged or forked `catalog.yaml` from `lake/`."""
         self._repository.rebuild()
-
-    def _select(self, view: View, names: Names, where: str | None = None) -> Selection:
-        if isinstance(names, Collection | Selection):
-            selection = names.select() if isinstance(names, Collection) else names
-            if selection.repository.root != self._repository.root:
-                raise UsageError(
-                    f"the selection is of the lake at {selection.repository.root}, not of {self.root}"
-                )
-            return selection.where(where)
-        if isinstance(names, Iterable) and not isinstance(names, str) and not (names := list(names)):
-            return Selection(Scope(self._repository, []))
-        view.check_not_empty()
-        parts = [Part.named(view, name) for name in view.names(names, sets=True)]
-        selection = Selection(Scope(self._repository, parts))
-        len(selection)  # reads the tables now, before `gc` can free results that a later job replaces
-        return selection.where(where)
-
-    def _chosen(self, view: View, names: Names, where: str | None = None) -> Selection:
-        """For a job, which must have something to work on."""
-        selection = self._select(view, _all_if_empty(names), where).not_empty()
-        view.protect(selection.scope.pins.values())
-        return selection
-
-
-def _run_named(view: View, names: Names) -> str | None:
-    name = names[0] if isinstance(names, list) and len(names) == 1 else names
-    return name if isinstance(name, str) and name in view.state.runs else None
-
-
-def _is_table(given: object) -> TypeGuard[pd.DataFrame]:
-    import pandas as pd
-
-    return isinstance(given, pd.DataFrame)
-
-
-def _all_if_empty(names: Names) -> Names:
-    if isinstance(names, str | Selection) or not isinstance(names, Iterable):
-        return names
-    if not (listed := list(names)):
-        warn(
-            "an empty list of names means every collection here; pass None for that, or `select([])` for none"
-        )
-    return listed or None

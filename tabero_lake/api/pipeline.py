@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from tabero_lake.errors import LakeError, Unsupported, UsageError, warn
+from tabero_lake.errors import LakeError, Unsupported, UsageError
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.store.state import DATA, EXPORTS
 
 if TYPE_CHECKING:
-    from tabero_lake.api.lake import Lake
     from tabero_lake.export.summary import ExportSummary
     from tabero_lake.graph import Graph
     from tabero_lake.ingest.report import IngestReport
     from tabero_lake.safety import SafetyResult
-    from tabero_lake.safety.thresholds import ThresholdsLike
     from tabero_lake.store.repository import Repository
 
 Result = TypeVar("Result")
@@ -36,57 +34,23 @@ class RunReport:
     skipped: dict[str, str]
 
 
-def run(
-    lake: Lake,
-    repository: Repository,
-    paths: PathLike | Iterable[PathLike],
-    name: str | None,
-    *,
-    source: str | None,
-    fps: float | None,
-    task: str | None,
-    signals: Mapping[str, str] | None,
-    threshold_max: float | None,
-    threshold_rms: float | None,
-    thresholds: ThresholdsLike | None,
-    where: str | None,
-    codebase_version: str | None,
-    knn: str,
-    exports: PathLike | None,
-) -> RunReport:
-    from tabero_lake.safety.rules import choose_rule
+class Steps:
+    """Goes on past a step that the data cannot support."""
 
-    choose_rule(threshold_max, threshold_rms, thresholds)
-    out = _exports_folder(repository, exports)
-    ingested = lake.ingest(paths, name, source=source, fps=fps, task=task, signals=signals)
-    name = ingested.collection
-    safety = lake.safety(
-        name, threshold_max=threshold_max, threshold_rms=threshold_rms, thresholds=thresholds
-    )
-    skipped = {}
+    def __init__(self, out: Path, name: str) -> None:
+        self._out, self._name = out, name
+        self.skipped: dict[str, str] = {}
 
-    def attempt(step: str, job: Callable[[], Result]) -> Result | None:
+    def attempt(self, step: str, job: Callable[[], Result]) -> Result | None:
         try:
             return job()
         except Unsupported as reason:
-            earlier = out / step / name
-            skipped[step] = str(reason) + f"\n{earlier} is from an earlier run" * earlier.exists()
+            earlier = self._out / step / self._name
+            self.skipped[step] = str(reason) + f"\n{earlier} is from an earlier run" * earlier.exists()
             return None
 
-    lerobot = attempt(
-        "lerobot",
-        lambda: lake.export_lerobot(
-            name, out / "lerobot" / name, where=where, codebase_version=codebase_version, force=True
-        ),
-    )
-    rlds = attempt("rlds", lambda: lake.export_rlds(name, out / "rlds", where=where, force=True))
-    if (earlier := repository.view().state.graphs.get("graph")) and set(earlier.built_from) != {name}:
-        warn(f"the lake's graph 'graph', of {', '.join(earlier.built_from)}, gives way to that of {name}")
-    graph = attempt("graph", lambda: lake.build_graph(name, out=out / "graph" / name, where=where, knn=knn))
-    return RunReport(ingested, safety, lerobot, rlds, graph, skipped)
 
-
-def _exports_folder(repository: Repository, exports: PathLike | None) -> Path:
+def exports_folder(repository: Repository, exports: PathLike | None) -> Path:
     root = repository.root
     held = [child for child in root.children() if not child.startswith(".")]
     # A run that was killed before its first commit leaves only lake/_jobs and what it was writing.

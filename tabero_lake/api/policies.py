@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from tabero_lake.api.reading import Names, Reading
+from tabero_lake.api.selection import tracks_of
 from tabero_lake.errors import UsageError, warn
+from tabero_lake.model.text import listed
 from tabero_lake.rollouts import comparing
-from tabero_lake.runtime.files import PathLike
-from tabero_lake.runtime.outputs import check_suffix
+from tabero_lake.runtime.files import PathLike, check_suffix
 from tabero_lake.runtime.tables import write_table
 from tabero_lake.safety.parsing import non_negative
 from tabero_lake.safety.rules import PerAssetRule
 from tabero_lake.safety.thresholds import PUBLISHED, ThresholdsLike, load_thresholds
 from tabero_lake.store.state import Results
 
-if TYPE_CHECKING:
-    from tabero_lake.api.lake import Lake, Names
-
 
 def compare(
-    lake: Lake,
+    lake: Reading,
     stored: Results,
     runs: list[Names],
     where: str | None,
@@ -35,7 +32,7 @@ def compare(
     trained_on: Names,
     out: PathLike | Iterable[PathLike],
 ) -> comparing.Comparison:
-    files = [out] if isinstance(out, str | os.PathLike) else list(out)
+    files = listed(out)
     for file in files:
         check_suffix(file, ".html", ".csv", ".parquet", ".json")
     if thresholds is not None and threshold is not None:
@@ -49,9 +46,9 @@ def compare(
         if isinstance(run, str) and run in stored:
             tables[run] = lake.evaluation(run).episodes(where)
         else:
-            selection = lake.select(run)
+            selection = tracks_of(lake.select(run))
             name = ", ".join(selection.names) + f" where {selection.condition}" * bool(selection.condition)
-            tables[name] = comparing.as_rollouts(selection.episodes(where))
+            tables[name] = comparing.as_rollouts(selection.where(where).table.copy())
     if not tables or len(tables) < len(runs):
         raise UsageError("name the runs to compare, each once")
     shown = (

@@ -2,30 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
-from tabero_lake.episodes import selection
-from tabero_lake.episodes.cameras import cut_to_videos
-from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.episode import Episode, track_of
 from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.errors import UsageError
+from tabero_lake.recipes.own import OwnRecipe
 from tabero_lake.runtime.files import PathLike
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
+    import xarray as xr
     from numpy.typing import ArrayLike
 
+    from tabero_lake.episodes.lazy import Chunks
     from tabero_lake.training.samples import Samples
     from tabero_lake.training.windows import Windows
 
 
-class Selection(selection.Selection):
+class Selection:
     """Some episodes, in the versions and with the results of the moment when `Lake.select` chose them.
 
     It never changes, and it pickles small. `len(selection)` counts its episodes, `selection[0]` gives one, and
     a slice, a list of positions or a mask gives a narrower selection.
     """
+
+    def __init__(self, tracks: Tracks) -> None:
+        self._tracks = tracks
+
+    def __len__(self) -> int:
+        return len(self._tracks)
+
+    def __repr__(self) -> str:
+        tracks = self._tracks
+        where = f" where {tracks.condition}" if tracks.condition else ""
+        counts = f"{len(tracks)} episodes, {tracks.frames.sum()} frames"
+        return f"<Selection of {', '.join(tracks.names) or 'nothing'}{where}: {counts}>"
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(Episode, self._tracks)
+
+    @overload
+    def __getitem__(self, position: int) -> Episode: ...
+    @overload
+    def __getitem__(self, position: slice | Sequence[int] | np.ndarray) -> Selection: ...
+    def __getitem__(self, position: Any) -> Episode | Selection:
+        found = self._tracks[position]
+        return Selection(found) if isinstance(found, Tracks) else Episode(found)
+
+    def episodes(self, where: str | None = None) -> pd.DataFrame:
+        """The episode table, with results and labels. `where` is a SQL condition."""
+        return self._tracks.where(where).table.copy()
+
+    def where(self, condition: str | None) -> Selection:
+        """The episodes that also meet a SQL condition on the table, such as "success and task_id < 5"."""
+        return Selection(self._tracks.where(condition))
+
+    def with_names(self, names: Mapping[str, Any]) -> Selection:
+        """The same episodes with more names, which work wherever a name does. Nothing is stored.
+
+        Each stands for a function that `tabero_lake.recipe` has decorated, or for other names, written as in
+        `Lake.name_signals`: {"arm": "signal.state[:6]"}.
+        """
+        if not isinstance(names, Mapping):
+            raise UsageError(
+                f"with_names takes a mapping such as {{'arm': 'signal.state[:6]'}}; found {names!r:.60}"
+            )
+        tracks = self._tracks.changed(own_names={**self._tracks.own_names, **names})
+        for name, given in names.items():
+            taken = any(name in each.kind.fields for each in self._tracks.examples)
+            if (
+                taken
+                or not isinstance(name, str)
+                or not re.fullmatch(r"(?!(signal|video|derived|row|range)\.)\w[\w.]*", name)
+            ):
+                why = (
+                    "the episodes have a field of that name"
+                    if taken
+                    else "use letters, digits, '_' and '.', and no prefix of the lake's"
+                )
+                raise UsageError(f"{name!r:.80} cannot be a name of your own: {why}")
+            if not isinstance(given, str | OwnRecipe):
+                raise UsageError(
+                    f"{name} must be text, or a function under @tabero_lake.recipe; found {given!r:.60}"
+                )
+        for name in names if len(tracks) else ():
+            holder = next((each for each in tracks.examples if name in each), tracks[0])
+            holder.recipe(name)  # says why, if no episode has it
+        return Selection(tracks)
+
+    def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006
+        """These episodes as one lazy Dataset, joined along `frame`; by default, of their recorded fields.
+
+        `chunks` is as in `xarray.open_dataset`; None uses no Dask, which is quickest for small slices. The
+        coordinate `episode_row` gives each frame's row of `episodes()`.
+        """
+        from tabero_lake.episodes.datasets import selection_dataset
+
+        return selection_dataset(self._tracks, names, chunks=chunks)
 
     def map(
         self,
@@ -34,17 +113,20 @@ class Selection(selection.Selection):
         store: bool = False,
         errors: str = "raise",
         missing_only: bool = False,
+        units: Mapping[str, str] | None = None,
+        kinds: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
         """Call `function` on each episode, on Dask, and return a table of the scalars that it gives.
 
-        It returns a dict of scalars and per-frame arrays, or one such value. With `store`, scalars become
-        columns of the episode table, and arrays become `derived.NAME`; select again to see them.
+        It returns a dict of scalars, arrays and frame ranges, or one such value. With `store`, scalars and
+        `range_NAME` become columns of the episode table, and arrays become `derived.NAME`; select again to see them.
         `errors="skip"` leaves out the episodes on which it raises. `missing_only` calls it only where what it
-        stored earlier is missing or stale.
+        stored earlier is missing or stale. `units` and `kinds` describe arrays by name: a kind is that of an action,
+        such as "joint_deltas", or "episode" for one vector in place of a row for each frame.
         """
         from tabero_lake.curation.mapping import map_episodes
 
-        return map_episodes(self, function, store, errors, missing_only)
+        return map_episodes(self._tracks, function, store, errors, missing_only, units or {}, kinds or {})
 
     def freeze(
         self,
@@ -65,20 +147,27 @@ class Selection(selection.Selection):
         """
         from tabero_lake.curation.freezing import freeze
 
-        freeze(self, name, splits, seed, group_by, stratify, hold_out)
-        return Selection(Scope(self.repository, [Part.named(self.repository.view(), name)]))
+        freeze(self._tracks, name, splits, seed, group_by, stratify, hold_out)
+        repository = self._tracks.repository
+        frozen = Tracks(Scope(repository, [Part.named(repository.view(), name)]))
+        return Selection(frozen.changed(own_names=self._tracks.own_names))
 
-    def during(self, name: str) -> Self:
-        """A view of the frames that are labelled with the range `name`. Each range counts as an episode."""
+    def during(self, name: str) -> Selection:
+        """A view of the frames that are labelled with the range `name`. Each range is an episode in full.
+
+        It has labels, results and a split of its own, and samples reach back before its start.
+        """
         from tabero_lake.episodes.ranges import during
 
-        return during(self, name)
+        return Selection(during(self._tracks, name))
 
-    def cut_to_videos(self) -> Self:
+    def cut_to_videos(self) -> Selection:
         """A view that ends each episode with its shortest video, taking videos and steps to start together."""
-        return cut_to_videos(self)
+        from tabero_lake.episodes.ranges import cut_to_videos
 
-    def trim_idle(self, *, pauses: int | None = None) -> Self:
+        return Selection(cut_to_videos(self._tracks))
+
+    def trim_idle(self, *, pauses: int | None = None) -> Selection:
         """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.
 
         With `pauses`, a pause of at least that many frames within an episode is cut too, and the parts before
@@ -86,9 +175,9 @@ class Selection(selection.Selection):
         """
         from tabero_lake.training.trimming import trim_idle
 
-        return trim_idle(self, pauses=pauses)
+        return Selection(trim_idle(self._tracks, pauses=pauses))
 
-    def resample(self, rate: float, *, fps: float | None = None) -> Self:
+    def resample(self, rate: float, *, fps: float | None = None) -> Selection:
         """A view at a lower `rate`, in Hz. `fps` is the recorded rate of episodes that record none.
 
         Each frame shows the recorded frame nearest in time, starting with the first. Its action stands for all
@@ -96,7 +185,7 @@ class Selection(selection.Selection):
         """
         from tabero_lake.training.resampling import resample
 
-        return resample(self, rate, fps=fps)
+        return Selection(resample(self._tracks, rate, fps=fps))
 
     def samples(
         self,
@@ -113,7 +202,8 @@ class Selection(selection.Selection):
         """One training sample for each frame, with each name at its own `offsets`, in frames.
 
         A list of offsets gives a time axis, and an integer none. Past an episode's ends the edge frame repeats, a
-        delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index` and `frame_index`.
+        delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index`, `frame_index`,
+        `episode_id` and `recorded_frame`. A frame in which a lag leaves a name without a value is left out.
 
         Cameras are stretched to `image_size`, or with `letterbox` centred on black. `cached` reads them from the
         lake's lossy picture cache, and first builds what it lacks. `normalize` maps names to "mean_std", "min_max"
@@ -121,19 +211,11 @@ class Selection(selection.Selection):
         the state that it is made relative to; True means signal.action to signal.state. The state is subtracted, or
         with `relative_frame="tool"`, the pose is given in the tool's present frame.
         """
+        from tabero_lake.recipes.pictures import Fit
         from tabero_lake.training.samples import samples
 
-        return samples(
-            self,
-            offsets,
-            image_size=image_size,
-            letterbox=letterbox,
-            cached=cached,
-            normalize=normalize,
-            statistics=statistics,
-            relative=relative,
-            relative_frame=relative_frame,
-        )
+        fit = Fit.of(image_size, letterbox)
+        return samples(self._tracks, offsets, fit, cached, normalize, statistics, relative, relative_frame)
 
     def statistics(
         self, names: str | Iterable[str] = ("signal.state", "signal.action")
@@ -141,7 +223,7 @@ class Selection(selection.Selection):
         """For each name, the exact min, max, mean, std, quantiles and count of each column, over all frames."""
         from tabero_lake.training.statistics import statistics
 
-        return statistics(self, names)
+        return statistics(self._tracks, names)
 
     def windows(
         self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False
@@ -151,9 +233,9 @@ class Selection(selection.Selection):
         With `pad`, windows start up to an episode's last frame and repeat it, and the key "mask" is True where
         a frame is real.
         """
-        from tabero_lake.training.windows import windows
+        from tabero_lake.training.windows import Windows
 
-        return windows(self.not_empty(), fields, length, stride, pad)
+        return Windows(self._tracks, fields, length, stride, pad)
 
     def similar(
         self,
@@ -175,4 +257,11 @@ class Selection(selection.Selection):
         """
         from tabero_lake.search.similar import similar
 
-        return similar(self, query, names, start=start, stop=stop, k=k, plot=plot)
+        asked = track_of(query) if isinstance(query, Episode) else query
+        if isinstance(asked, Track):
+            asked = asked.with_names(self._tracks.own_names)
+        return similar(self._tracks, asked, names, start=start, stop=stop, k=k, plot=plot)
+
+
+def tracks_of(selection: Selection) -> Tracks:
+    return selection._tracks

@@ -10,13 +10,13 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tabero_lake.audit.findings import Fault, counted, runs
-from tabero_lake.episodes.motion import STILL, TOUCH_PIXELS
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
+from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 IDLE_SECONDS = 3.0
 IDLE_FRAMES_WITHOUT_RATE = 60
@@ -28,7 +28,7 @@ FROZEN_FRAMES = 20
 FINGERS = ("left", "right")
 
 
-def fingerprint(episode: Episode, signals: Signals) -> tuple[str, str | None] | None:
+def fingerprint(episode: Track, signals: Signals) -> tuple[str, str | None] | None:
     """A hash of the actions, or of the joints where none were recorded, and the field it came from."""
     sources = [
         (owners, name) for name in ("action", "joints", "state") for owners in ([signals], signals.each_arm)
@@ -43,7 +43,7 @@ def fingerprint(episode: Episode, signals: Signals) -> tuple[str, str | None] | 
     return None
 
 
-def idle(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def idle(episode: Track, signals: Signals) -> Iterator[Fault]:
     """Every arm must stand still."""
     fps = episode.row["fps"]
     rated = fps is not None and fps > 0
@@ -79,7 +79,7 @@ def _window_max(values: np.ndarray, window: int) -> np.ndarray:
     return values
 
 
-def pose_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def pose_jump(episode: Track, signals: Signals) -> Iterator[Fault]:
     if episode.num_frames < 2:
         return
     for signal, values in readable(signals, *JUMP).items():
@@ -108,7 +108,7 @@ def _steps(signal: str, values: np.ndarray) -> np.ndarray:
     return np.where(finite[1:] & finite[:-1], steps, 0.0)
 
 
-def dead_sensor(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def dead_sensor(episode: Track, signals: Signals) -> Iterator[Fault]:
     """A silent sensor is dead only if another one shows that there was something to feel."""
     found = readable(signals, "net_force", "markers")
     if episode.num_frames < 2 or not found:

@@ -14,24 +14,22 @@ from tabero_lake.model.values import json_object, scalar
 from tabero_lake.physics.agreement import stalls
 from tabero_lake.physics.deformation import METRIC_ID, aligned_deformation, reference_diagonal
 from tabero_lake.physics.rotations import nearest_branch
+from tabero_lake.recipes.signals import SIGNALS
 
 if TYPE_CHECKING:
     from tabero_lake.audit.loading import Loaded
-    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 _BLOCK_VALUES = 2**22
 
 
-def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
+def non_finite(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
+    episode, equal, finite = loaded
     # A depth camera writes infinity where its ray hits nothing.
     depth = {camera.field for camera in signals.cameras.values() if camera.kind == "depth"}
     for name, field in episode.fields.items():
-        if (
-            episode.equal.get(name, name) in episode.finite
-            or field.dtype.kind not in "fc"
-            or not math.prod(field.shape)
-        ):
+        if equal.get(name, name) in finite or field.dtype.kind not in "fc" or not math.prod(field.shape):
             continue
         is_fine = (lambda values: values == values) if name in depth else np.isfinite
         first, count = None, 0
@@ -45,7 +43,7 @@ def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
                 )
                 count += int((_any_per_frame(~fine) if field.per_frame else ~fine).sum())
         if first is None:
-            episode.finite |= {name} - depth
+            finite |= {name} - depth
             continue
         if field.per_frame:
             yield Fault(
@@ -56,14 +54,31 @@ def non_finite(episode: Loaded, signals: Signals) -> Iterator[Fault]:
             yield Fault("non_finite", name, None, f"{name} has {count} non-finite values{where}")
 
 
-def _blocks(episode: Episode, name: str) -> Iterator[tuple[int, np.ndarray]]:
+def _blocks(episode: Track, name: str) -> Iterator[tuple[int, np.ndarray]]:
     shape = episode.fields[name].shape
     step = max(1, _BLOCK_VALUES // max(1, math.prod(shape[1:])))
     for start in range(0, shape[0] if shape else 1, step):
         yield start, episode.read(name, start, start + step) if shape else episode.read(name)
 
 
-def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def non_finite_signals(episode: Track, signals: Signals) -> Iterator[Fault]:
+    """Of those that a user has named from something other than a field, which `non_finite` never reads."""
+    for holder in (signals, *signals.arms.values()):
+        computed = [
+            name for name in SIGNALS if (source := holder.field_of(name)) and source not in episode.fields
+        ]
+        for name, values in readable(holder, *set(computed) - {"ee_rotation"}).items():
+            if len(values) and (frames := np.flatnonzero(_any_per_frame(~np.isfinite(values)))).size:
+                source, first = holder.field_of(name), int(frames[0])
+                yield Fault(
+                    "non_finite",
+                    source,
+                    first,
+                    f"{source} is not finite at frame {first}{counted(frames.size)}",
+                )
+
+
+def rotation_jump(episode: Track, signals: Signals) -> Iterator[Fault]:
     """Training subtracts the state from the action, so their axis-angles must be on one branch."""
     if signals.action_kind != "absolute_pose" or len(readable(signals, "action", "ee_rotvec")) < 2:
         return
@@ -85,7 +100,8 @@ def rotation_jump(episode: Episode, signals: Signals) -> Iterator[Fault]:
         yield Fault("rotation_jump", name, first, message)
 
 
-def copy_mismatch(episode: Loaded, signals: Signals) -> Iterator[Fault]:
+def copy_mismatch(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
+    episode, equal, _ = loaded
     names = {field.path: name for name, field in episode.fields.items()}
     for path, name in names.items():
         originals = (
@@ -93,7 +109,7 @@ def copy_mismatch(episode: Loaded, signals: Signals) -> Iterator[Fault]:
         )
         if (twin := names.get(next(originals, ""))) is None:
             continue
-        if episode.equal.get(name, name) == episode.equal.get(twin, twin):
+        if equal.get(name, name) == equal.get(twin, twin):
             continue
         if (shape := episode.fields[name].shape) != episode.fields[twin].shape:
             message = f"{name} has shape {shape}, but its twin {twin} has {episode.fields[twin].shape}"
@@ -119,18 +135,24 @@ def copy_mismatch(episode: Loaded, signals: Signals) -> Iterator[Fault]:
             yield Fault("copy_mismatch", name, first[0], message)
 
 
-def deformation_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def deformation_mismatch(episode: Track, signals: Signals) -> Iterator[Fault]:
     attributes = episode.attrs()
     declared = {
         signal: name
         for signal in readable(signals, "fem_rms", "fem_max")
-        if (name := signals.field_of(signal))
+        if (name := signals.field_of(signal)) in episode.fields
         and scalar(attributes.get(episode.fields[name].path, {}).get("metric_id")) == METRIC_ID
     }
     if not declared or not readable(signals, "fem_nodes") or not signals.fem_nodes.size:
         return
-    nodes = signals.fem_nodes
-    recomputed = dict(zip(("fem_rms", "fem_max"), aligned_deformation(nodes), strict=True))
+    # Recorders compare with the first frame of the recording.
+    nodes = (
+        np.concatenate([episode.whole.read("signal.fem_nodes", 0, 1), signals.fem_nodes])
+        if episode.view
+        else signals.fem_nodes
+    )
+    series = (each[bool(episode.view) :] for each in aligned_deformation(nodes))
+    recomputed = dict(zip(("fem_rms", "fem_max"), series, strict=True))
     if np.isnan(recomputed["fem_rms"]).all():
         return
     # Recorders align in float32, whose rounding grows with the distance from the world's origin.
@@ -147,7 +169,8 @@ def deformation_mismatch(episode: Episode, signals: Signals) -> Iterator[Fault]:
             yield Fault("deformation_mismatch", name, first, message)
 
 
-def frame_count(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def frame_count(episode: Track, signals: Signals) -> Iterator[Fault]:
+    episode = episode.whole  # what the recorder claims is of the recording
     attributes = episode.attrs().get("", {})
     claims = {name: attributes.get(name) for name in ("num_frames", "num_samples")}
     claims["metadata_json.frames"] = json_object(attributes.get("metadata_json")).get("frames")
@@ -157,7 +180,7 @@ def frame_count(episode: Episode, signals: Signals) -> Iterator[Fault]:
             yield Fault("frame_count", name, None, message)
 
 
-def timestamps(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def timestamps(episode: Track, signals: Signals) -> Iterator[Fault]:
     if not readable(signals, "timestamps"):
         return
     times, name = signals.timestamps, signals.field_of("timestamps")
@@ -177,11 +200,11 @@ def timestamps(episode: Episode, signals: Signals) -> Iterator[Fault]:
         yield Fault("timestamp_gap", name, first, message)
 
 
-def video_length(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def video_length(episode: Track, signals: Signals) -> Iterator[Fault]:
     for suffix, video in episode.videos.items():
         if video.status == "wrong_length":
             name = f"video.{suffix}"
-            message = f"{name} has {video.frames} frames, but the episode has {episode.num_frames}"
+            message = f"{name} has {video.frames} frames, but the episode has {episode.length}"
             yield Fault("video_length", name, None, message)
 
 

@@ -10,15 +10,15 @@ from tabero_lake.episodes.signals import readable
 from tabero_lake.physics import agreement
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 # Of the gripper's travel. Fingers lag their command, so a little less than nothing proves no inversion.
 INVERTED_GAIN = -0.15
 _CURE = "see `tabero-lake signals`"
 
 
-def quaternion_order(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def quaternion_order(episode: Track, signals: Signals) -> Iterator[Fault]:
     binding, name = signals.bound("ee_rotation"), signals.field_of("ee_rotation")
     if (
         not binding
@@ -33,7 +33,7 @@ def quaternion_order(episode: Episode, signals: Signals) -> Iterator[Fault]:
         yield Fault("convention", name, None, message)
 
 
-def absolute_action(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def absolute_action(episode: Track, signals: Signals) -> Iterator[Fault]:
     kind = signals.action_form
     if not kind or kind.relative or not kind.space:
         return
@@ -52,7 +52,7 @@ def absolute_action(episode: Episode, signals: Signals) -> Iterator[Fault]:
         yield Fault("convention", name, None, f"{message}; {_CURE}")
 
 
-def gripper_polarity(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def gripper_polarity(episode: Track, signals: Signals) -> Iterator[Fault]:
     found = readable(signals, "gripper_command", "gripper_opening")
     if len(found) == 2 and agreement.opening_gain(*found.values()) < INVERTED_GAIN:
         name, measured = map(signals.field_of, found)

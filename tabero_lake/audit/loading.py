@@ -4,53 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.model.fields import Attributes, Field
+from tabero_lake.episodes.track import Track
+from tabero_lake.model.fields import Field
 from tabero_lake.store.snapshot import Snapshot
 
 _NARROW_BYTES = 2**20  # of one field in all the episodes of a run
 _HELD_BYTES = 64 * 2**20
 
 
-class Loaded(Episode):
-    """An episode that keeps the fields which it has read whole, while there is room."""
+class Loaded(NamedTuple):
+    """An episode that holds the fields which it has read whole, while there is room."""
 
-    def __init__(self, episode: Episode, equal: Mapping[str, str]) -> None:
-        vars(self).update(vars(episode))
-        fields = self.fields
-        # Fields that need not be read, each with the one that has its very values.
-        self.equal = {
-            name: first
-            for name, first in equal.items()
-            if name in fields
-            and first in fields
-            and _form(fields[name]) == _form(fields[first])
-            and not self.cut
-        }
-        self.held: dict[str, np.ndarray] = {}
-        self.finite: set[str] = set()  # fields that are known to hold no NaN or infinity
-        self._room = _HELD_BYTES
+    episode: Track
+    equal: dict[str, str]  # fields that need not be read, each with the one that has its very values
+    finite: set[str]  # fields that are known to hold no NaN or infinity
 
-    def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
-        if (name := self.equal.get(name, name)) not in self.held:
-            if name not in self.fields or self.fields[name].nbytes > self._room:
-                return super().read(name, start, stop)
-            self.held[name] = super().read(name)
-            self._room -= self.held[name].nbytes
-        return self.held[name][start:stop] if self.held[name].ndim else self.held[name]
-
-    def attrs(self) -> Attributes:
-        return self._attrs
-
-    @cached_property
-    def _attrs(self) -> Attributes:
-        return super().attrs()
+    @classmethod
+    def of(cls, episode: Track, equal: Mapping[str, str]) -> Loaded:
+        episode.room, fields = _HELD_BYTES * (not episode.view), {} if episode.view else episode.fields
+        alike = (pair for pair in equal.items() if pair[0] in fields and pair[1] in fields)
+        return cls(
+            episode,
+            {name: first for name, first in alike if _form(fields[name]) == _form(fields[first])},
+            set(),
+        )
 
 
 def equal_arrays(snapshot: Snapshot) -> dict[str, str]:
@@ -72,20 +54,20 @@ def _form(field: Field) -> tuple[Any, ...]:
     return field.shape, field.type, field.role
 
 
-def loaded(episodes: Sequence[Episode], equal: Mapping[str, Mapping[str, str]]) -> Iterator[Loaded]:
-    def kind(numbered: tuple[int, Episode]) -> Any:
+def loaded(episodes: Sequence[Track], equal: Mapping[str, Mapping[str, str]]) -> Iterator[Loaded]:
+    def kind(numbered: tuple[int, Track]) -> Any:
         """Equal along episodes that follow each other in the store and have the same fields."""
         place, episode = numbered
         return (
             id(episode.stored.storage),
             id(episode.stored.record.layout),
             episode.index - place,
-            episode.cut,
+            episode.view,
         )
 
     for _, members in groupby(enumerate(episodes), kind):
-        run = [Loaded(episode, equal[episode.collection]) for _, episode in members]
-        if len(run) > 1 and not run[0].cut:
+        run = [Loaded.of(episode, equal[episode.collection]) for _, episode in members]
+        if len(run) > 1 and not run[0].episode.view:
             _load_narrow(run)
         while run:
             yield run.pop(0)
@@ -93,7 +75,7 @@ def loaded(episodes: Sequence[Episode], equal: Mapping[str, Mapping[str, str]]) 
 
 def _load_narrow(run: list[Loaded]) -> None:
     """A read of a few kilobytes costs as much as one of a hundred."""
-    first, frames = run[0].stored, [episode.num_frames for episode in run]
+    first, frames = run[0].episode.stored, [each.episode.num_frames for each in run]
     for name, field in first.fields.items():
         variable = first.storage.variables[field.path]
         if name in run[0].equal:
@@ -111,8 +93,9 @@ def _load_narrow(run: list[Loaded]) -> None:
         start = first.first_row(field.path)
         values = variable.array.read(start, start + sum(rows))
         finite, at = bool(np.isfinite(values).all()), 0
-        for episode, count in zip(run, rows, strict=True):
-            episode.held[name] = values[at : at + count]
+        for (episode, equal, known), count in zip(run, rows, strict=True):
+            for same in (name, *(twin for twin, first in equal.items() if first == name)):
+                episode.held[same] = values[at : at + count]
             at += count
             if finite:
-                episode.finite.add(name)
+                known.add(name)

@@ -17,9 +17,9 @@ from tabero_lake.errors import Unsupported
 from tabero_lake.runtime.video import VideoReader
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 LASTING_FRAMES, FEWEST_FRAMES = 20, 5  # half of a shorter episode is lasting too
 BLACK, SAME = 16, 3  # levels of 255, in the mean of any 8 x 8 pixels
@@ -28,7 +28,7 @@ MOVES = {"ee_position": 0.02, "joints": 0.05}  # m and rad
 _PACKET_BYTES, _PIXELS_PER_BYTE = 60, 2000
 
 
-def dead_camera(episode: Episode, signals: Signals) -> Iterator[Fault]:
+def dead_camera(episode: Track, signals: Signals) -> Iterator[Fault]:
     least = min(LASTING_FRAMES, max(FEWEST_FRAMES, episode.num_frames // 2))
     for camera in signals.cameras.values() if episode.num_frames >= least else ():
         name = camera.field or f"video.{camera.video}"
@@ -39,8 +39,8 @@ def dead_camera(episode: Episode, signals: Signals) -> Iterator[Fault]:
             yield Fault("dead_camera", name, None, str(error).removeprefix(f"{episode.label}: "))
 
 
-def _is_suspect(episode: Episode, signals: Signals, camera: Camera, least: int) -> bool:
-    if camera.video is None or episode.cut:
+def _is_suspect(episode: Track, signals: Signals, camera: Footage, least: int) -> bool:
+    if camera.video is None or episode.view or camera.binding.lag:
         frames = range(0, episode.num_frames, least // 2)
         seen = [_blurred(camera.take([frame])[0]) for frame in frames]
         return any(each.max() <= BLACK for each in seen) or any(_same(*pair) for pair in pairwise(seen))
@@ -62,7 +62,7 @@ def _is_suspect(episode: Episode, signals: Signals, camera: Camera, least: int) 
     )
 
 
-def _dead_stretch(name: str, signals: Signals, camera: Camera, least: int) -> Iterator[Fault]:
+def _dead_stretch(name: str, signals: Signals, camera: Footage, least: int) -> Iterator[Fault]:
     black, repeats, anchor = [], [], None
     for picture in map(_blurred, camera.frames()):
         black.append(picture.max() <= BLACK)

@@ -2,7 +2,6 @@
 
 import click
 
-from tabero_lake import __version__
 from tabero_lake.cli import (
     curation,
     episodes,
@@ -21,6 +20,7 @@ from tabero_lake.cli import (
     training,
     upkeep,
 )
+from tabero_lake.model.version import __version__
 
 # By what a user is doing, in the order in which they do it.
 _SECTIONS = {

@@ -37,10 +37,23 @@ _root_option = click.option(
 where_option = click.option(
     "--where", metavar="SQL", help='Only episodes that meet a condition: "success and task_id < 5".'
 )
+during_option = click.option(
+    "--during", metavar="LABEL", help="Only the frame ranges with this label, each as an episode."
+)
 _scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 _scheduler_file_option = click.option(
     "--scheduler-file", metavar="FILE", help="Run on the Dask scheduler that wrote this file."
 )
+
+
+def selected(lake: Any, names: tuple[str, ...], where: str | None, during: str | None = None) -> Any:
+    """The episodes for a job, which needs some. No names on a command line mean every collection."""
+    from tabero_lake.api.selection import Selection, tracks_of
+    from tabero_lake.episodes.ranges import during_where
+
+    if during is None:
+        return Selection(tracks_of(lake.select(names or None, where)).not_empty())
+    return Selection(during_where(tracks_of(lake.select(names or None)), during, where).not_empty())
 
 
 class Output:

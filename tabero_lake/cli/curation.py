@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options, where_option
+from tabero_lake.cli.common import Output, during_option, job_options, lake_options, selected, where_option
 from tabero_lake.cli.text import columns, count
 from tabero_lake.errors import UsageError
+from tabero_lake.runtime.files import TABLE, check_suffix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,8 +45,13 @@ def _show_table(output: Output, key: str, table: pd.DataFrame, out: str | None =
     "--function", required=True, metavar="FILE:NAME", help="A function of an episode, as in slip.py:slip."
 )
 @where_option
+@during_option
 @click.option("--store", is_flag=True, help="Keep scalars as columns, and per-frame arrays as derived.NAME.")
 @click.option("--missing-only", is_flag=True, help="With --store, compute only what is missing or stale.")
+@click.option("--unit", multiple=True, metavar="ARRAY=UNIT", help="The unit of an array.")
+@click.option(
+    "--kind", multiple=True, metavar="ARRAY=KIND", help="Its kind of action, or episode for one vector."
+)
 @click.option("--skip-errors", is_flag=True, help="Leave out the episodes on which the function raises.")
 @click.option("--out", metavar="FILE", help="Write the scalars to a .csv, .parquet or .json file.")
 @job_options
@@ -55,7 +61,10 @@ def map_(
     names: tuple[str, ...],
     function: str,
     where: str | None,
+    during: str | None,
     skip_errors: bool,
+    unit: tuple[str, ...],
+    kind: tuple[str, ...],
     out: str | None,
     **options: Any,
 ) -> None:
@@ -66,21 +75,21 @@ def map_(
     import runpy
 
     from tabero_lake.errors import unknown_name
-    from tabero_lake.runtime.tables import check_table_path
 
     file, _, name = function.rpartition(":")
     if not file:
         raise UsageError(f"expected FILE:NAME, as in slip.py:slip; found {function!r}")
-    if out:
-        check_table_path(out)
-    selection = lake.select(names or None, where).not_empty()
+    check_suffix(out, *TABLE)
+    selection = selected(lake, names, where, during)
     defined = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
     if name not in defined:
         raise UsageError(f"{file}: {unknown_name('function', name, defined)}")
+    options |= {"units": _pairs(unit, "ARRAY=UNIT"), "kinds": _pairs(kind, "ARRAY=KIND")}
+    table = selection.map(defined[name], errors="skip" if skip_errors else "raise", **options)
     _show_table(
         output,
         "episodes",
-        selection.map(defined[name], errors="skip" if skip_errors else "raise", **options),
+        table.map(lambda cell: str(cell.tolist()) if getattr(cell, "ndim", 0) else cell),
         out,
     )
 
@@ -163,7 +172,7 @@ def annotate(
     help="Put each value in every split, or `none`.  [default: task]",
 )
 @click.option("--hold-out", metavar="SQL", help="These episodes and their variants become the split `test`.")
-@click.option("--during", metavar="RANGE", help="Only the frames that are labelled with this range.")
+@during_option
 @click.option("--trim-idle", is_flag=True, help="Without the idle frames at each episode's ends.")
 @click.option("--resample", type=float, metavar="HZ", help="At this lower rate.")
 @job_options
@@ -190,12 +199,11 @@ def freeze(
         }
     except ValueError:
         raise UsageError(f"expected shares as in train=0.9,val=0.1; found {split!r}") from None
-    selection = lake.select(names or None, where)
-    selection = selection if during is None else selection.during(during)
+    selection = selected(lake, names, where, during)
     selection = selection.trim_idle() if trim_idle else selection
     selection = selection if resample is None else selection.resample(resample)
     strata: tuple[str, ...] | None = () if stratify == ("none",) else stratify or None
-    table = selection.freeze(name, splits=shares or None, stratify=strata, **options).table
+    table = selection.freeze(name, splits=shares or None, stratify=strata, **options).episodes()
     sizes = (
         {key: int(size) for key, size in table["split"].value_counts().items()} if "split" in table else {}
     )

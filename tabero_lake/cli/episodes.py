@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, lake_options, where_option
+from tabero_lake.cli.common import Output, during_option, lake_options, selected, where_option
 from tabero_lake.cli.text import count, cut, fitted
 from tabero_lake.errors import UsageError, unknown_name, warn
 
@@ -37,6 +37,7 @@ _SHOWN_OF_RUN = ("run", "episode_index", "suite", "task", "episode", "condition"
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @where_option
+@during_option
 @click.option("--columns", "chosen", metavar="A,B", multiple=True, help="Only these columns.")
 @click.option(
     "--sort", metavar="A,-B", multiple=True, help="Order by these columns; with a minus, largest first."
@@ -49,6 +50,7 @@ def episodes(
     output: Output,
     names: tuple[str, ...],
     where: str | None,
+    during: str | None,
     chosen: tuple[str, ...],
     sort: tuple[str, ...],
     limit: int | None,
@@ -61,7 +63,11 @@ def episodes(
     """
     from tabero_lake.runtime.tables import json_rows, write_table
 
-    table = lake.episodes(list(names) or None, where=where)
+    table = (
+        selected(lake, names, where, during).episodes()
+        if during
+        else lake.episodes(list(names) or None, where=where)
+    )
     found, is_run = len(table), "collection" not in table
     labels = [] if is_run else [name for name in _labels(lake.select(names or None)) if name in table]
     columns = [_column(table, word) for word in _words(chosen)]
@@ -108,10 +114,11 @@ def _column(table: pd.DataFrame, word: str) -> str:
 
 
 def _labels(selection: Selection) -> list[str]:
+    from tabero_lake.api.selection import tracks_of
     from tabero_lake.store.results import KEYS
     from tabero_lake.store.state import LABELS
 
-    tables = (pinned.results(LABELS) for pinned in selection.scope.pins.values())
+    tables = (pinned.results(LABELS) for pinned in tracks_of(selection).scope.pins.values())
     names = (name for table in tables if table is not None for name in table)
     return [name for name in names if name not in KEYS]
 

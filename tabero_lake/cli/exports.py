@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, stacked, where_option
+from tabero_lake.cli.common import Output, during_option, job_options, selected, stacked, where_option
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
@@ -64,9 +64,7 @@ _shared_options = stacked(
         callback=_words,
         help="Add these fields, signals or derived arrays; ALIAS=NAME also renames one.",
     ),
-    click.option(
-        "--during", metavar="LABEL", help="Only the frame ranges with this label, each as an episode."
-    ),
+    during_option,
     click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
     click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
     click.option(
@@ -89,9 +87,7 @@ _shared_options = stacked(
 
 def _viewed(lake: Lake, names: tuple[str, ...], options: dict[str, Any]) -> Selection:
     """Takes the options that make the selection out of `options`."""
-    selection = lake.select(names or None, where=options.pop("where")).not_empty()
-    if (label := options.pop("during")) is not None:
-        selection = selection.during(label)
+    selection = selected(lake, names, options.pop("where"), options.pop("during"))
     if options.pop("trim_idle"):
         selection = selection.trim_idle()
     if (rate := options.pop("resample")) is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tabero_lake.cli.common import Output, job_options, where_option
+from tabero_lake.runtime.files import PICTURE, check_suffix
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
@@ -93,10 +94,7 @@ def graph(
     """
     options = {option: value for option, value in given.items() if value not in (None, ())}
     out = options.get("out")
-    if plot is not None:
-        from tabero_lake.runtime.style import check_picture_path
-
-        check_picture_path(plot)
+    check_suffix(plot, *PICTURE)
 
     def summarise(built: Graph, folder: str | None, picture: str | None) -> dict[str, Any]:
         summary = built.summary | {"out": folder} | ({"score": built.score()} if score else {})

@@ -12,7 +12,7 @@ from tabero_lake.cli.text import columns
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
-    from tabero_lake.store.view import View
+    from tabero_lake.store.view import LakeView
 
 
 @click.command()
@@ -34,7 +34,7 @@ def ls(lake: Lake, output: Output, name: str | None) -> None:
         _list_collection(lake, view, name, output)
 
 
-def _list_lake(view: View, output: Output) -> None:
+def _list_lake(view: LakeView, output: Output) -> None:
     from tabero_lake.store.state import CACHE
 
     collections = [
@@ -80,7 +80,7 @@ def _list_lake(view: View, output: Output) -> None:
     output.show({"root": view.root.url, **held}, text)
 
 
-def _list_set(lake: Lake, view: View, name: str, output: Output) -> None:
+def _list_set(lake: Lake, view: LakeView, name: str, output: Output) -> None:
     frozen, table = view.state.sets[name], lake.episodes(name)
     facts = {"name": name, "episodes": frozen.episodes, "frames": frozen.frames, "created": frozen.created}
     facts |= {
@@ -94,7 +94,7 @@ def _list_set(lake: Lake, view: View, name: str, output: Output) -> None:
     )
 
 
-def _list_collection(lake: Lake, view: View, name: str, output: Output) -> None:
+def _list_collection(lake: Lake, view: LakeView, name: str, output: Output) -> None:
     from tabero_lake.runtime.tables import json_rows
 
     snapshot = view.snapshot(name)

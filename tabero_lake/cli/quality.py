@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options, stacked
+from tabero_lake.cli.common import Output, during_option, job_options, lake_options, selected, stacked
 from tabero_lake.cli.text import columns, count, cut
 
 if TYPE_CHECKING:
@@ -36,16 +36,18 @@ safety_options = stacked(
 
 @click.command()
 @_names
+@during_option
 @safety_options
 @click.option("--out", metavar="FILE", help="Also write a row per episode: .csv, .parquet or .json.")
 @job_options
-def safety(lake: Lake, output: Output, names: tuple[str, ...], **options: Any) -> None:
+def safety(lake: Lake, output: Output, names: tuple[str, ...], during: str | None, **options: Any) -> None:
     """Score episodes for safety and store the results.
 
-    Give --thresholds, or both --threshold-max and --threshold-rms. With neither, the peaks are measured and
-    safety is unknown. Afterwards --where can select by safe, safe_success, d_peak and the other results.
+    Give --thresholds, or both --threshold-max and --threshold-rms. With neither, new episodes follow the
+    last rule, and without one only the peaks are measured.
+    Afterwards --where can select by safe, safe_success, d_peak and the other results.
     """
-    result = lake.safety(names or None, **options)
+    result = lake.safety(selected(lake, names, None, during) if during else names or None, **options)
     written = f"\n\nWrote {options['out']}" if options["out"] else ""
     output.show(safety_data(result), safety_text(result) + written)
 
@@ -178,14 +180,15 @@ def calibrate(
 
 @click.command()
 @_names
+@during_option
 @click.option("--out", metavar="FILE", help="Also write a row per finding: .csv, .parquet or .json.")
 @job_options
-def audit(lake: Lake, output: Output, names: tuple[str, ...], out: str | None) -> None:
+def audit(lake: Lake, output: Output, names: tuple[str, ...], during: str | None, out: str | None) -> None:
     """Find faults in the recordings; exit 1 on an error.
 
     The counts are stored, so that --where "audit_errors = 0" leaves faulty episodes out.
     """
-    result = lake.audit(names or None, out=out)
+    result = lake.audit(selected(lake, names, None, during) if during else names or None, out=out)
     output.show(asdict(result), audit_text(result) + (f"\nWrote {out}" if out else ""))
     if result.errors:
         output.fail()

@@ -10,6 +10,7 @@ import click
 from tabero_lake.cli.common import Output, job_options, where_option
 from tabero_lake.cli.text import columns
 from tabero_lake.errors import UsageError
+from tabero_lake.runtime.files import TABLE, check_suffix
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
@@ -73,15 +74,14 @@ def similar(
     EPISODE is the query's episode_index in NAME. A match may be up to twice as fast or as slow. Each other
     episode gives at most one, and --where narrows those that are searched.
     """
-    from tabero_lake.runtime.tables import check_table_path, json_rows, write_table
+    from tabero_lake.runtime.tables import json_rows, write_table
 
-    if out is not None:
-        check_table_path(out)
+    check_suffix(out, *TABLE)
     own = lake.select(name)
-    found = own[own.table["episode_index"].to_numpy() == episode]
+    found = own[own.episodes()["episode_index"].to_numpy() == episode]
     if not len(found):
         raise UsageError(f"{name} has no episode {episode}; `tabero-lake episodes {name}` lists them")
-    if len(found) > 1 or found[0].cut:
+    if len(found) > 1 or found[0].row.get("recorded_start") is not None:
         raise UsageError(
             f"the set {name!r} does not hold one whole episode {episode}; name its collection, with --in {name}"
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, where_option
+from tabero_lake.cli.common import Output, job_options, selected, where_option
 from tabero_lake.cli.exports import _size
 from tabero_lake.cli.text import count
 from tabero_lake.errors import UsageError
@@ -68,9 +68,11 @@ def stats(
 
     Where there are splits, they are of the split train, unless --where chooses the episodes.
     """
+    from tabero_lake.api.selection import tracks_of
     from tabero_lake.export.labels import TRAIN, training_part
     from tabero_lake.physics.statistics import as_lists
     from tabero_lake.runtime.files import replacing
+    from tabero_lake.training import resampling, trimming
     from tabero_lake.training.statistics import openpi_statistics, statistics
 
     openpi = {name: value for name, value in openpi.items() if value}
@@ -82,15 +84,15 @@ def stats(
         raise UsageError("--gripper-action needs --layout softvtbench")
     if fps is not None and resample is None:
         raise UsageError("--fps needs --resample")
-    chosen = lake.select(names, where=where).not_empty()
+    chosen = tracks_of(selected(lake, names, where))
     selection = chosen if where else training_part(chosen)
     split = TRAIN if len(selection) < len(chosen) else None
-    selection = selection.trim_idle() if trim_idle else selection
-    selection = selection if resample is None else selection.resample(resample, fps=fps)
+    selection = trimming.trim_idle(selection) if trim_idle else selection
+    selection = selection if resample is None else resampling.resample(selection, resample, fps=fps)
     if form == "openpi":
         found = as_lists(openpi_statistics(selection, **openpi))
     else:
-        found = as_lists(statistics(selection, on) if on else statistics(selection))
+        found = as_lists(statistics(selection, on or ("signal.state", "signal.action")))
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as temporary:
         temporary.write_text(json.dumps({"norm_stats": found} if form == "openpi" else found, indent=1))

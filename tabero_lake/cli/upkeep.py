@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @job_options
 def verify(lake: Lake, output: Output, names: tuple[str, ...], sources: bool) -> None:
     """Check the lake against its checksums; exit 1 on damage."""
-    result = lake.verify(names, sources=sources)
+    result = lake.verify(names or None, sources=sources)
     lines = [
         f"{problem.severity}: {problem.name}: {problem.file} {problem.message}"
         + (f" (episodes {ranges(problem.episodes)})" if problem.episodes else "")

@@ -15,14 +15,17 @@ import pandas as pd
 
 from tabero_lake.curation.columns import Columns
 from tabero_lake.episodes.ranges import parse_ranges, ranges_text
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import UsageError, warn
+from tabero_lake.model.columns import RANGE
 from tabero_lake.model.text import check_column_name
+from tabero_lake.model.views import subject
 from tabero_lake.runtime import cells
 from tabero_lake.store import labels
 from tabero_lake.store.job import Job
-from tabero_lake.store.labels import HISTORY_COLUMNS, RANGE
-from tabero_lake.store.results import read_table
+from tabero_lake.store.labels import HISTORY_COLUMNS
+from tabero_lake.store.results import episode_of, read_table
 from tabero_lake.store.state import HISTORY, State
 
 MAX_TEXT = 32_000  # a spreadsheet's cell holds no more
@@ -49,11 +52,11 @@ class Annotated:
     labels: tuple[str, ...]
 
 
-def columns_of(job: Job, selection: Selection) -> Columns:
+def columns_of(job: Job, selection: Tracks) -> Columns:
     return Columns(job, (name for snapshot in selection.snapshots.values() for name in snapshot.table))
 
 
-def annotate(job: Job, selection: Selection, values: Mapping[str, Any], frames: str | None) -> Annotated:
+def annotate(job: Job, selection: Tracks, values: Mapping[str, Any], frames: str | None) -> Annotated:
     if not values and frames is None:
         raise UsageError("give a label and its value, such as keep=False")
     if not len(selection):
@@ -71,20 +74,26 @@ def annotate(job: Job, selection: Selection, values: Mapping[str, Any], frames: 
     if frames is not None:
         label = columns.label(RANGE + check_column_name(frames).removeprefix(RANGE))
         for place, episode in enumerate(selection):
-            span = [episode.cut.start, episode.cut.stop] if episode.cut else [0, episode.num_frames]
+            span = [view_of(episode).start, view_of(episode).stop]
             changes.append(Change(place, label, json.dumps([span]), adds=True))
     return store(job, selection, changes)
 
 
-def range_value(selection: Selection, position: int, given: Any) -> str | None:
+def range_value(selection: Tracks, position: int, given: Any) -> str | None:
     episode = selection[position]
     try:
-        return ranges_text(parse_ranges(given, episode.stored.num_frames))
+        ranges, (first, end) = (
+            parse_ranges(given, episode.length),
+            view_of(episode).stretch or (0, episode.length),
+        )
+        for start, stop in (each for each in ranges if each[0] < first or each[1] > end):
+            raise UsageError(f"ranges count recorded frames, and {start}:{stop} lies outside this stretch")
+        return ranges_text(ranges)
     except UsageError as error:
         raise UsageError(f"{episode.label}: {error}") from None
 
 
-def store(job: Job, selection: Selection, changes: list[Change]) -> Annotated:
+def store(job: Job, selection: Tracks, changes: list[Change]) -> Annotated:
     names, ids = selection.table["collection"].tolist(), selection.table["episode_id"].tolist()
     by_collection = defaultdict(list)
     for change in changes:
@@ -101,24 +110,24 @@ def store(job: Job, selection: Selection, changes: list[Change]) -> Annotated:
             held = {(id_, label): rest for _, id_, label, *rest in latest.astype(object).to_numpy().tolist()}
             made[name] = []
             for position, label, value, adds in own:
-                earlier, _, seen = held.get((ids[position], label), ("null", None, None))
+                # Ranges are frames of the recording, whichever stretch they are given through.
+                view, is_range = selection.views[position], label.startswith(RANGE)
+                key = subject(ids[position], None if is_range else view)
+                earlier, _, seen = held.get((key, label), ("null", None, None))
                 revision = None
-                if label.startswith(RANGE) and value is not None:
-                    stored = selection[position].stored
-                    revision = stored.record.revision
-                    if adds:
-                        value = ranges_text(
-                            parse_ranges(f"{json.loads(earlier) or ''} {value}", stored.num_frames)
-                        )
+                if is_range:
+                    value = _ranges(selection[position], json.loads(earlier), value, adds)
+                    revision = value and selection[position].revision
                 if (text := json.dumps(value)) != earlier or (revision and revision != seen):
-                    held[ids[position], label] = [text, earlier, revision]
-                    made[name].append([time, ids[position], label, text, earlier, revision])
+                    held[key, label] = [text, earlier, revision]
+                    made[name].append([time, key, label, text, earlier, revision])
             if made[name]:
                 added = pd.DataFrame(made[name], columns=HISTORY_COLUMNS, dtype="string")
                 labels.write_history(job, state, name, pd.concat([history, added], ignore_index=True))
 
     if changes:
         job.commit(apply)
+    _warn_of_orphans(job, made)
     rows = [(name, *row) for name, own in made.items() for row in own]
     return Annotated(
         episodes=len({(name, id_) for name, _, id_, *_ in rows}),
@@ -128,19 +137,51 @@ def store(job: Job, selection: Selection, changes: list[Change]) -> Annotated:
     )
 
 
-def history(selection: Selection, dropped_too: bool) -> pd.DataFrame:
+def subjects(selection: Tracks) -> list[str]:
+    return list(map(subject, selection.table["episode_id"], selection.views))
+
+
+def _ranges(episode: Track, earlier: str | None, given: str | None, adds: bool) -> str | None:
+    """Through a stretch, only the ranges within it are replaced."""
+    first, end = view_of(episode).stretch or (0, math.inf)
+    kept = [each for each in json.loads(earlier or "[]") if adds or each[0] < first or each[1] > end]
+    return ranges_text(parse_ranges(f"{kept} {given or ''}", episode.length))
+
+
+def history(selection: Tracks, dropped_too: bool) -> pd.DataFrame:
     tables = [pd.DataFrame(columns=["collection", *HISTORY_COLUMNS], dtype="string")]
     for name, pinned in selection.scope.pins.items():
         if entry := pinned.pin.results.get(HISTORY):
             changes = read_table(pinned.snapshot.folder, entry).assign(collection=name)
-            own = selection.table.loc[selection.table["collection"] == name, "episode_id"]
-            tables.append(changes if dropped_too else changes[changes["episode_id"].isin(own)])
+            own = {
+                key
+                for key, of in zip(subjects(selection), selection.table["collection"], strict=True)
+                if of == name
+            }
+            keys, recordings = changes["episode_id"], changes["episode_id"].map(episode_of)
+            tables.append(changes if dropped_too else changes[keys.isin(own) | recordings.isin(own)])
     table = pd.concat(tables, ignore_index=True).drop(columns="revision")
     plain = {
         name: pd.Series([json.loads(text) for text in table[name]], dtype=object)
         for name in ("value", "earlier")
     }
     return table.assign(**plain, time=pd.to_datetime(table["time"], utc=True))
+
+
+def _warn_of_orphans(job: Job, made: dict[str, list[list[Any]]]) -> None:
+    """A stretch is known by its frames, so one with other frames starts without its labels."""
+    for name, changes in made.items():
+        gone = {
+            f"{id_}[{start}:{stop}]"
+            for _, id_, label, value, earlier, _ in changes
+            if label.startswith(RANGE)
+            for start, stop in json.loads(json.loads(earlier) or "[]")
+            if [start, stop] not in json.loads(json.loads(value) or "[]")
+        }
+        if gone and (lost := gone & set(labels.latest_history(job, job.state, name)["episode_id"])):
+            warn(
+                f"{len(lost)} replaced ranges had labels of their own, such as {min(lost)}; label the new ones"
+            )
 
 
 def _checked(label: str, value: Any, type_: str | None) -> Any:

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import math
+import json
 import traceback
 import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.ranges import parse_ranges
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import view_of
 from tabero_lake.errors import DamagedLake, LakeError, UsageError
+from tabero_lake.model.columns import RANGE
 from tabero_lake.model.text import check_column_name
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest
+from tabero_lake.store.scratch import Spilled
 
+LONGEST_VECTOR = 2**14
 _PART_BYTES = 16 * 2**20
 _OURS = str(PurePath(__file__).parents[1])
-_DEEPEST = 12
 
 
 class Call(NamedTuple):
@@ -30,23 +35,16 @@ class Call(NamedTuple):
     folders: dict[str, Location] | None  # by collection; None if arrays are not kept
 
 
-class PartRows(NamedTuple):
-    """An episode's array, as plain bytes in a file that its task wrote."""
-
-    file: Location
-    offset: int
-    row_shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        size = math.prod(self.row_shape) * self.dtype.itemsize
-        (data,) = self.file.read_ranges([(self.offset + start * size, (stop - start) * size)])
-        return np.frombuffer(data, self.dtype).reshape(stop - start, *self.row_shape)
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    digest: str
+    rows: Spilled | None  # if it is to be stored
+    vector: np.ndarray | None  # if it may be one for the whole episode
 
 
 class Returned(NamedTuple):
     scalars: dict[str, Any]
-    arrays: dict[str, PartRows | None]
+    arrays: dict[str, Array]
     failure: str = ""
 
 
@@ -78,17 +76,12 @@ def function_name(function: Callable[..., Any]) -> str:
     return name if name.isidentifier() else "value"
 
 
-def fingerprint(function: Any) -> str:
-    """Changes with the function's own code and the plain values that it uses, but not with its line numbers."""
-    return f"{function_name(function)}-{digest(repr(_traits(function)).encode())[:12]}"
-
-
-def run_calls(call: Call, episodes: list[Episode]) -> list[Returned]:
+def run_calls(call: Call, episodes: list[Track]) -> list[Returned]:
     parts = {name: _Parts(folder) for name, folder in (call.folders or {}).items()}
     results = []
     for episode in episodes:
         try:
-            value = call.function(episode)
+            value = call.function(Episode(episode))
         except DamagedLake:
             raise
         except Exception as error:
@@ -107,33 +100,57 @@ def run_calls(call: Call, episodes: list[Episode]) -> list[Returned]:
             ) from None
         scalars, arrays = _sorted_out(episode, value, function_name(call.function))
         own = parts.get(episode.collection)
-        results.append(
-            Returned(scalars, {name: own.add(array) if own else None for name, array in arrays.items()})
-        )
+        results.append(Returned(scalars, {name: _described(array, own) for name, array in arrays.items()}))
     for each in parts.values():
         each.flush()
     return results
 
 
-def _sorted_out(
-    episode: Episode, returned: Any, default: str
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _sorted_out(episode: Track, returned: Any, default: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     scalars, arrays = {}, {}
     for name, value in (returned if isinstance(returned, Mapping) else {default: returned}).items():
         check_column_name(name)
+        if name.startswith(RANGE) and value is not None and not isinstance(value, int | float | np.generic):
+            value = _recorded_ranges(episode, name, value)
         array = np.asarray(value)
         if value is None or isinstance(value, str):
             scalars[name] = value and str(value)
         elif array.dtype.kind in "biuf" and not array.ndim:
             scalars[name] = None if np.isnan(array) else array.item()
-        elif array.dtype.kind in "biuf" and len(array) == episode.num_frames and array.size:
+        elif (
+            array.dtype.kind in "biuf"
+            and array.size
+            and (len(array) == episode.num_frames or _is_vector(array))
+        ):
             arrays[name] = array
         else:
             raise UsageError(
-                f"{episode.label}: {name} must be a number, a truth value, text, or numbers with a row for each of "
-                f"its {episode.num_frames} frames; found {array.dtype} of shape {array.shape}"
+                f"{episode.label}: {name} must be a number, a truth value, text, one vector, or numbers with "
+                f"a row for each of its {episode.num_frames} frames; found {array.dtype} of shape {array.shape}"
             )
     return scalars, arrays
+
+
+def _is_vector(array: np.ndarray) -> bool:
+    return array.ndim == 1 and len(array) <= LONGEST_VECTOR
+
+
+def _described(array: np.ndarray, parts: _Parts | None) -> Array:
+    stamp = digest(f"{array.dtype}{array.shape}".encode() + array.tobytes())[:16]
+    return Array(
+        array.shape, stamp, parts.add(array) if parts else None, array if _is_vector(array) else None
+    )
+
+
+def _recorded_ranges(episode: Track, name: str, given: Any) -> str:
+    """From pairs of the episode's own frames, or from a truth value for each."""
+    if getattr(given, "dtype", None) == np.bool_ and np.shape(given) == (episode.num_frames,):
+        given = np.flatnonzero(np.diff(given, prepend=False, append=False))
+    try:
+        views = [view_of(episode).narrowed(*each) for each in parse_ranges(given, episode.num_frames)]
+    except UsageError as error:
+        raise UsageError(f"{episode.label}: {name}: {error}") from None
+    return json.dumps([[view.start, view.stop] for view in views])
 
 
 class _Parts:
@@ -143,8 +160,8 @@ class _Parts:
         self._folder = folder
         self._file, self._data = folder / uuid.uuid4().hex, bytearray()
 
-    def add(self, array: np.ndarray) -> PartRows:
-        rows = PartRows(self._file, len(self._data), array.shape[1:], array.dtype)
+    def add(self, array: np.ndarray) -> Spilled:
+        rows = Spilled(self._file, len(self._data), array.shape, array.dtype)
         self._data += array.tobytes()
         if len(self._data) > _PART_BYTES:
             self.flush()
@@ -154,50 +171,3 @@ class _Parts:
         if self._data:
             self._file.write(bytes(self._data))
         self._file, self._data = self._folder / uuid.uuid4().hex, bytearray()
-
-
-def _traits(thing: Any, depth: int = 0) -> Any:
-    """All that can be told of what a function does, in a form that prints alike in every process."""
-    inner = partial(_traits, depth=depth + 1)
-    if isinstance(thing, bool | int | float | str | bytes | np.generic | PurePath | None):
-        return thing
-    if isinstance(thing, ModuleType | type) or depth > _DEEPEST:
-        return getattr(thing, "__name__", None)
-    if isinstance(thing, np.ndarray):
-        return thing.shape, digest(
-            repr(thing.tolist()).encode() if thing.dtype.hasobject else thing.tobytes()
-        )
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_names, inner(thing.co_consts)
-    if isinstance(thing, set | frozenset):
-        return sorted(repr(inner(item)) for item in thing)
-    if isinstance(thing, tuple | list | Mapping):
-        return [inner(item) for item in (thing.items() if isinstance(thing, Mapping) else thing)]
-    if isinstance(thing, partial):
-        return inner((thing.func, thing.args, thing.keywords))
-    if isinstance(thing, MethodType):
-        return inner((thing.__func__, thing.__self__))
-    if not isinstance(thing, FunctionType):
-        return type(thing).__qualname__, inner(getattr(thing, "__dict__", None))
-    names = _global_names(thing.__code__)
-    used = [thing.__globals__.get(name) for name in names] + [
-        cell.cell_contents for cell in thing.__closure__ or ()
-    ]
-    settings = [
-        value
-        for value in used
-        # Neither a library's functions nor a list that the function itself adds to are its settings.
-        if not (isinstance(value, FunctionType) and value.__module__ != thing.__module__)
-        and not (isinstance(value, list) and "append" in names)
-    ]
-    return inner((thing.__code__, thing.__defaults__, thing.__kwdefaults__, settings))
-
-
-def _global_names(code: CodeType) -> list[str]:
-    nested = (
-        name
-        for constant in code.co_consts
-        if isinstance(constant, CodeType)
-        for name in _global_names(constant)
-    )
-    return [*code.co_names, *nested]

@@ -4,31 +4,32 @@ import re
 from collections.abc import Iterable
 
 from tabero_lake.errors import UsageError
+from tabero_lake.model.columns import RESULT_COLUMN
 from tabero_lake.model.text import check_column_name
+from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN
 from tabero_lake.store.labels import label_types
-from tabero_lake.store.pinned import OVERRIDABLE
+from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.state import COMPUTED
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 # Taken even before the job that fills them has run.
 _OURS = re.compile(
-    r"safe|safe_success|(safety|audit|recorded|attr)_.*|(d|fem_max|fem_rms|bbox_delta|marker_displacement)_peak"
-    r"|peak_frame|asset|tau|thresholds?(_max|_rms|_method)?|contact_frames|(squeeze|applied_force)_(mean|p95|top5)"
-    r"|duplicate_of|revision|split|first_row|computed_by|label_changes"
+    rf"{RESULT_COLUMN.pattern}|(recorded|attr)_.*|{ORIGIN}|{IDLE_FROM}"
+    r"|split|first_row|computed_by|label_changes"
 )
 
 
 class Columns:
     """SQL ignores the case of a column's name, and so does this."""
 
-    def __init__(self, view: View, recorded: Iterable[str]) -> None:
+    def __init__(self, view: LakeView, recorded: Iterable[str]) -> None:
         self.types = label_types(view.state)
         self._labels = {name.lower(): name for name in self.types}
         self._recorded = {name.lower() for name in recorded} - set(OVERRIDABLE)
         self._computed = {
             (name := kind.removeprefix(COMPUTED)).lower(): name
             for entry in view.state.collections.values()
-            for kind in entry.results
+            for kind in (each.removeprefix(OF_VIEW) for each in entry.results)
             if kind.startswith(COMPUTED)
         }
 
@@ -45,7 +46,8 @@ class Columns:
         return self._labels.setdefault(check_column_name(name).lower(), name)
 
     def computed(self, name: str) -> str:
-        if owner := "is a label" if name.lower() in self._labels else self._ours(name):
+        kept = name.lower() in ("reads", "digest") and "is kept for what a stored value has read"
+        if owner := "is a label" if name.lower() in self._labels else kept or self._ours(name):
             raise UsageError(f"{name} {owner}, so `map` cannot store it; choose another name")
         return self._computed.setdefault(check_column_name(name).lower(), name)
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from tabero_lake.curation import splits
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.scope import VIEW, view_to_json
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Conflict, LakeError, UsageError
+from tabero_lake.model.text import listed
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import write_table
 from tabero_lake.store.state import CACHE, DERIVED, SETS, Pin, SetEntry, State
@@ -22,7 +25,7 @@ Columns = str | Iterable[str] | None
 
 
 def freeze(
-    selection: Selection,
+    selection: Tracks,
     name: str,
     shares: Mapping[str, float] | None,
     seed: int,
@@ -41,9 +44,9 @@ def freeze(
         _check_new(job.state, name)
         pins = _pins(selection)
         if shares or hold_out is not None:
-            groups = _listed(group_by)
+            groups = listed(group_by)
             # Where whole tasks stay together, no task can be in every split.
-            strata = _listed(stratify) if stratify is not None or groups else [splits.TASK]
+            strata = listed(stratify) if stratify is not None or groups else [splits.TASK]
             shares = dict(shares or {"train": 1.0})
             assigned = splits.assign(selection, shares, operator.index(seed), groups, strata, hold_out)
             if not any(part.frozen for part in selection.scope.parts):
@@ -53,6 +56,8 @@ def freeze(
             table = table.assign(**{SPLIT: pd.array(assigned, "string")})
             about |= {"splits": {key: float(share) for key, share in shares.items()}, "seed": int(seed)}
             about |= {"group_by": groups, "stratify": strata, "hold_out": hold_out}
+        if any(selection.views):
+            table = table.assign(**{VIEW: pd.array(list(map(view_to_json, selection.views)), "string")})
         folder = job.own(f"{SETS}/{name}")
         written = replace(
             write_table(folder, "episodes.parquet", table), file=f"{job.id}/episodes.parquet", about=about
@@ -70,10 +75,6 @@ def freeze(
         job.commit(change)
 
 
-def _listed(columns: Columns) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or ())
-
-
 def _check_new(state: State, name: str) -> None:
     state.check_free(name, "set")
     if name in state.sets:
@@ -82,21 +83,26 @@ def _check_new(state: State, name: str) -> None:
         )
 
 
-def _pins(selection: Selection) -> dict[str, Pin]:
+def _pins(selection: Tracks) -> dict[str, Pin]:
     pins = {}
     for name, pinned in selection.pins.items():
         arrays = [
             {
                 kind: entry.holds
                 for kind, entry in part.pins[name].pin.results.items()
-                if kind.startswith(DERIVED)
+                if kind.removeprefix(OF_VIEW).startswith(DERIVED)
             }
             for part in selection.scope.parts
             if name in part.pins
         ]
         if any(each != arrays[0] for each in arrays):
             raise UsageError(f"these sets hold different derived arrays of {name!r}; freeze one at a time")
-        results = {kind: entry for kind, entry in pinned.pin.results.items() if not kind.startswith(CACHE)}
+        # What an earlier set had gained is frozen in this one.
+        results = {
+            kind: replace(entry, about={key: value for key, value in entry.about.items() if key != "added"})
+            for kind, entry in pinned.pin.results.items()
+            if not kind.startswith(CACHE)
+        }
         pins[name] = replace(pinned.pin, results=results)
     return pins
 

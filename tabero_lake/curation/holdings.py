@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import pandas as pd
 
 from tabero_lake.errors import LakeError, UsageError, unknown_name
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.job import Job
 from tabero_lake.store.pinned import Pinned
-from tabero_lake.store.results import filled
-from tabero_lake.store.state import CACHE, COMPUTED, DERIVED, LABELS, Results, State
+from tabero_lake.store.results import episode_of, filled
+from tabero_lake.store.state import CACHE, COMPUTED, DERIVED, LABELS, ResultEntry, Results, State
 
 _KINDS = {COMPUTED: "computed", DERIVED: "derived", CACHE: "cache"}
 
@@ -17,17 +18,27 @@ def stored(pins: dict[str, Pinned]) -> pd.DataFrame:
     rows = []
     for collection, pinned in pins.items():
         for kind, entry in pinned.pin.results.items():
-            what = "label" if kind == LABELS else _KINDS.get(kind.partition(".")[0] + ".")
-            if not what or (table := pinned.results(kind)) is None:
+            own = kind.removeprefix(OF_VIEW)
+            what = "label" if kind == LABELS else _KINDS.get(own.partition(".")[0] + ".")
+            if not what or (table := pinned.results(kind) if own == kind else pinned.stored(kind)) is None:
                 continue
+            what += " for views" * (own != kind and not entry.about.get("added"))
             counts = (
                 {name: table[name].count() for name in entry.about["types"]}
                 if kind == LABELS
-                else {kind.removeprefix(COMPUTED): filled(table).sum()}
+                else {own.removeprefix(COMPUTED): filled(table).sum()}
             )
             rows += [
                 (collection, name, what, int(count), len(table) - int(count), entry.about.get("bytes"))
                 for name, count in counts.items()
+            ]
+        if (labels := pinned.stored(LABELS)) is not None:
+            of_stretches = labels[labels["episode_id"].map(episode_of) != labels["episode_id"]]
+            counts = of_stretches[list(pinned.pin.results[LABELS].about["types"])].count()
+            rows += [
+                (collection, name, "label for stretches", int(count), 0, None)
+                for name, count in counts.items()
+                if count
             ]
     return pd.DataFrame(rows, columns=["collection", "name", "kind", "episodes", "missing", "bytes"]).astype(
         {"bytes": "Int64"}
@@ -37,13 +48,13 @@ def stored(pins: dict[str, Pinned]) -> pd.DataFrame:
 def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
     results = [job.state.collections[collection].results for collection in collections]
     results += [
-        {kind: held[kind] for kind in held if kind.startswith(CACHE)}
+        {kind: entry for kind, entry in held.items() if _may_go(kind, entry)}
         for held in _pinned(job.state, collections)
     ]
     known = {
         kind.removeprefix(COMPUTED): kind
         for each in results
-        for kind in each
+        for kind in (one.removeprefix(OF_VIEW) for one in each)
         if kind.startswith(tuple(_KINDS))
     }
     kinds = []
@@ -52,7 +63,7 @@ def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
             raise UsageError(f"{name} is a label; take it off with `tabero-lake annotate --unset {name}`")
         if not (kind := known.get(name) or known.get(DERIVED + name)):
             raise LakeError(unknown_name("stored name", name, known))
-        kinds.append(kind)
+        kinds += [kind, OF_VIEW + kind]
 
     def change(state: State) -> None:
         for entry in (state.collections[name] for name in collections if name in state.collections):
@@ -60,14 +71,18 @@ def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
                 for kind in kinds:
                     held.pop(kind, None)
         for held in _pinned(state, collections):
-            for kind in (kind for kind in kinds if kind.startswith(CACHE)):
+            for kind in (kind for kind in kinds if kind in held and _may_go(kind, held[kind])):
                 held.pop(kind, None)
 
     job.commit(change)
 
 
+def _may_go(kind: str, entry: ResultEntry) -> bool:
+    """A set keeps all that it was frozen with."""
+    return kind.startswith(CACHE) or "added" in entry.about
+
+
 def _pinned(state: State, collections: list[str]) -> list[Results]:
-    """The results that sets hold. Their caches alone may go, since those can be built again."""
     return [
         pin.results for each in state.sets.values() for name, pin in each.pins.items() if name in collections
     ]

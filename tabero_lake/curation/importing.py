@@ -6,16 +6,28 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tabero_lake.curation.annotating import Annotated, Change, columns_of, history, range_value, store
+import numpy as np
+
+from tabero_lake.curation.annotating import (
+    Annotated,
+    Change,
+    columns_of,
+    history,
+    range_value,
+    store,
+    subjects,
+)
 from tabero_lake.episodes import matching
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError, warn
+from tabero_lake.model.columns import RANGE
+from tabero_lake.model.views import IDLE_FROM, START, STOP, View
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.job import Job
-from tabero_lake.store.labels import CHANGES, RANGE
-from tabero_lake.store.pinned import OVERRIDABLE, RECORDED
+from tabero_lake.store.labels import CHANGES
+from tabero_lake.store.rows import OVERRIDABLE, RECORDED
 
 # A label that agrees to so many digits was rounded by the spreadsheet, not edited.
 _SAVED_DIGITS = 9
@@ -32,19 +44,20 @@ class _Case(NamedTuple):
     then: Any
 
 
-def annotate_from(job: Job, selection: Selection, sheet: Sheet) -> Annotated:
+def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
     problems: list[str] = []
-    places = matching.positions(selection, sheet, problems)
+    selection, places = _matched(selection, sheet, problems)
     found = [
         (number, row, place)
         for (number, row), place in zip(sheet.rows, places, strict=True)
         if place is not None
     ]
     now = json_rows(selection.table.iloc[[place for *_, place in found]])
-    then = _as_written(selection, sheet, [row for _, row, _ in found], now)
+    then = _as_written(selection, sheet, [(row, place) for _, row, place in found], now)
     spellings = {key: name for name in selection.table for key in (folded(name), name)}
     columns = columns_of(job, selection)
-    changes: dict[tuple[int, str], Change] = {}
+    keys = list(zip(selection.table["collection"], subjects(selection), strict=True))
+    changes: dict[tuple[tuple[str, str], str], Change] = {}
     notes: Counter[str] = Counter()
     for title in (title for title in sheet.header if folded(title) not in _NOT_READ):
         name = spellings.get(title) or spellings.get(folded(title)) or folded(title)
@@ -72,7 +85,10 @@ def annotate_from(job: Job, selection: Selection, sheet: Sheet) -> Annotated:
                     if is_range
                     else cells.parsed(case.cell, type_, sheet.mark)
                 )
-                if changes.setdefault((case.place, label), Change(case.place, label, value)).value != value:
+                if (
+                    changes.setdefault((keys[case.place], label), Change(case.place, label, value)).value
+                    != value
+                ):
                     raise cells.BadCell("an earlier row gives this episode another value")
             except (cells.BadCell, UsageError) as error:
                 problems.append(f"row {case.number}, {title}: {error}")
@@ -87,6 +103,35 @@ def annotate_from(job: Job, selection: Selection, sheet: Sheet) -> Annotated:
             "rows were found by episode_index, which `drop` has renumbered; check that the table is not older"
         )
     return store(job, selection, list(changes.values()))
+
+
+def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Tracks, list[int | None]]:
+    """A row that shows frames is of that view in the selection, or else of that stretch."""
+    places, titles = (
+        matching.positions(selection, sheet, problems),
+        {folded(title): title for title in sheet.header},
+    )
+    if not {START, STOP} <= titles.keys() or problems:
+        return selection, places
+    keys = zip(selection.table["collection"], selection.table["episode_id"], selection.views, strict=True)
+    known = {
+        (name, id_, view.start, view.stop): place for place, (name, id_, view) in enumerate(keys) if view
+    }
+    chosen, views = [], []
+    for (number, row), place in zip(sheet.rows, places, strict=True):
+        episode, ends = selection[place], [cells.readings(row[titles[key]]) for key in (START, STOP)]  # type: ignore[index]
+        view, span = episode.view, [int(next(iter(each))) for each in ends if each]
+        if (key := (episode.collection, episode.id, *span)) in known:
+            place = known[key]
+            view = selection.views[place]
+        elif span and IDLE_FROM not in titles:
+            if len(span) < 2 or not 0 <= span[0] < span[1] <= episode.length:
+                problems.append(f"row {number}: {episode.label} has no frames {':'.join(map(str, span))}")
+            view = View(span[0], span[-1]).as_stretch()
+        chosen.append(place)
+        views.append(view)
+    sheet.refuse(problems, "no label is changed")
+    return selection[np.array(chosen, int)].viewed(views), list(range(len(chosen)))
 
 
 def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:
@@ -109,7 +154,7 @@ def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:
     return True
 
 
-def _as_written(selection: Selection, sheet: Sheet, rows: list[Row], now: list[Row]) -> list[Row]:
+def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], now: list[Row]) -> list[Row]:
     """Each episode's labels when `episodes --out` wrote the table. Any other table counts as of now."""
     titles = {folded(title): title for title in sheet.header}
     if CHANGES not in titles:
@@ -119,10 +164,10 @@ def _as_written(selection: Selection, sheet: Sheet, rows: list[Row], now: list[R
     changes = defaultdict(list)
     for change in history(selection, dropped_too=False).itertuples():
         changes[change.collection, change.episode_id].append((change.label, change.earlier))
-    written = []
-    for row, held in zip(rows, now, strict=True):
+    written, keys = [], subjects(selection)
+    for (row, place), held in zip(rows, now, strict=True):
         seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
-        undone = dict(reversed(changes[held["collection"], held["episode_id"]][seen:]))
+        undone = dict(reversed(changes[held["collection"], keys[place]][seen:]))
         fallback = _recorded(held)
         written.append(
             held | {label: fallback.get(label) if value is None else value for label, value in undone.items()}

@@ -3,227 +3,331 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from tabero_lake.curation.annotating import columns_of
-from tabero_lake.curation.calling import Call, Failure, Returned, fingerprint, function_name, run_calls
+from tabero_lake.curation.calling import Array, Call, Failure, Returned, function_name, run_calls
+from tabero_lake.episodes import values
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.selection import Selection
-from tabero_lake.errors import LakeError, UsageError, warn
-from tabero_lake.runtime.cluster import batches
+from tabero_lake.episodes.identity import identity
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
+from tabero_lake.model.actions import ACTION_KINDS
+from tabero_lake.model.bindings import ROW
+from tabero_lake.model.corrections import BINDING
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store import derived, labels
+from tabero_lake.store.derived import PER_EPISODE, ROWS
 from tabero_lake.store.job import Job
+from tabero_lake.store.lineage import DIGEST, READS
 from tabero_lake.store.results import COMPUTED_BY
 from tabero_lake.store.state import COMPUTED, DERIVED, State
 
-_FRAMES_PER_TASK = 10_000
 _KEYS = ["collection", "episode_index", "episode_id"]
+Done = dict[int, Returned]  # by position
 
 
 def map_episodes(
-    selection: Selection, function: Callable[[Episode], Any], store: bool, errors: str, missing_only: bool
+    selection: Tracks,
+    function: Callable[[Episode], Any],
+    store: bool,
+    errors: str,
+    missing_only: bool,
+    units: Mapping[str, str],
+    kinds: Mapping[str, str],
 ) -> pd.DataFrame:
+    _check_options(function, store, errors, missing_only, units, kinds)
+    call, name = Call(function, errors == "skip", None), function_name(function)
+    maker = f"{name}-{identity((function, dict(units), dict(kinds)))}" if store else ""
+    with selection.repository.job() as job:
+        job.protect(selection.scope.pins.values())
+        known = _stored_values(job, selection, maker) if missing_only else {}
+        if store:
+            call = call._replace(
+                folders={each: job.collection_folder(each) / job.id / "parts" for each in selection.pins}
+            )
+        pending = [position for position in range(len(selection)) if position not in known]
+        try:
+            work = partial(run_calls, call)
+            returned, reads = values.compute(selection, pending, work, f"Mapping {name}")
+        except Failure as failure:
+            raise failure.explained(function) from None
+        done = dict(zip(pending, returned, strict=True))
+        about = _described(job, selection, done, units, kinds)
+        given = known | {position: each.scalars for position, each in done.items()}
+        table = _table([given[position] for position in range(len(selection))])
+        for vector in (each for each, said in about.items() if said.get("kind") == PER_EPISODE):
+            table[vector] = pd.Series(
+                {at: each.arrays[vector].vector for at, each in done.items() if vector in each.arrays}
+            )
+        if clash := set(_KEYS) & set(table):
+            raise UsageError(f"{name} returns {clash.pop()}, which names the episode; rename it")
+        if failed := [(position, each.failure) for position, each in done.items() if each.failure]:
+            first = f"{selection[failed[0][0]].label}: {failed[0][1]}"
+            warn(f"{name} failed on {len(failed)} episodes, now skipped, such as {first}")
+        if not store and about and not len(table.columns):
+            warn(f"{name} returns only per-frame arrays, which are kept only with store=True")
+        if store:
+            done = {position: each for position, each in done.items() if not each.failure}
+            _store(job, selection, done, dict(zip(pending, reads, strict=True)), maker, about)
+            for folder in (call.folders or {}).values():
+                folder.remove()
+    shown = [
+        name
+        for name in selection.table
+        if name in ("recorded_start", "recorded_stop") and any(selection.views)
+    ]
+    return pd.concat([selection.table[_KEYS + [name for name in shown if name not in table]], table], axis=1)
+
+
+def _check_options(
+    function: Any,
+    store: bool,
+    errors: str,
+    missing_only: bool,
+    units: Mapping[str, str],
+    kinds: Mapping[str, str],
+) -> None:
     if not callable(function):
         raise UsageError(f"map takes a function of an episode; found {function!r:.60}")
     if errors not in ("raise", "skip"):
         raise UsageError(f'errors is "raise" or "skip"; found {errors!r:.40}')
     if missing_only and not store:
         raise UsageError("missing_only completes stored values, so it needs store=True")
-    episodes, call = list(selection), Call(function, errors == "skip", None)
-    identity = fingerprint(function) if store else ""
-    with selection.repository.job() as job:
-        job.protect(selection.scope.pins.values())
-        known: list[dict[str, Any] | None] = [None] * len(episodes)
-        if store:
-            _check_storable(job, episodes)
-            call = call._replace(
-                folders={name: job.collection_folder(name) / job.id / "parts" for name in selection.pins}
-            )
-            known = _stored_values(job, episodes, identity) if missing_only else known
-        pending = [episode for episode, values in zip(episodes, known, strict=True) if values is None]
-        runs = batches(pending, (episode.num_frames for episode in pending), _FRAMES_PER_TASK)
-        label = f"Mapping {function_name(function)}"
-        try:
-            returned = [
-                each for run in selection.runner.map(partial(run_calls, call), runs, label) for each in run
-            ]
-        except Failure as failure:
-            raise failure.explained(function) from None
-        fresh = iter(returned)
-        scalars = _table([next(fresh).scalars if values is None else values for values in known])
-        if clash := set(_KEYS) & set(scalars):
+    for given in (units, kinds):
+        if not isinstance(given, Mapping) or not all(
+            isinstance(each, str) for pair in given.items() for each in pair
+        ):
             raise UsageError(
-                f"{function_name(function)} returns {clash.pop()}, which names the episode; rename it"
+                f"units and kinds are texts by array, as in units={{'slip': 'mm'}}; found {given!r:.60}"
             )
-        _report(function, pending, returned, store)
-        if store:
-            done = [pair for pair in zip(pending, returned, strict=True) if not pair[1].failure]
-            _store(job, selection, done, identity)
-            for folder in (call.folders or {}).values():
-                folder.remove()
-    return pd.concat([selection.table[_KEYS], scalars], axis=1)
+    for kind in set(kinds.values()) - {*ACTION_KINDS, PER_EPISODE}:
+        raise UsageError(unknown_name("kind", kind, [*ACTION_KINDS, PER_EPISODE]))
 
 
-def _check_storable(job: Job, episodes: list[Episode]) -> None:
-    current = {
-        name: set(job.snapshot(name).revisions) for name in {episode.collection for episode in episodes}
-    }
-    for episode in episodes:
-        if episode.cut:
-            raise UsageError(
-                "values are stored for whole episodes; map before trimming, resampling or `during`"
-            )
-        if (episode.id, episode.revision) not in current[episode.collection]:
-            raise LakeError(
-                f"{episode.label} has changed or was dropped since it was selected; select it again"
-            )
-
-
-def _stored_values(job: Job, episodes: list[Episode], function: str) -> list[dict[str, Any] | None]:
+def _stored_values(job: Job, selection: Tracks, maker: str) -> dict[int, dict[str, Any]]:
     """The scalars of each episode for which all that this very function returned is stored and current."""
-    found: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    wanted: dict[tuple[str, str], list[str]] = {}
-    for name in {episode.collection for episode in episodes}:
-        pinned = job.pinned(name)
-        for kind in (kind for kind in pinned.kinds if kind.startswith((COMPUTED, DERIVED))):
-            if (table := pinned.results(kind)) is not None and COMPUTED_BY in table:
-                table = table.dropna(subset=COMPUTED_BY).astype(object)
-                for row in table.where(table.notna(), None).to_dict("records"):
-                    if (by := json.loads(row[COMPUTED_BY]))[0] == function:
-                        wanted[name, row["episode_id"]] = by[1]
-                        found[name, row["episode_id"]][kind] = row.get(kind.removeprefix(COMPUTED))
-
-    def scalars(key: tuple[str, str]) -> dict[str, Any] | None:
-        if key not in wanted or not set(wanted[key]) <= found[key].keys():
-            return None
-        return {
-            kind.removeprefix(COMPUTED): found[key][kind] for kind in wanted[key] if kind.startswith(COMPUTED)
+    found: dict[int, dict[str, Any]] = {}
+    wanted: dict[int, list[str]] = {}
+    for kind in _stored_kinds(job):
+        rows = values.held(job, selection, kind)
+        rows = rows[[each == maker for each in values.made_by(rows)]].astype(object)
+        for position, row in rows.where(rows.notna(), None).to_dict("index").items():
+            wanted[position] = json.loads(row[COMPUTED_BY])[1]
+            found.setdefault(position, {})[kind] = row.get(kind.removeprefix(COMPUTED))
+    # A set shows only what it holds itself.
+    lacking = {
+        position
+        for portion in selection.portions
+        for kind in {kind for kinds in wanted.values() for kind in kinds}
+        if portion.part.frozen and not values.was_frozen_with(portion.pinned, kind)
+        for position in portion.positions[~portion.has(kind)].tolist()
+    }
+    return {
+        position: {
+            kind.removeprefix(COMPUTED): found[position][kind] for kind in kinds if kind.startswith(COMPUTED)
         }
+        for position, kinds in wanted.items()
+        if set(kinds) <= found[position].keys() and position not in lacking
+    }
 
-    return [scalars((episode.collection, episode.id)) for episode in episodes]
+
+def _stored_kinds(job: Job) -> list[str]:
+    kinds = (kind.removeprefix(OF_VIEW) for _, pin in job.state.pins(history=False) for kind in pin.results)
+    return [kind for kind in dict.fromkeys(kinds) if kind.startswith((COMPUTED, DERIVED))]
 
 
 def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
     columns = {}
     for name in dict.fromkeys(name for row in rows for name in row):
-        values = [row.get(name) for row in rows]
+        cells = [row.get(name) for row in rows]
         type_ = labels.common_type(
-            name, {labels.type_of(value) for value in values if value is not None} or {"number"}
+            name, {labels.type_of(cell) for cell in cells if cell is not None} or {"number"}
         )
-        columns[name] = pd.Series(values, dtype="float64" if type_ == "number" else labels.DTYPES[type_])
+        columns[name] = pd.Series(cells, dtype="float64" if type_ == "number" else labels.DTYPES[type_])
     return pd.DataFrame(columns, index=range(len(rows)))
 
 
-def _report(
-    function: Callable[..., Any], episodes: list[Episode], returned: list[Returned], store: bool
+def _described(
+    job: Job, selection: Tracks, done: Done, units: Mapping[str, str], kinds: Mapping[str, str]
+) -> dict[str, dict[str, str]]:
+    """Each array's unit and kind. It has a row for each frame, or is one vector of the same length everywhere."""
+    names = dict.fromkeys(name for each in done.values() for name in each.arrays)
+    for name in (name for name in (*units, *kinds) if names and name not in names):
+        raise UsageError(unknown_name("array", name, names))
+    about = {}
+    for name in names:
+        arrays = {position: each.arrays[name] for position, each in done.items() if name in each.arrays}
+        gaps = {
+            position: abs(array.shape[0] - selection.frames[position]) for position, array in arrays.items()
+        }
+        alike = (
+            len({array.shape for array in arrays.values()}) == 1
+            and next(iter(arrays.values())).vector is not None
+        )
+        stored = (
+            pin.results.get(each + DERIVED + name)
+            for _, pin in job.state.pins(history=False)
+            for each in ("", OF_VIEW)
+        )
+        was_vector = any(entry and entry.about.get("kind") == PER_EPISODE for entry in stored)
+        # A length that is one off in every episode is a slip, such as a difference between frames.
+        kind = kinds.get(name) or (PER_EPISODE if alike and (was_vector or max(gaps.values()) > 1) else "")
+        if not alike if kind == PER_EPISODE else any(gaps.values()):
+            position = max(gaps, key=lambda position: gaps[position])
+            raise UsageError(
+                f"{selection[position].label}: {name} must have a row for each of its "
+                f"{selection.frames[position]} frames, or be a vector of one length in all episodes "
+                f"(kinds={{{name!r}: 'episode'}}); found the shape {arrays[position].shape}"
+            )
+        if kind in ACTION_KINDS and any(
+            len(each.shape) != 2 or each.shape[1] < ACTION_KINDS[kind].columns for each in arrays.values()
+        ):
+            raise UsageError(
+                f"as {kind}, {name} must be (frames, columns), with {ACTION_KINDS[kind].columns} columns or more"
+            )
+        about[name] = {key: value for key, value in {"units": units.get(name), "kind": kind}.items() if value}
+    return about
+
+
+def _store(
+    job: Job,
+    selection: Tracks,
+    done: Done,
+    reads: dict[int, set[str]],
+    maker: str,
+    about: dict[str, dict[str, str]],
 ) -> None:
-    name = function_name(function)
-    if failed := [
-        (episode, each.failure) for episode, each in zip(episodes, returned, strict=True) if each.failure
-    ]:
-        warn(
-            f"{name} failed on {len(failed)} episodes, now skipped, such as {failed[0][0].label}: {failed[0][1]}"
-        )
-    if not store and any(each.arrays for each in returned) and not any(each.scalars for each in returned):
-        warn(f"{name} returns only per-frame arrays, which are kept only with store=True")
-
-
-def _store(job: Job, selection: Selection, done: list[tuple[Episode, Returned]], function: str) -> None:
     columns = columns_of(job, selection)
-    arrays = {name: DERIVED + name for _, each in done for name in each.arrays}
     # None stands for an absent array as well as for an absent scalar.
-    given = {
-        name: None
-        for _, each in done
+    given = (
+        name
+        for each in done.values()
         for name, value in each.scalars.items()
-        if value is not None or name not in arrays
-    }
-    scalars = {name: columns.computed(name) for name in given}
-    if both := scalars.keys() & arrays.keys():
+        if value is not None or name not in about
+    )
+    kinds = {name: COMPUTED + columns.computed(name) for name in dict.fromkeys(given)}
+    if both := kinds.keys() & about.keys():
         raise UsageError(f"{both.pop()} is a scalar for some episodes and an array for others")
-    _check_spellings(job, list(arrays.values()))
-    makers = [
-        json.dumps(
-            [
-                function,
-                [
-                    *(COMPUTED + scalars[name] for name in each.scalars if name in scalars),
-                    *map(arrays.get, each.arrays),
-                ],
-            ]
-        )
-        for _, each in done
-    ]
-    table, episodes = _table([each.scalars for _, each in done]), [episode for episode, _ in done]
-    packed = {
-        (collection, kind): _packed(job, selection, collection, name, done, makers)
-        for collection in {episode.collection for episode in episodes}
-        for name, kind in arrays.items()
-        if any(name in each.arrays and episode.collection == collection for episode, each in done)
+    kinds |= {name: DERIVED + name for name in about}
+    _check_storable(job, selection, done, reads, kinds, about)
+    own = {kind.replace(COMPUTED, ROW) for kind in kinds.values()}
+    signature = {
+        READS: values.noted(selection, {position: reads[position] - own for position in done}),
+        COMPUTED_BY: pd.Series(
+            {
+                position: json.dumps(
+                    [
+                        maker,
+                        [
+                            kinds[name]
+                            for name in (*each.scalars, *each.arrays)
+                            if name in each.arrays or name not in about
+                        ],
+                    ]
+                )
+                for position, each in done.items()
+            },
+            dtype="string",
+        ),
     }
+    scalars, chosen, packed = _table([each.scalars for each in done.values()]).set_axis(list(done)), [], []
+    for name, kind in kinds.items():
+        arrays = {position: each.arrays[name] for position, each in done.items() if name in each.arrays}
+        rows = (
+            _array_rows(arrays) if arrays else scalars[[name]].set_axis([kind.removeprefix(COMPUTED)], axis=1)
+        )
+        found = values.targets(job, selection, kind, rows.assign(**signature))
+        _check_placed(selection, rows, found)
+        chosen += found
+        for each in found if arrays else ():
+            parts = [_as_stored(arrays[position], about[name]) for position in each.rows.index]
+            holder = (
+                job.open_pin(each.collection, job.state.sets[each.owner].pins[each.collection])
+                if each.owner
+                else job.pinned(each.collection)
+            )
+            packed.append(
+                (
+                    each,
+                    derived.repacked(
+                        job, selection.runner, holder, each.kind, each.rows, parts, about[name], each.owner
+                    ),
+                )
+            )
 
     def change(state: State) -> None:
-        for name, column in scalars.items():
-            frame = pd.DataFrame({column: table[name], COMPUTED_BY: makers})
-            job.store_results(state, COMPUTED + column, episodes, frame)
-        for (collection, kind), group in packed.items():
-            derived.publish(job, state, collection, kind, group)
-
-    if scalars or packed:
-        _warn_if_mixed(
-            job, {COMPUTED + name for name in scalars.values()} | set(arrays.values()), episodes, function
+        values.store(
+            job, state, [each for each in chosen if each.kind.removeprefix(OF_VIEW).startswith(COMPUTED)]
         )
+        for each, group in packed:
+            derived.publish(job, state, each.collection, each.kind, group, each.owner)
+
+    for kind in kinds.values():
+        if count := values.others(
+            job, [each for each in chosen if each.kind.removeprefix(OF_VIEW) == kind], maker
+        ):
+            warn(
+                f"{count} other episodes keep a {kind.removeprefix(COMPUTED)} from a different function; map those too"
+            )
+    if chosen:
         job.commit(change)
 
 
-def _warn_if_mixed(job: Job, kinds: set[str], episodes: list[Episode], function: str) -> None:
-    replaced = {(episode.collection, episode.id) for episode in episodes}
-    for kind in sorted(kinds):
-        others = [
-            id_
-            for name in job.state.collections
-            if (table := job.results(name, kind)) is not None and COMPUTED_BY in table
-            for id_, by in table[["episode_id", COMPUTED_BY]].dropna().itertuples(index=False)
-            if (name, id_) not in replaced and json.loads(by)[0] != function
-        ]
-        if others:
-            name = kind.removeprefix(COMPUTED)
-            warn(f"{len(others)} other episodes keep a {name} from a different function; map those too")
+def _array_rows(arrays: dict[int, Array]) -> pd.DataFrame:
+    rows = [(array.digest, array.shape[0]) for array in arrays.values()]
+    return pd.DataFrame(rows, list(arrays), [DIGEST, ROWS]).astype({DIGEST: "string", ROWS: "Int64"})
 
 
-def _check_spellings(job: Job, kinds: list[str]) -> None:
-    stored = [kind for entry in job.state.collections.values() for kind in entry.results]
+def _as_stored(array: Array, about: dict[str, str]) -> Any:
+    assert array.rows
+    return array.rows._replace(shape=(1, *array.shape)) if about.get("kind") == PER_EPISODE else array.rows
+
+
+def _check_storable(
+    job: Job,
+    selection: Tracks,
+    done: Done,
+    reads: dict[int, set[str]],
+    kinds: dict[str, str],
+    about: dict[str, dict[str, str]],
+) -> None:
     spellings: dict[str, str] = {}
-    for kind in (*stored, *kinds):
+    for kind in (*_stored_kinds(job), *kinds.values()):
         if (other := spellings.setdefault(kind.casefold(), kind)) != kind:
             raise UsageError(f"{kind} differs from {other} only in letter case, which some disks ignore")
+    for portion in (portion for portion in selection.portions if portion.part.frozen):
+        for name in (name for name, kind in kinds.items() if values.was_frozen_with(portion.pinned, kind)):
+            raise UsageError(
+                f"the set {portion.part.name!r} was frozen with {name}, which never changes there; store it under "
+                f"another name, or map {portion.collection!r} and freeze a new set"
+            )
+    per_frame = [name for name, said in about.items() if said.get("kind") != PER_EPISODE]
+    for position in done if per_frame else ():
+        if (view := selection.views[position]) and view.step != 1:
+            raise UsageError(
+                f"{per_frame[0]} would lack the frames that resampling skips; map before you resample"
+            )
+        for name in (name for name in per_frame if kinds[name] in reads[position]):
+            sources = (
+                selection[position].stored.named.get(each.removeprefix(BINDING), "")
+                for each in reads[position]
+            )
+            if any(kinds[name] in text.replace("[", " ").replace(":", " ").split() for text in sources):
+                raise UsageError(
+                    f"{kinds[name]} would be made of itself, through a signal that is read from it"
+                )
 
 
-def _packed(
-    job: Job,
-    selection: Selection,
-    collection: str,
-    name: str,
-    done: list[tuple[Episode, Returned]],
-    makers: list[str],
-) -> derived.Packed:
-    """The new arrays, with the stored ones of the episodes that were not computed now."""
-    pinned, kind = job.pinned(collection), DERIVED + name
-    indices = {id_: index for index, (id_, _) in enumerate(pinned.snapshot.revisions)}
-    rows: list[Any] = derived.derived_rows(pinned).get(kind) or [None] * len(indices)
-    earlier = pinned.results(kind)
-    by = (
-        earlier[COMPUTED_BY].tolist()
-        if earlier is not None and COMPUTED_BY in earlier
-        else [None] * len(rows)
-    )
-    for (episode, each), maker in zip(done, makers, strict=True):
-        if episode.collection == collection:
-            rows[indices[episode.id]], by[indices[episode.id]] = each.arrays.get(name), maker
-    packed = derived.pack(job, selection.runner, pinned.snapshot, kind, rows)
-    return packed._replace(table=packed.table.assign(**{COMPUTED_BY: pd.Series(by, dtype="string")}))
+def _check_placed(selection: Tracks, rows: pd.DataFrame, targets: list[values.Target]) -> None:
+    placed = [position for each in targets for position in each.rows.index]
+    keys = list(zip(selection.table["collection"], selection.table["episode_id"], strict=True))
+    if lost := {keys[position] for position in rows.index} - {keys[position] for position in placed}:
+        raise LakeError(
+            f"{selection[keys.index(min(lost))].label}, or something that was read of it, has changed or was dropped "
+            "since it was selected; select it again"
+        )

@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
+from tabero_lake.curation.annotating import subjects
 from tabero_lake.episodes.origins import START, origins
+from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.rates import TASK_KEYS, with_task_wording
-from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.text import check_column_name
 from tabero_lake.store.checksums import digest
-from tabero_lake.store.query import matching
 
 TASK, HELD_OUT = "task", "test"
 
 
 def assign(
-    selection: Selection,
+    selection: Tracks,
     shares: Mapping[str, float],
     seed: int,
     group_by: Sequence[str],
@@ -37,7 +38,7 @@ def assign(
     if hold_out is not None and not held:
         raise LakeError(f"no selected episode meets {hold_out!r}, so nothing would be held out")
     groups = _groups(selection, together if group_by else None)
-    ids = (table["collection"] + "/" + table["episode_id"]).tolist()
+    ids = [f"{name}/{key}" for name, key in zip(table["collection"], subjects(selection), strict=True)]
     # A hash, unlike a generator, gives the same order whatever the order of the episodes and NumPy's version.
     groups.sort(key=lambda group: digest(f"{seed} {min(ids[place] for place in group)}".encode()))
     splits = {place: HELD_OUT for group in groups if not held.isdisjoint(group) for place in group}
@@ -95,23 +96,32 @@ def _keys(table: pd.DataFrame, columns: Sequence[str]) -> list[Hashable]:
     return list(map(tuple, keyed.where(keyed.notna(), None).to_numpy().tolist()))
 
 
-def _groups(selection: Selection, together: list[Hashable] | None) -> list[list[int]]:
+def _groups(selection: Tracks, together: list[Hashable] | None) -> list[list[int]]:
     """Episodes joined by the same source demo, actions or initial state, or by the user's columns."""
     table, found = selection.table, for_each(selection.runner, origins, selection, "Finding variants")
     tasks = _keys(table, [TASK])
     starts = defaultdict(list)
-    for task, origin in zip(tasks, found, strict=True):
+    for (task, _), origin in dict(
+        zip(zip(tasks, table["episode_id"], strict=True), found, strict=True)
+    ).items():
         starts[task].append(origin.get(START))
     # A scene that is always reset alike says nothing of where a demo came from.
     fixed = {own[0] for own in starts.values() if len(own) > 2 and len(set(own)) == 1}
     joined = DisjointSet(range(len(table)))
     firsts: dict[Hashable, int] = {}
-    for place, (id_, origin) in enumerate(zip(table["episode_id"], found, strict=True)):
-        marks = [
-            id_,
-            *(mark for mark in origin.items() if mark[1] not in fixed),
-            *([together[place]] if together else ()),
-        ]
-        for mark in marks:
-            joined.merge(place, firsts.setdefault(mark, place))
+    variants = defaultdict(list)
+    for place, (id_, origin, view) in enumerate(
+        zip(table["episode_id"], found, selection.views, strict=True)
+    ):
+        for mark in (id_, *(mark for mark in origin.items() if mark[1] not in fixed)):
+            variants[mark].append((*((view and view.stretch) or (0, math.inf)), place))
+        if together:
+            joined.merge(place, firsts.setdefault(together[place], place))
+    # A stretch has a split of its own, unless it shares frames with another.
+    for spans in variants.values():
+        end, last = 0, 0
+        for start, stop, place in sorted(spans):
+            if start < end:
+                joined.merge(place, last)
+            end, last = max(end, stop), place
     return [sorted(group) for group in joined.subsets()]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.actions import Part
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.signals import Signals
+from tabero_lake.model.views import Frames
+from tabero_lake.recipes.recipe import Recipe, shifted, to_single
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,6 @@ class Column:
     names: tuple[str, ...] | None = None
     parts: tuple[Part, ...] = ()  # of a state or an action; they cover its columns, in order
 
-    @property
-    def units(self) -> str:
-        return ", ".join(
-            dict.fromkeys(part.unit or "unknown" for part in self.parts if part.role != "padding")
-        )
-
     def without(self, role: str) -> Column:
         kept = [part for part in self.parts if part.role != role]
         if len(kept) == len(self.parts):
@@ -73,66 +67,63 @@ class Column:
 
 @dataclass(frozen=True)
 class Rows:
-    """For each exported frame, the recorded row of its observation and that of its action."""
+    """The frames of an episode whose observations are exported. Each goes with the action `ahead` frames on."""
 
-    observation: np.ndarray
-    action: np.ndarray
-    pairing: str
+    episode: Track
+    frames: np.ndarray
+    ahead: int
+
+    @classmethod
+    def of(cls, episode: Track, align: str) -> Rows:
+        ahead, usable = int(episode.after_action and align == "pre-action"), episode.usable
+        return cls(episode, np.arange(max(0, usable.start), usable.stop - ahead), ahead)
 
     def __post_init__(self) -> None:
         if not len(self):
             raise Unsupported("no frame is left to export; leave such episodes out with --where")
 
-    @classmethod
-    def of(cls, signals: Signals, length: int, align: str) -> Rows:
-        rows = np.arange(length)
-        if signals.observation_timing != "after_action":
-            return cls(rows, rows, "as recorded: observation t comes before action t")
-        if align == "pre-action":
-            return cls(rows[:-1], rows[1:], "observation t with action t + 1, which follows it")
-        return cls(rows, rows, "as recorded: observation t comes after action t")
-
     def __len__(self) -> int:
-        return len(self.observation)
+        return len(self.frames)
+
+    @property
+    def pairing(self) -> str:
+        if self.ahead:
+            return "observation t with action t + 1, which follows it"
+        return (
+            f"as recorded: observation t comes {'after' if self.episode.after_action else 'before'} action t"
+        )
 
     def keep(self, kept: np.ndarray) -> Rows:
-        return Rows(self.observation[kept], self.action[kept], self.pairing)
+        return Rows(self.episode, self.frames[kept], self.ahead)
 
-    def observed(self, values: np.ndarray) -> np.ndarray:
-        return values if len(values) == len(self) else values[self.observation]
+    def observed(self, recipe: Recipe) -> np.ndarray:
+        first, last = self.frames[[0, -1]].tolist()
+        frames: Frames = range(first, last + 1) if last - first + 1 == len(self) else self.frames
+        return self.episode.take(recipe, frames)
 
-    def acted(self, values: np.ndarray) -> np.ndarray:
-        return values if len(values) == len(self) else values[self.action]
+    def acted(self, recipe: Recipe) -> np.ndarray:
+        return self.observed(shifted(recipe, self.ahead))
 
-
-def floats(
-    values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None, parts: tuple[Part, ...] = ()
-) -> Column:
-    """A float32 column. A value too large for it becomes infinite, which the survey then refuses."""
-    with np.errstate(over="ignore"):
-        return Column(values.astype(np.float32, copy=False), meaning, names, parts)
+    def column(self, recipe: Recipe) -> Column:
+        """Of a state or an action."""
+        return Column(self.observed(recipe), recipe.meaning.description, recipe.labels, recipe.parts)
 
 
-def side_by_side(arms: Mapping[str, Column]) -> Column:
-    """One column of those of several arms. That of a single arm without a name stays as it is."""
-    if list(arms) == [""]:
-        return arms[""]
-    names: list[str] = []
-    parts: list[Part] = []
-    for arm, column in arms.items():
-        first = len(names)
-        parts += [
-            part._replace(start=first + part.start, stop=first + part.stop, arm=arm) for part in column.parts
-        ]
-        names += [f"{arm}_{name}" for name in column.names or ()]
-    meaning = "; ".join(f"{arm}: {column.meaning}" for arm, column in arms.items())
-    return Column(np.hstack([column.values for column in arms.values()]), meaning, tuple(names), tuple(parts))
+def with_usable_frames(episodes: list[Track], read: Callable[[Track], Iterable[Recipe]]) -> list[Track]:
+    """Without the frames in which a lag leaves something that `read` takes, or returns, without a value.
+
+    It is tried on one episode of each kind that may have such frames.
+    """
+    used: dict[object, list[Recipe]] = {}
+    found = []
+    for episode in episodes:
+        if (kind := episode.kind).may_lack_frames and (key := (id(kind), bool(episode.view))) not in used:
+            used[key] = []
+            with suppress(Unsupported):  # the real work names it
+                used[key] = [*read(episode), *episode.used]
+        found.append(episode.needing(used[key]) if kind.may_lack_frames else episode)
+    return found
 
 
-def numbered(stem: str, count: int) -> tuple[str, ...]:
-    return tuple(f"{stem}_{number}" for number in range(count))
-
-
-def following(values: np.ndarray) -> np.ndarray:
-    """Each row's successor; the last row stands for its own."""
-    return np.concatenate([values[1:], values[-1:]])
+def floats(values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None) -> Column:
+    return Column(to_single(values), meaning, names)

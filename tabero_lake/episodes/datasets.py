@@ -15,14 +15,14 @@ from dask.tokenize import tokenize
 
 from tabero_lake.episodes import joined
 from tabero_lake.episodes.accessor import EPISODE_ROW
-from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.joined import Joined, Kinds
-from tabero_lake.episodes.lazy import Chunks, Lazy, take_runs
-from tabero_lake.episodes.names import VIDEO
-from tabero_lake.episodes.selection import Selection
-from tabero_lake.episodes.views import START
+from tabero_lake.episodes.lazy import Chunks, Lazy
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.axes import IMAGE
+from tabero_lake.model.bindings import VIDEO
+from tabero_lake.model.text import names_in
 from tabero_lake.store.dimensions import (
     EPISODE,
     FIELD_SHAPE,
@@ -32,9 +32,8 @@ from tabero_lake.store.dimensions import (
     Dimensions,
     variable_attrs,
 )
-from tabero_lake.store.shards import StoredArray
+from tabero_lake.store.shards import StoredArray, take_runs
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import DERIVED
 
 Names = str | Iterable[str] | None
 
@@ -53,7 +52,7 @@ class _Rows(NamedTuple):
 class _Origin:
     """The episodes behind a Dataset. It lies in the encoding of `frame_index`, which arithmetic and `where` keep."""
 
-    episodes: Selection | list[Episode]
+    episodes: Tracks | list[Track]
 
     def __deepcopy__(self, _: object) -> _Origin:
         return self
@@ -63,7 +62,7 @@ class _Origin:
         return dataset
 
 
-def collection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+def collection_dataset(selection: Tracks, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
     """`selection` is all of one collection or set. A collection's fields come as in the catalog."""
     (part,) = selection.scope.parts
     if part.frozen or names is not None:
@@ -72,7 +71,7 @@ def collection_dataset(selection: Selection, names: Names = None, *, chunks: Chu
     return _Origin(selection).of(_stored_dataset(snapshot, chunks))
 
 
-def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+def selection_dataset(selection: Tracks, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
     """These episodes as one lazy Dataset, joined along `frame`; by default, of all their recorded fields."""
     table = selection.not_empty().table
     frames = table["num_frames"].to_numpy(np.int64)
@@ -81,12 +80,15 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
         (snapshot,) = selection.snapshots.values()
         dataset = _stored_dataset(snapshot, chunks)
     else:
-        dataset = _joined_dataset(selection, _listed(names), ends, chunks)
+        dataset = _joined_dataset(selection, () if names is None else names_in(names), ends, chunks)
     by_episode = {
         EPISODE_ROW: np.arange(len(table)),
         "collection": table["collection"].to_numpy(object),
         "episode_index": table["episode_index"].to_numpy(np.int64),
     }
+    if table["episode_index"].duplicated().any():
+        # Grouping by it would merge episodes.
+        del by_episode["episode_index"]
     sources = {
         name: _Rows(partial(_of_episode, values, ends), (int(ends[-1]),), values.dtype)
         for name, values in by_episode.items()
@@ -101,25 +103,19 @@ def selection_dataset(selection: Selection, names: Names = None, *, chunks: Chun
     if names is None or EPISODE in dataset.dims:
         coords["frame_start"] = xr.Variable(EPISODE, ends - frames)
         coords["num_frames"] = xr.Variable(EPISODE, frames)
-    if table["episode_index"].duplicated().any():
-        if EPISODE_ROW not in coords:
-            raise UsageError(
-                f"a field is called {EPISODE_ROW}, as a coordinate must be; name the other variables"
-            )
-        warn(f"episodes of this Dataset share an episode_index, so group its frames by {EPISODE_ROW!r}")
+    if "episode_index" not in by_episode and EPISODE_ROW not in coords:
+        raise UsageError(
+            f"a field is called {EPISODE_ROW}, as a coordinate must be; name the other variables"
+        )
     return _Origin(selection).of(dataset.assign_coords(coords))
 
 
-def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
+def episode_dataset(episode: Track, names: Names = None, *, chunks: Chunks = _USUAL) -> xr.Dataset:
     """One episode's names in their own shapes and types; by default, its recorded fields and its videos."""
-    listed = _listed(names)
     videos = {suffix: video for suffix, video in episode.videos.items() if video.frames}
-    if listed is None:
-        listed = [
-            *episode.fields,
-            *(VIDEO + suffix for suffix, video in videos.items() if video.status == "ok"),
-        ]
-    attrs, dimensions, token = episode.attrs(), Dimensions(listed), tokenize(pickle.dumps(episode))
+    usual = [*episode.fields, *(VIDEO + suffix for suffix, video in videos.items() if video.status == "ok")]
+    listed = usual if names is None else list(names_in(names))
+    attrs, dimensions, token = episode.stored.attrs(), Dimensions(listed), tokenize(pickle.dumps(episode))
     variables = {}
     for name in listed:
         field = episode.describe(name)
@@ -150,7 +146,7 @@ def episode_dataset(episode: Episode, names: Names = None, *, chunks: Chunks = _
     return _Origin([episode]).of(xr.Dataset(variables, coords, attrs[""]))
 
 
-def origin_of(dataset: xr.Dataset) -> Selection | list[Episode]:
+def origin_of(dataset: xr.Dataset) -> Tracks | list[Track]:
     """The episodes that a Dataset was made from, by their rows; none if it no longer says."""
     if origin := dataset.variables["frame_index"].encoding.get(_ORIGIN):
         return origin.episodes
@@ -182,9 +178,9 @@ def _stored_dataset(snapshot: Snapshot, chunks: Chunks) -> xr.Dataset:
 
 
 def _joined_dataset(
-    selection: Selection, names: list[str] | None, ends: np.ndarray, chunks: Chunks
+    selection: Tracks, names: tuple[str, ...], ends: np.ndarray, chunks: Chunks
 ) -> xr.Dataset:
-    kinds = Kinds(selection, [name for name in names or () if name.startswith(DERIVED)])
+    kinds = Kinds(selection, names)
     listed = names or list(dict.fromkeys(name for episode in kinds.examples for name in episode.fields))
     dimensions, token = Dimensions([*listed, EPISODE_ROW, "collection"]), tokenize(pickle.dumps(selection))
     variables, irregular = {}, {}
@@ -227,24 +223,13 @@ def _field_shapes(irregular: dict[str, list[tuple[int, ...] | None]]) -> dict[st
     }
 
 
-def _is_a_collection(selection: Selection) -> bool:
+def _is_a_collection(selection: Tracks) -> bool:
     """All its episodes, whole and in order, so that its stored arrays serve as they are."""
     table = selection.table
-    if len(selection.pins) > 1 or (START in table and table[START].notna().any()):
+    if len(selection.pins) > 1 or any(selection.views):
         return False
     (pinned,) = selection.pins.values()
     return np.array_equal(table["episode_index"], np.arange(pinned.pin.version.episodes))
-
-
-def _listed(names: Names) -> list[str] | None:
-    if names is None:
-        return None
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not listed or not all(isinstance(name, str) for name in listed):
-        raise UsageError(
-            f"give a name or a list of names, such as ['actions', 'signal.squeeze']; found {names!r:.60}"
-        )
-    return list(dict.fromkeys(listed))
 
 
 def _labels(dimensions: Dimensions) -> dict[str, Any]:
@@ -265,5 +250,5 @@ def _frame_index(starts: np.ndarray, ends: np.ndarray, frames: np.ndarray) -> np
     return frames - _of_episode(starts, ends, frames)
 
 
-def _video_frames(episode: Episode, suffix: str, rows: np.ndarray) -> np.ndarray:
+def _video_frames(episode: Track, suffix: str, rows: np.ndarray) -> np.ndarray:
     return np.stack(list(episode.stored.video_frames(suffix, rows.tolist())))

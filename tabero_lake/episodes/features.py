@@ -9,28 +9,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tabero_lake.episodes.names import CAMERA, VIDEO
-from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.errors import Unsupported, warn
+from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.track import Track
 
 MOST_VALUES = 2**16
 THUMBNAIL = 16
 _NOTES_SHOWN = 5
 
 
-def feature_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not listed or not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"expected one or more names, such as 'signal.joints'; found {names!r:.60}")
-    return tuple(dict.fromkeys(map(str, listed)))
-
-
-def read_features(episode: Episode, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+def read_features(episode: Track, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
     """Raises Unsupported, naming the episode, unless the name has finite numbers for each of these frames."""
     subject = f"{episode.label}: {name}"
-    if field := episode.fields.get(name):
+    if field := episode.kind.fields.get(name):
         if not field.per_frame:
             raise Unsupported(f"{subject} does not have a row for each frame")
         _check_width(subject, field.shape)
@@ -41,13 +34,13 @@ def read_features(episode: Episode, name: str, start: int = 0, stop: int | None 
         blocks = np.split(wanted, range(64, len(wanted), 64))
         values = np.stack([_thumbnail(picture) for block in blocks for picture in camera.take(block)])
     else:
-        values = episode.read(name, start, stop)
+        values = episode.take(name, range(episode.num_frames)[start:stop])
     return _as_features(subject, values, start)
 
 
 def given_features(name: str, values: np.ndarray, first_frame: int = 0) -> np.ndarray:
     """Of a user's own array, whose rows stand for the frames of a name."""
-    if name.startswith((CAMERA, VIDEO)) and values.ndim > 2 and values.size:
+    if name.startswith((SIGNAL + CAMERA, VIDEO)) and values.ndim > 2 and values.size:
         values = np.stack([_thumbnail(picture) for picture in values])
     return _as_features(f"the query's {name}", values, first_frame)
 
@@ -66,7 +59,7 @@ def _as_features(subject: str, values: np.ndarray, first_frame: int = 0) -> np.n
     return rows
 
 
-def read_alike(episode: Episode, widths: Mapping[str, int]) -> list[np.ndarray]:
+def read_alike(episode: Track, widths: Mapping[str, int]) -> list[np.ndarray]:
     """The features of several names, each of which must have its given number of values in a frame."""
     parts = [read_features(episode, name) for name in widths]
     for part, (name, width) in zip(parts, widths.items(), strict=True):

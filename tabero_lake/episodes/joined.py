@@ -7,53 +7,36 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.lazy import take_runs
-from tabero_lake.episodes.names import is_signal
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, UsageError, warn
+from tabero_lake.model.bindings import FRAMES_IN, ROW, SIGNAL
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.model.values import is_number
 from tabero_lake.store.placement import Placement, rows_shape
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.selection import Selection
-
-
-def take(episode: Episode, name: str, rows: np.ndarray) -> np.ndarray:
-    """Ascending rows of one episode's name."""
-    if field := episode.stored.fields.get(name):
-        gap = episode.stored.storage.variables[field.path].array.spec.chunk
-    elif camera := episode.camera(name):
-        return camera.take(rows)
-    else:
-        # A signal is computed for the whole episode, however little of it is wanted.
-        gap = episode.num_frames
-    return take_runs(partial(episode.read, name), rows, gap)
+from tabero_lake.store.shards import CHUNK_ROWS, take_runs
 
 
 class Kinds:
     """The episodes of a selection, sorted into kinds whose names have the same shapes and meanings.
 
-    Only one episode of each kind is asked about a name, since describing a signal reads it.
+    Only one episode of each kind is asked about a name, since describing a signal reads some of it.
     """
 
-    def __init__(self, selection: Selection | list[Episode], derived: Sequence[str]) -> None:
+    def __init__(self, selection: Tracks | list[Track], names: Sequence[str] = ()) -> None:
         numbers: dict[object, int] = {}
-        self.examples: list[Episode] = []
+        self.examples: list[Track] = []
         self.of, self.frames = np.empty((2, len(selection)), np.int64)
+        # Whether an episode has one of these depends on its row.
+        varying = [
+            name for name in names if name.startswith((ROW, FRAMES_IN)) or name in selection[0].kind.names
+        ]
         for position, episode in enumerate(selection):
-            record = episode.stored.record
-            kind = (
-                id(episode.stored.storage),
-                id(record.layout),
-                str(record.bindings),
-                *((suffix, video.status, video.shape) for suffix, video in record.videos.items()),
-                *(name in episode for name in derived),
-            )
+            kind = (id(episode.kind), bool(episode.view), *(name in episode for name in varying))
             self.of[position] = numbers.setdefault(kind, len(numbers))
             self.frames[position] = episode.num_frames
             if len(numbers) > len(self.examples):
@@ -65,7 +48,7 @@ class Kinds:
         for kind, episode in enumerate(self.examples):
             # Any other failure may be this episode's alone, so it must not pass for its kind's.
             with suppress(MissingSignal, UnknownName):
-                found[kind] = episode.describe(name) if is_signal(name) or name in episode else None
+                found[kind] = episode.describe(name)
         if not any(found):
             self.examples[0].describe(name)
         return found
@@ -75,7 +58,7 @@ class Kinds:
 class Joined:
     """Smaller rows are padded, and the rows of an episode that lacks the name are filled."""
 
-    selection: Selection
+    selection: Tracks
     name: str
     placement: Placement
     fields: list[Field | None]  # by kind
@@ -85,7 +68,7 @@ class Joined:
     dtype: np.dtype
 
     @classmethod
-    def of(cls, selection: Selection, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
+    def of(cls, selection: Tracks, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
         fields = kinds.describe(name)
         placement = _placement(fields, kinds.examples)
         odd = [placement == "frame" and field is not None and not field.per_frame for field in fields]
@@ -95,7 +78,7 @@ class Joined:
             )
             fields = [None if left_out else field for field, left_out in zip(fields, odd, strict=True)]
         present = [field for field in fields if field]
-        if is_signal(name) and len(meanings := {field.meaning.description for field in present}) > 1:
+        if name.startswith(SIGNAL) and len(meanings := {field.meaning.description for field in present}) > 1:
             first, second = sorted(meanings)[:2]
             warn(f"{name} is {first!r} in some episodes and {second!r} in others; select one kind")
         ends, shapes = frame_ends, [field.shape for field in present]
@@ -170,6 +153,15 @@ class Joined:
         return values.reshape(values.shape + (1,) * (len(self.shape) - values.ndim))
 
 
+def take(episode: Track, name: str, rows: np.ndarray) -> np.ndarray:
+    """Ascending rows of one episode's name, which need not be frames."""
+    field = episode.kind.fields.get(name) or episode.kind.derived.get(episode.recipe(name).name, (None,))[0]
+    if field and not field.per_frame:
+        return take_runs(partial(episode.read, name), rows, CHUNK_ROWS)
+    first, last = int(rows[0]), int(rows[-1])
+    return episode.take(name, range(first, last + 1) if last - first + 1 == len(rows) else rows)
+
+
 def _own_shapes(
     fields: list[Field | None], kinds: np.ndarray, frame_ends: np.ndarray
 ) -> list[tuple[int, ...] | None]:
@@ -179,12 +171,12 @@ def _own_shapes(
     ]
 
 
-def _placement(fields: list[Field | None], examples: list[Episode]) -> Placement:
+def _placement(fields: list[Field | None], examples: list[Track]) -> Placement:
     """As in the collections, where they agree."""
     if all(field.per_frame for field in fields if field):
         return "frame"
     stored = {
-        episode.stored.storage.variables[field.path].placement
+        variable.placement if (variable := episode.stored.storage.variables.get(field.path)) else "episode"
         for field, episode in zip(fields, examples, strict=True)
         if field
     }

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+import uuid
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,17 +33,6 @@ class Source(Protocol):
     def dtype(self) -> np.dtype: ...
     def take(self, rows: np.ndarray) -> np.ndarray:
         """`rows` ascend, without repeats, and there is at least one."""
-
-
-def take_runs(read: Callable[[int, int], np.ndarray], rows: np.ndarray, gap: int) -> np.ndarray:
-    """Ascending rows through `read(start, stop)`. With `gap` a stored chunk's rows, only their chunks are read."""
-    first, last = int(rows[0]), int(rows[-1])
-    if last - first + 1 == len(rows):
-        return read(first, last + 1)
-    # Close rows are read together, but not so many that the rows between them would fill the memory.
-    breaks = (np.diff(rows) > gap) | (np.diff(rows // (64 * gap)) > 0)
-    runs = np.split(rows, np.flatnonzero(breaks) + 1)
-    return np.concatenate([read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs])
 
 
 class _Backend(BackendArray):
@@ -145,6 +135,17 @@ def _is_plain(dim: Hashable, key: Any) -> bool:
     return own and getattr(key, "chunks", None) is None
 
 
+class _Unread(xr.Variable):
+    """`xarray.open_dataset` names Dask arrays by a URL and its options, which stay the same as a lake changes."""
+
+    __slots__ = ()
+
+    def chunk(self, *given: Any, **options: Any) -> Any:
+        if name := (passed := options.get("from_array_kwargs") or {}).get("name"):
+            options["from_array_kwargs"] = passed | {"name": f"{name}{uuid.uuid4().hex[:8]}"}
+        return self.to_base_variable().chunk(*given, **options)
+
+
 class _Coordinate(xr.Variable):
     """Like an index, it never becomes a Dask array, since xarray cannot group by one."""
 
@@ -170,7 +171,7 @@ class Lazy:
     def variable(self, name: str, chunks: Chunks) -> xr.Variable:
         data = indexing.LazilyIndexedArray(_Backend(self.source))
         preferred = dict(zip(self.dims, (self.rows, *(max(1, size) for size in data.shape[1:])), strict=True))
-        lazy = xr.Variable(self.dims, data, dict(self.attrs), {"preferred_chunks": preferred})
+        lazy = _Unread(self.dims, data, dict(self.attrs), {"preferred_chunks": preferred})
         if chunks is None:
             return lazy
         sizes = self._sizes(chunks if isinstance(chunks, Mapping) else dict.fromkeys(self.dims, chunks))

@@ -1,21 +1,20 @@
 """Finds the episodes that the rows of a user's table name."""
 
 from collections import defaultdict
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes.selection import Selection
-from tabero_lake.episodes.views import RECORDED_FPS, START, STOP
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError
+from tabero_lake.model.views import ORIGIN, START, STOP
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 
 KEYS = ("episode_id", "episode_index")
-Chosen = TypeVar("Chosen", bound=Selection)
 
 
-def positions(selection: Selection, sheet: Sheet, problems: list[str]) -> list[int | None]:
+def positions(selection: Tracks, sheet: Sheet, problems: list[str]) -> list[int | None]:
     """Each row's position in the selection. The id decides where a row has both, since `drop` renumbers."""
     titles = {folded(title): title for title in sheet.header}
     known: dict[tuple[Any, ...], dict[tuple[str, int], int]] = defaultdict(dict)
@@ -49,18 +48,21 @@ def positions(selection: Selection, sheet: Sheet, problems: list[str]) -> list[i
     return found
 
 
-def listed(selection: Chosen, sheet: Sheet) -> Chosen:
+def listed(selection: Tracks, sheet: Sheet) -> Tracks:
     """The episodes of a table, in its order. With `start` and `stop`, those recorded frames of each."""
     problems: list[str] = []
     places = positions(selection, sheet, problems)
     sheet.refuse(problems, "nothing is selected")
     titles = {folded(title): title for title in sheet.header}
-    if RECORDED_FPS in titles:
+    if START in titles and ORIGIN in titles and ORIGIN not in selection.table:
         raise UsageError(
             "a table cannot select a resampled view; narrow the view itself, with `where` or a mask"
         )
     ends = (START, STOP) if START in titles else ("start", "stop")
-    if not set(ends) <= titles.keys():
+    # Demos may have attributes by these names, which come back with any table of episodes.
+    if not set(ends) <= titles.keys() or (
+        "num_frames" in titles and set(ends) <= set(map(folded, selection.table))
+    ):
         return selection[np.array(list(dict.fromkeys(places)), int)]
     bounds = []
     for number, row in sheet.rows:

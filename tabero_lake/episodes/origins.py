@@ -3,13 +3,13 @@
 import numpy as np
 import xxhash
 
-from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.signals import readable
+from tabero_lake.episodes.track import Track
 
 ACTIONS, START = "actions", "start"
 
 
-def origins(episode: Episode) -> dict[str, str]:
+def origins(episode: Track) -> dict[str, str]:
     """Digests of its actions (or joints) and of its initial state, where it has them."""
     episode, found = episode.whole, {}
     if episode.num_frames and (

@@ -1,18 +1,21 @@
-"""Labelled frame ranges. The label `range_NAME` holds an episode's [start, stop) pairs of recorded frames."""
+"""Views of frame ranges. The label `range_NAME` holds an episode's [start, stop) pairs of recorded frames."""
 
 import json
 import re
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.query import matching
+from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
-from tabero_lake.store.labels import RANGE, latest_changes
+from tabero_lake.model.columns import RANGE
+from tabero_lake.store.labels import latest_changes
 from tabero_lake.store.results import read_table
 from tabero_lake.store.state import HISTORY
 
-Chosen = TypeVar("Chosen", bound=Selection)
 Ranges = list[tuple[int, int]]
 
 
@@ -26,7 +29,12 @@ def parse_ranges(value: Any, frames: int) -> Ranges:
     joined: Ranges = []
     for start, stop in sorted(zip(numbers[::2], numbers[1::2], strict=True)):
         if not start < stop <= frames:
-            raise UsageError(f"the episode has {frames} frames, so it has no range {start}:{stop}")
+            cause = (
+                f"the episode has {frames} frames, so it has"
+                if start < stop
+                else "a stop follows its start, so there is"
+            )
+            raise UsageError(f"{cause} no range {start}:{stop}")
         if joined and start < joined[-1][1]:
             joined[-1] = joined[-1][0], max(stop, joined[-1][1])
         else:
@@ -39,23 +47,22 @@ def ranges_text(ranges: Ranges) -> str | None:
     return json.dumps(ranges) if ranges else None
 
 
-def during(selection: Chosen, name: str) -> Chosen:
+def during(selection: Tracks, name: str) -> Tracks:
     columns = {
         column.removeprefix(RANGE).lower(): column for column in selection.table if column.startswith(RANGE)
     }
     if (column := columns.get(name.lower().removeprefix(RANGE))) is None:
         raise LakeError(unknown_name("frame range", name, columns))
+    for why, mask in selection.lacking({column.lower()}).items():
+        warn(f"{int(mask.sum())} of {len(selection)} episodes are left out only because {why}")
     labelled = selection[selection.table[column].notna().to_numpy()]
+    labelled.chosen_by |= {column}
     revisions = _labelled_revisions(labelled, column)
     stretches, changed = [], []
     for place, episode in enumerate(labelled):
         if revisions.get((episode.collection, episode.id)) not in (None, episode.stored.record.revision):
             changed.append(episode.label)
-        for bounds in json.loads(episode.row[column]):
-            if bounds[1] > episode.stored.num_frames:
-                raise LakeError(
-                    f"{episode.label} has become too short for its {column} {bounds}; label it again"
-                )
+        for bounds in episode.ranges(column):
             start, stop = np.searchsorted(episode.recorded_frames, bounds).tolist()
             if start < stop:
                 stretches.append((place, start, stop))
@@ -66,7 +73,37 @@ def during(selection: Chosen, name: str) -> Chosen:
     return labelled.stretches(*np.array(stretches, int).reshape(-1, 3).T)
 
 
-def _labelled_revisions(selection: Selection, column: str) -> dict[tuple[str, str], str]:
+def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
+    """A stretch meets a condition by its own labels and results, or, lacking those, as its recording does."""
+    stretches = during(selection, name)
+    if condition is None or not len(stretches):
+        return stretches
+    keys = ["collection", "episode_id"]
+    only_theirs = stretches.table[stretches.table.columns.difference(selection.table.columns)]
+    recordings = pd.concat([selection.table, only_theirs.iloc[:0].convert_dtypes()], axis=1)
+    met = recordings.iloc[matching(recordings, condition)]
+    inherits = pd.MultiIndex.from_frame(stretches.table[keys]).isin(pd.MultiIndex.from_frame(met[keys]))
+    undecided = matching(stretches.table, f"({condition}\n) is null")
+    kept = stretches[np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])]
+    kept.condition = condition
+    return kept
+
+
+def cut_to_videos(selection: Tracks) -> Tracks:
+    """End each episode with its shortest video, taking videos and steps to start together."""
+    views = []
+    for episode in selection:
+        view = episode.view
+        if lengths := [video.frames for video in episode.videos.values() if video.status == "wrong_length"]:
+            view = view_of(episode)
+            if (stop := min(view.count, view.first_from(min(lengths)))) < 1:
+                raise UsageError(f"{episode.label} starts after its shortest video ends; leave it out")
+            view = replace(view.narrowed(0, stop), to_videos=True)
+        views.append(view)
+    return selection.viewed(views)
+
+
+def _labelled_revisions(selection: Tracks, column: str) -> dict[tuple[str, str], str]:
     found: dict[tuple[str, str], str] = {}
     for name, pinned in selection.pins.items():
         if entry := pinned.pin.results.get(HISTORY):

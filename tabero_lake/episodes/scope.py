@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.views import START, STOP
 from tabero_lake.errors import UsageError
+from tabero_lake.model.views import IDLE_FROM, ORIGIN, RECORDED_FPS, START, STOP, View
 from tabero_lake.store.derived import DerivedRows, derived_rows
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.state import COMPUTED, DATA, LABELS, SETS, SetEntry, is_joined
-from tabero_lake.store.view import View
+from tabero_lake.store.state import DATA, DERIVED, SETS, SetEntry
+from tabero_lake.store.view import LakeView
 
 if TYPE_CHECKING:
     import pandas as pd
+
+VIEW = "_view"  # in a set's stored table: each row's view, as JSON
+CUT_TO_VIDEOS = "cut"  # the video_status of an episode that ends with its shortest video
 
 
 class Part(NamedTuple):
@@ -27,10 +32,20 @@ class Part(NamedTuple):
     frozen: SetEntry | None = None
 
     @classmethod
-    def named(cls, view: View, name: str, version: int | str | None = None) -> Part:
+    def named(cls, view: LakeView, name: str, version: int | str | None = None) -> Part:
         if (frozen := view.state.sets.get(name)) and version is None:
             return cls(name, {each: view.open_pin(each, pin) for each, pin in frozen.pins.items()}, frozen)
         return cls(name, {name: view.pinned(name, version)})
+
+
+class Listing(NamedTuple):
+    """A scope's episodes. For each: the number of its part, its row in that part's table, and its view."""
+
+    table: pd.DataFrame
+    tables: list[pd.DataFrame]  # of the parts
+    parts: np.ndarray
+    rows: np.ndarray
+    views: list[View | None] | None  # None if all are whole
 
 
 class Scope:
@@ -52,56 +67,80 @@ class Scope:
         return Scope, (self.repository, self.parts)
 
     @cached_property
-    def _joined(self) -> tuple[pd.DataFrame, np.ndarray]:
+    def listing(self) -> Listing:
         from tabero_lake.store.episode_table import concat_tables
 
-        tables = [self._table_of(part) for part in self.parts]
-        table = concat_tables(tables)
-        parts = np.repeat(np.arange(len(tables)), [len(each) for each in tables])
+        read = [self._read(part) for part in self.parts]
+        tables, sizes = [table for table, _ in read], [len(table) for table, _ in read]
+        table, views = concat_tables(tables), None
+        parts = np.repeat(np.arange(len(tables), dtype=np.int32), sizes)
+        rows = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes or [0]])
+        if any(own for _, own in read):
+            views = [
+                view for size, (_, own) in zip(sizes, read, strict=True) for view in own or [None] * size
+            ]
         if len(self.pins) < sum(len(part.pins) for part in self.parts):
-            keys = [name for name in ("collection", "episode_index", START, STOP, "fps") if name in table]
-            first = ~table.duplicated(keys).to_numpy()
-            table, parts = table[first].reset_index(drop=True), parts[first]
-        return table, parts
+            keys = table[["collection", "episode_index"]].assign(
+                view=list(map(str, views or [None] * len(table)))
+            )
+            first = np.flatnonzero(~keys.duplicated().to_numpy())
+            table, parts, rows = table.iloc[first].reset_index(drop=True), parts[first], rows[first]
+            views = views and [views[place] for place in first]
+        return Listing(table, tables, parts, rows, views)
 
-    @property
-    def table(self) -> pd.DataFrame:
-        return self._joined[0]
-
-    def episode(self, place: int, row: dict[str, Any]) -> Episode:
-        pinned, index = self.parts[self._joined[1][place]].pins[row["collection"]], row["episode_index"]
+    def derived(self, pinned: Pinned, index: int) -> dict[str, DerivedRows]:
+        """The arrays that hold for a whole episode."""
         if id(pinned) not in self._derived:
-            self._derived[id(pinned)] = derived_rows(pinned)
-        derived = {name: rows[index] for name, rows in self._derived[id(pinned)].items()}
-        return Episode(pinned.snapshot.episodes[index], row, derived)
-
-    def lacking(self, columns: set[str]) -> dict[str, np.ndarray]:
-        """For each job that gives one of these lower-case columns, the rows whose result is missing or stale."""
-        from tabero_lake.store.results import KEYS, filled
-
-        kinds = {
-            kind
-            for pinned in self.pins.values()
-            for kind in pinned.kinds
-            if is_joined(kind) and kind != LABELS and (results := pinned.results(kind)) is not None
-            if columns & {name.lower() for name in results if name not in (*KEYS, "success")}
+            names = [kind for kind in pinned.kinds if kind.startswith(DERIVED)]
+            self._derived[id(pinned)] = {
+                name: derived_rows(pinned, name, pinned.results(name)) for name in names
+            }
+        return {
+            name: found for name, rows in self._derived[id(pinned)].items() if rows and (found := rows[index])
         }
-        table, lacking = self.table, {}
-        for kind in sorted(kinds):
-            mask = np.ones(len(table), bool)
-            for number, part in enumerate(self.parts):
-                for name, pinned in part.pins.items():
-                    if (results := pinned.results(kind)) is not None:
-                        own = (self._joined[1] == number) & (table["collection"] == name).to_numpy(bool)
-                        mask[own] = ~filled(results)[table["episode_index"].to_numpy()[own]]
-            name = kind.removeprefix(COMPUTED)
-            cure = f"run `tabero-lake {kind}`" if name == kind else "run `map` again with missing_only=True"
-            lacking[f"their {name} results are missing or stale; {cure}"] = mask
-        return lacking
 
-    def _table_of(self, part: Part) -> pd.DataFrame:
+    def _read(self, part: Part) -> tuple[pd.DataFrame, list[View | None] | None]:
         from tabero_lake.store.results import read_table
 
-        if part.frozen:
-            return read_table(self.repository.root / DATA / SETS / part.name, part.frozen.table)
-        return part.pins[part.name].table()
+        if not part.frozen:
+            return part.pins[part.name].table, None
+        table = read_table(self.repository.root / DATA / SETS / part.name, part.frozen.table)
+        if VIEW in table:
+            return table.drop(columns=VIEW), msgspec.json.decode(
+                f"[{','.join(table[VIEW].fillna('null'))}]", type=list[View | None]
+            )
+        return table, _format_2_views(table)
+
+
+def view_to_json(view: View | None) -> str | None:
+    return json.dumps(asdict(view)) if view else None
+
+
+def _format_2_views(table: pd.DataFrame) -> list[View | None] | None:
+    """Format 2 kept a view in the columns that show it, and gave it no history and no labels of its own."""
+    from tabero_lake.runtime.tables import json_rows
+
+    views: list[View | None] = []
+    row: dict[str, Any]
+    for row in (
+        json_rows(table) if START in table or CUT_TO_VIDEOS in table["video_status"].dropna().tolist() else ()
+    ):
+        whole, to_videos = View(0, row["num_frames"], to_videos=True), row["video_status"] == CUT_TO_VIDEOS
+        start, stop, origin = (row.get(name) for name in (START, STOP, ORIGIN))
+        view = None
+        if isinstance(start, int) and isinstance(stop, int):
+            resampled = isinstance(origin, int) and row.get(RECORDED_FPS)
+            rates = (row[RECORDED_FPS], row["fps"]) if resampled else None
+            view = View(
+                start,
+                stop,
+                row[ORIGIN] if resampled else 0,
+                rates,
+                start,
+                row.get(IDLE_FROM),
+                None,
+                to_videos,
+            )
+        # Otherwise they are attributes of the demo.
+        views.append(view if view and view.count == row["num_frames"] else whole if to_videos else None)
+    return views if any(views) else None

@@ -14,11 +14,10 @@ import numpy as np
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import LakeError, warn
-from tabero_lake.physics.statistics import Statistics, describe, shaped
+from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, describe, shaped
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 
-NEARLY_CONSTANT = 1e-4
 BLOCK_BYTES = 64 * 2**20
 
 

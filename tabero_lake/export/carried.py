@@ -11,32 +11,37 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Rows
-from tabero_lake.episodes.selection import Selection, for_each
+from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.options import Options
+from tabero_lake.model.bindings import Binding, arm_and_signal
 from tabero_lake.model.fields import Field
 from tabero_lake.model.values import json_object
+from tabero_lake.recipes.motion import OUTCOMES
+from tabero_lake.recipes.names import INSTRUCTION, INSTRUCTION_FIELDS
+from tabero_lake.recipes.recipe import Recipe
+from tabero_lake.recipes.signals import SIGNALS
+from tabero_lake.recipes.sourcing import sourced
 from tabero_lake.sources.container import META
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 Chosen = TypeVar("Chosen", bound=Options)
 LEROBOT, RLDS = "lerobot", "rlds"
 METADATA = "episode_metadata/"
-_TASKS = {LEROBOT: "task", RLDS: "language_instruction"}
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index", "timestamp")
 _TIME_TOLERANCE = 1e-4
 
 
-def format_of(episode: Episode) -> str | None:
-    return found if (found := episode.row["source_format"]) in _TASKS else None
+def format_of(episode: Track) -> str | None:
+    return found if (found := episode.row["source_format"]) in INSTRUCTION_FIELDS else None
 
 
-def with_own_time(selection: Selection, options: Chosen) -> Chosen:
+def with_own_time(selection: Tracks, options: Chosen) -> Chosen:
     """An export's timestamps only count frames. Where a dataset's say more, they are included beside them."""
     episodes = [one.whole for one in selection[(selection.table["source_format"] == LEROBOT).to_numpy(bool)]]
     timed = len(episodes) == len(selection) and all("timestamp" in one.fields for one in episodes)
@@ -49,7 +54,7 @@ def with_own_time(selection: Selection, options: Chosen) -> Chosen:
     return options
 
 
-def _has_own_time(episode: Episode) -> bool:
+def _has_own_time(episode: Track) -> bool:
     regular = np.arange(episode.num_frames) / (episode.row["fps"] or np.nan)
     return not np.allclose(episode.read("timestamp").ravel(), regular, rtol=1e-6, atol=_TIME_TOLERANCE)
 
@@ -67,7 +72,7 @@ class _Source:
     """Equal for all episodes of a dataset, whose files are then read once."""
 
     digest: str
-    episode: Episode = dataclasses.field(compare=False)
+    episode: Track = dataclasses.field(compare=False)
 
 
 @lru_cache(16)
@@ -78,7 +83,7 @@ def _document(source: _Source, name: str) -> dict[str, Any]:
 class Carried:
     """An episode's own columns, under the keys that they have in the format `to`."""
 
-    def __init__(self, episode: Episode, to: str) -> None:
+    def __init__(self, episode: Track, to: str) -> None:
         self.episode, self.to, self.source = episode, to, str(format_of(episode))
         self._left_out: list[str] = []
 
@@ -89,7 +94,8 @@ class Carried:
     def columns(self, signals: Signals, rows: Rows, vision_only: bool) -> dict[str, Column]:
         cameras = {camera.field for camera in signals.cameras.values()}
         names, columns = self._provenance.get("columns", {}), {}
-        for name, field in self.episode.fields.items():
+        corrected = self._corrected(signals)
+        for name, field in self.episode.kind.fields.items():
             path = field.path
             if name in cameras or self._is_rebuilt(path) or (vision_only and "tactile" in path):
                 continue
@@ -99,6 +105,9 @@ class Carried:
             if not self._fits(name, self.episode.read(name, 0, 1)):
                 continue
             values = fields.per_frame(self.episode, signals, rows, name)
+            if recipe := corrected.get(name):
+                values = rows.acted(recipe) if recipe.merge else rows.observed(recipe)
+                values = values.reshape(len(rows), *field.shape[1:])
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
             column = Column(
                 values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
@@ -153,10 +162,12 @@ class Carried:
         )
         return f"source.{key}" if key in (*_COUNTERS, "task") else key
 
-    def path_of(self, camera: Camera) -> str:
-        return camera.video or self.episode.fields[str(camera.field)].path
+    def path_of(self, camera: Footage) -> str:
+        return camera.video or (
+            self.episode.fields[camera.field].path if camera.field in self.episode.fields else camera.name
+        )
 
-    def camera_key(self, camera: Camera) -> str:
+    def camera_key(self, camera: Footage) -> str:
         path = self.path_of(camera)
         if self.source == RLDS and self.to == LEROBOT:
             return self._provenance.get("lerobot_keys", {}).get(path) or f"observation.images.{camera.name}"
@@ -169,23 +180,37 @@ class Carried:
         return [path for path in paths if path.startswith("annotation.") and self.document("modality.json")]
 
     def tasks(self, rows: Rows) -> np.ndarray | None:
-        """Each frame's instruction, if it changes within the episode and no label overrides it."""
-        name = _TASKS[self.source]
-        if name not in self.episode.fields or self._relabelled:
+        """Each frame's instruction, unless all have the episode's."""
+        if not any((recipe := self.episode.recipe(INSTRUCTION)).leaves("field")):
             return None
-        tasks = fields.exportable(name, self.episode.read(name))
-        return rows.observed(tasks) if len(set(tasks)) > 1 else None
+        tasks = rows.observed(recipe)
+        return tasks if set(tasks) - {self.episode.row["language"], ""} else None
 
     def texts(self) -> list[str]:
         """The instructions and annotations that its frames hold."""
         episode = self.episode
-        tasks = self.tasks(Rows.of(episode.signals, episode.num_frames, "recorded"))
+        tasks = self.tasks(Rows.of(episode, "recorded"))
         texts = [text for text in (episode.row["language"], *(() if tasks is None else tasks)) if text]
         return list(
             dict.fromkeys(
                 [*texts, *(text for path in self.annotations for text in self._texts(episode.read(path)))]
             )
         )
+
+    def _corrected(self, signals: Signals) -> dict[str, Recipe]:
+        """The fields that a corrected signal is made of, whole and alone, each as that correction has it."""
+        found = {}
+        for name in self.episode.stored.named:
+            arm, own = arm_and_signal(name)
+            binding = signals.on(arm).said(own)
+            if not isinstance(binding, Binding) or own not in SIGNALS or own in ("state", "action"):
+                continue
+            if binding.corrections and binding.columns is None and not binding.joined:
+                recipe = sourced(signals.on(arm), own, binding).then(np.asarray)
+                found[signals.name_of(binding.field)] = replace(
+                    recipe, recorded=True, merge=OUTCOMES.get(own)
+                )
+        return found
 
     def _is_metadata(self, field: Field) -> bool:
         return self.source == self.to == RLDS and field.path.startswith(METADATA)
@@ -199,8 +224,8 @@ class Carried:
 
     def _is_rebuilt(self, path: str) -> bool:
         if self.source == RLDS:
-            return path == _TASKS[RLDS]
-        return path in (*_COUNTERS, _TASKS[LEROBOT]) or path.endswith("/path")
+            return path == INSTRUCTION_FIELDS[RLDS]
+        return path in (*_COUNTERS, INSTRUCTION_FIELDS[LEROBOT]) or path.endswith("/path")
 
     def _texts(self, numbers: np.ndarray) -> np.ndarray:
         row = self.episode.row

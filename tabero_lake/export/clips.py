@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Feature
+from tabero_lake.episodes.footage import Footage
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.track import Track
 
 
 class Pictures(Protocol):
@@ -19,6 +20,9 @@ class Pictures(Protocol):
 
     @property
     def feature(self) -> Feature: ...
+
+    @property
+    def cameras(self) -> list[Footage]: ...
 
     def frames(self) -> Iterator[np.ndarray]: ...
 
@@ -40,9 +44,13 @@ class Clip:
         parts: dict[str, Column | Pictures] = {**self.columns, **self.pictures}
         return {key: part.feature for key, part in parts.items()}
 
+    @property
+    def cameras(self) -> list[Footage]:
+        return [camera for each in self.pictures.values() for camera in each.cameras]
+
     def values(self, features: dict[str, Feature]) -> dict[str, np.ndarray]:
         """The columns, in the dtypes that all episodes of the export share."""
         return {key: one.values.astype(features[key].dtype, copy=False) for key, one in self.columns.items()}
 
 
-Layout = Callable[["Episode"], Clip]
+Layout = Callable[["Track"], Clip]

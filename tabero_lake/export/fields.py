@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.episodes import encodings, standard
 from tabero_lake.episodes.columns import Column, Rows, floats
-from tabero_lake.episodes.names import is_signal
+from tabero_lake.episodes.signals import Signals
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export.options import Options
-from tabero_lake.export.pictures import View
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.signals import Signals
+from tabero_lake.export.pictures import Shot
+from tabero_lake.model.bindings import SIGNAL
+from tabero_lake.recipes import encodings, standard
+from tabero_lake.recipes.names import is_new
+from tabero_lake.recipes.pictures import Fit
+from tabero_lake.recipes.recipe import Recipe
 
 # The key in the format of a name that is included under an alias, which may be empty.
 KeyFor = Callable[[str, str], str]
@@ -32,13 +32,13 @@ _TACTILE = {
 
 def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
     return {
-        prefix + name: floats(rows.observed(getattr(signals, signal)), meaning)
+        prefix + name: floats(rows.observed(rows.episode.recipe(SIGNAL + signal)), meaning)
         for name, (signal, meaning) in _TACTILE.items()
         if signals.has(signal)
     }
 
 
-def circumstances(options: Options, episode: Episode, signals: Signals, rows: Rows) -> dict[str, str]:
+def circumstances(options: Options, episode: Track, signals: Signals, rows: Rows) -> dict[str, str]:
     """The conventions that every layout records."""
     after = signals.observation_timing == "after_action" and not options.shifts(episode)
     found = {"pairing": rows.pairing, "observation": "after its action" if after else "before its action"}
@@ -66,7 +66,7 @@ def doubts(signals: Signals, conventions: Mapping[str, str]) -> list[str]:
 
 
 def included_columns(
-    options: Options, episode: Episode, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
+    options: Options, episode: Track, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
 ) -> dict[str, Column]:
     """A column for each `NAME` or `ALIAS=NAME` that is not a colour camera."""
     requests = _requests(episode, options.include, taken, key_for, cameras=False)
@@ -74,11 +74,11 @@ def included_columns(
 
 
 def included_views(
-    options: Options, episode: Episode, rows: Rows, taken: Container[str], key_for: KeyFor
-) -> dict[str, View]:
+    options: Options, episode: Track, rows: Rows, taken: Container[str], key_for: KeyFor
+) -> dict[str, Shot]:
     requests = _requests(episode, options.include, taken, key_for, cameras=True)
     return {
-        key: View(camera, rows.observation, options.image_size)
+        key: Shot(camera, rows.frames, Fit(options.image_size))
         for key, name in requests
         if (camera := episode.camera(name))
     }
@@ -88,33 +88,43 @@ def meaning_of(name: str) -> str:
     return f"the field {name}"
 
 
-def column(episode: Episode, signals: Signals, rows: Rows, name: str) -> Column:
+def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
     # These three pair their rows themselves, and their meaning tells one unit from another.
     if name == "signal.state":
-        return standard.state(episode, signals, rows)[0]
+        return rows.column(standard.state(signals)[0])
     if name == "signal.action":
-        return standard.action(episode, signals, rows)[0]
+        return rows.column(standard.action(signals, rows.ahead, episode.peek)[0])
     if name == "signal.action_delta":
-        return encodings.action(signals, rows, "eef_pos", None)[0]
-    return Column(per_frame(episode, signals, rows, name), meaning_of(name))
+        return rows.column(encodings.action(signals, "eef_pos", None, rows.ahead)[0])
+    # The unit of a field is its recorder's, and that of a built-in signal is fixed.
+    own = name.removeprefix(SIGNAL)
+    free = name not in episode.kind.fields and (own == name or (own in episode.stored.named and is_new(own)))
+    units = episode.recipe(name).meaning.units if free else ""
+    return Column(per_frame(episode, signals, rows, name), meaning_of(name) + f", in {units}" * bool(units))
 
 
-def per_frame(episode: Episode, signals: Signals, rows: Rows, name: str) -> np.ndarray:
-    values, field = episode.read(name), episode.fields.get(name)
+def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:
+    field = episode.kind.fields.get(name)
     if field is None or field.per_frame:
-        outcomes = map(signals.field_of, ("action", "reward", "terminal"))
-        values = (
-            rows.acted(values)
-            if name in outcomes or name.endswith("gripper_command")
-            else rows.observed(values)
+        recipe = episode.recipe(name)
+        values = rows.acted(recipe) if _follows_action(signals, name, recipe) else rows.observed(recipe)
+    elif signals.traits.extra_row and name in episode.kind.extra:
+        values = rows.observed(
+            Recipe(name, None, holder="field", skip=int(signals.traits.extra_row == "extra_first"))
         )
-    elif signals.traits.extra_row and values.shape[:1] == (episode.stored.num_frames + 1,):
-        values = rows.observed(values[episode.recorded_frames + (signals.traits.extra_row == "extra_first")])
-    elif values.shape[:1] in ((), (1,)):
-        values = np.repeat(values.reshape(1, *values.shape[1:]), len(rows), axis=0)
+    elif field.shape[:1] in ((), (1,)):
+        values = np.repeat(episode.read(name).reshape(1, *field.shape[1:]), len(rows), axis=0)
     else:
         raise Unsupported(f"--include {name}: it has neither a row for each frame nor a single row to repeat")
     return exportable(name, values)
+
+
+def _follows_action(signals: Signals, name: str, recipe: Recipe) -> bool:
+    """Whether it is a command or an outcome, or is made of those alone."""
+    sources = set(map(signals.field_of, ("action", "reward", "terminal")))
+    if name in signals.kind.fields or name.endswith("gripper_command"):
+        return name in sources or name.endswith("gripper_command")
+    return bool(recipe.merge) or all(leaf.name in sources for leaf in recipe.tree if leaf.holder)
 
 
 def exportable(name: str, values: np.ndarray) -> np.ndarray:
@@ -131,19 +141,19 @@ def exportable(name: str, values: np.ndarray) -> np.ndarray:
     raise Unsupported(f"{name}: only numbers, or one text for each frame, can be exported")
 
 
-def _is_colour_camera(episode: Episode, name: str) -> bool:
+def _is_colour_camera(episode: Track, name: str) -> bool:
     return (
         name not in episode.fields and (camera := episode.camera(name)) is not None and camera.kind != "depth"
     )
 
 
 def _requests(
-    episode: Episode, include: Iterable[str], taken: Container[str], key_for: KeyFor, cameras: bool
+    episode: Track, include: Iterable[str], taken: Container[str], key_for: KeyFor, cameras: bool
 ) -> Iterator[tuple[str, str]]:
     keys = set()
     for request in include:
         alias, _, name = ("", "", request) if request in episode.fields else request.rpartition("=")
-        if name not in episode.fields and not is_signal(name):
+        if name not in episode.fields and not name.startswith(SIGNAL):
             name = name.strip("/").replace("/", ".")
         if _is_colour_camera(episode, name) != cameras:
             continue

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import h5py
 import numpy as np
 
-from tabero_lake.errors import Unsupported
+from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.plan import job_digest
 from tabero_lake.export.provenance import origin, sole, source
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, output_folder, staged
 from tabero_lake.export.summary import ExportSummary, path_of
 from tabero_lake.export.survey import listed
+from tabero_lake.model.bindings import corrects
 from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
@@ -30,8 +31,8 @@ from tabero_lake.sources.container import META, SIDECAR
 from tabero_lake.store.state import safe_name
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
 
 _MARKER = "provenance.json"
 # The group that holds demos, by the start of their names. A demo without a name is its whole file.
@@ -43,7 +44,7 @@ _SMALLEST_COMPRESSED = 4096
 
 
 class _Demo(NamedTuple):
-    episode: Episode
+    episode: Track
     name: str  # in the new file; empty where the file is the demo
     split: str | None
 
@@ -53,15 +54,8 @@ class _File(NamedTuple):
     demos: list[_Demo]
 
 
-def export(
-    selection: Selection, out: PathLike, *, renumber: bool = False, force: bool = False
-) -> ExportSummary:
-    """Write HDF5 demos in their own layout in `out`, a folder or an s3:// prefix.
-
-    Each source file becomes a file of the same name that holds only the selected demos, with their attributes,
-    masks and videos. A set's splits become masks. Demos keep their numbers, unless `renumber` numbers those of
-    each file from 0. `force` replaces an earlier HDF5 export, once the new one is complete.
-    """
+def export(selection: Tracks, out: PathLike, *, renumber: bool = False, force: bool = False) -> ExportSummary:
+    """See `Lake.export_hdf5`."""
     folder, runner, episodes = (
         output_folder(out, selection.repository.root.url),
         selection.runner,
@@ -69,10 +63,14 @@ def export(
     )
     if others := [episode for episode in episodes if not _is_hdf5(episode)]:
         raise Unsupported(f"{listed(others)}: not recorded as HDF5; use `export lerobot` or `export rlds`")
-    if views := [episode for episode in episodes if episode.cut]:
+    if views := [episode for episode in episodes if episode.view]:
         raise Unsupported(
             f"{listed(views)}: a replay starts from the recorded initial state and needs every action, so only "
             "whole demos can be exported as HDF5"
+        )
+    if told := [episode for episode in episodes if any(map(corrects, episode.stored.named.values()))]:
+        warn(
+            f"{listed(told)}: HDF5 holds the recordings as they are, without corrections; {_MARKER} lists those"
         )
     frozen = any(part.frozen for part in selection.scope.parts)
     splits = [episode.row.get("split") if frozen else None for episode in episodes]
@@ -105,7 +103,7 @@ def _stem(demo: str) -> str:
     return re.split(r"\d", demo)[0]
 
 
-def _is_hdf5(episode: Episode) -> bool:
+def _is_hdf5(episode: Track) -> bool:
     return _stem(episode.row["source_demo"] or "") in _HOMES and not episode.row[
         "source_file"
     ].lower().endswith(".npz")
@@ -119,7 +117,7 @@ def _kind(folder: Location) -> Kind:
     return Kind("an HDF5 export", _MARKER, frozenset(entries))
 
 
-def _files(episodes: Sequence[Episode], splits: Sequence[str | None], renumber: bool) -> list[_File]:
+def _files(episodes: Sequence[Track], splits: Sequence[str | None], renumber: bool) -> list[_File]:
     """Files lie as they did to each other, with the folder above them, whose name may tell their suite."""
     groups: dict[tuple[Any, ...], list[_Demo]] = defaultdict(list)
     for position, (episode, split) in enumerate(zip(episodes, splits, strict=True)):
@@ -173,7 +171,7 @@ def _write(stage: Stage, planned: _File) -> None:
             )
         attrs = {path: named for path, named in first.attrs().items() if path.startswith("/")}
         sidecar = attrs.pop(META)[SIDECAR] if SIDECAR in attrs.get(META, {}) else None
-        arrays = _with_masks(first.file_arrays(), demos)
+        arrays = _with_masks(first.stored.file_arrays(), demos)
         for path, values in arrays.items():
             file.create_dataset(path, data=values, dtype=_attribute_type(values))
         counts = {"total": sum(demo.episode.num_frames for demo in demos), "num_demos": len(demos)}
@@ -195,7 +193,7 @@ def _write(stage: Stage, planned: _File) -> None:
                 shutil.copyfileobj(video, copy)
 
 
-def _write_demo(group: h5py.Group, episode: Episode) -> None:
+def _write_demo(group: h5py.Group, episode: Track) -> None:
     attrs = {path: named for path, named in episode.attrs().items() if not path.startswith("/")}
     for name, field in episode.fields.items():
         dtype = _field_type(field)

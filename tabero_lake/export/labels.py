@@ -6,24 +6,23 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
+from tabero_lake.model.views import SAME_RATE
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
 
-AnySelection = TypeVar("AnySelection", bound="Selection")
 TRAIN = "train"
 
-# Rates measured from clock times scatter. Within the first ratio they are one rate; --fps may round further.
-_SAME_RATE, _ROUNDED_RATE = 1.01, 1.1
+_ROUNDED_RATE = 1.1  # --fps may round rates that differ by more than SAME_RATE
 
 
-def by_split(selection: Selection) -> tuple[list[Episode], list[str]]:
+def by_split(selection: Tracks) -> tuple[list[Track], list[str]]:
     """The episodes, split after split with the training part first, and the split of each."""
     episodes = list(selection)
     named = _splits(selection, episodes)
@@ -43,21 +42,21 @@ def by_split(selection: Selection) -> tuple[list[Episode], list[str]]:
     return [episodes[place] for place in order], [splits[place] for place in order]
 
 
-def training_part(selection: AnySelection) -> AnySelection:
+def training_part(selection: Tracks) -> Tracks:
     """The episodes that an export's statistics are of."""
     splits = _splits(selection, list(selection))
     places = [place for place, split in enumerate(splits) if split in (None, TRAIN)]
     return selection[places] if 0 < len(places) < len(selection) else selection
 
 
-def _splits(selection: Selection, episodes: Sequence[Episode]) -> list[str | None]:
+def _splits(selection: Tracks, episodes: Sequence[Track]) -> list[str | None]:
     """A set's splits take the place of those that a dataset came with."""
     frozen = any(part.frozen for part in selection.scope.parts)
     found = [(frozen and one.row.get("split")) or one.row.get("source_split") for one in episodes]
     return [split if isinstance(split, str) else None for split in found]
 
 
-def label(episodes: Sequence[Episode], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:
+def label(episodes: Sequence[Track], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:
     problems: list[str] = []
     tasks = _instructions(episodes, options.task, problems)
     fps = _rate(episodes, options.fps, needs_rate, problems)
@@ -66,7 +65,7 @@ def label(episodes: Sequence[Episode], options: Options, needs_rate: bool) -> tu
     return tasks, fps
 
 
-def _instructions(episodes: Sequence[Episode], task: str | None, problems: list[str]) -> list[str]:
+def _instructions(episodes: Sequence[Track], task: str | None, problems: list[str]) -> list[str]:
     texts = [episode.row["language"] for episode in episodes]
     own = [text if isinstance(text, str) and text.strip() else None for text in texts]
     if task is None and None in own:
@@ -79,8 +78,8 @@ def _instructions(episodes: Sequence[Episode], task: str | None, problems: list[
     return [text or task or "" for text in own]
 
 
-def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems: list[str]) -> float | None:
-    by_rate: dict[float, list[Episode]] = defaultdict(list)
+def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: list[str]) -> float | None:
+    by_rate: dict[float, list[Track]] = defaultdict(list)
     lacking = []
     for episode in episodes:
         rate = episode.row["fps"]
@@ -95,12 +94,12 @@ def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems
     low, high = min(by_rate), max(by_rate)
     # One recording session has one nominal rate, which its wall clock blurs.
     jittery = (
-        high > low * _SAME_RATE
+        high > low * SAME_RATE
         and len({episode.collection for episode in episodes}) == 1
         and all(episode.signals.wall_clock for episode in episodes)
     )
     typical = round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
-    if high > low * (_ROUNDED_RATE if fps or jittery else _SAME_RATE):
+    if high > low * (_ROUNDED_RATE if fps or jittery else SAME_RATE):
         advice = f"select one with --where, or lower all with --resample {low:g}"
         if high <= low * _ROUNDED_RATE:
             advice = "declare one with --fps N"
@@ -108,7 +107,7 @@ def _rate(episodes: Sequence[Episode], fps: float | None, needed: bool, problems
             f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
             f"{listed(by_rate[high])}; {advice}"
         )
-    elif max(high / (fps or typical), (fps or typical) / low) > _SAME_RATE:
+    elif max(high / (fps or typical), (fps or typical) / low) > SAME_RATE:
         recorded = f"{low:g}" if low == high else f"{low:g} to {high:g}"
         warn(
             f"episodes recorded at {recorded} Hz are declared as {fps or typical:g} Hz; "

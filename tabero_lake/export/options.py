@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
 
 from tabero_lake.errors import UsageError, unknown_name
+from tabero_lake.model.text import listed
+from tabero_lake.recipes.pictures import Fit
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-
-LARGEST_SIDE = 8192
+    from tabero_lake.episodes.track import Track
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,19 @@ class Options:
     cameras: Any
     cut_to_videos: bool = False
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """From the arguments of an export's method, in any of the forms that it takes them."""
+        cameras, fps = given["cameras"], given["fps"]
+        if not isinstance(cameras, bool):
+            cameras = dict(cameras) if isinstance(cameras, Mapping) else tuple(dict.fromkeys(listed(cameras)))
+        tidied = {"cameras": cameras, "fps": None if fps is None else float(fps)}
+        tidied |= {
+            "include": tuple(dict.fromkeys(listed(given["include"]))),
+            "image_size": Fit.of(given["image_size"]).size,
+        }
+        return cls(**{field.name: given[field.name] for field in fields(cls)} | tidied)
+
     def __post_init__(self) -> None:
         check_choice("alignment", self.align, ("recorded", "pre-action"))
         if self.fps is not None and not (math.isfinite(self.fps) and 0.001 <= self.fps <= 10_000):
@@ -35,25 +48,11 @@ class Options:
         if self.task is not None and not self.task.strip():
             raise UsageError("--task must not be empty")
 
-    def shifts(self, episode: Episode) -> bool:
+    def shifts(self, episode: Track) -> bool:
         """Whether each observation is paired with the next action, which costs the episode a frame."""
-        return self.align == "pre-action" and episode.signals.observation_timing == "after_action"
+        return self.align == "pre-action" and episode.after_action
 
 
 def check_choice(kind: str, value: str | None, choices: Sequence[str]) -> None:
     if value is not None and value not in choices:
         raise UsageError(unknown_name(kind, str(value), choices))
-
-
-def name_list(names: str | Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
-
-
-def image_size(size: int | Sequence[int] | None) -> tuple[int, int] | None:
-    """(height, width) from one side or two."""
-    if size is None:
-        return None
-    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(side in range(1, LARGEST_SIDE + 1) for side in sides):
-        raise UsageError(f"--image-size is a side, or height and width, of 1 to {LARGEST_SIDE}; found {size}")
-    return int(sides[0]), int(sides[1])

@@ -3,43 +3,42 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from tabero_lake.episodes.cameras import camera_warnings, usable_videos
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.episodes.names import VIDEO
+from tabero_lake.episodes.footage import Footage
+from tabero_lake.episodes.signals import Signals
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, unknown_name
-from tabero_lake.physics.pictures import Size, encode, resize_depths, resize_smoothly
+from tabero_lake.export.clips import Pictures
+from tabero_lake.model.bindings import CAMERA, VIDEO
+from tabero_lake.physics.pictures import encode
+from tabero_lake.recipes.cameras import storage_of
+from tabero_lake.recipes.pictures import Fit
 
-if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.signals import Signals
-    from tabero_lake.export.clips import Pictures
-
+_LEAST_SIDE = 16  # of a field that is suspected of holding pictures
 # The JPEGs are as TFDS itself encodes them.
 _ENCODINGS = {"jpeg": {"quality": 95}, "png": {"compress_level": 1}}
 
 
 @dataclass(frozen=True)
-class View:
+class Shot:
     """The frames of one camera."""
 
-    camera: Camera
+    camera: Footage
     rows: np.ndarray
-    size: Size | None = None
+    fit: Fit
     mirrored: bool = False
-    resize: Callable[[np.ndarray, Size], np.ndarray] = resize_smoothly
 
     @property
     def feature(self) -> Feature:
-        size = self.size or (self.camera.height, self.camera.width)
+        size = self.fit.size or (self.camera.height, self.camera.width)
         if self.camera.kind == "depth":
             # Whole numbers are usually millimetres and fractions metres, so the two must not be mixed.
             whole = self.camera.dtype.kind != "f"
@@ -49,21 +48,28 @@ class View:
         return Feature("rgb", (*size, 3), "uint8")
 
     @property
+    def cameras(self) -> list[Footage]:
+        return [self.camera]
+
+    @property
     def is_resized(self) -> bool:
-        return self.size not in (None, (self.camera.height, self.camera.width))
+        return self.fit.size not in (None, (self.camera.height, self.camera.width))
 
     @property
     def is_as_stored(self) -> bool:
         """Whether it shows every stored picture, and changes none."""
-        whole = self.camera.episode
-        complete = len(self.rows) == (
-            whole.videos[self.camera.video].frames if self.camera.video else whole.num_frames
+        return len(self.rows) == self.camera.length and not (
+            self._changes_pictures or self.camera.binding.lag
         )
-        return complete and not self._changes_pictures
 
     @property
     def _changes_pictures(self) -> bool:
-        return self.is_resized or self.mirrored or self.camera.upside_down
+        return (
+            self.is_resized
+            or self.mirrored
+            or self.camera.upside_down
+            or self.camera.binding.colours == "bgr"
+        )
 
     @property
     def convention(self) -> str:
@@ -74,42 +80,35 @@ class View:
             (False, True): "mirrored, as an upside-down recording is once turned by 180 degrees",
         }[self.camera.upside_down, self.mirrored]
         resized = f", resized from {self.camera.height} x {self.camera.width}" if self.is_resized else ""
-        return f"camera {self.camera.name}, {turn}{resized}"
+        lag = f", with a lag of {self.camera.binding.lag} frames" * bool(self.camera.binding.lag)
+        return f"camera {self.camera.name}, {turn}{resized}{lag}"
 
     def frames(self) -> Iterator[np.ndarray]:
-        wanted = set(self.rows.tolist())
-        return (self._shown(frame) for row, frame in enumerate(self.camera.frames()) if row in wanted)
+        return map(self._shown, replace(self.camera, shown=self.camera.shown[self.rows]).frames())
 
     def stored(self) -> Iterator[bytes] | None:
         """The JPEGs or PNGs in which its frames are kept, if it shows them unchanged."""
         camera = self.camera
-        plain = (
-            camera.binding.storage == "encoded" and camera.binding.colours != "bgr" and camera.kind != "depth"
-        )
-        if not plain or self._changes_pictures or camera.binding.timing or not camera.field:
+        if camera.binding.storage != "encoded" or camera.kind == "depth" or self._changes_pictures:
             return None
-        recorded = self.rows if camera.rows is None else camera.rows[self.rows]
-        return map(bytes, camera.episode.read(camera.field)[recorded])
+        rows = camera.rows(camera.shown[self.rows])
+        return map(bytes, camera.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
 
     def _shown(self, frame: np.ndarray) -> np.ndarray:
-        height, width, _ = self.feature.shape
-        if self.mirrored:
-            frame = frame[:, ::-1]
-        if self.camera.kind == "depth":
-            return resize_depths(frame, (height, width)).astype(np.float32).reshape(height, width, 1)
-        frame = np.ascontiguousarray(frame)
-        return self.resize(frame, (height, width)) if self.is_resized else frame
+        depth = self.camera.kind == "depth"
+        frame = self.fit(np.ascontiguousarray(frame[:, ::-1] if self.mirrored else frame), depth)
+        return frame.astype(np.float32).reshape(self.feature.shape) if depth else frame
 
 
 def stored_format(pictures: Pictures) -> str | None:
     """ "jpeg" or "png", if the pictures can be taken as they are kept."""
-    stored = pictures.stored() if isinstance(pictures, View) else None
+    stored = pictures.stored() if isinstance(pictures, Shot) else None
     return _format_of(next(stored)) if stored else None
 
 
 def encoded(pictures: Pictures, frames: Iterable[np.ndarray], form: str) -> Iterator[bytes]:
     """A picture that is kept in this form is not encoded again. Decoding its frame still shows that it is whole."""
-    stored = pictures.stored() if isinstance(pictures, View) else None
+    stored = pictures.stored() if isinstance(pictures, Shot) else None
     for frame, kept in zip(frames, stored or repeat(b""), strict=False):
         yield kept if kept and _format_of(kept) == form else encode(frame, form, **_ENCODINGS[form])
 
@@ -119,7 +118,7 @@ def _format_of(picture: bytes) -> str | None:
         return str(image.format).lower() if image.mode == "RGB" else None
 
 
-def camera_named(episode: Episode, name: str) -> Camera:
+def camera_named(episode: Track, name: str) -> Footage:
     cameras = episode.signals.cameras
     if name in cameras:
         return cameras[name]
@@ -128,14 +127,13 @@ def camera_named(episode: Episode, name: str) -> Camera:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
-def unusable_pictures(episode: Episode, signals: Signals, include: Sequence[str]) -> list[str]:
+def unusable_pictures(episode: Track, signals: Signals, include: Sequence[str]) -> list[str]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
-    usable = usable_videos(episode)
     return [
         *(
             f"video {name} is left out, {_fault(episode, name)}"
             for name in episode.videos
-            if name not in usable
+            if name not in episode.kind.usable_videos
         ),
         *(
             f"video {camera.name} is left out, as it shows depth in no known unit; "
@@ -147,11 +145,41 @@ def unusable_pictures(episode: Episode, signals: Signals, include: Sequence[str]
     ]
 
 
-def _fault(episode: Episode, name: str) -> str:
+def camera_warnings(episode: Track, signals: Signals) -> list[str]:
+    """What is in doubt about its cameras, and the fields that look like pictures but are no camera."""
+    cameras = signals.cameras.values()
+    warnings = [camera.binding.doubt for camera in cameras if camera.binding.doubt]
+    warnings += [
+        f"{name} is not exported: {reason}"
+        for name, reason in signals.kind.bindings.items()
+        if name.startswith(CAMERA) and isinstance(reason, str)
+    ]
+    whole, taken = episode.whole, {camera.field for camera in cameras}
+    for variable, field in whole.fields.items():
+        sides = sorted(field.shape[1:])
+        if len(sides) != 3 or sides[0] not in (1, 3, 4) or sides[1] < _LEAST_SIDE:
+            continue
+        extra_rows = field.shape[0] - whole.num_frames
+        if variable in taken or field.path.startswith("next_obs/") or extra_rows not in (0, 1):
+            continue
+        ranged = field.type != "|u1" and sides[0] > 1
+        words = ["upright", storage_of(field), "0..1" * ranged, "extra_last" * extra_rows]
+        choices = ["0..255"] * ranged + ["extra_first"] * extra_rows
+        name = re.sub(r"\W", "_", field.path.rsplit("/", 1)[-1])
+        warnings.append(
+            f"{variable} ({field.dtype}, {' x '.join(map(str, field.shape[1:]))}) is not exported as a camera; "
+            f"name it with `tabero-lake signals {episode.collection} --set "
+            f"{CAMERA}{name}={variable}:{','.join(filter(None, words))}`"
+            + (f", or with {' or '.join(choices)}" if choices else "")
+        )
+    return warnings
+
+
+def _fault(episode: Track, name: str) -> str:
     status = episode.videos[name].status
     cure = "cut the episode to the common length with --cut-to-videos, or " * (status == "wrong_length")
     return f"as its status is {status}; {cure}select with --where \"video_status = 'ok'\""
 
 
-def convention_of(views: dict[str, View]) -> dict[str, str]:
+def convention_of(views: dict[str, Shot]) -> dict[str, str]:
     return {key: view.convention for key, view in views.items()}

@@ -10,11 +10,14 @@ from functools import partial
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake import __version__
-from tabero_lake.episodes.cameras import cut_to_videos
-from tabero_lake.episodes.columns import Feature
-from tabero_lake.episodes.selection import for_each
+import msgspec
+import numpy as np
+
+from tabero_lake.episodes.columns import Feature, with_usable_frames
+from tabero_lake.episodes.identity import identity
+from tabero_lake.episodes.ranges import cut_to_videos
 from tabero_lake.episodes.spills import Spill, Spiller
+from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.export.labels import TRAIN, by_split, label
@@ -24,13 +27,16 @@ from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
 from tabero_lake.export.survey import Finding, agreed_features, common, inspect, warn_of
+from tabero_lake.model.bindings import CAMERA, SIGNAL
+from tabero_lake.model.version import __version__
+from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.state import DERIVED
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
 
 # The size of a data file, roughly, and so the work and the memory of one task.
 FILE_BYTES = 48 * 2**20
@@ -42,7 +48,7 @@ _REFUSED = "refused"
 class Entry:
     """An episode's place in the export. Its length is the most that it can have, until it is written."""
 
-    episode: Episode
+    episode: Track
     number: int
     first_frame: int
     length: int
@@ -93,7 +99,7 @@ class Plan:
         self.first, self.features, self.findings = clip, finding.features, [finding]
 
     @property
-    def episodes(self) -> list[Episode]:
+    def episodes(self) -> list[Track]:
         return [entry.episode for entry in self.entries]
 
     @property
@@ -161,7 +167,7 @@ class Plan:
         results = self.stage.map(self.runner, work, runs, label, stamp=types)
         self.findings = []
         for result in results:
-            distinct = [Finding.from_json(finding) for finding in result["findings"]]
+            distinct = msgspec.convert(result["findings"], list[Finding])
             self.findings += [distinct[number] for number in result["which"]]
         self.features = agreed_features(self.episodes, self.findings)
         return results
@@ -170,7 +176,7 @@ class Plan:
 @contextmanager
 def planned(
     runner: Runner,
-    selection: Selection,
+    selection: Tracks,
     folder: Location,
     kind: Kind,
     options: Options,
@@ -182,7 +188,10 @@ def planned(
     """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`."""
     episodes, splits = by_split(cut_to_videos(selection) if options.cut_to_videos else selection)
     tasks, fps = label(episodes, options, needs_rate)
-    lengths = [episode.num_frames - options.shifts(episode) for episode in episodes]
+    episodes = with_usable_frames(episodes, partial(_cameras_shown, layout))
+    lengths = [
+        len(range(max(0, each.usable.start), each.usable.stop)) - options.shifts(each) for each in episodes
+    ]
     places = zip(episodes, accumulate(lengths, initial=0), lengths, tasks, splits, strict=False)
     entries = [Entry(episode, number, *rest) for number, (episode, *rest) in enumerate(places)]  # type: ignore[arg-type]
     job = job_digest(selection, episodes, [asdict(options), tasks, splits, fps, FILE_BYTES])
@@ -192,26 +201,33 @@ def planned(
         yield Plan(runner, stage, layout, entries, fps)
 
 
-def job_digest(selection: Selection, episodes: Sequence[Episode], settings: Any) -> str:
+def job_digest(selection: Tracks, episodes: Sequence[Track], settings: Any) -> str:
     """It changes with anything that may change an export's bytes."""
     sources = [
         (
             pinned.pin.version.folder,
-            [one for kind, one in pinned.pin.results.items() if kind.startswith(DERIVED)],
+            [one for kind, one in pinned.pin.results.items() if DERIVED in kind],
         )
         for pinned in selection.pins.values()
     ]
-    rows = [(e.collection, e.index, e.revision, e.cut, e.row["language"], e.row["success"]) for e in episodes]
+    rows = [(each.revision, each.view, each.row) for each in episodes]
+    settings = settings, identity(dict(selection.own_names))
     return hashlib.sha256(repr((__version__, sources, rows, settings)).encode()).hexdigest()[:32]
 
 
-def _first(layout: Layout, episode: Episode) -> tuple[Clip | None, Finding, dict[str, str | None]]:
+def _cameras_shown(layout: Layout, episode: Track) -> list[Recipe]:
+    with np.errstate(invalid="ignore"):
+        cameras = layout(episode).cameras
+    return [episode.recipe(SIGNAL + CAMERA + each.name) for each in cameras if each.binding.lag]
+
+
+def _first(layout: Layout, episode: Track) -> tuple[Clip | None, Finding, dict[str, str | None]]:
     """With the format in which each of its cameras is kept, where an export can take that."""
     clip, finding = inspect(layout, episode)
     return clip, finding, {key: stored_format(one) for key, one in clip.pictures.items()} if clip else {}
 
 
-def _finding(layout: Layout, episode: Episode) -> Finding:
+def _finding(layout: Layout, episode: Track) -> Finding:
     return inspect(layout, episode)[1]
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tabero_lake import __version__
 from tabero_lake.export.labels import TRAIN
 from tabero_lake.export.options import Options
+from tabero_lake.model.version import __version__
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
     from tabero_lake.export.plan import Plan
 
 Value = TypeVar("Value")
@@ -20,7 +20,7 @@ _TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
 _STATES = ("observation.state", "observation/state", "state")
 
 
-def origin(selection: Selection) -> dict[str, Any]:
+def origin(selection: Tracks) -> dict[str, Any]:
     sets = {
         part.name: {"created": frozen.created, "episodes": frozen.episodes, "checksum": frozen.table.checksum}
         for part in selection.scope.parts
@@ -34,23 +34,25 @@ def origin(selection: Selection) -> dict[str, Any]:
     }
 
 
-def source(episode: Episode) -> dict[str, Any]:
+def source(episode: Track) -> dict[str, Any]:
     return {
         "collection": episode.collection,
         "episode_index": int(episode.index),
         "episode_id": episode.id,
         "revision": episode.revision,
-        **({"recorded_frames": str(episode.cut)} if episode.cut else {}),
+        **({"recorded_frames": str(episode.view)} if episode.view else {}),
+        **({"corrections": dict(episode.stored.named)} if episode.stored.named else {}),
         **{name: episode.row[name] for name in ("source_file", "source_demo", "source_format", "success")},
     }
 
 
-def provenance(selection: Selection, options: Options, plan: Plan, notes: Sequence[str]) -> dict[str, Any]:
+def provenance(selection: Tracks, options: Options, plan: Plan, notes: Sequence[str]) -> dict[str, Any]:
     distinct: dict[tuple[tuple[str, str], ...], int] = {}
     sources = [
         {
             "exported_index": entry.number,
             "exported_frames": entry.length,
+            **({"first_frame": first} if (first := entry.episode.usable.start) > 0 else {}),
             "split": entry.split,
             **source(entry.episode),
             "conventions": distinct.setdefault(tuple(finding.conventions.items()), len(distinct)),

@@ -14,8 +14,9 @@ from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.clips import Clip, Layout
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.track import Track
 
+_HELD_BYTES = 2**19
 _NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS = 3, 3, 2
 # Conventions that a policy cannot tell from the values, with what to do where episodes differ in them.
 _MIXTURES = {
@@ -31,29 +32,24 @@ class Finding:
     conventions: dict[str, str] = field(default_factory=dict)
     omissions: list[str] = field(default_factory=list)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Finding:
-        features = {
-            key: Feature(
-                **one | {"shape": tuple(one["shape"]), "names": one["names"] and tuple(one["names"])}
-            )
-            for key, one in stored["features"].items()
-        }
-        return cls(stored["problem"], features, stored["conventions"], stored["omissions"])
 
-
-def inspect(layout: Layout, episode: Episode) -> tuple[Clip | None, Finding]:
+def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
     """The episode converted, unless it has a problem."""
+    # A state and an action are made of the same few fields. A view may show little of them.
+    episode.room = 0 if episode.view else _HELD_BYTES
     try:
         with np.errstate(invalid="ignore"):
             clip = layout(episode)
     except Unsupported as error:
         return None, Finding(str(error).removeprefix(episode.label).lstrip(": "))
+    finally:
+        episode.room = 0
+        episode.held.clear()
     problem = next(_non_finite(clip), None)
     return None if problem else clip, Finding(problem, clip.features, clip.conventions, clip.omissions)
 
 
-def agreed_features(episodes: Sequence[Episode], findings: Sequence[Finding]) -> dict[str, Feature]:
+def agreed_features(episodes: Sequence[Track], findings: Sequence[Finding]) -> dict[str, Feature]:
     """Raise Unsupported unless all episodes convert and agree."""
     failed = _grouped(episodes, [finding.problem for finding in findings])
     _refuse([(f"{listed(group)}: {problem}", group) for problem, group in failed.items() if problem])
@@ -68,7 +64,7 @@ def agreed_features(episodes: Sequence[Episode], findings: Sequence[Finding]) ->
     return features
 
 
-def warn_of(episodes: Sequence[Episode], findings: Sequence[Finding]) -> None:
+def warn_of(episodes: Sequence[Track], findings: Sequence[Finding]) -> None:
     incomplete = defaultdict(list)
     for episode, finding in zip(episodes, findings, strict=True):
         for omission in finding.omissions:
@@ -94,10 +90,10 @@ def common(variants: Sequence[Feature | None]) -> Feature | None:
     return replace(fullest, dtype=np.result_type(*(one.dtype for one in present)).name)
 
 
-def listed(episodes: Sequence[Episode]) -> str:
+def listed(episodes: Sequence[Track]) -> str:
     first, *others = episodes
     labels = [
-        f"episode {one.index}" if one.collection == first.collection and not one.cut else one.label
+        f"episode {one.index}" if one.collection == first.collection and not one.view else one.label
         for one in others[: _NAMED_EPISODES - 1]
     ]
     rest = len(others) - len(labels)
@@ -108,7 +104,7 @@ def _is_pad(name: str) -> bool:
     return "pad" in name.split("_")
 
 
-def _grouped(episodes: Sequence[Episode], keys: Sequence[Any]) -> dict[Any, list[Episode]]:
+def _grouped(episodes: Sequence[Track], keys: Sequence[Any]) -> dict[Any, list[Track]]:
     groups = defaultdict(list)
     for episode, key in zip(episodes, keys, strict=True):
         groups[key].append(episode)
@@ -130,7 +126,7 @@ def _non_finite(clip: Clip) -> Iterator[str]:
                     yield f"{key} is non-finite at frame {frame}; {advice}, or the camera with --camera"
 
 
-def _disagreement(key: str, variants: dict[Feature | None, list[Episode]]) -> str:
+def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
     features = [feature for feature in variants if feature]
     only_names = len({replace(one, dtype="", names=None) for one in features}) == 1 < len(features)
     lacking, is_picture = variants.get(None, []), features[0].is_picture
@@ -155,7 +151,7 @@ def _disagreement(key: str, variants: dict[Feature | None, list[Episode]]) -> st
     return "\n  ".join([*lines, f"select matching episodes with --where, or {other}"])
 
 
-def _refuse(problems: list[tuple[str, list[Episode]]]) -> None:
+def _refuse(problems: list[tuple[str, list[Track]]]) -> None:
     if problems:
         lines = [text for text, _ in problems[:_LISTED_PROBLEMS]]
         if rest := len(problems) - len(lines):

@@ -7,7 +7,6 @@ pools in these, sort the edges block by block into scratch files, and join those
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,17 +15,17 @@ import xxhash
 
 from tabero_lake.graph import layout
 from tabero_lake.graph.constants import ALIGN, SIBLING, Constants
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.edges import PoolEdges, block_edges
 from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.linking import describe_search, link
 from tabero_lake.graph.nodes import Trajectory, build_nodes
 from tabero_lake.graph.pools import Stored, node_blocks
-from tabero_lake.graph.recipe import Recipe
-from tabero_lake.graph.scratch import Spilled, spilling, write_joined
 from tabero_lake.graph.table import blocks
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.groups import GroupWriter
+from tabero_lake.store.scratch import Spilled, spilling, write_joined
 from tabero_lake.store.shards import StoredArray
 
 _FRAMES_PER_TASK = 40_000
@@ -56,8 +55,8 @@ class Outcome(NamedTuple):
 class Assembly:
     """Call `read`, `write_nodes`, `link`, `write_edges` and `finish`, in this order."""
 
-    def __init__(self, folder: Location, recipe: Recipe, runner: Runner) -> None:
-        self._recipe, self._runner, self._scratch = recipe, runner, folder / "scratch"
+    def __init__(self, folder: Location, design: Design, runner: Runner) -> None:
+        self._design, self._runner, self._scratch = design, runner, folder / "scratch"
         self._nodes, self._edges = (GroupWriter(folder / group) for group in layout.GROUPS)
         self._kept: list[tuple[Demo, Outcome]] = []
         self._parts: list[tuple[int, Arrays]] = []  # each with its first demo
@@ -67,7 +66,7 @@ class Assembly:
     def read(self, demos: Sequence[Demo], read: Read) -> list[Outcome]:
         """`demos` are in the graph's order."""
         runs = batches(demos, [demo.frames for demo in demos], _FRAMES_PER_TASK)
-        coarsen = partial(_coarsen, read, self._recipe.constants.coarsen, self._scratch)
+        coarsen = partial(_coarsen, read, self._design.constants.coarsen, self._scratch)
         results = self._runner.map(coarsen, list(enumerate(runs)), "Reading")
         for run, (outcomes, arrays) in zip(runs, results, strict=True):
             if arrays:
@@ -85,7 +84,7 @@ class Assembly:
         for first, arrays in self._parts:
             shifts = {"owner": first, "t_raw": int(raw_ptr[first]), "task_id": int(task_ids[first])}
             for name, array in arrays.items():
-                pieces.setdefault(name, []).append(replace(array, shift=shifts.get(name, 0)))
+                pieces.setdefault(name, []).append(array._replace(shift=shifts.get(name, 0)))
         with spilling(self._scratch / "pointers") as spill:
             pieces |= {"demo_ptr": [spill(demo_ptr)], "raw_ptr": [spill(raw_ptr)]}
         self._join(self._nodes, pieces)
@@ -95,13 +94,13 @@ class Assembly:
 
     def link(self) -> dict[str, Any]:
         """Find and sort all edges. Returns how `sibling` and `align` were searched."""
-        linked = link(self.stored, self._recipe, self._scratch, self._runner)
+        linked = link(self.stored, self._design, self._scratch, self._runner)
         spans = node_blocks(0, self.stored["owner"].shape[0])
         entering: list[list[PoolEdges]] = [[] for _ in spans]
         for pool in linked:
             for block, edges in pool.edges.items():
                 entering[block].append(edges)
-        sort = partial(_sort, self.stored, self._recipe.constants, self._scratch)
+        sort = partial(_sort, self.stored, self._design.constants, self._scratch)
         self._blocks = self._runner.map(sort, list(zip(spans, entering, strict=True)), "Sorting")
         return {
             name: describe_search([pool for pool in linked if pool.rel == rel])
@@ -113,7 +112,7 @@ class Assembly:
         check_size(edges=before[-1])
         pieces = {name: [block[name] for block in self._blocks] for name in self._blocks[0]}
         pieces["indptr"] = [pieces["indptr"][0].rows(0, 1)] + [
-            replace(own.rows(1, own.shape[0]), shift=shift)
+            own.rows(1, own.shape[0])._replace(shift=shift)
             for own, shift in zip(pieces["indptr"], before, strict=False)
         ]
         self._join(self._edges, pieces)
@@ -121,7 +120,7 @@ class Assembly:
     def finish(self, record: Mapping[str, Any]) -> None:
         self._scratch.remove()
         (identity,) = self._runner.map(_fingerprint, [self.stored])
-        scalars = layout.scalars(self._recipe.constants, {"graph_id": identity, **record})
+        scalars = layout.scalars(self._design.constants, {"graph_id": identity, **record})
         for writer, attrs in zip((self._nodes, self._edges), scalars, strict=True):
             writer.finish(attrs)
 

@@ -13,42 +13,44 @@ import numpy as np
 from tabero_lake.episodes.features import warn_of
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.graph.assembly import Assembly, Demo, Outcome
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.embedding import fit
 from tabero_lake.graph.layout import REVISIONS
 from tabero_lake.graph.limits import check_size
-from tabero_lake.graph.recipe import Recipe
 from tabero_lake.graph.tasks import group_tasks, suites_of
-from tabero_lake.graph.trajectories import read_trajectory
+from tabero_lake.graph.trajectories import note_signals, read_trajectory
+from tabero_lake.model.bindings import ROW
 from tabero_lake.model.robots import PANDA
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
 
 _PROMISED_RECALL = 0.95
 
 
-def build(folder: Location, selection: Selection, recipe: Recipe, runner: Runner) -> None:
+def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -> set[str]:
+    """Returns what it has read, as a stored value notes it."""
     episodes = list(selection)
-    tasks = group_tasks(selection, recipe.task_by)
+    tasks = group_tasks(selection, design.task_by)
     frames = np.array([episode.num_frames for episode in episodes], np.int64)
-    fewest_nodes = -(-frames // recipe.constants.coarsen)
-    fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in recipe.constants.dilations)
+    fewest_nodes = -(-frames // design.constants.coarsen)
+    fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in design.constants.dilations)
     check_size(tasks=len(tasks), frames=int(frames.sum()), edges=int(fewest_edges))
 
     embedding = None
-    if recipe.on:
-        embedding, spread = fit(episodes, recipe.on, recipe.dims, recipe.seed, runner)
-        if not recipe.bandwidth_given:
-            recipe = replace(
-                recipe, constants=replace(recipe.constants, kernel_bw=recipe.constants.kernel_bw * spread)
+    if design.on:
+        embedding, spread = fit(episodes, design.on, design.dims, design.seed, runner)
+        if not design.bandwidth_given:
+            design = replace(
+                design, constants=replace(design.constants, kernel_bw=design.constants.kernel_bw * spread)
             )
-    views = any(episode.cut for episode in episodes)
-    read = partial(read_trajectory, recipe=recipe, embedding=embedding, views=views)
+    views = any(episode.view for episode in episodes)
+    read = partial(read_trajectory, design=design, embedding=embedding, views=views)
 
-    assembly = Assembly(folder, recipe, runner)
+    assembly = Assembly(folder, design, runner)
     order = [(number, row) for number, task in enumerate(tasks) for row in task.rows]
     found = assembly.read([Demo(number, int(frames[row]), episodes[row]) for number, row in order], read)
     outcomes = {row: outcome for (_, row), outcome in zip(order, found, strict=True)}
@@ -63,17 +65,17 @@ def build(folder: Location, selection: Selection, recipe: Recipe, runner: Runner
 
     options: dict[str, Any] = {
         "on": embedding and embedding.record,
-        "one_pool": recipe.one_pool,
-        "arm": recipe.arm,
+        "one_pool": design.one_pool,
+        "arm": design.arm,
     }
     options["other_robots"] = sorted({episode.row["robot"] for episode in kept} - {None, PANDA})
     record = {
         "versions": {name: pinned.pin.version.number for name, pinned in selection.pins.items()},
         "suites": suites_of(selection.table),
         "where": selection.condition,
-        "task_by": list(recipe.task_by),
-        "knn": recipe.knn,
-        "seed": recipe.seed,
+        "task_by": list(design.task_by),
+        "knn": design.knn,
+        "seed": design.seed,
         "searches": searches,
         "left_out": left_out,
     }
@@ -83,9 +85,14 @@ def build(folder: Location, selection: Selection, recipe: Recipe, runner: Runner
             warn(
                 f"the search found only {search['recall']:.1%} of the {name} neighbours; --knn exact finds all"
             )
+    reads = {ROW + name for name in (*selection.chosen_by, *(design.task_by or ("language",)))}
+    for example in selection.examples:
+        note_signals(example, design)
+        reads |= example.reads
+    return reads
 
 
-def _review(readings: Sequence[tuple[Episode, Outcome]]) -> list[dict[str, Any]]:
+def _review(readings: Sequence[tuple[Track, Outcome]]) -> list[dict[str, Any]]:
     """Refuse what cannot be a graph, and warn of the rest. Returns the episodes that are left out."""
     robots = {outcome.joints: episode for episode, outcome in reversed(readings) if outcome.nodes}
     if not robots:
@@ -108,7 +115,7 @@ def _review(readings: Sequence[tuple[Episode, Outcome]]) -> list[dict[str, Any]]
     ]
 
 
-def _origins(episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
+def _origins(episodes: Sequence[Track]) -> dict[str, np.ndarray]:
     return {
         "demo_collection": np.array([episode.collection for episode in episodes], str),
         "demo_episode_index": np.array([episode.index for episode in episodes], np.int64),

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.features import Spread, joined, read_features
-from tabero_lake.episodes.selection import for_each
+from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.graph.exact import one_thread
 from tabero_lake.runtime.cluster import Runner
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.track import Track
 
 _SAMPLE_EPISODES = 128
 _SAMPLE_FRAMES = 4096
@@ -67,7 +67,7 @@ class Embedding:
 
 
 def fit(
-    episodes: Sequence[Episode], names: Sequence[str], dims: int | None, seed: int, runner: Runner
+    episodes: Sequence[Track], names: Sequence[str], dims: int | None, seed: int, runner: Runner
 ) -> tuple[Embedding, float]:
     """The embedding, from a seeded sample of frames, and the spread of that sample in it."""
     rng = np.random.default_rng(seed)
@@ -88,7 +88,7 @@ def fit(
     return embedding, Spread.of(embedding(parts)).rms
 
 
-def _sample(episodes: Sequence[Episode], names: Sequence[str], seed: int, runner: Runner) -> list[np.ndarray]:
+def _sample(episodes: Sequence[Track], names: Sequence[str], seed: int, runner: Runner) -> list[np.ndarray]:
     """Frames of each name, from the first of these episodes that have them all, in their usual widths."""
     notes = []
     for start in range(0, len(episodes), _SAMPLE_EPISODES):
@@ -104,7 +104,7 @@ def _sample(episodes: Sequence[Episode], names: Sequence[str], seed: int, runner
     raise Unsupported(f"no selected episode has usable features for --on. One of them: {notes[0]}")
 
 
-def _some_frames(episode: Episode, names: Sequence[str], episodes: int, seed: int) -> list[np.ndarray] | str:
+def _some_frames(episode: Track, names: Sequence[str], episodes: int, seed: int) -> list[np.ndarray] | str:
     try:
         parts = [read_features(episode, name) for name in names]
     except Unsupported as error:

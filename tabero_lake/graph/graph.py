@@ -12,11 +12,11 @@ import numpy as np
 from tabero_lake.errors import LakeError, UsageError, unknown_name
 from tabero_lake.graph import locating
 from tabero_lake.graph.checks import check_edges, check_nodes, validating
-from tabero_lake.graph.constants import ALIGN, INT16_MAX, INT32_MAX, Constants, whole_number
-from tabero_lake.graph.edges import EdgeSet
+from tabero_lake.graph.constants import ALIGN, INT16_MAX, INT32_MAX, whole_number
+from tabero_lake.graph.contents import Contents
 from tabero_lake.graph.exact import NONE
-from tabero_lake.graph.nodes import NodeTable
 from tabero_lake.graph.table import blocks
+from tabero_lake.runtime.files import PICTURE, check_suffix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
-    from tabero_lake.graph.embedding import Embedding
+    from tabero_lake.episodes.tracks import Tracks
     from tabero_lake.runtime.files import PathLike
     from tabero_lake.store.repository import Repository
 
@@ -41,22 +40,14 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Contents):
     """`nodes` and `edges` hold the arrays, each of which is read from the lake on first use.
 
     `demos` maps `collection`, `episode_index` and `episode_id` to an array with a value per demo, and `record`
-    says how the graph was built. Both are empty if another program wrote the graph. `stale` is true if the lake
-    has changed since.
+    says how the graph was built. Both are empty if another program wrote the graph. `stale` is true if something
+    that it read has changed since.
     """
 
-    name: str
-    nodes: NodeTable
-    edges: EdgeSet
-    constants: Constants
-    demos: dict[str, np.ndarray]
-    record: dict[str, Any]
-    stale: bool = False
-    embedding: Embedding | None = None
     repository: Repository | None = None
     revisions: list[str] | None = None
 
@@ -159,7 +150,9 @@ class Graph:
             node, members if length is None else whole_number("length", length, 1, INT32_MAX)
         )["frame"]
         selection, position = self._episode_of(int(self.nodes.take("owner", node)))
-        return selection.stretches([position], [int(frames[0])], [int(frames[-1]) + 1])[0]
+        from tabero_lake.episodes.episode import Episode
+
+        return Episode(selection.stretches([position], [int(frames[0])], [int(frames[-1]) + 1])[0])
 
     @property
     def relations(self) -> dict[str, int]:
@@ -205,11 +198,11 @@ class Graph:
     def plot(self, out: PathLike | None = None) -> Figure:
         """Draw the graph by task and phase. `out` also saves the figure as PNG, SVG or PDF."""
         from tabero_lake.graph.picture import draw_graph
-        from tabero_lake.runtime.style import check_picture_path, save
+        from tabero_lake.runtime.style import save
 
         if out is None:
             return draw_graph(self)
-        check_picture_path(out)
+        check_suffix(out, *PICTURE)
         save(figure := draw_graph(self), out)
         return figure
 
@@ -270,7 +263,7 @@ class Graph:
             return rows - self.nodes.raw_ptr[demo]
         return self.nodes.take("recorded_raw", rows)
 
-    def _episode_of(self, demo: int) -> tuple[Selection, int]:
+    def _episode_of(self, demo: int) -> tuple[Tracks, int]:
         """The newest version that holds the demo's episode unchanged, and its position there."""
         if self.repository is None:
             raise LakeError("a graph from files does not know its lake; open it with `Lake.graph`")
@@ -278,7 +271,7 @@ class Graph:
         for selection in self._versions(name):
             for position in np.flatnonzero(selection.table["episode_id"].to_numpy() == wanted).tolist():
                 if self.revisions:
-                    unchanged = selection[position].revision == self.revisions[demo]
+                    unchanged = selection[position].revision == self.revisions[demo].partition("+")[0]
                 else:  # format 1 kept no revisions
                     unchanged = selection.pins[name].pin.version.number == self.record["versions"][name]
                     unchanged &= selection[position].num_frames == np.diff(self.nodes.raw_ptr)[demo]
@@ -288,9 +281,9 @@ class Graph:
             f"{name} episode {wanted} has changed or gone since the graph was built; build it again"
         )
 
-    def _versions(self, name: str) -> list[Selection]:
+    def _versions(self, name: str) -> list[Tracks]:
         from tabero_lake.episodes.scope import Part, Scope
-        from tabero_lake.episodes.selection import Selection
+        from tabero_lake.episodes.tracks import Tracks
 
         assert self.repository
         opened = vars(self).setdefault("_opened", {})
@@ -298,7 +291,7 @@ class Graph:
             view = self.repository.view()
             kept = view.state.collections[name].versions if name in view.state.collections else []
             parts = [Part.named(view, name, version.id) for version in reversed(kept)]
-            opened[name] = [Selection(Scope(self.repository, [part])) for part in parts]
+            opened[name] = [Tracks(Scope(self.repository, [part])) for part in parts]
         return opened[name]
 
 

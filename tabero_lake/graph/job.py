@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import DamagedLake, Unsupported, UsageError, warn
 from tabero_lake.graph.build import build
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.graph import Graph
 from tabero_lake.graph.layout import GROUPS, REVISIONS, restore
 from tabero_lake.graph.npz import output_folder, save_npz
-from tabero_lake.graph.recipe import Recipe, one_or_more
 from tabero_lake.graph.tasks import match_suites, suites_of
+from tabero_lake.model.text import listed
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
@@ -23,33 +24,33 @@ from tabero_lake.store.repository import Repository
 from tabero_lake.store.view import GraphEntry
 
 
-def in_suites(selection: Selection, suite: str | Iterable[str] | None) -> Selection:
-    asked = one_or_more(suite)
+def in_suites(selection: Tracks, suite: str | Iterable[str] | None) -> Tracks:
+    asked = listed(suite)
     return _narrow(selection, match_suites(asked, suites_of(selection.table))) if asked else selection
 
 
 def run(
-    job: Job, runner: Runner, name: str, selection: Selection, recipe: Recipe, out: PathLike | None
+    job: Job, runner: Runner, name: str, selection: Tracks, design: Design, out: PathLike | None
 ) -> Graph:
     folder = _check_destination(job, name, out)
     place = job.graph_folder(name)
-    build(place, selection, recipe, runner)
+    reads = build(place, selection, design, runner)
     graph = replace(open_graph(name, place), repository=selection.repository)
-    _publish(job, selection, graph)
+    _publish(job, selection, graph, reads)
     if folder:
         save_npz(graph, folder)
     return graph
 
 
 def run_per_suite(
-    job: Job, runner: Runner, name: str, selection: Selection, recipe: Recipe, out: PathLike | None
+    job: Job, runner: Runner, name: str, selection: Tracks, design: Design, out: PathLike | None
 ) -> dict[str, Graph]:
     top = _check_destination(job, name, out)
     suites = _suite_names(selection)
     for safe in suites:
         _check_destination(job, f"{name}_{safe}", top and top / safe)
     return {
-        safe: run(job, runner, f"{name}_{safe}", _narrow(selection, [suite]), recipe, top and top / safe)
+        safe: run(job, runner, f"{name}_{safe}", _narrow(selection, [suite]), design, top and top / safe)
         for safe, suite in suites.items()
     }
 
@@ -68,7 +69,9 @@ def open_graph(name: str, folder: Location) -> Graph:
 def load(name: str, entry: GraphEntry, repository: Repository) -> Graph:
     graph = replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
     if graph.stale:
-        warn(f"the graph {name!r} is stale: its collections have changed since it was built; build it again")
+        warn(
+            f"the graph {name!r} is stale: something that it read has changed since it was built; build it again"
+        )
     return graph
 
 
@@ -78,7 +81,7 @@ def _check_destination(job: Job, name: str, out: PathLike | None) -> Path | None
     return None if out is None else output_folder(out)
 
 
-def _suite_names(selection: Selection) -> dict[str, str]:
+def _suite_names(selection: Tracks) -> dict[str, str]:
     """The selected suites, under names that suit a graph and a folder."""
     if not (suites := suites_of(selection.table)):
         raise Unsupported("no selected episode records a suite; build one graph, without --per-suite")
@@ -91,14 +94,14 @@ def _suite_names(selection: Selection) -> dict[str, str]:
     return safe
 
 
-def _narrow(selection: Selection, suites: Sequence[str]) -> Selection:
+def _narrow(selection: Tracks, suites: Sequence[str]) -> Tracks:
     return selection[selection.table["suite"].isin(suites).to_numpy(bool)]
 
 
-def _publish(job: Job, selection: Selection, graph: Graph) -> None:
+def _publish(job: Job, selection: Tracks, graph: Graph, reads: set[str]) -> None:
     counts = {"nodes": len(graph.nodes), "edges": len(graph.edges), "demos": len(graph.nodes.demo_ptr) - 1}
     # Sets never change, so a graph of nothing else never turns stale.
     frozen = {"sets": selection.names} if all(part.frozen for part in selection.scope.parts) else {}
     job.publish_graph(
-        graph.name, selection.snapshots, counts | {"tasks": len(graph.nodes.task_names)} | frozen
+        graph.name, selection.pins, reads, counts | {"tasks": len(graph.nodes.task_names)} | frozen
     )

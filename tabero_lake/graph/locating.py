@@ -13,7 +13,7 @@ from tabero_lake.graph.exact import NONE, nearest
 from tabero_lake.graph.recall import brute_force, distances_to
 
 if TYPE_CHECKING:
-    from tabero_lake.graph.graph import Graph
+    from tabero_lake.graph.contents import Contents
 
 PHASE_TOLERANCE, POSE_TOLERANCE = 0.05, 0.10
 
@@ -22,7 +22,7 @@ _BLOCK_NODES = 2**18
 _PRUNE_FROM = 500
 
 
-def as_points(graph: Graph, given: Any) -> np.ndarray:
+def as_points(graph: Contents, given: Any) -> np.ndarray:
     """A row for each query, in the space of the graph's neighbours."""
     widths = graph.embedding.widths if graph.embedding else {"q": graph.nodes.source("q").shape[1]}
     arrays = given if isinstance(given, Mapping) else {next(iter(widths)): given}
@@ -65,7 +65,7 @@ def grips(given: Any) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def allowed_demos(graph: Graph, task: Any, demo: Any) -> np.ndarray:
+def allowed_demos(graph: Contents, task: Any, demo: Any) -> np.ndarray:
     """A mask over the demos."""
     nodes = graph.nodes
     allowed = np.ones(len(nodes.demo_ptr) - 1, bool)
@@ -83,7 +83,7 @@ def allowed_demos(graph: Graph, task: Any, demo: Any) -> np.ndarray:
 
 
 def search(
-    graph: Graph, queries: np.ndarray, k: int, grip: np.ndarray, allowed: np.ndarray, excluded: np.ndarray
+    graph: Contents, queries: np.ndarray, k: int, grip: np.ndarray, allowed: np.ndarray, excluded: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Exact, block by block of nodes. `grip` and `excluded` have a value for each query, or NONE."""
     nodes, name = graph.nodes, "embedding" if graph.embedding else "q"
@@ -123,7 +123,7 @@ def _nearest(
     return found
 
 
-def score(graph: Graph, within_task: bool, sample: int, seed: int) -> dict[str, Any]:
+def score(graph: Contents, within_task: bool, sample: int, seed: int) -> dict[str, Any]:
     nodes = graph.nodes
     if not nodes.source("q").shape[1]:
         raise Unsupported("the score compares joints, and the episodes of this graph have none")

@@ -15,7 +15,7 @@ from tabero_lake.runtime.style import BLUE, GREEN, GREY, ORANGE, PINK, Picture, 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from tabero_lake.graph.graph import Graph
+    from tabero_lake.graph.contents import Contents
 
 _MOST_TASKS = 20
 _MOST_DEMOS = 120
@@ -23,7 +23,7 @@ _MOST_EDGES = 250
 _LABEL_CHARACTERS = 40
 
 
-def draw_graph(graph: Graph) -> Picture:
+def draw_graph(graph: Contents) -> Picture:
     """A lane of demos for each task, beside the same nodes on their two principal axes."""
     nodes = graph.nodes
     task_of = nodes.take("task_id", nodes.demo_ptr[:-1])
@@ -64,7 +64,7 @@ def draw_graph(graph: Graph) -> Picture:
     return figure
 
 
-def _draw_lanes(axes: Axes, graph: Graph, shown: np.ndarray, places: np.ndarray) -> None:
+def _draw_lanes(axes: Axes, graph: Contents, shown: np.ndarray, places: np.ndarray) -> None:
     edges = graph.edges
     starts, stops = edges.take("indptr", shown), edges.take("indptr", shown + 1)
     rows = np.concatenate([np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)])

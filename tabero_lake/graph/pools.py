@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tabero_lake.graph.constants import ALIGN, SIBLING
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.nodes import NodeTable, phase_bins
-from tabero_lake.graph.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.store.shards import StoredArray
 
@@ -45,16 +45,16 @@ def node_blocks(start: int, stop: int) -> list[tuple[int, int]]:
     return [(first, min(first + BLOCK_NODES, stop)) for first in range(start, stop, BLOCK_NODES)]
 
 
-def plan_pools(stored: Stored, recipe: Recipe, runner: Runner) -> list[Plan]:
+def plan_pools(stored: Stored, design: Design, runner: Runner) -> list[Plan]:
     """The pools of both relations, without those that allow no edge."""
     blocks = node_blocks(0, stored["owner"].shape[0])
-    counts = np.concatenate(runner.map(partial(_count, stored, recipe), blocks, "Counting"))
+    counts = np.concatenate(runner.map(partial(_count, stored, design), blocks, "Counting"))
     counts = counts[np.lexsort(counts[:, 2::-1].T)]
     plans, fewest_edges = [], 0
     for rows in np.split(counts, np.flatnonzero(np.diff(counts[:, :2], axis=0).any(axis=1)) + 1):
         (rel, key), (labels, sizes, firsts) = rows[0, :2].tolist(), rows[:, 2:5].T
         sizes = np.add.reduceat(sizes, np.flatnonzero(np.diff(labels, prepend=-1)))
-        k, size = recipe.constants.k_sibling if rel == SIBLING else recipe.constants.k_align, int(sizes.sum())
+        k, size = design.constants.k_sibling if rel == SIBLING else design.constants.k_align, int(sizes.sum())
         if k and len(sizes) > 1:
             plans.append(Plan(rel, key, min(k, size - 1), size, int(firsts.min()), int(rows[:, 5].max()) + 1))
             fewest_edges += int(sizes @ np.minimum(k, size - sizes))
@@ -62,13 +62,13 @@ def plan_pools(stored: Stored, recipe: Recipe, runner: Runner) -> list[Plan]:
     return plans
 
 
-def read_pools(stored: Stored, recipe: Recipe, plans: Sequence[Plan]) -> Iterator[Pool]:
+def read_pools(stored: Stored, design: Design, plans: Sequence[Plan]) -> Iterator[Pool]:
     """In one pass over the nodes that they span."""
     total = stored["owner"].shape[0]
-    sampled = np.random.default_rng(recipe.seed).choice(total, min(total, _RECALL_SAMPLE), replace=False)
+    sampled = np.random.default_rng(design.seed).choice(total, min(total, _RECALL_SAMPLE), replace=False)
     pieces: list[list[tuple[np.ndarray, ...]]] = [[] for _ in plans]
     for start, stop in node_blocks(min(plan.start for plan in plans), max(plan.stop for plan in plans)):
-        points, rules = stored[recipe.points].read(start, stop), _rules(stored, recipe, start, stop)
+        points, rules = stored[design.points].read(start, stop), _rules(stored, design, start, stop)
         for plan, own in zip(plans, pieces, strict=True):
             keys, labels = rules[plan.rel]
             rows = np.flatnonzero(keys == plan.key)
@@ -78,22 +78,22 @@ def read_pools(stored: Stored, recipe: Recipe, plans: Sequence[Plan]) -> Iterato
         yield Pool(nodes, points, labels, np.flatnonzero(np.isin(nodes, sampled)))
 
 
-def _rules(stored: Stored, recipe: Recipe, start: int, stop: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+def _rules(stored: Stored, design: Design, start: int, stop: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each relation, the key of each node's pool, and its label."""
     columns = {name: stored[name].read(start, stop) for name in ("owner", "task_id", "grip", "t_raw")}
     nodes = NodeTable(**columns, raw_ptr=stored["raw_ptr"])
-    if recipe.one_pool:
+    if design.one_pool:
         return {SIBLING: (np.zeros(stop - start, np.int64), nodes.owner)}
     return {
         SIBLING: (2 * nodes.task_id.astype(np.int64) + nodes.grip, nodes.owner),
-        ALIGN: (2 * phase_bins(nodes, recipe.constants.nbins_align) + nodes.grip, nodes.task_id),
+        ALIGN: (2 * phase_bins(nodes, design.constants.nbins_align) + nodes.grip, nodes.task_id),
     }
 
 
-def _count(stored: Stored, recipe: Recipe, block: tuple[int, int]) -> np.ndarray:
+def _count(stored: Stored, design: Design, block: tuple[int, int]) -> np.ndarray:
     """Rows of relation, key and label, with the number of such nodes, the first and the last."""
     rows = []
-    for rel, (keys, labels) in _rules(stored, recipe, *block).items():
+    for rel, (keys, labels) in _rules(stored, design, *block).items():
         pairs = keys << 32 | labels
         kinds, firsts, sizes = np.unique(pairs, return_index=True, return_counts=True)
         lasts = block[1] - 1 - np.unique(pairs[::-1], return_index=True)[1]

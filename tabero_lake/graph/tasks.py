@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.text import natural_key
 
@@ -22,7 +22,7 @@ class Task:
     rows: list[int]
 
 
-def group_tasks(selection: Selection, task_by: Sequence[str]) -> list[Task]:
+def group_tasks(selection: Tracks, task_by: Sequence[str]) -> list[Task]:
     """Tasks, collection after collection. A task never spans collections."""
     table = selection.table
     for column in task_by:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,25 +14,26 @@ from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.graph.grip import grip_flag
 from tabero_lake.graph.nodes import ACTION_WIDTH, POSE_WIDTH, Trajectory
 from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
+from tabero_lake.recipes.signals import signal as signal_recipe
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.graph.design import Design
     from tabero_lake.graph.embedding import Embedding
-    from tabero_lake.graph.recipe import Recipe
 
 
 def read_trajectory(
-    episode: Episode, recipe: Recipe, embedding: Embedding | None, views: bool
+    episode: Track, design: Design, embedding: Embedding | None, views: bool
 ) -> tuple[Trajectory | None, str]:
     """Without a trajectory, the text says why the demo is left out. With one, why its gripper is unknown."""
     if (frames := episode.num_frames) < 2:
         return None, f"{episode.label} has {frames} frame{'s' * (frames != 1)}; a demo needs 2"
     signals = episode.signals
     try:
-        arms = _chosen_arms(episode, signals, recipe.arm)
+        arms = _chosen_arms(episode, signals, design.arm)
         q = _joints(episode, arms, needed=not embedding)
-        grippers = [_gripper(episode, arm, recipe.constants.grip_open_thr) for arm in arms]
+        grippers = [_gripper(episode, arm, design.constants.grip_open_thr) for arm in arms]
         points = embedding(read_alike(episode, embedding.widths)) if embedding else None
     except Unsupported as error:
         return None, str(error)
@@ -58,7 +61,19 @@ def read_trajectory(
     ), note
 
 
-def _chosen_arms(episode: Episode, signals: Signals, name: str | None) -> list[Signals]:
+def note_signals(episode: Track, design: Design) -> None:
+    """Have the episode note all that `read_trajectory` relies on, without reading a value."""
+    signals = episode.signals
+    kept = ("joints", "fingers", "gripper_opening", "gripper_command", "ee_position", "ee_rotvec", "action")
+    for holder, name in product((signals, *signals.arms.values()), kept):
+        with suppress(Unsupported):
+            signal_recipe(holder, name)
+    for name in design.on:
+        with suppress(Unsupported):
+            episode.recipe(name)
+
+
+def _chosen_arms(episode: Track, signals: Signals, name: str | None) -> list[Signals]:
     """In order of name, so that all recorders put the same arm's joints first."""
     if name is None:
         return sorted(signals.each_arm, key=lambda arm: arm.arm)
@@ -67,7 +82,7 @@ def _chosen_arms(episode: Episode, signals: Signals, name: str | None) -> list[S
     return [signals.arms[name]]
 
 
-def _joints(episode: Episode, arms: Sequence[Signals], needed: bool) -> np.ndarray:
+def _joints(episode: Track, arms: Sequence[Signals], needed: bool) -> np.ndarray:
     parts = [np.empty((episode.num_frames, 0), np.float32)]
     for arm in arms:
         if needed or arm.has("joints"):
@@ -79,7 +94,7 @@ def _joints(episode: Episode, arms: Sequence[Signals], needed: bool) -> np.ndarr
     return np.hstack(parts)
 
 
-def _gripper(episode: Episode, arm: Signals, threshold: float) -> tuple[np.ndarray, np.ndarray] | None:
+def _gripper(episode: Track, arm: Signals, threshold: float) -> tuple[np.ndarray, np.ndarray] | None:
     """Where it is closed, as measured and as commanded; each stands in for the other. None if there is none."""
     measured = commanded = None
     if (command := _finite(arm, "gripper_command")) is not None:

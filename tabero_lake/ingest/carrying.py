@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.store import derived, labels, results
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import CACHE, DERIVED, HISTORY, LABELS, State
+from tabero_lake.store.state import CACHE, DERIVED, HISTORY, LABELS, Pin, State, VersionEntry
 
 # A part of a commit.
 Change = Callable[[State], None]
@@ -25,22 +27,51 @@ def carried_results(
     there = job.pinned(name) if name in job.state.collections else None
     if entry := origin.pin.results.get(HISTORY):
         history = results.read_table(origin.snapshot.folder, entry)
-        history = history[history["episode_id"].isin({episode.id for episode in episodes})]
+        history = history[
+            history["episode_id"].map(results.episode_of).isin({episode.id for episode in episodes})
+        ]
         if len(history) and not (there and _within(history, labels.latest_history(job, job.state, name))):
             yield partial(labels.merge_history, job, name=name, changes=history)
 
     revisions = set(snapshot.revisions)
     alike = [episode.index for episode in episodes if (episode.id, episode.revision) in revisions]
+    keys = {origin.snapshot.revisions[index] for index in alike}
+    for kind in (OF_VIEW + kind for kind in origin.view_kinds):
+        if (table := origin.stored(kind)) is not None and "added" not in origin.pin.results[kind].about:
+            pairs = zip(table["episode_id"].map(results.episode_of), table["revision"], strict=True)
+            rows = table[[key in keys for key in pairs]]
+            yield from _carried(job, runner, kind, origin, there, rows, snapshot)
     for kind in origin.kinds:
-        if kind in (LABELS, HISTORY) or kind.startswith(CACHE) or (table := origin.results(kind)) is None:
+        if kind == LABELS or kind.startswith(CACHE) or (table := origin.results(kind)) is None:
             continue
-        rows = table.iloc[alike]
-        if not len(rows := rows[results.filled(rows)]):
-            continue
-        if kind.startswith(DERIVED):
-            yield from _derived(job, runner, kind, origin, there, rows, snapshot)
-        elif not (there and _within(rows.drop(columns="episode_index"), there.results(kind))):
-            yield partial(_store, job, name, kind, rows)
+        yield from _carried(job, runner, kind, origin, there, table.iloc[alike], snapshot)
+
+
+def _carried(
+    job: Job,
+    runner: Runner,
+    kind: str,
+    origin: Pinned,
+    there: Pinned | None,
+    rows: pd.DataFrame,
+    snapshot: Snapshot,
+) -> Iterator[Change]:
+    if not len(rows := rows[results.filled(rows)]):
+        return
+    theirs = there.stored(kind) if there else None
+    entry = origin.pin.results.get(kind) or origin.pin.version.last_results[kind]
+    about = {key: said for key, said in entry.about.items() if key in ("units", "kind", "rule")}
+    is_array = kind.removeprefix(OF_VIEW).startswith(DERIVED)
+    same = _within(rows.drop(columns=["episode_index", derived.FIRST_ROW], errors="ignore"), theirs)
+    if not is_array:
+        yield from [] if same else [partial(_store, job, snapshot.name, kind, rows, about)]
+    elif not (there and same and there.pin.results[kind].about["content"] == snapshot.content):
+        # The group is packed anew, from the copied rows and those that the other lake has of other episodes.
+        version = VersionEntry(0, job.id, "", len(snapshot.table), 0)
+        holder = Pinned(snapshot, Pin(version, there.pin.results if there else {}, False))
+        arrays = derived.derived_rows(origin, kind, rows)
+        packed = derived.repacked(job, runner, holder, kind, rows, arrays, about)  # type: ignore[arg-type]
+        yield partial(derived.publish, job, collection=snapshot.name, name=kind, packed=packed)
 
 
 def _within(rows: pd.DataFrame, table: pd.DataFrame | None) -> bool:
@@ -52,33 +83,6 @@ def _within(rows: pd.DataFrame, table: pd.DataFrame | None) -> bool:
     return ours <= theirs
 
 
-def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, state: State) -> None:
-    job.write_results(state, name, kind, results.merged(rows, job.latest_results(state, name, kind)))
-
-
-def _derived(
-    job: Job,
-    runner: Runner,
-    kind: str,
-    origin: Pinned,
-    there: Pinned | None,
-    rows: pd.DataFrame,
-    snapshot: Snapshot,
-) -> Iterator[Change]:
-    """The group is packed anew, from the copied rows and those that the other lake has of other episodes."""
-    checksum = origin.pin.results[kind].about["checksum"]
-    theirs = there.results(kind) if there else None
-    found = {}
-    if there and theirs is not None:
-        about = there.pin.results[kind].about
-        in_step = (about.get("copied"), about["content"]) == (checksum, snapshot.content)
-        if in_step and results.covered(rows) <= results.covered(theirs):
-            return
-        found = dict(zip(there.snapshot.revisions, derived.derived_rows(there)[kind], strict=True))
-    ours = derived.derived_rows(origin)[kind]
-    found |= {origin.snapshot.revisions[index]: ours[index] for index in rows["episode_index"]}
-    packed = derived.pack(job, runner, snapshot, kind, [found.get(key) for key in snapshot.revisions])
-    described = results.merged(rows, theirs).drop(columns=["collection", "episode_index", derived.FIRST_ROW])
-    table = packed.table.merge(described, how="left", on=["episode_id", "revision"])
-    packed = derived.Packed(table, packed.holds, packed.about | {"copied": checksum})
-    yield partial(derived.publish, job, collection=snapshot.name, name=kind, packed=packed)
+def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, about: dict[str, Any], state: State) -> None:
+    entry = job.write_results(state, name, kind, results.merged(rows, job.latest_results(state, name, kind)))
+    entry.about = about | entry.about

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError, warn
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.carrying import Change, carried_results
@@ -18,7 +18,7 @@ from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import EpisodeRecord, Note, NoteWriter, Records, SourceRecord, episode_id
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.snapshot import Snapshot
+from tabero_lake.store.snapshot import Manifest, Snapshot
 from tabero_lake.store.state import State
 
 _NOTE_BYTES = 16 * 2**20
@@ -42,7 +42,7 @@ class Copied:
     dropped: int = 0
 
 
-def copy(selection: Selection, target: Repository, *, restore: bool = False) -> Copied:
+def copy(selection: Tracks, target: Repository, *, restore: bool = False) -> Copied:
     check_whole(selection, "copy")
     if target.root == selection.repository.root:
         raise UsageError(f"{target.root} is this very lake; copy to another root")
@@ -102,9 +102,11 @@ class _Merge:
             warn(
                 f"the copy of {self._origin.name} had {signal}={theirs[signal]}, which is now {ours[signal]}"
             )
-        signals = theirs | ours
+        told = replace(self.base.manifest if self.base else Manifest("", 0, {}), signals=theirs | ours)
+        for name in {**told.exceptions, **self._origin.manifest.exceptions}:
+            told = told.excepting(name, self._told_apart(name, told.excepted(name)))
         if self.base and not self._written:
-            if signals == theirs:
+            if told == self.base.manifest:
                 return self.base
             manifest = self.base.manifest
         else:
@@ -113,7 +115,23 @@ class _Merge:
             manifest, _ = write_arrays(
                 self._folder, self._job.id, contents, runner, named_as=self._origin.manifest
             )
-        return self._job.write_snapshot(self._origin.name, self._records, replace(manifest, signals=signals))
+        return self._job.write_snapshot(self._origin.name, self._records, manifest.named_as(told))
+
+    def _told_apart(self, signal: str, theirs: dict[str, str]) -> dict[str, str]:
+        """What single episodes were told here goes with their values. What they were told only there stays."""
+        revisions, ours = (
+            {each.id: each.revision for each in self._records.episodes},
+            self._origin.manifest.excepted(signal),
+        )
+        same = [each.id for each in self.arrived if revisions[each.id] == each.record.revision]
+        for id_ in [id_ for id_ in same if theirs.get(id_, ours.get(id_)) != ours.get(id_)][:1]:
+            outcome = (
+                f"is now {ours[id_] or 'as recorded'}" if id_ in ours else "stays, though it is not so here"
+            )
+            warn(
+                f"episodes such as {id_} had {signal}={theirs[id_] or 'as recorded'} in the copy, which {outcome}"
+            )
+        return {id_: ours[id_] for id_ in same if id_ in ours}
 
     def _place(self, episode: StoredEpisode, index: int | None) -> str:
         if index is None:

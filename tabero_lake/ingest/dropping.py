@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tabero_lake.episodes.selection import Selection
-from tabero_lake.episodes.views import START
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.runtime.cluster import Runner
@@ -21,7 +20,7 @@ class Dropped:
     versions: dict[str, int]
 
 
-def drop(job: Job, selection: Selection) -> Dropped:
+def drop(job: Job, selection: Tracks) -> Dropped:
     check_whole(selection, "drop")
     for part in (part for part in selection.scope.parts if part.frozen):
         raise UsageError(f"{part.name!r} is a frozen set, which never changes; drop from its collections")
@@ -46,8 +45,8 @@ def drop(job: Job, selection: Selection) -> Dropped:
     return Dropped(gone, {name: state.collections[name].current.number for name in gone})
 
 
-def check_whole(selection: Selection, verb: str) -> None:
-    if START in selection.table and selection.table[START].notna().any():
+def check_whole(selection: Tracks, verb: str) -> None:
+    if any(selection.views):
         raise UsageError(
             f"`{verb}` takes whole episodes, and these are trimmed, resampled or cut to a range; pass the "
             "selection as it was before that. An export can write such a view"
@@ -64,4 +63,4 @@ def _without(job: Job, base: Snapshot, ids: set[str], runner: Runner) -> Snapsho
     manifest, _ = write_arrays(
         job.collection_folder(base.name), job.id, Contents(records, kept, base), runner
     )
-    return job.write_snapshot(base.name, records, replace(manifest, signals=base.manifest.signals))
+    return job.write_snapshot(base.name, records, manifest.named_as(base.manifest))

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from tabero_lake.errors import UsageError, unknown_name, warn
@@ -50,7 +49,7 @@ def ingest(
         raise NothingIngested(IngestReport(name, None, 0, 0, _file_outcomes(found, [], {}), ()))
     with repository.job(create=True) as job:
         runner.check_visible(path for path in given if exists(path))
-        report = _Ingest(job, runner, name, options).run(found, signals)
+        report = _Ingest(job, repository, name, options).run(found, signals)
     _warn_about(report)
     if odd := re.search(r"[#?*{}]|::|%[0-9a-fA-F]{2}", repository.root.url):
         warn(
@@ -60,15 +59,22 @@ def ingest(
 
 
 class _Ingest:
-    def __init__(self, job: Job, runner: Runner, name: str, options: Options) -> None:
-        self._job, self._runner, self._name, self._options = job, runner, name, options
+    def __init__(self, job: Job, repository: Repository, name: str, options: Options) -> None:
+        self._job, self._repository, self._name, self._options = job, repository, name, options
+        self._runner = repository.runner
         self._folder = job.collection_folder(name)
         self._base = job.snapshot(name) if name in job.state.collections else None
         self._seen, self._receipts = Seen(job.root, name), Receipts(job, name)
 
     def run(self, found: Discovery, named: naming.Named) -> IngestReport:
         job, base = self._job, self._base
-        signals = naming.merged(base.manifest.signals if base else {}, named)
+        earlier = base.manifest if base else Manifest("", 0, {})
+        named = naming.tidied(named, set(earlier.variables))
+        # Saying the same again must not undo what some episodes were told since.
+        new = {
+            name: text for name, text in named.items() if text is None or text != earlier.signals.get(name)
+        }
+        told = naming.with_named(earlier, new)
         identities = Identities(base, self._seen, self._runner)
         scanned = scan_sources(
             found.candidates, identities.sources, self._options, self._seen, self._receipts, self._runner
@@ -78,9 +84,11 @@ class _Ingest:
         videos = attach_videos(draft, self._folder, job.id, self._runner)
 
         version, sources = job.state.collections[self._name].current if base else None, identities.sources
-        if manifest and (draft.changes_records or signals != manifest.signals):
-            snapshot = job.write_snapshot(self._name, draft.records, replace(manifest, signals=signals))
-            naming.check_named(snapshot, named)
+        if manifest and (draft.changes_records or told != earlier):
+            snapshot = job.write_snapshot(self._name, draft.records, manifest.named_as(told))
+            naming.check_named(job, self._repository, snapshot, named)
+            if base:
+                naming.check_replaced(base, snapshot)
             version, sources = job.publish_version(snapshot), list(draft.records.sources.values())
             self._warn_about_episodes(draft, snapshot)
         self._receipts.discard()

@@ -1,4 +1,4 @@
-"""Signals that the user names, for fields whose meaning no adapter knows."""
+"""Corrections: what a user says of the signals of a collection, or of some of its episodes."""
 
 from __future__ import annotations
 
@@ -7,71 +7,283 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.signals import Signals
-from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
+import numpy as np
+from msgspec import structs
+
+from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.errors import LakeError, MissingSignal, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import (
     CAMERA,
+    DERIVED,
     NO_GRIPPER,
+    SIGNAL,
+    VIDEO,
     Binding,
     arm_and_signal,
+    check_signal,
+    corrects,
     parse_binding,
     says_no_gripper,
 )
+from tabero_lake.model.corrections import corrected
+from tabero_lake.recipes.names import is_new
+from tabero_lake.recipes.recipe import Input, Recipe
+from tabero_lake.recipes.signals import openness, signal
 from tabero_lake.store.job import Job
-from tabero_lake.store.snapshot import Snapshot
+from tabero_lake.store.pinned import Pinned
+from tabero_lake.store.repository import Repository
+from tabero_lake.store.snapshot import Manifest, Snapshot
+from tabero_lake.store.state import Pin, State, VersionEntry
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Named = Mapping[str, str | None]
+_PAST_AN_END = 0.02  # of a gripper's range; less is noise
 
 
-def merged(earlier: Mapping[str, str], named: Named) -> dict[str, str]:
-    """None takes a name back."""
-    for signal in (signal for signal, text in named.items() if text is None and signal not in earlier):
-        raise UsageError(unknown_name("named signal", signal, earlier))
-    # Earlier texts stay as they were written, since each episode's revision depends on them.
-    new = {
-        signal: None if text is None else str(parse_binding(signal, text)) for signal, text in named.items()
+def tidied(named: Named, fields: set[str]) -> dict[str, str | None]:
+    """Each text in its one spelling. None takes a name back."""
+    if not isinstance(named, Mapping) or not all(
+        isinstance(name, str) and isinstance(text, str | None) for name, text in named.items()
+    ):
+        raise UsageError(f"signals are named as in {{'joints': 'obs.q:degrees'}}; found {named!r:.60}")
+    named = {name.removeprefix(SIGNAL): text for name, text in named.items()}
+    for name in (name for name, text in named.items() if text is not None):
+        check_signal(name)
+    return {
+        name: None if text is None else str(parse_binding(name, text, fields)) for name, text in named.items()
     }
-    return {signal: text for signal, text in {**earlier, **new}.items() if text is not None}
 
 
-def check_named(snapshot: Snapshot, named: Named) -> None:
-    """Read each new signal once, so that a wrong field or shape fails now rather than in a later job."""
-    for signal, text in named.items():
-        if text is None or says_no_gripper(signal, text):
-            continue
-        field = parse_binding(signal, text).field
-        variables = snapshot.storage.variables
-        name = variables[field].name if field in variables else field
-        episode = next((episode for episode in snapshot.episodes if name in episode), None)
-        if episode is None:
-            raise LakeError(unknown_name("field", field, (variable.name for variable in variables.values())))
-        signals, (arm, own) = (
-            Signals(Episode(episode, episode.row, {}), {signal: text}),
-            arm_and_signal(signal),
-        )
-        if signal.startswith(CAMERA):
-            signals.cameras[signal.removeprefix(CAMERA)].take(range(min(1, episode.num_frames)))
-        else:
-            holder = signals.arms[arm] if arm else signals
-            getattr(holder, own)
-            if own in ("gripper_opening", "gripper_command") and holder.outside_ends(own):
+def with_named(manifest: Manifest, named: Named, ids: set[str] | None = None) -> Manifest:
+    """For these episodes, or for all. For each episode the latest word on a signal holds."""
+    for name, text in named.items():
+        own, usual = manifest.excepted(name), manifest.signals.get(name, "")
+        if text is None and not usual and not (own if ids is None else own.keys() & ids):
+            raise UsageError(unknown_name("named signal", name, {**manifest.signals, **manifest.exceptions}))
+        if ids is not None:
+            earlier = {id_: own.get(id_, usual) for id_ in ids}
+            texts = {each: _after(name, text, each) for each in set(earlier.values())} if text else {}
+            new = {id_: texts.get(each) or (usual if own.get(id_) else "") for id_, each in earlier.items()}
+            if text and corrects(usual) and usual in texts:
                 warn(
-                    f"{signal}={text} never comes between those ends in the first episode that has the field, "
-                    "so the signal is constant there; check the field's range, and name it again"
+                    f"in these episodes {name}={text} takes the place of {usual}; repeat the words that still hold"
+                )
+            manifest = manifest.excepting(name, new)
+            continue
+        text = text and _after(name, text, usual)
+        if count := sum(said not in ("", text) for said in own.values()) * bool(text or usual):
+            warn(
+                f"this replaces the {name} that {count} episodes were told apart; name theirs again if it still holds"
+            )
+        signals = {key: each for key, each in {**manifest.signals, name: text}.items() if each}
+        manifest = replace(manifest, signals=signals).excepting(name, dict.fromkeys(own, text or ""))
+    return manifest
+
+
+def _after(name: str, text: str, earlier: str) -> str:
+    """With the conventions that the user gave the same source before."""
+    if not earlier or not corrects(text) or says_no_gripper(name, earlier):
+        return text
+    new, old = (parse_binding(name, each, {each.partition(":")[0]}) for each in (text, earlier))
+    return str(new.keeping(old)) if new.field.replace("/", ".") == old.field.replace("/", ".") else text
+
+
+def check_replaced(base: Snapshot, snapshot: Snapshot) -> None:
+    """What was said of one episode's values may be wrong for others, as when its file has been mended."""
+    before = {record.id: index for index, record in enumerate(base.records.episodes)}
+    for name in snapshot.manifest.exceptions:
+        texts = snapshot.manifest.excepted(name)
+        for index, record in enumerate(snapshot.records.episodes):
+            if not texts.get(record.id) or record.id not in before:
+                continue
+            old, new = (
+                Track(one, one.row) for one in (base.episodes[before[record.id]], snapshot.episodes[index])
+            )
+            sources = (
+                parse_binding(name, texts[record.id], old.kind.sources).sources
+                if old.revision != new.revision
+                else []
+            )
+            for source in (
+                each for each, _ in sources if not _starts_alike(old, new, old.kind.sources.get(each, each))
+            ):
+                raise LakeError(
+                    f"{source} has changed in {old.label}, which was told {name}={texts[record.id]}, so nothing was "
+                    f"ingested. Take that back with `tabero-lake signals {base.name} --unset {name} --where "
+                    f'"episode_index = {old.index}"`, ingest again, and name it again if it still holds'
                 )
 
 
-def name_signals(job: Job, name: str, named: Named) -> None:
-    base = job.snapshot(name)
-    signals = merged(base.manifest.signals, named)
-    check_named(base, named)
-    if signals != base.manifest.signals:
-        manifest = replace(base.manifest, signals=signals)
-        job.publish_version(job.write_snapshot(name, base.records, manifest))
+def _starts_alike(old: Track, new: Track, name: str) -> bool:
+    if video := old.videos.get(suffix := name.removeprefix(VIDEO)):
+        return suffix in new.videos and new.videos[suffix].digest == video.digest
+    if name not in old.fields or name not in new.fields:
+        return name not in old.fields
+    blocks = (
+        [each.read(name, rows.start, rows.stop) for each in (old, new)] for rows in old.fields[name].blocks()
+    )
+    return all(
+        np.array_equal(first, second, first.dtype.kind == second.dtype.kind == "f")
+        for first, second in blocks
+    )
+
+
+def episodes_to_name(selection: Tracks) -> dict[str, set[str] | None]:
+    for part in (part for part in selection.scope.parts if part.frozen):
+        raise UsageError(
+            f"{part.name!r} is a frozen set, which never changes; correct its collection, and freeze again"
+        )
+    if any(view and view.stretch for view in selection.views):
+        raise UsageError(
+            "a correction holds for a whole recording, and these are stretches; select the recordings"
+        )
+    return {
+        str(name): set(ids) for name, ids in selection.table.groupby("collection", sort=False)["episode_id"]
+    }
+
+
+def name_signals(job: Job, repository: Repository, chosen: dict[str, set[str] | None], named: Named) -> None:
+    """`chosen` has the ids of the episodes by collection, or None for all, now and later."""
+    snapshots = []
+    for name, ids in chosen.items():
+        base = job.snapshot(name)
+        if gone := sorted((ids or set()) - set(base.table["episode_id"])):
+            raise LakeError(f"{name} episode {gone[0]} was dropped since it was selected; select again")
+        tidy = tidied(
+            named, {each for path, (own, _) in base.manifest.variables.items() for each in (path, own)}
+        )
+        if (manifest := with_named(base.manifest, tidy, ids)) != base.manifest:
+            snapshots.append(job.write_snapshot(name, base.records, manifest))
+            check_named(job, repository, snapshots[-1], tidy, ids)
+
+    def change(state: State) -> None:
+        for snapshot in snapshots:
+            job.store_version(state, snapshot)
+
+    if snapshots:
+        job.commit(change)
+
+
+def check_named(
+    job: Job, repository: Repository, snapshot: Snapshot, named: Named, ids: set[str] | None = None
+) -> None:
+    """Read each signal once in each kind of episode, so that what cannot hold fails now and not in a later job."""
+    if not named:
+        return
+    entry = job.state.collections.get(snapshot.name)
+    version = structs.replace(entry.current, episodes=len(snapshot.table), last_results={}) if entry else None
+    pin = Pin(
+        version or VersionEntry(0, job.id, "", len(snapshot.table), 0), entry.results if entry else {}, False
+    )
+    pinned = Pinned(snapshot, pin)
+    tracks = Tracks(Scope(repository, [Part(snapshot.name, {snapshot.name: pinned})]))
+    tracks = tracks if ids is None else tracks[tracks.table["episode_id"].isin(ids).to_numpy()]
+    for name in dict.fromkeys(
+        [*named, *(name for example in tracks.examples for name in example.stored.named)]
+    ):
+        if name in named and (text := named[name]) and not says_no_gripper(name, text):
+            _check_one(job, tracks, name, text, ids is not None)
+        elif name not in named:
+            # Another signal may have been made of what has changed.
+            for example in (each for each in tracks.examples if SIGNAL in each.stored.named.get(name, "")):
+                _recipe(example, name)
+
+
+def _check_one(job: Job, tracks: Tracks, name: str, text: str, everywhere: bool) -> None:
+    holders = []
+    for places, example in zip(tracks.kinds, tracks.examples, strict=True):
+        binding = parse_binding(name, text, example.kind.sources)
+        computed = [source for source, _ in binding.sources if source.startswith(DERIVED)]
+        holds = getattr(example.kind.bindings.get(name), "sources", None) == binding.sources
+        if holds and all(source in example for source in computed):
+            holders.append((example, places))
+        elif computed and holds:
+            _check_not_circular(job, example, name, computed)
+            holders += [(example, places)] * everywhere
+        elif everywhere:
+            raise LakeError(f"{example.label}: {unknown_name('field', binding.field, example.names)}")
+    if not holders:
+        example = tracks[0]
+        source = parse_binding(name, text, example.kind.sources).field
+        known = dict.fromkeys(each for one in tracks.examples for each in one.names)
+        raise LakeError(unknown_name("field", source, known))
+    for example, places in holders:
+        recipe = _recipe(example, name)
+        example.take(
+            recipe,
+            range(min(example.num_frames, 1) if name.startswith(CAMERA) else min(example.num_frames, 1024)),
+        )
+        first = max(need.first for each in recipe.tree for need in each.inputs or [Input(each)])
+        for episode in (
+            (tracks[place] for place in places) if first > 1 or example.kind.may_lack_frames else ()
+        ):
+            if episode.num_frames and (not episode.valued(recipe) or first > episode.num_frames):
+                what = "tare" if first > episode.num_frames else "lag"
+                raise UsageError(
+                    f"{name}={text}: the {what} is longer than {episode.label}, of {episode.num_frames} frames"
+                )
+    if is_new(name) and corrects(text):
+        _check_meant_as_new(holders[0][0], name, text)
+    arm, own = arm_and_signal(name)
+    if own in ("gripper_opening", "gripper_command") and _outside_ends(holders[0][0], arm, own):
+        warn(
+            f"{name}={text} never comes between those ends in the first episode that has the field, "
+            "so the signal is constant there; check the field's range, and name it again"
+        )
+
+
+def _check_meant_as_new(episode: Track, name: str, text: str) -> None:
+    """A correction under a name of its own reaches no job."""
+    signals, source = episode.signals, episode.signals.field_of(name)
+    if name in signals.cameras:
+        raise UsageError(f"{name} is a camera, and is corrected as {CAMERA}{name}={text}")
+    for other in (
+        each for each in signals.kind.bindings if not is_new(each) and signals.field_of(each) == source
+    ):
+        if (
+            str(source) in episode.fields
+            and signals.binding(name).sources[0][1] == signals.binding(other).sources[0][1]
+        ):
+            warn(
+                f"{SIGNAL}{name} is a new name; the jobs read {source} as {other}, so correct that to reach them"
+            )
+
+
+def _recipe(episode: Track, name: str) -> Recipe:
+    arm, own = arm_and_signal(name)
+    whole_name = name.startswith(CAMERA) or is_new(name)
+    try:
+        return episode.recipe(SIGNAL + name) if whole_name else signal(episode.signals.on(arm), own)
+    except MissingSignal as error:
+        # Its advice is the very command that is running.
+        raise MissingSignal(str(error).partition(". Name its field")[0]) from None
+
+
+def _check_not_circular(job: Job, episode: Track, name: str, sources: list[str]) -> None:
+    for source in sources if episode.collection in job.state.collections else ():
+        digests = job.pinned(episode.collection).digests(source)
+        if (
+            digests is not None
+            and episode.index < len(digests)
+            and source not in episode
+            and digests.notna().iloc[episode.index]
+        ):
+            raise UsageError(
+                f"{name} would be made of itself, in a circle: {source} was computed from a signal that this changes. "
+                "Compute it from the recorded field, or give the result a new name"
+            )
+
+
+def _outside_ends(episode: Track, arm: str, name: str) -> bool:
+    """Whether a gripper's values never come between its closed and open ends, and go well past one."""
+    found = episode.peek(openness(episode.signals.on(arm), name))
+    found = found[np.isfinite(found)]
+    beyond = np.abs(found - 0.5) - 0.5
+    return bool(len(np.unique(found > 0.5)) == 1 and beyond.min() >= 0 and beyond.max() > _PAST_AN_END)
 
 
 def signal_table(snapshot: Snapshot) -> pd.DataFrame:
@@ -79,13 +291,13 @@ def signal_table(snapshot: Snapshot) -> pd.DataFrame:
 
     counts: Counter[tuple[str, str, str | None, str | None]] = Counter()
     for episode in snapshot.episodes:
-        signals = Signals(Episode(episode, episode.row, {}))
-        for signal, binding in signals.bindings.items():
+        sources = episode.storage.sources(episode.record)
+        for name, binding in corrected(episode.record.bindings, episode.named, sources).items():
             if isinstance(binding, Binding):
-                text = str(replace(binding, field=str(signals.field_of(signal)), frame=""))
+                text = str(replace(binding, field=sources.get(binding.field, binding.field), frame=""))
                 evidence = "; ".join(filter(None, (binding.evidence, binding.doubt)))
-                counts[signal, text, binding.frame or None, evidence or None] += 1
+                counts[name, text, binding.frame or None, evidence or None] += 1
             else:
-                counts[signal, "none" if binding == NO_GRIPPER else f"ambiguous: {binding}", None, None] += 1
-    rows = [(signal, text, count, *more) for (signal, text, *more), count in counts.items()]
+                counts[name, "none" if binding == NO_GRIPPER else f"ambiguous: {binding}", None, None] += 1
+    rows = [(name, text, count, *more) for (name, text, *more), count in counts.items()]
     return pd.DataFrame(rows, columns=["signal", "binding", "episodes", "frame", "evidence"])

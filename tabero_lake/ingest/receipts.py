@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tabero_lake import __version__
 from tabero_lake.errors import DamagedLake, LakeError
+from tabero_lake.model.version import __version__
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
 from tabero_lake.store.checksums import Checksums, check_digest, digest, read_checked

@@ -14,7 +14,6 @@ from tabero_lake.sources.adapters.format_1 import format_1_bindings
 from tabero_lake.sources.container import Container, Header, Tree
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import EpisodeRecord
-from tabero_lake.store.snapshot import Rules
 
 # The facts that stored results depend on, besides the rate and the bindings.
 _WEIGHTY_FACTS = ("observation_timing", "asset_name")
@@ -89,10 +88,5 @@ def _readings(bindings: Bindings, episode: StoredEpisode) -> dict[str, str]:
     return {
         signal: str(replace(binding, frame=""))
         for signal, binding in bindings.items()
-        if isinstance(binding, Binding)
-        and not signal.startswith(CAMERA)
-        and signal not in episode.storage.signals
+        if isinstance(binding, Binding) and not signal.startswith(CAMERA) and signal not in episode.named
     }
-
-
-RULES = Rules(RULES_VERSION, reread)

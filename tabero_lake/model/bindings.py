@@ -1,12 +1,17 @@
-"""Which field holds a signal, and in which convention. Adapters and users say it in the same way."""
+"""Where a signal is, and how to read it. Adapters and users say it in the same way."""
 
+import difflib
+import math
 import re
-from dataclasses import KW_ONLY, InitVar, dataclass
+from collections.abc import Container
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.actions import ACTION_KINDS
 
+# What a name starts with, unless it is a recorded field's.
+SIGNAL, VIDEO, DERIVED, ROW, FRAMES_IN = "signal.", "video.", "derived.", "row.", "range."
 CAMERA = "camera."
 ENDS = "closed=X,open=Y"
 NO_GRIPPER = "the arm has no gripper"  # in place of the binding of gripper_opening
@@ -46,18 +51,48 @@ ARM_SIGNALS = {
     "action": _Words((), (*ACTION_KINDS, "degrees")),
     "markers": _Words(),
     "net_force": _Words(),
+    "wrench": _Words(),
 }
-_SIGNALS = {
+BUILT_IN = {
     **ARM_SIGNALS,
     "timestamps": _Words((), ("wall_clock",)),
     **dict.fromkeys(("state", "reward", "terminal", "fem_nodes", "fem_max", "fem_rms", "fem_bbox"), _Words()),
     f"{CAMERA}NAME": _Words(_ORIENTATIONS, (*_WORDS["colours"], *_WORDS["storage"], *_RANGES)),
 }
 
-_END = re.compile(r"(closed|open)=([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)")
-_BINDING = re.compile(
-    r"(?P<field>[^\[:]+)(?:\[(?P<columns>[-\d\s]*(?::[-\d\s]*)?)\])?\s*(?::(?P<convention>.*))?"
+# Signals that follow from another, which is then the one to correct.
+_COMPUTED = {
+    "ee_rotvec": "ee_rotation",
+    "marker_displacement": "markers",
+    "squeeze": "net_force",
+    "deformation": "fem_nodes",
+    "action_delta": "action",
+    "instruction": "the label `language`",
+}
+_METRES, _NEWTONS = {"m": 1.0, "cm": 0.01, "mm": 0.001}, {"N": 1.0, "mN": 0.001, "kN": 1000.0}
+# What `unit=` may say of a signal whose unit is fixed, each with its size in that unit.
+UNITS = {
+    **dict.fromkeys(("ee_position", "fingers", "fem_nodes", "fem_bbox"), _METRES),
+    "joints": {"rad": 1.0, "deg": math.pi / 180},
+    "net_force": _NEWTONS,
+    "timestamps": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "markers": {"pixel": 1.0},
+}
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_END = re.compile(rf"(closed|open)=({_NUMBER})")
+_CORRECTION = re.compile(rf"(lag)=([-+]?\d+|{_NUMBER}s)|(tare)=(\d+)|(scale|offset)=({_NUMBER})")
+_CORRECTIONS = {
+    "lag": "whole frames, or seconds, as in lag=2 or lag=0.04s",
+    "tare": "a number of frames, as in tare=10",
+    "scale": "one number other than 0, as in scale=0.001",
+    "offset": "one number, as in offset=-1.5",
+    "unit": "a unit's name, as in unit=kPa",
+}
+_SOURCE = re.compile(
+    r"\s*(?P<name>[^\[:]+?)\s*(?:\[(?P<columns>\s*-?\d+\s*|\s*(?:-?\d+)?\s*:\s*(?:-?\d+)?\s*)\])?\s*"
 )
+
+Columns = slice | int | None  # of the last axis; an integer also takes that axis away
 
 
 @dataclass(frozen=True)
@@ -67,8 +102,8 @@ class Binding:
     A binding's arm is in its key among an episode's bindings, as in "left.joints".
     """
 
-    field: str  # a source path or a variable name
-    columns: slice | None = None  # of the last axis
+    field: str  # a source path, or any name
+    columns: Columns = None
     convention: InitVar[str] = ""
     _: KW_ONLY
     form: str = ""  # of a rotation, the kind of an action, or which way up a picture is
@@ -78,7 +113,15 @@ class Binding:
     timing: str = ""  # "" is a row for each frame
     colours: str = ""
     storage: str = ""  # of a picture; "" is height, width and channels
-    joined: tuple[str, ...] = ()  # further fields, whose columns follow in a state or an action
+    joined: tuple[str, ...] = ()  # further sources, whose columns follow
+    joined_columns: tuple[Columns, ...] = ()
+    lag: int = 0  # row t + lag holds moment t
+    lag_seconds: float = 0
+    tare: int = 0  # the mean of so many first rows is subtracted; `scale` and then `offset` follow
+    scale: float | None = None
+    offset: float = 0
+    units: str = ""  # of the values after that
+    amends: bool = False  # a correction was given, if only one of 0
     labels: tuple[str, ...] = ()  # of a state's or an action's columns; by default those of its fields
     evidence: str = ""  # why it is read so
     doubt: str = ""  # what could not be settled, and how to; jobs that rely on the binding warn of it
@@ -92,15 +135,37 @@ class Binding:
         vars(self).update(said, **({"ends": (ends["closed"], ends["open"])} if ends else {}))
 
     @property
+    def sources(self) -> list[tuple[str, Columns]]:
+        columns = self.joined_columns or (None,) * len(self.joined)
+        return [(self.field, self.columns), *zip(self.joined, columns, strict=True)]
+
+    @property
+    def corrections(self) -> list[str]:
+        lag = f"{_number(self.lag_seconds)}s" if self.lag_seconds else self.lag
+        numbers = {name: _number(value) for name in ("scale", "offset") if (value := getattr(self, name))}
+        said = {"lag": lag, "tare": self.tare, **numbers, "unit": self.units}
+        return [f"{word}={value}" for word, value in said.items() if value] or ["lag=0"] * self.amends
+
+    @property
     def words(self) -> list[str]:
         ends = ["closed={},open={}".format(*map(_number, self.ends))] if self.ends else []
-        return ends + [word for attribute in _WORDS if (word := getattr(self, attribute))]
+        return ends + [word for attribute in _WORDS if (word := getattr(self, attribute))] + self.corrections
+
+    def keeping(self, earlier: "Binding") -> "Binding":
+        """A correction of the same source does not unsay its conventions."""
+        kept = [
+            *_WORDS,
+            "ends",
+            *["labels"] * (self.sources[1:] == earlier.sources[1:] and self.columns == earlier.columns),
+        ]
+        unsaid = [name for name in kept if not getattr(self, name) and not (name == "unit" and self.units)]
+        return (
+            replace(self, **{name: getattr(earlier, name) for name in unsaid}) if self.corrections else self
+        )
 
     def __str__(self) -> str:
-        bounds = (self.columns.start, self.columns.stop) if self.columns else ()
-        columns = "[{}:{}]".format(*("" if end is None else end for end in bounds)) if bounds else ""
-        convention = ":" + ",".join(self.words) if self.words else ""
-        return " + ".join((self.field + columns, *self.joined)) + convention
+        convention = ":" + ",".join(words) if (words := self.words) else ""
+        return " + ".join(name + _brackets(columns) for name, columns in self.sources) + convention
 
 
 class Traits(NamedTuple):
@@ -126,30 +191,106 @@ def arm_and_signal(name: str) -> tuple[str, str]:
     return (arm, signal) if is_arm else ("", name)
 
 
-def parse_binding(signal: str, text: str) -> Binding:
-    """Read FIELD[COLUMNS]:CONVENTION, as in `actions[6]:closed=1,open=-1`."""
-    if (kind := _kind(signal)) not in _SIGNALS:
-        raise UsageError(unknown_name("signal", signal, _SIGNALS))
-    match = _BINDING.fullmatch(text.strip())
-    try:
-        columns = _parse_columns(match["columns"]) if match and match["columns"] is not None else None
-    except ValueError:
-        match = None
-    if not match:
+def check_signal(signal: str) -> None:
+    """Any new name will do, unless it looks like a slip of the pen for one that the jobs read."""
+    if _kind(signal) in BUILT_IN:
+        return
+    if source := _COMPUTED.get(signal.rpartition(".")[2]):
+        raise UsageError(f"{signal} follows from {source}, so correct that")
+    near = difflib.get_close_matches(signal.lower(), BUILT_IN, 1, 0.8)
+    slip = near and not re.fullmatch(rf"{near[0]}[_\d]\w*|\w+_{near[0]}", signal)
+    if slip or not re.fullmatch(r"[^\W\d_]\w{0,63}", signal):
+        new = (
+            "A new name has only letters, digits and '_', and must not look like a slip for one of the lake's"
+        )
+        raise UsageError(f"{unknown_name('signal', signal, BUILT_IN).removesuffix('?')}. {new}")
+
+
+def parse_binding(signal: str, text: str, fields: Container[str] = ()) -> Binding:
+    """Read SOURCE[COLUMNS]+SOURCE:WORDS, as in `actions[6]:closed=1,open=-1`. One of `fields` may hold a "+"."""
+    head, rest = re.fullmatch(r"((?:[^\[:]|\[[^\]]*\])*):?(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    parts = [head] if re.sub(r"\[[^\]]*\]\s*$", "", head).strip() in fields else head.split("+")
+    if any(part.strip().startswith((SIGNAL, DERIVED)) and re.search(r"\s[-*/]\s", part) for part in parts):
+        raise UsageError(
+            f"cannot read {signal}={text}: + joins columns, and there is no arithmetic; use a recipe or `map`"
+        )
+    if not all(found := [_SOURCE.fullmatch(part) for part in parts]) or rest.startswith("["):
         raise UsageError(f"cannot read {signal}={text}; expected {usage(signal)}")
-    convention = "".join((match["convention"] or "").lower().split())
-    required, optional = _SIGNALS[kind]
-    words = {ENDS if _END.fullmatch(word) else word for word in convention.split(",") if word}
-    found = f"the convention {convention!r}" if convention else "no convention"
-    wrong = UsageError(f"{signal}={text} has {found}; expected {usage(signal)}")
-    if words - {*required, *optional, *_EXTRA_ROW}:
+    kind = _kind(signal)
+    names, columns = zip(
+        *((each["name"], _parse_columns(each["columns"], kind in BUILT_IN)) for each in found if each),
+        strict=True,
+    )
+    words, said = _parse_words(signal, text, rest)
+    required, optional = BUILT_IN.get(kind, _Words())
+    if signal.startswith(CAMERA) and names[0].startswith((VIDEO, SIGNAL + CAMERA)):
+        words = words if set(words) & set(required) else [*words, "upright"]
+    known = {ENDS if _END.fullmatch(word) else word for word in words}
+    found_words = f"the convention {','.join(words)!r}" if words else "no convention"
+    wrong = UsageError(f"{signal}={text} has {found_words}; expected {usage(signal)}")
+    if odd := known - {*required, *optional, *_EXTRA_ROW}:
+        near = difflib.get_close_matches(min(odd).partition("=")[0], _CORRECTIONS, 1, 0.7)
+        raise UsageError(f"{wrong}; did you mean {near[0]}=?") if near else wrong
+    if required and known.isdisjoint(required) and not says_no_gripper(signal, text):
         raise wrong
-    if required and words.isdisjoint(required) and not says_no_gripper(signal, text):
-        raise wrong
+    if signal.startswith(CAMERA) and (names[1:] or columns[0] or said.keys() - {"lag", "lag_seconds"}):
+        raise UsageError(f"{signal}={text}: a camera has one whole source, and `lag` is its only correction")
+    joined_columns = columns[1:] if any(each is not None for each in columns[1:]) else ()
     try:
-        return Binding(match["field"].strip(), columns, convention)
+        return Binding(
+            names[0],
+            columns[0],
+            ",".join(words),
+            joined=names[1:],
+            joined_columns=joined_columns,
+            amends=bool(said),
+            **said,
+        )
     except ValueError:
         raise wrong from None
+
+
+def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[str, Any]]:
+    """The words of the convention, and the corrections as a Binding's attributes."""
+    words: list[str] = []
+    said: dict[str, Any] = {}
+    for each in filter(str.strip, typed.split(",")):
+        word = "".join(each.lower().split())
+        name, value = word.partition("=")[0], each.partition("=")[2].strip()
+        if name not in _CORRECTIONS:
+            words.append(word)
+            continue
+        parsed: Any
+        if name == "unit":
+            key, parsed = "units", value if value.isprintable() and "=" not in value else ""
+        elif _CORRECTION.fullmatch(word):
+            key, number = (
+                name + "_seconds" * word.endswith("s"),
+                float(word.partition("=")[2].removesuffix("s")),
+            )
+            parsed = "" if abs(number) > 1e30 else int(number) if key in ("lag", "tare") else number
+        else:
+            key, parsed = name, ""
+        if (
+            parsed == ""
+            or (not parsed and name in ("tare", "scale"))
+            or {name, key, f"{name}_seconds"} & said.keys()
+        ):
+            raise UsageError(
+                f"{signal}={text}: cannot read {each.strip()!r}; {name} is given once, and takes {_CORRECTIONS[name]}"
+            )
+        said[key] = parsed
+    kind, unit = _kind(signal), said.get("units")
+    fixed = kind in BUILT_IN and kind not in ("state", "reward")
+    if unit and fixed and (unit not in UNITS.get(kind, ()) or {"degrees", "millimetres"} & set(words)):
+        choice = f"say once that the source is in {' or '.join(UNITS[kind])}, or " if kind in UNITS else ""
+        raise UsageError(f"{signal}={text}: the unit of {signal} is fixed; {choice}convert it with scale=")
+    return words, said
+
+
+def corrects(text: str) -> bool:
+    """Whether a stored text changes values, and does not merely say where they are."""
+    return bool(re.search(r"[:,](lag|tare|scale|offset|unit)=", text))
 
 
 def says_no_gripper(signal: str, text: str) -> bool:
@@ -157,7 +298,7 @@ def says_no_gripper(signal: str, text: str) -> bool:
 
 
 def usage(signal: str) -> str:
-    required, optional = ("|".join(words) for words in _SIGNALS[_kind(signal)])
+    required, optional = ("|".join(words) for words in BUILT_IN.get(_kind(signal), _Words()))
     if required:
         return f"{signal}=FIELD:{required}" + (f"[,{optional}]" if optional else "")
     return f"{signal}=FIELD" + (f"[:{optional}]" if optional else "")
@@ -171,11 +312,19 @@ def _number(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def _parse_columns(text: str) -> slice:
+def _parse_columns(text: str | None, keeps_axis: bool) -> Columns:
+    if text is None:
+        return None
     start, colon, stop = (part.strip() for part in text.partition(":"))
     if not colon:
-        return slice(int(start), int(start) + 1 or None)
+        return slice(int(start), int(start) + 1 or None) if keeps_axis else int(start)
     return slice(int(start) if start else None, int(stop) if stop else None)
+
+
+def _brackets(columns: Columns) -> str:
+    if not isinstance(columns, slice):
+        return "" if columns is None else f"[{columns}]"
+    return "[{}:{}]".format(*("" if end is None else end for end in (columns.start, columns.stop)))
 
 
 def bindings_to_json(bindings: Bindings) -> dict[str, Any]:

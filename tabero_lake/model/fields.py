@@ -25,6 +25,11 @@ class Meaning(NamedTuple):
     units: str = ""
     axes: tuple[Axis, ...] = ()
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the columns, if they have any."""
+        return (self.axes and self.axes[-1].labels) or ()
+
 
 Role = Literal["frame", "episode", "other"]
 

@@ -1,7 +1,9 @@
 """Ordering and showing the names of files, demos and fields."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tabero_lake.errors import UsageError
 
@@ -19,6 +21,22 @@ def natural_key(path: str) -> list[list[str | int]]:
 def printable(text: str) -> str:
     """Names come from the recordings: they may not be UTF-8, or may hold what a terminal would act on."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def listed(given: Any) -> list[Any]:
+    """Of one thing or several. None is none."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if several else [] if given is None else [given]
+
+
+def names_in(given: str | Iterable[str]) -> tuple[str, ...]:
+    """One name or several, each once."""
+    names = [] if isinstance(given, Mapping) else listed(given)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f"give a name or a list of names, such as ['actions', 'signal.squeeze']; found {given!r:.60}"
+        )
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def check_column_name(name: object) -> str:

@@ -17,6 +17,10 @@ def from_wxyz(quaternions: np.ndarray) -> Rotation:
     return scipy.spatial.transform.Rotation.from_quat(np.array(quaternions, float), scalar_first=True)
 
 
+def from_xyzw(quaternions: np.ndarray) -> Rotation:
+    return scipy.spatial.transform.Rotation.from_quat(np.array(quaternions, float))
+
+
 def from_rotvec(rotvecs: np.ndarray) -> Rotation:
     return scipy.spatial.transform.Rotation.from_rotvec(np.array(rotvecs, float))
 

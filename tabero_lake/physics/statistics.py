@@ -7,6 +7,7 @@ import numpy as np
 
 Statistics = dict[str, np.ndarray]
 
+NEARLY_CONSTANT = 1e-4
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 _CACHED_VALUES = 2**16
 

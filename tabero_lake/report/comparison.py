@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
-from tabero_lake import __version__
 from tabero_lake.errors import Unsupported
+from tabero_lake.model.version import __version__
 from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.episode import draw_series
 from tabero_lake.report.html import render

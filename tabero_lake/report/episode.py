@@ -12,16 +12,16 @@ from matplotlib.ticker import MaxNLocator
 
 from tabero_lake.episodes.rates import task_label
 from tabero_lake.episodes.signals import readable
-from tabero_lake.episodes.views import START
 from tabero_lake.errors import Unsupported
+from tabero_lake.model.views import START, STOP
 from tabero_lake.physics.tactile import finger_marker_displacement
 from tabero_lake.report.panels import Panel, deformation_panel, field_panels, signal_panels
 from tabero_lake.runtime.style import BLUE, GREY, INK, RED, Picture, styled
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 _WIDTH = 11.0
 _PANEL_HEIGHT = 1.5
@@ -30,7 +30,7 @@ _STRIP_CAMERAS = 3
 _ARROW_PIXELS = 24
 
 
-def draw_episode(episode: Episode) -> Figure:
+def draw_episode(episode: Track) -> Figure:
     row = episode.row
     if not episode.num_frames:
         raise Unsupported(f"{episode.label} has no frames to draw")
@@ -92,6 +92,8 @@ def _draw_heading(figure: SubFigure, row: dict[str, Any]) -> None:
     length = f"{row['num_frames']} frames" + (f" at {row['fps']:g} Hz" if row["fps"] else "")
     facts = [task_label(row), row.get("asset") or row.get("asset_name"), length, outcome]
     title = f"{row['collection']}, episode {row['episode_index']}"
+    if row.get(STOP):
+        title += f", frames {row[START]}:{row[STOP]}"
     figure.text(0.008, 0.92, _cut(title, 50), size=13, weight="bold", va="top")
     lines = [_cut(row["language"] or "", 150), _cut("  ·  ".join(str(fact) for fact in facts if fact), 150)]
     figure.text(0.008, 0.58, "\n".join(filter(None, lines)), va="top", linespacing=1.5)
@@ -108,7 +110,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _draw_strip(
-    figure: SubFigure, cameras: list[Camera], heights: list[float], length: int, peak: int | None
+    figure: SubFigure, cameras: list[Footage], heights: list[float], length: int, peak: int | None
 ) -> None:
     frames = np.unique(np.linspace(0, length - 1, _STRIP_FRAMES).round().astype(int))
     if peak is not None:

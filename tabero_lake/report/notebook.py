@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
     from tabero_lake.model.fields import Field
     from tabero_lake.store.snapshot import Snapshot
-    from tabero_lake.store.view import View
+    from tabero_lake.store.view import LakeView
 
 _MOST_INSTRUCTIONS = 20
 
 
-def lake_html(view: View, table: pd.DataFrame) -> str:
+def lake_html(view: LakeView, table: pd.DataFrame) -> str:
     graphs = {name: view.graph(name).stale for name in view.state.graphs}
     return render("lake.html", root=view.root.url, collections=holdings(table), graphs=graphs)
 

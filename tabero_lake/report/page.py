@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tabero_lake import __version__
 from tabero_lake.episodes.rates import is_known, rates, rates_by_task, safe_success_curve, task_label
 from tabero_lake.episodes.verdicts import describe_rule, unknown_reasons, worst_episodes
 from tabero_lake.errors import warn
+from tabero_lake.model.version import __version__
 from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
@@ -21,14 +21,14 @@ from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.runtime.tables import json_rows
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.tracks import Tracks
 
 _WORST = 10
 _MOST_TASKS = 500
 _MOST_LISTED = 100
 
 
-def write_report(selection: Selection, out: PathLike) -> None:
+def write_report(selection: Tracks, out: PathLike) -> None:
     table = selection.table.reset_index(drop=True)
     scored, audited = _seen(table, "safety_rule"), _seen(table, "audit_findings")
     for command, seen in (("safety", scored), ("audit", audited)):

@@ -11,8 +11,8 @@ from tabero_lake.episodes.signals import readable
 from tabero_lake.physics import tactile
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 _FULL = 3
 _MOST_CURVES = 7
@@ -27,7 +27,7 @@ class Panel:
     limits: dict[str, float] = field(default_factory=dict)
 
 
-def deformation_panel(episode: Episode, signals: Signals) -> Panel | None:
+def deformation_panel(episode: Track, signals: Signals) -> Panel | None:
     """The series that the stored rule judged; without a verdict, the best that the episode has."""
     results = episode.row
     stored = {
@@ -60,7 +60,7 @@ def signal_panels(signals: Signals, room: int) -> list[Panel]:
     return panels + motion[: max(0, room * len(signals.each_arm) - len(panels))]
 
 
-def field_panels(episode: Episode) -> list[Panel]:
+def field_panels(episode: Track) -> list[Panel]:
     """For a recording in which no signal is known: its first numeric series."""
     names = [
         name

@@ -16,11 +16,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from tabero_lake.episodes.episode import Episode
+from tabero_lake.curation.freezing import freeze
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Conflict, LakeError, LakeWarning, UsageError
 from tabero_lake.review import listing, scenes
 from tabero_lake.review.session import Session, labels_of
 from tabero_lake.runtime.tables import json_rows
+from tabero_lake.search.similar import similar
 
 Asked = Mapping[str, Any]
 _MOST_BODY_BYTES = 2**20
@@ -64,7 +66,7 @@ def _where(asked: Asked) -> str | None:
     return asked.get("where", "").strip() or None
 
 
-def _one(session: Session, asked: Asked) -> Episode:
+def _one(session: Session, asked: Asked) -> Track:
     episode = session.one(asked["collection"], asked["id"])[0]
     if asked.get("revision", episode.revision) != episode.revision:
         raise Conflict("the episode was ingested again since it was shown; reload the page")
@@ -72,7 +74,7 @@ def _one(session: Session, asked: Asked) -> Episode:
 
 
 def _lake(session: Session, asked: Asked) -> Any:
-    root = session.lake.root
+    root = session.repository.root.url
     return {"root": root, "writable": "://" in root or not Path(root).exists() or os.access(root, os.W_OK)}
 
 
@@ -113,14 +115,16 @@ def _freeze(session: Session, asked: Asked) -> Any:
         warnings.simplefilter("always", LakeWarning)
         share = float(asked.get("val") or 0) / 100
         splits = {"train": 1 - share, "val": share} if share else None
-        frozen = session.everything().where(_where(asked)).freeze(asked["name"], splits=splits)
+        freeze(
+            frozen := session.everything().where(_where(asked)), asked["name"], splits, 0, None, None, None
+        )
     return {"episodes": len(frozen), "warnings": [str(each.message) for each in caught]}
 
 
 def _similar(session: Session, asked: Asked) -> Any:
     everything, query = session.everything(), _one(session, asked)
-    found = everything.similar(
-        query, asked["name"], start=int(asked["start"]), stop=int(asked["stop"]), k=_MATCHES
+    found = similar(
+        everything, query, asked["name"], start=int(asked["start"]), stop=int(asked["stop"]), k=_MATCHES
     )
     named = everything.table[["collection", "episode_index", "episode_id"]]
     return json_rows(found.merge(named, "left", on=["collection", "episode_index"]))

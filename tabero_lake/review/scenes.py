@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tabero_lake.episodes.cameras import Camera
-from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.footage import Footage
 from tabero_lake.episodes.signals import Signals, readable
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported
 from tabero_lake.physics.deformation import aligned_nodes, reference_diagonal
 from tabero_lake.report.episode import peak_frame
@@ -27,7 +27,7 @@ _SIDE, _THUMBNAIL = 480, (96, 72)
 _FRAMES_PER_WRITE = 8
 
 
-def describe(episode: Episode) -> dict[str, Any]:
+def describe(episode: Track) -> dict[str, Any]:
     if episode.num_frames > MOST_FRAMES:
         raise Unsupported(f"{episode.label} is past the page's limit of {MOST_FRAMES:,} frames")
     signals, row = episode.signals, episode.row
@@ -57,7 +57,7 @@ def describe(episode: Episode) -> dict[str, Any]:
     }
 
 
-def curves(episode: Episode, name: str) -> dict[str, Any]:
+def curves(episode: Track, name: str) -> dict[str, Any]:
     if not _is_curve(episode, name) and name in episode:
         raise Unsupported(f"{name} has no numbers for each frame to plot")
     panel, axes = columns_panel(name, episode[name]), episode.describe(name).axes
@@ -67,7 +67,7 @@ def curves(episode: Episode, name: str) -> dict[str, Any]:
     )
 
 
-def frames(episode: Episode, start: int, stop: int) -> Iterator[bytes]:
+def frames(episode: Track, start: int, stop: int) -> Iterator[bytes]:
     """For each frame a JPEG of each camera, the markers and the nodes, each after its length in four bytes.
 
     Pictures are numbered here and drawn on a canvas, since a browser's own player cannot promise a frame.
@@ -89,7 +89,7 @@ def frames(episode: Episode, start: int, stop: int) -> Iterator[bytes]:
     yield bytes(pending)
 
 
-def thumbnail(episode: Episode) -> bytes:
+def thumbnail(episode: Track) -> bytes:
     """The first picture or, without a camera, the shape of the motion."""
     signals, picture = episode.signals, Image.new("RGBA", _THUMBNAIL)
     if episode.num_frames and (cameras := _cameras(signals)):
@@ -111,16 +111,16 @@ def thumbnail(episode: Episode) -> bytes:
     return _encoded(picture, "png", compress_level=1)
 
 
-def _cameras(signals: Signals) -> list[Camera]:
+def _cameras(signals: Signals) -> list[Footage]:
     return sorted(
         signals.cameras.values(), key=lambda camera: (camera.kind == "tactile", camera.kind != "rgb")
     )
 
 
-def _jpegs(camera: Camera, numbers: np.ndarray) -> Iterator[bytes]:
+def _jpegs(camera: Footage, numbers: np.ndarray) -> Iterator[bytes]:
     # One scale for all depth pictures, wherever the stream starts.
     scale = None if camera.dtype == np.uint8 else _span(camera.take([0]))
-    for frame in replace(camera, rows=numbers).frames():
+    for frame in replace(camera, shown=camera.shown[numbers]).frames():
         picture = _visible(frame, scale)
         factor = max(picture.size) // _SIDE
         yield _encoded(picture.reduce(factor) if factor > 1 else picture, "jpeg", quality=80)
@@ -167,10 +167,13 @@ def _shape(first: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         return np.column_stack([now, np.linalg.norm(now - rest, axis=1)]) / reference_diagonal(first[None])
 
 
-def _is_curve(episode: Episode, name: str) -> bool:
+def _is_curve(episode: Track, name: str) -> bool:
     if field := episode.fields.get(name):
         return field.per_frame and field.dtype.kind in "biuf" and 0 < math.prod(field.shape[1:]) <= 4096
-    return not name.startswith(("video.", "signal.camera."))
+    once = name.startswith("derived.") and name in episode and episode.recipe(name).holder == "once"
+    return not (
+        once or episode.camera(name) or name.startswith(("video.", "signal.camera.", "signal.instruction"))
+    )
 
 
 def _plain(panel: Panel) -> dict[str, Any]:

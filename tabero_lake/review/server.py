@@ -6,7 +6,7 @@ import errno
 import secrets
 import socket
 import threading
-from typing import TYPE_CHECKING, Self
+from typing import Self
 from urllib.parse import urlencode, urlsplit
 
 import uvicorn
@@ -19,9 +19,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.review.routes import routes
 from tabero_lake.review.session import Session
-
-if TYPE_CHECKING:
-    from tabero_lake.api.lake import Lake, Names
 
 # A browser keeps unsent verdicts by port, so a server that starts again should get the same one.
 USUAL_PORT = 8731
@@ -37,8 +34,7 @@ _HEADERS = {
 class Review:
     """The running page. Open `url` in a browser; `stop()`, or the end of a `with` block, ends the server."""
 
-    def __init__(self, lake: Lake, names: Names, where: str | None, port: int | None) -> None:
-        session = Session(lake, names)
+    def __init__(self, session: Session, where: str | None, port: int | None) -> None:
         session.everything().where(where)
         # The token is in the path and not in a cookie, which a browser would send to every port of the host.
         token = secrets.token_hex(16)

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tabero_lake.episodes import selection as core
+from tabero_lake.curation.annotating import annotate
 from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.pinned import Pinned
+from tabero_lake.store.repository import Repository
 from tabero_lake.store.results import KEYS
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import LABELS, State
-
-if TYPE_CHECKING:
-    from tabero_lake.api.lake import Lake, Names
-    from tabero_lake.api.selection import Selection
 
 _ID = ["collection", "episode_id"]
 
@@ -29,24 +27,19 @@ _ID = ["collection", "episode_id"]
 class Session:
     """Verdicts go to collections, so a set or a selection only limits which of their episodes are shown."""
 
-    def __init__(self, lake: Lake, names: Names) -> None:
-        self.lake, self.lock = lake, threading.RLock()
-        self._repository = lake.select([]).repository
-        self._names: list[str] | None = None
-        self._only: pd.MultiIndex | None = None
-        if names is not None:
-            given = lake.select(names)
-            self._names = list(given.scope.pins)
-            if isinstance(names, core.Selection) or any(part.frozen for part in given.scope.parts):
-                self._only = pd.MultiIndex.from_frame(given.table[_ID])
+    def __init__(self, repository: Repository, given: Tracks | None, only_those: bool) -> None:
+        self.repository, self.lock = repository, threading.RLock()
+        self._names = None if given is None else list(given.scope.pins)
+        self._only = pd.MultiIndex.from_frame(given.table[_ID]) if given is not None and only_those else None
         self._state: State | None = None
-        self._selection = lake.select([])
+        self._selection = Tracks(Scope(repository, []))
+        self._own_names = {} if given is None else given.own_names
         # A verdict changes no version, and reading a large one's records again would take seconds.
         self._snapshots: dict[tuple[str, str], Snapshot] = {}
 
-    def everything(self) -> Selection:
+    def everything(self) -> Tracks:
         with self.lock:
-            view = self._repository.view()
+            view = self.repository.view()
             if view.state != self._state:
                 parts, snapshots = [], {}
                 for name in (name for name in view.names() if self._names is None or name in self._names):
@@ -54,22 +47,17 @@ class Session:
                     key = name, pinned.snapshot.home
                     snapshots[key] = self._snapshots.get(key, pinned.snapshot)
                     parts.append(Part(name, {name: Pinned(snapshots[key], pinned.pin)}))
-                selection = type(self._selection)(Scope(self._repository, parts))
+                selection = Tracks(Scope(self.repository, parts))
                 if self._only is not None:
                     selection = selection[pd.MultiIndex.from_frame(selection.table[_ID]).isin(self._only)]
                 # These are columns before the first verdict, so that `keep is null` lists what is left.
-                blank = {"keep": "boolean", "note": "string"}
-                selection = selection.with_columns(
-                    {
-                        name: pd.array([None] * len(selection), dtype)
-                        for name, dtype in blank.items()
-                        if name not in selection.table
-                    }
+                selection = selection.changed(
+                    blanks={"keep": "boolean", "note": "string"}, own_names=self._own_names
                 )
                 self._state, self._selection, self._snapshots = view.state, selection, snapshots
             return self._selection
 
-    def ordered(self, sort: str) -> Selection:
+    def ordered(self, sort: str) -> Tracks:
         """`sort` is a column, with "-" in front for descending order. Missing values come last."""
         selection, column = self.everything(), sort.removeprefix("-")
         if not sort:
@@ -80,7 +68,7 @@ class Session:
             selection.table[column].sort_values(ascending=sort == column, kind="stable").index.to_numpy()
         ]
 
-    def one(self, collection: str, episode_id: str) -> Selection:
+    def one(self, collection: str, episode_id: str) -> Tracks:
         selection = self.everything()
         return selection[[position(selection, collection, episode_id)]]
 
@@ -95,11 +83,12 @@ class Session:
                 for name, value in values.items():
                     if now.get(name) not in (request["seen"].get(name), value):
                         raise Conflict(f"{name} was changed elsewhere, to {now.get(name)!r:.60}")
-            self.lake.annotate(found, values)
+            with self.repository.job(uses_workers=False) as job:
+                annotate(job, found, values, None)
             return {"labels": labels_of(self.one(request["collection"], request["id"]))}
 
 
-def position(selection: Selection, collection: str, episode_id: str) -> int:
+def position(selection: Tracks, collection: str, episode_id: str) -> int:
     table = selection.table
     found = np.flatnonzero(
         ((table["episode_id"] == episode_id) & (table["collection"] == collection)).to_numpy(bool)
@@ -111,7 +100,7 @@ def position(selection: Selection, collection: str, episode_id: str) -> int:
     return int(found[0])
 
 
-def labels_of(one: Selection) -> dict[str, Any]:
+def labels_of(one: Tracks) -> dict[str, Any]:
     """Only what was labelled, unlike the table, in which `success` and `language` fall back on the recording."""
     (pinned,) = one.pins.values()
     if (labels := pinned.results(LABELS)) is None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tabero_lake.episodes.query import matching
 from tabero_lake.errors import (
     DamagedLake,
     EpisodeIndexError,
@@ -24,10 +25,9 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.sources.evaluations import STEP_SIGNALS, steps
 from tabero_lake.store.checksums import read_checked
-from tabero_lake.store.query import matching
 from tabero_lake.store.results import read_table
 from tabero_lake.store.state import DATA, RUNS
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 
 class Rollout:
@@ -79,7 +79,7 @@ class Rollout:
 class Run:
     """A policy's evaluation. Get one with `lake.evaluation(name)`; `run[0]` is its first rollout."""
 
-    def __init__(self, view: View, name: str) -> None:
+    def __init__(self, view: LakeView, name: str) -> None:
         if name not in view.state.runs:
             raise LakeError(unknown_name("run", name, view.state.runs))
         self.name, self._folder = name, view.root / DATA / RUNS / name

@@ -8,9 +8,11 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, LakeError, UsageError, warn
 from tabero_lake.model.attempts import EPISODE_KEYS, PROTOCOL_KEYS, Attempt, Found, Problem

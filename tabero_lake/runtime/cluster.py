@@ -259,7 +259,7 @@ def _check_versions(client: Any) -> None:
     # A nested function travels by value, so it also runs where this package is missing.
     def installed_version() -> str | None:
         try:
-            from tabero_lake import __version__
+            from tabero_lake.model.version import __version__
         except ImportError:
             return None
         return __version__

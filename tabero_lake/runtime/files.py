@@ -1,14 +1,16 @@
-"""Local output files that appear whole or not at all."""
+"""Users' local files: text that they bring, and outputs that appear whole or not at all."""
 
+import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tabero_lake.errors import LakeError
+from tabero_lake.errors import LakeError, UsageError
 
 PathLike = str | os.PathLike[str]
+TABLE, PICTURE = (".csv", ".parquet", ".json"), (".png", ".svg", ".pdf")
 
 
 @contextmanager
@@ -24,3 +26,24 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def read_text(path: Path, encoding: str | None = None, advice: str = "") -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(encoding or json.detect_encoding(data))
+    except (UnicodeError, LookupError) as error:
+        raise LakeError(
+            f"{path} is not {encoding or 'Unicode'} text ({error}); save it as UTF-8{advice}"
+        ) from None
+
+
+def check_suffix(out: PathLike | None, *suffixes: str) -> None:
+    """Before any work starts."""
+    if out is not None and Path(out).suffix.lower() not in suffixes:
+        raise UsageError(f"cannot write {out}; end its name in {' or '.join(suffixes)}")
+
+
+def check_not_input(out: PathLike | None, inputs: Iterable[PathLike]) -> None:
+    if out is not None and Path(out).resolve() in [Path(path).resolve() for path in inputs]:
+        raise UsageError(f"{out} is an input of this command; write to another file")

@@ -14,13 +14,14 @@ import pandas as pd
 
 from tabero_lake.errors import LakeError
 from tabero_lake.runtime import cells
-from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.files import PathLike, read_text
 from tabero_lake.runtime.tables import from_text, json_rows
 
 MAX_MIB = 256
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _TITLE_ROWS = 50
 _LISTED = 5
+_OR_NAME_IT = ", or name its encoding, as in --encoding cp1252"
 
 Grid = list[tuple[int, list[Any]]]
 
@@ -110,11 +111,11 @@ def _grids(source: PathLike | pd.DataFrame, encoding: str | None) -> Iterator[tu
             yield from _grids(
                 pd.read_parquet(path)
                 if suffix == ".parquet"
-                else pd.DataFrame(json.loads(read_text(path, encoding)), dtype=object),
+                else pd.DataFrame(json.loads(read_text(path, encoding, _OR_NAME_IT)), dtype=object),
                 None,
             )
             return
-        text = read_text(path, encoding)
+        text = read_text(path, encoding, _OR_NAME_IT)
         csv.field_size_limit(MAX_MIB * 2**20)
         for separator in ",;\t|":
             rows = csv.reader(
@@ -123,17 +124,6 @@ def _grids(source: PathLike | pd.DataFrame, encoding: str | None) -> Iterator[tu
             yield separator, _numbered(rows)
     except (ValueError, csv.Error) as error:
         raise LakeError(f"cannot read {path} as a table: {error}") from None
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    data = path.read_bytes()
-    try:
-        return data.decode(encoding or json.detect_encoding(data))
-    except (UnicodeError, LookupError) as error:
-        raise LakeError(
-            f"cannot read {path} as {encoding or 'Unicode'} text ({error}); save it as UTF-8, or name its encoding, "
-            "as in --encoding cp1252"
-        ) from None
 
 
 def _workbook(path: Path) -> list[list[list[Any]]]:

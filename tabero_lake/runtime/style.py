@@ -14,7 +14,6 @@ from matplotlib.rcsetup import cycler
 
 from tabero_lake.errors import warn
 from tabero_lake.runtime.files import PathLike, replacing
-from tabero_lake.runtime.outputs import check_suffix
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
@@ -74,7 +73,3 @@ class Picture(Figure):
 def save(figure: Figure, out: PathLike) -> None:
     with replacing(out) as temporary:
         temporary.write_bytes(rendered(figure, Path(out).suffix[1:].lower()))
-
-
-def check_picture_path(out: PathLike) -> None:
-    check_suffix(out, ".png", ".svg", ".pdf")

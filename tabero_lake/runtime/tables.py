@@ -1,23 +1,17 @@
 """Tables that users ask for with --out."""
 
 import json
-from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from tabero_lake.errors import UsageError
-from tabero_lake.runtime.files import PathLike, replacing
+from tabero_lake.runtime.files import TABLE, PathLike, check_suffix, replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def check_table_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in (".csv", ".parquet", ".json"):
-        raise UsageError(f"cannot tell the format of {path}; end its name in .csv, .parquet or .json")
-
-
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
-    check_table_path(path)
+    check_suffix(path, *TABLE)
     with replacing(path) as temporary:
         match temporary.suffix.lower():
             case ".csv":
@@ -31,7 +25,7 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
                 )
 
 
-def json_rows(table: pd.DataFrame) -> list[dict[str, object]]:
+def json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows of plain values, with None for what is missing or not finite."""
     known = table.notna() & ~table.isin([float("inf"), float("-inf")])
     return table.astype(object).where(known, None).to_dict("records")

@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from tabero_lake.episodes import values
 from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.episodes.verdicts import LIMITS
 from tabero_lake.errors import UsageError, unknown_name, warn
-from tabero_lake.runtime.cluster import Runner, batches
-from tabero_lake.runtime.files import PathLike
-from tabero_lake.runtime.outputs import check_not_input, check_suffix
+from tabero_lake.model.text import listed
+from tabero_lake.model.views import OF_VIEW, START, STOP
+from tabero_lake.runtime.files import PathLike, check_not_input, check_suffix
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.safety import calibration
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
-from tabero_lake.safety.rules import PerAssetRule, Rule, Verdict
+from tabero_lake.safety.rules import NO_RULE, PerAssetRule, Rule, Verdict, choose_rule, recalled
 from tabero_lake.safety.thresholds import PUBLISHED, Thresholds, from_document
+from tabero_lake.store.checksums import digest
+from tabero_lake.store.lineage import READS
 from tabero_lake.store.repository import Repository
+from tabero_lake.store.results import COMPUTED_BY, read_kind
+from tabero_lake.store.state import MEASURES, State
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.tracks import Tracks
     from tabero_lake.store.job import Job
 
-_FRAMES_PER_TASK = 10_000
+SAFETY = "safety"
 _LATER_SERIES = "obs.fem_kabsch_rms_pct"
 _NEARLY_ALL = 0.9
 _KEYS = ["collection", "episode_index", "episode_id"]
@@ -47,49 +54,92 @@ _VERDICT = {
 }
 
 
-def measured_peaks(job: Job, runner: Runner, selection: Selection) -> tuple[pd.DataFrame, bool]:
-    """The peaks of the selected episodes, in order, and whether any of them is not stored yet."""
-    stored = {
-        (name, row["episode_id"], row["revision"]): row
-        for name in selection.versions.keys() & job.state.collections
-        if (results := job.results(name, "peaks")) is not None
-        for row in json_rows(results)
-        if row["peaks_version"] == measures.VERSION
-    }
-    episodes = list(selection)
-    known = [stored.get((episode.collection, episode.id, episode.revision)) for episode in episodes]
-    missing = [episode for episode, row in zip(episodes, known, strict=True) if not row]
-    tasks = batches(missing, (episode.num_frames for episode in missing), _FRAMES_PER_TASK)
-    fresh = (row for rows in runner.map(measures.measure_all, tasks, "Scoring") for row in rows)
-    rows = [row or next(fresh) for row in known]
-    return pd.DataFrame(rows, columns=list(measures.COLUMNS)).astype(measures.COLUMNS), bool(missing)
+def measured_peaks(job: Job, selection: Tracks) -> tuple[pd.DataFrame, np.ndarray]:
+    """The peaks of the selected episodes, and the positions of those that are not stored yet."""
+    return values.materialise(
+        job, selection, MEASURES, measures.VERSION, measures.measure_all, measures.COLUMNS, "Scoring"
+    )
 
 
-def score(job: Job, runner: Runner, selection: Selection, rule: Rule) -> SafetyResult:
-    episodes = selection.table.reset_index(drop=True)
-    peaks, new = measured_peaks(job, runner, selection)
-    if new:
-        job.publish_results("peaks", list(selection), peaks)
+def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
+    """Without a rule, each verdict that holds is kept, and the rest follow their collection's last rule."""
+    episodes = selection.table
+    peaks, new = measured_peaks(job, selection)
+    rules = {name: _last_rule(job, selection, name) if rule == NO_RULE else rule for name in selection.pins}
+    results = values.concat_rows(
+        [_judged(each, peaks[episodes["collection"] == name]) for name, each in rules.items()]
+    )
+    kept = pd.DataFrame()
+    if rule == NO_RULE and "safe" in (stored := values.held(job, selection, SAFETY)):
+        kept = stored[stored["safe"].notna()].reindex(columns=results.columns).astype(results.dtypes)
+    fresh = results.drop(kept.index)
+    measured, judged = (
+        values.targets(job, selection, *each) for each in ((MEASURES, peaks.iloc[new]), (SAFETY, fresh))
+    )
+    results = values.concat_rows([fresh, kept]).sort_index()
+    # A set gains the verdicts that its collection had already.
+    judged = [each for each in judged if not each.owner]
+    judged += [each for each in values.targets(job, selection, SAFETY, results) if each.owner]
+    judged = [each._replace(rows=_with_success(each.rows, episodes)) for each in judged]
 
-    verdicts = pd.DataFrame(map(rule.judge, json_rows(peaks)), columns=Verdict._fields)
-    verdicts = verdicts.assign(success=episodes["success"], **rule.settings())
+    def change(state: State) -> None:
+        values.store(job, state, measured)
+        for target, entry in zip(judged, values.store(job, state, judged), strict=True):
+            entry.about |= {"rule": own.remembered()} if (own := rules[target.collection]) != NO_RULE else {}
+
+    if rule != NO_RULE and (count := values.others(job, judged, _identity(rule), set(selection.pins))):
+        warn(f"{count} other episodes keep a verdict by another rule; score those too")
+    if measured or judged:
+        job.commit(change)
+    table = episodes[_KEYS + _DESCRIPTION].join(
+        _with_success(results, episodes).drop(columns=[COMPUTED_BY, READS])
+    )
+    table = table.join(episodes[[START, STOP]]) if any(selection.views) else table
+    for each in {_identity(each): each for each in rules.values()}.values():
+        own = episodes["collection"].isin([name for name in rules if rules[name] == each]).to_numpy()
+        _warn_of_doubts(each, table[own], episodes[own])
+        _warn_if_too_strict(each, table[own])
+        _warn_of_other_series(each, selection[own])
+    return _summarise(next((each for each in rules.values() if each != NO_RULE), NO_RULE), table)
+
+
+def _identity(rule: Rule) -> str:
+    return digest(json.dumps(rule.remembered(), sort_keys=True).encode())[:12]
+
+
+def _judged(rule: Rule, peaks: pd.DataFrame) -> pd.DataFrame:
+    verdicts = pd.DataFrame(map(rule.judge, json_rows(peaks)), peaks.index, Verdict._fields).assign(
+        **rule.settings()
+    )
     verdicts = verdicts.reindex(columns=list(_VERDICT)).astype(_VERDICT)
-    verdicts["safe_success"] = verdicts["success"] & verdicts["safe"]
-    results = verdicts.join(peaks[["asset", *measures.SERIES, *measures.DIAGNOSTICS]])
-    job.publish_results("safety", list(selection), results)
+    found = verdicts.join(peaks[["asset", *measures.SERIES, *measures.DIAGNOSTICS, READS]])
+    return values.signed(found, _identity(rule), [SAFETY])
 
-    table = episodes[_KEYS + _DESCRIPTION].join(results)
-    _warn_of_doubts(rule, table, episodes)
-    _warn_if_too_strict(rule, table)
-    _warn_of_other_series(rule, selection)
-    if any(episode.cut for episode in selection):
-        warn("the results of trimmed or resampled episodes are returned, but not stored")
-    return _summarise(rule, table)
+
+def _with_success(results: pd.DataFrame, episodes: pd.DataFrame) -> pd.DataFrame:
+    return results.assign(success=episodes["success"], safe_success=episodes["success"] & results["safe"])
+
+
+def _last_rule(job: Job, selection: Tracks, name: str) -> Rule:
+    """That of the very set or views if they were scored, and else their collection's."""
+    held = [selection.pins[name].pin.results] if selection.scope.parts[0].frozen else []
+    held += [job.state.collections[name].results] if name in job.state.collections else []
+    kinds = (OF_VIEW + SAFETY, SAFETY)[:: 1 if any(selection.views) or held[1:] else -1]
+    for entry in (results[kind] for results in held for kind in kinds if kind in results):
+        if "rule" in entry.about:
+            return recalled(entry.about["rule"])
+        # Format 2 kept a rule only in the rows that it judged.
+        table = read_kind(selection.pins[name].snapshot.folder, SAFETY, entry)
+        if table is not None and (rows := json_rows(table[table["safe"].notna()])):
+            taus = {row["asset"]: row["tau"] for row in rows if row["tau"] is not None}
+            published = rows[-1]["thresholds"] == PUBLISHED
+            return choose_rule(None, None, PUBLISHED) if published else recalled(rows[-1] | {"tau": taus})
+    return NO_RULE
 
 
 def calibrate(
     repository: Repository,
-    chosen: Callable[[Job], Selection],
+    chosen: Callable[[Job], Tracks],
     sweeps: PathLike | Iterable[PathLike] | None,
     kappa: float | None,
     percentile: float | None,
@@ -97,7 +147,7 @@ def calibrate(
     out: PathLike | None,
 ) -> Thresholds:
     """`named` says whether the user named collections, which only a percentile takes."""
-    files = [sweeps] if isinstance(sweeps, str | os.PathLike) else list(sweeps or [])
+    files = listed(sweeps)
     if out is not None:
         check_not_input(out, files)
         check_suffix(out, ".json")
@@ -111,7 +161,7 @@ def calibrate(
         calibration.check_percentile(percentile)
         with repository.job() as job:
             selection = chosen(job)
-            peaks, _ = measured_peaks(job, repository.runner, selection)
+            peaks, _ = measured_peaks(job, selection)
         outcomes = selection.table[["collection", "success"]].reset_index(drop=True)
         document = calibration.from_demos(outcomes.join(peaks), percentile)
     if out is not None:
@@ -129,10 +179,7 @@ def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> 
             warn(
                 "these thresholds are a percentile of demos, so the rates do not compare with the benchmark's"
             )
-    elif rule.threshold_max is None:
-        if "safe" in episodes and (judged := episodes["safe"].count()):
-            warn(f"no thresholds were given, so the stored verdicts of {judged} episodes are now unknown")
-    else:
+    elif rule.threshold_max is not None:
         units = episodes.loc[table["safe"].notna(), "fem_metric_id"].fillna("no declared metric").unique()
         if len(units) > 1:
             warn(
@@ -141,9 +188,8 @@ def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> 
             )
 
 
-def _warn_of_other_series(rule: Rule, selection: Selection) -> None:
-    """Episodes that share their bindings share their doubts, so one of each kind is asked."""
-    kinds = {id(episode.stored.record.bindings): episode for episode in selection}.values()
+def _warn_of_other_series(rule: Rule, selection: Tracks) -> None:
+    kinds = selection.examples
     doubts = dict.fromkeys(
         doubt for episode in kinds for doubt in episode.signals.doubts("fem_max", "fem_rms")
     )

@@ -12,6 +12,7 @@ import yaml
 
 from tabero_lake.errors import LakeError
 from tabero_lake.physics.deformation import METRIC_ID
+from tabero_lake.runtime import files
 
 MAX_FILE_MIB = 16
 
@@ -23,11 +24,7 @@ def read_text(path: Path) -> str:
         raise LakeError(
             f"{path} is larger than {MAX_FILE_MIB} MiB, so it holds neither thresholds nor trials"
         )
-    data = path.read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise LakeError(f"{path} is not Unicode text (byte {error.start}); save it as UTF-8") from None
+    return files.read_text(path)
 
 
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:

@@ -12,10 +12,10 @@ from tabero_lake.errors import MissingSignal
 from tabero_lake.physics import deformation, tactile
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.track import Track
 
 # Raise it when a measure changes, and stored peaks are computed again.
-VERSION = 1
+VERSION = "peaks-2"
 MOST_FRAMES = 1_000_000  # signals are read whole
 
 DIAGNOSTICS = {
@@ -35,7 +35,6 @@ SERIES = {
     "fem_rms_peak": ("fem_rms", "fem_deformation_rms"),
 }
 COLUMNS = {
-    "peaks_version": "Int64",
     "asset": "string",
     **{
         peak + suffix: dtype
@@ -46,14 +45,13 @@ COLUMNS = {
 }
 
 
-def measure_all(episodes: list[Episode]) -> list[dict[str, Any]]:
+def measure_all(episodes: list[Track]) -> list[dict[str, Any]]:
     return [_measure(episode) for episode in episodes]
 
 
-def _measure(episode: Episode) -> dict[str, Any]:
+def _measure(episode: Track) -> dict[str, Any]:
     signals = episode.signals
     row: dict[str, Any] = {
-        "peaks_version": VERSION,
         "asset": _asset(signals.field_of("fem_nodes"), episode.row["asset_name"]),
     }
     if episode.stored.num_frames > MOST_FRAMES:
@@ -61,11 +59,11 @@ def _measure(episode: Episode) -> dict[str, Any]:
     for peak, (signal, title) in SERIES.items():
         try:
             # A view's deformation is still against the first recorded frame.
-            in_view = episode.cut and signal == "fem_nodes"
+            in_view = episode.view and signal == "fem_nodes"
             values = episode["signal.deformation"] if in_view else getattr(signals, signal)
         except MissingSignal as error:
             # A field that is there but unusable deserves the whole explanation.
-            row[f"{peak}_problem"] = str(error) if signal in signals.bindings else f"no {title}"
+            row[f"{peak}_problem"] = str(error) if signals.said(signal) else f"no {title}"
         else:
             row |= {peak + suffix: value for suffix, value in _deformation_peak(values, title).items()}
     found = readable(signals, "fem_bbox", "markers", "net_force")

@@ -29,6 +29,9 @@ class TwoThresholdRule:
         limits = {"threshold_max": self.threshold_max, "threshold_rms": self.threshold_rms}
         return {"safety_rule": "two_threshold", **limits}
 
+    def remembered(self) -> dict[str, Any]:
+        return self.settings()
+
     def judge(self, peaks: Peaks) -> Verdict:
         names = ("fem_max_peak", "fem_rms_peak")
         if problems := [peaks[f"{name}_problem"] for name in names if peaks[name] is None]:
@@ -52,6 +55,9 @@ class PerAssetRule:
         origin = {"thresholds": self.thresholds.source, "thresholds_method": self.thresholds.method}
         return {"safety_rule": "per_asset", **origin}
 
+    def remembered(self) -> dict[str, Any]:
+        return self.settings() | {"tau": self.thresholds.tau, "added": self.thresholds.added}
+
     @cached_property
     def _taus(self) -> dict[str, float]:
         return {folded(asset): tau for asset, tau in (self.thresholds.added | self.thresholds.tau).items()}
@@ -72,13 +78,21 @@ class PerAssetRule:
 Rule = TwoThresholdRule | PerAssetRule
 
 
+NO_RULE = TwoThresholdRule(None, None)
+
+
+def recalled(said: dict[str, Any]) -> Rule:
+    if said["safety_rule"] == "two_threshold":
+        return TwoThresholdRule(said["threshold_max"], said["threshold_rms"])
+    found = {"source": said["thresholds"], "method": said["thresholds_method"], "tau": said["tau"]}
+    return PerAssetRule(Thresholds(**found, added=said.get("added", {})))
+
+
 def choose_rule(
     threshold_max: float | None, threshold_rms: float | None, thresholds: ThresholdsLike | None
 ) -> Rule:
     if threshold_max is None and threshold_rms is None:
-        return (
-            TwoThresholdRule(None, None) if thresholds is None else PerAssetRule(load_thresholds(thresholds))
-        )
+        return NO_RULE if thresholds is None else PerAssetRule(load_thresholds(thresholds))
     if thresholds is not None:
         raise UsageError("choose one rule: --thresholds, or --threshold-max with --threshold-rms")
     if threshold_max is None or threshold_rms is None:

@@ -8,16 +8,16 @@ xarray are imported on use, because workers import this package and need neither
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.signals import readable
-from tabero_lake.errors import MissingSignal, UsageError, unknown_name
+from tabero_lake.episodes.track import Track
+from tabero_lake.errors import MissingSignal, UsageError, unknown_name, warn
 from tabero_lake.model import axes
 from tabero_lake.model.fields import Axis
 from tabero_lake.physics import tactile
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _CHUNK_VALUES = 2**22
+# The last part of each signal's usual variables, and the shape of a frame. None is the axis that may be padded.
+_USUAL: dict[str, tuple[str, tuple[int | None, ...]]] = {
+    "markers": (".gripper_marker_motion", (2, 2, None, 2)),
+    "net_force": (".gripper_net_force", (None, 2, 3)),
+    "fem_bbox": (".fem_bbox_dims", (3,)),
+    "fem_nodes": (".nodal_pos_w", (None, 3)),
+}
 
 
 class _Measure(NamedTuple):
@@ -58,7 +65,7 @@ def deformation(ds: xr.Dataset, *, asset: str | None = None) -> xr.Dataset:
         raise UsageError(unknown_name("asset", asset, assets))
     for episode in frames.examples if asset is None else ():
         held = [name for name in assets.values() if name in episode.fields or frames.is_added(name)]
-        if len(held) > 1 and "fem_nodes" not in episode.stored.storage.signals:
+        if len(held) > 1 and "fem_nodes" not in episode.stored.named:
             raise UsageError(f"a scene holds several soft objects; give asset= one of {', '.join(assets)}")
     if FIELD_SHAPE in ds.coords:
         check_episodes_uncut(ds)
@@ -124,13 +131,13 @@ class _Frames:
         self._ds, self._runs, self._origin = ds, Runs.of(ds), origin_of(ds)
         rows, starts, _ = self._runs
         self._numbers = ds["frame_index"].to_numpy()
-        kinds = Kinds(self._origin, ())
+        kinds = Kinds(self._origin)
         if (
             rows.max() >= len(kinds.of)
             or (np.maximum.reduceat(self._numbers, starts) >= kinds.frames[rows]).any()
         ):
             # Its frames come from no known episodes, or from several Datasets.
-            self._origin, kinds = [], Kinds([], ())
+            self._origin, kinds = [], Kinds([])
         self.examples = [kinds.examples[kind] for kind in np.unique(kinds.of[rows])] if kinds.examples else []
         self._others = kinds.examples
 
@@ -153,7 +160,6 @@ class _Frames:
         import dask.array as da
 
         from tabero_lake.episodes.accessor import in_whole_episodes
-        from tabero_lake.safety import detached
 
         rows, starts, lengths = self._runs
         numbers = self._numbers
@@ -162,15 +168,12 @@ class _Frames:
                 "this measure compares with each episode's first frame, which the selection lacks; "
                 "pass whole episodes, and select from the result"
             )
-        if not self.examples:
-            return detached.measure(
-                self._ds, measure.signal, measure.variable, measure.kernel, measure.columns
-            )
-        variables = self._variables(measure)
+        variables = self._variables(measure) if self.examples else self._usual_variables(measure)
         width = sum(math.prod(variable.shape[1:]) for variable in variables.values())
         groups = batches(lengths.tolist(), lengths, _CHUNK_VALUES // max(1, width))
         places = da.from_array(
-            np.column_stack([np.repeat(rows, lengths), numbers]), (tuple(map(sum, groups)), 2)
+            np.column_stack([np.repeat(rows if self.examples else range(len(rows)), lengths), numbers]),
+            (tuple(map(sum, groups)), 2),
         )
         arguments: list[Any] = [dask.delayed(self._origin, traverse=False), None, places, ("t", "p")]
         for name, variable in variables.items():
@@ -189,6 +192,25 @@ class _Frames:
             meta=np.empty((0, 0)),
         ).rechunk({0: max(map(sum, groups))})
 
+    def _usual_variables(self, measure: _Measure) -> dict[str, xr.Variable]:
+        """For a Dataset that does not say which lake it came from, such as a saved copy."""
+        ending, shape = _USUAL[measure.signal]
+        names = sorted(str(name) for name in self._ds.data_vars if str(name).endswith(ending))
+        names = [name for name in names if measure.signal != "fem_nodes" or asset_of(name)]
+        if not (names := [measure.variable] if measure.variable else names):
+            raise MissingSignal(f"the dataset has no variable that ends in {ending}")
+        warn(
+            f"this Dataset does not say which lake it came from, so {measure.signal} is read from {names[0]}"
+        )
+        for name in names:
+            found = self._ds[name].variable
+            sizes = zip_longest(shape, found.shape[1:], fillvalue=0)
+            if found.dims[:1] != (FRAME,) or any(
+                size != has and not (size is None and has) for size, has in sizes
+            ):
+                raise _misshapen(name, [size or "n" for size in shape], found)
+        return {name: self._ds[name].variable for name in names}
+
     def _variables(self, measure: _Measure) -> dict[str, xr.Variable]:
         """Those along `frame` that hold the signal in some episode."""
         found = {}
@@ -200,6 +222,8 @@ class _Frames:
         for episode in self.examples:
             if not (name := measure.variable or episode.signals.field_of(measure.signal)):
                 continue
+            if name not in self._ds and name not in episode.fields:
+                continue  # the signal is computed from other names, which the lake has
             if name not in self._ds:
                 raise MissingSignal(f"the dataset has no {name}, which holds the signal {measure.signal}")
             variable, field = self._ds[name].variable, episode.fields.get(name)
@@ -215,52 +239,67 @@ class _Frames:
                 or variable.ndim <= len(own)
                 or any(has < needs for has, needs in sizes)
             ):
-                raise UsageError(
-                    f"{name} must be ({', '.join([FRAME, *map(str, own)])}), but is {dict(variable.sizes)}; "
-                    "select from the result instead"
-                )
+                raise _misshapen(name, own, variable)
             found[name] = variable
         return found
 
 
-class _Given(Episode):
-    """A whole episode, some of whose fields come from a Dataset. The frames that are not given are NaN."""
+def _misshapen(name: str, row: Sequence[object], found: xr.Variable) -> UsageError:
+    expected = ", ".join([FRAME, *map(str, row)])
+    return UsageError(
+        f"{name} must be ({expected}), but is {dict(found.sizes)}; select from the result instead"
+    )
 
-    def __init__(
-        self, episode: Episode, frames: np.ndarray, arrays: dict[str, np.ndarray], needs_first: bool
-    ) -> None:
-        super().__init__(episode.stored, episode.whole.row, {})
-        self._frames, self._arrays, self._needs_first = frames, arrays, needs_first
 
-    def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
-        field, given = self.fields.get(name), self._arrays.get(name)
-        if given is None or (field and not field.per_frame):
-            return super().read(name, start, stop)
-        if field:
+def _unpadded(signal: str, arrays: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """An episode's signal, from the first of its usual variables that is not filled, if there is one."""
+    present, shape = [values for values in arrays.values() if not np.isnan(values).all()], _USUAL[signal][1]
+    if signal == "fem_nodes" and present[1:]:
+        raise UsageError("a scene holds several soft objects; give asset= one of them")
+    for values in present[:1]:
+        if signal == "net_force" or None not in shape:
+            yield values[:, 0] if None in shape else values
+            continue
+        axis = 1 + shape.index(None)
+        real = ~np.isnan(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).all(axis=1)
+        yield values.take(range(np.flatnonzero(real)[-1] + 1), axis)
+
+
+def _given(episode: Track, frames: np.ndarray, arrays: dict[str, np.ndarray]) -> Track:
+    """The whole episode, with these frames of some fields taken from a Dataset."""
+    whole = Track(episode.stored, episode.whole.row.copy(), episode.whole.derived)
+    for name, given in arrays.items():
+        if field := whole.fields.get(name):
             corner: tuple[Any, ...] = (slice(None), *map(slice, field.shape[1:]))
             given = given[corner + (0,) * (given.ndim - len(corner))]
-        if not np.array_equal(self._frames, np.arange(self.num_frames)):
-            whole = np.full((self.num_frames, *given.shape[1:]), np.nan, np.result_type(given, np.float32))
-            if self._needs_first and field and 0 not in self._frames:
-                # A trimmed view is measured from the first recorded frame, as signal.deformation is.
-                whole[:1] = super().read(name, 0, 1)
-            whole[self._frames], given = given, whole
-        return given[start:stop]
+        if not np.array_equal(frames, np.arange(whole.num_frames)):
+            rows = np.full((whole.num_frames, *given.shape[1:]), np.nan, np.result_type(given, np.float32))
+            # A measure may need the first frame, and a correction any other.
+            needed = whole.num_frames if whole.stored.named else 1
+            if field and field.shape[1:] == given.shape[1:]:
+                rows[:needed] = whole.read(name, 0, needed)
+            rows[frames], given = given, rows
+        if not field or field.per_frame:
+            whole.held[name] = given
+    return whole
 
 
 def _measure_chunk(
-    measure: _Measure, names: list[str], origin: Sequence[Episode], places: np.ndarray, *blocks: np.ndarray
+    measure: _Measure, names: list[str], origin: Sequence[Track], places: np.ndarray, *blocks: np.ndarray
 ) -> np.ndarray:
     result = np.full((len(places), measure.columns), np.nan)
     for start, stop in pairwise([0, *np.flatnonzero(np.diff(places[:, 0])) + 1, len(places)]):
+        arrays = {name: block[start:stop] for name, block in zip(names, blocks, strict=True)}
+        if not len(origin):
+            for usual in _unpadded(measure.signal, arrays):
+                result[start:stop] = measure.kernel(usual).reshape(len(usual), -1)
+            continue
         episode = origin[int(places[start, 0])]
         frames = episode.recorded_frames[places[start:stop, 1]]
-        arrays = {name: block[start:stop] for name, block in zip(names, blocks, strict=True)}
-        given = _Given(episode, frames, arrays, measure.from_first_frame)
+        given = _given(episode, frames, arrays)
         if measure.variable:
-            values = (
-                given.read(measure.variable) if measure.added or measure.variable in given.fields else None
-            )
+            known = measure.added or measure.variable in given.fields
+            values = given.held.get(measure.variable) if known else None
         else:
             values = readable(given.signals, measure.signal).get(measure.signal)
         if values is not None:

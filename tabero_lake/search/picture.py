@@ -11,8 +11,8 @@ from tabero_lake.episodes.features import read_features
 from tabero_lake.runtime.style import GREY, Picture, styled
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.search.similar import Match, Query
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.search.matches import Match, Query
 
 _MOST_MATCHES = 8
 _MOST_CURVES = 8
@@ -55,7 +55,7 @@ def _curves(rows: np.ndarray) -> np.ndarray:
     return rows if rows.shape[1] <= _MOST_CURVES else np.linalg.norm(rows, axis=1)
 
 
-def _pictures(episode: Episode | None, start: int, stop: int) -> list[np.ndarray]:
+def _pictures(episode: Track | None, start: int, stop: int) -> list[np.ndarray]:
     cameras = (
         [camera for camera in episode.signals.cameras.values() if camera.kind == "rgb"] if episode else []
     )

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.features import (
     Spread,
-    feature_names,
     given_features,
     joined,
     read_alike,
     read_features,
     warn_of,
 )
-from tabero_lake.episodes.selection import Selection, for_each
-from tabero_lake.episodes.views import Cut
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, for_each, view_of
 from tabero_lake.errors import Unsupported, UsageError
-from tabero_lake.runtime.files import PathLike
+from tabero_lake.model.text import names_in
+from tabero_lake.runtime.files import PICTURE, PathLike, check_suffix
+from tabero_lake.search.matches import Match, Query
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,32 +31,9 @@ if TYPE_CHECKING:
 MOST_QUERY_FRAMES = 10_000
 
 
-class Match(NamedTuple):
-    """`start` and `stop` count the frames of `episode`, which may be a view."""
-
-    episode: Episode
-    start: int
-    stop: int
-    cost: float
-
-    @property
-    def recorded(self) -> tuple[int, int]:
-        cut = (self.episode.cut or Cut(0, self.episode.num_frames)).narrowed(self.start, self.stop)
-        return cut.start, cut.stop
-
-
-class Query(NamedTuple):
-    """`episode` is None for arrays."""
-
-    episode: Episode | None
-    start: int
-    stop: int
-    features: dict[str, np.ndarray]
-
-
 def similar(
-    selection: Selection,
-    query: Episode | ArrayLike | Mapping[str, ArrayLike],
+    selection: Tracks,
+    query: Track | ArrayLike | Mapping[str, ArrayLike],
     names: str | Iterable[str],
     *,
     start: int | None = None,
@@ -69,11 +46,8 @@ def similar(
 
     if not _is_whole(k) or k < 1:
         raise UsageError(f"k must be a whole number of 1 or more; found {k!r:.60}")
-    if plot is not None:
-        from tabero_lake.runtime.style import check_picture_path
-
-        check_picture_path(plot)
-    asked = _read_query(query, feature_names(names), start, stop)
+    check_suffix(plot, *PICTURE)
+    asked = _read_query(query, names_in(names), start, stop)
     matches = _search(selection.not_empty(), asked)[:k]
     if plot is not None:
         from tabero_lake.runtime.style import save
@@ -88,7 +62,7 @@ def similar(
     return table if _is_current(selection) else table.assign(episode_id=[each.episode.id for each in matches])
 
 
-def _is_current(selection: Selection) -> bool:
+def _is_current(selection: Tracks) -> bool:
     collections = selection.repository.view().state.collections
     return all(
         name in collections and collections[name].current.id == pinned.pin.version.id
@@ -96,12 +70,11 @@ def _is_current(selection: Selection) -> bool:
     )
 
 
-def _search(selection: Selection, query: Query) -> list[Match]:
+def _search(selection: Tracks, query: Query) -> list[Match]:
     from tabero_lake.search.dtw import fewest_frames
 
     # By id, which also knows the episode in another version or collection.
-    own = query.episode.id if query.episode else None
-    episodes = [episode for episode in selection if episode.id != own]
+    episodes = [episode for episode in selection if not _shares_frames(episode, query.episode)]
     if not episodes:
         raise Unsupported("the selection holds only the query's own episode; select others to search")
     frames, longest = query.stop - query.start, max(episode.num_frames for episode in episodes)
@@ -135,6 +108,14 @@ def _search(selection: Selection, query: Query) -> list[Match]:
     return sorted(matches, key=lambda match: match.cost)
 
 
+def _shares_frames(episode: Track, query: Track | None) -> bool:
+    """Other stretches of the query's recording are episodes of their own."""
+    if not query or episode.id != query.id:
+        return False
+    (start, stop), (first, end) = (view_of(each).stretch or (0, each.length) for each in (episode, query))
+    return start < end and first < stop
+
+
 def _usable(results: Sequence[Any]) -> list[Any]:
     """A text in place of a result says why an episode could not be read."""
     if not (usable := [result for result in results if not isinstance(result, str)]):
@@ -142,7 +123,7 @@ def _usable(results: Sequence[Any]) -> list[Any]:
     return usable
 
 
-def _spreads(episode: Episode, widths: Mapping[str, int]) -> list[Spread] | str:
+def _spreads(episode: Track, widths: Mapping[str, int]) -> list[Spread] | str:
     try:
         return [Spread.of(part) for part in read_alike(episode, widths)]
     except Unsupported as error:
@@ -150,7 +131,7 @@ def _spreads(episode: Episode, widths: Mapping[str, int]) -> list[Spread] | str:
 
 
 def _match(
-    episode: Episode, query: np.ndarray, widths: Mapping[str, int], scales: Sequence[float]
+    episode: Track, query: np.ndarray, widths: Mapping[str, int], scales: Sequence[float]
 ) -> tuple[int, int, float] | str:
     from tabero_lake.search.dtw import best_match
 
@@ -161,7 +142,7 @@ def _match(
 
 
 def _read_query(query: Any, names: Sequence[str], start: int | None, stop: int | None) -> Query:
-    if isinstance(query, Episode):
+    if isinstance(query, Track):
         start, stop = _frames(query.num_frames, start, stop)
         return Query(query, start, stop, {name: read_features(query, name, start, stop) for name in names})
     given = query if isinstance(query, Mapping) else {names[0]: query}
@@ -179,7 +160,7 @@ def _read_query(query: Any, names: Sequence[str], start: int | None, stop: int |
 
 def _as_array(values: Any) -> np.ndarray:
     problem = UsageError(f"a query is an episode, or an array with a row per frame; found {values!r:.60}")
-    if isinstance(values, Selection):
+    if hasattr(values, "episodes"):
         raise problem
     try:
         array = np.asarray(values)

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from functools import cache, reduce
+from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -47,7 +48,7 @@ def records(file: BinaryIO, size: int) -> Iterator[Part]:
     position = 0
     while position < size:
         header = Part(file, position, _HEADER.size).whole()
-        if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _masked_crc(header[:8]):
+        if len(header) < _HEADER.size or header[8:] != masked_crc(header[:8]):
             raise Refusal(f"it has no valid record at byte {position:,}")
         record = Part(file, position + _HEADER.size, _HEADER.unpack(header)[0])
         position = record.offset + record.size + _CHECKSUM.size
@@ -60,12 +61,12 @@ def check(record: Part) -> None:
     if record.size > limits.BLOCK_BYTES:
         raise Refusal(f"its record is past the limit of {limits.BLOCK_BYTES:,} bytes")
     stored = Part(record.file, record.offset + record.size, _CHECKSUM.size).whole()
-    if _CHECKSUM.pack(_masked_crc(record.whole())) != stored:
+    if masked_crc(record.whole()) != stored:
         raise Refusal("its record does not match its checksum; copy or download the file again")
 
 
 def features(example: Part) -> dict[str, Part]:
-    """Where each key's values are."""
+    """Where each key's values are. protobuf would read and parse the whole record, pictures too, for each array."""
     found = {}
     entries = (entry for table in example.fields(1) for entry in table.fields(1))
     for count, entry in enumerate(entries):
@@ -78,54 +79,36 @@ def features(example: Part) -> dict[str, Part]:
 
 def values(feature: bytes) -> Values:
     """Byte strings, float32 or int64."""
-    if not feature:
-        return []
-    kind, wire, start, stop = _field(feature, 0, len(feature))
-    if kind not in (_BYTES_LIST, _FLOAT_LIST, _INT64_LIST) or wire != _DELIMITED or stop != len(feature):
+    from google.protobuf.message import DecodeError
+
+    try:
+        lists = _feature_type().FromString(feature).ListFields()
+    except DecodeError:
+        raise Refusal("a feature is not a whole list of bytes, floats or integers") from None
+    if len(lists) != bool(feature):
         raise Refusal("a feature is not one list of bytes, floats or integers")
-    # Numbers may come packed or one by one. Joined, both are the packed form.
-    alone = {_BYTES_LIST: _DELIMITED, _FLOAT_LIST: _FIXED_32, _INT64_LIST: _VARINT}[kind]
-    items: list[bytes] = []
-    while start < stop:
-        begin = start
-        number, wire, first, start = _field(feature, start, stop)
-        if number != 1 or wire not in (_DELIMITED, alone):
-            raise Refusal("a list holds something other than its values")
-        if not items and wire == _DELIMITED and _repeats(feature, begin, first, start):
-            items = [feature[at : at + start - first] for at in range(first, stop + 1, start - begin)]
-            break
-        items.append(feature[first:start])
-        if len(items) > limits.TEXT_ITEMS:
-            raise Refusal(f"a feature is past the limit of {limits.TEXT_ITEMS:,} items")
-    if kind == _BYTES_LIST:
-        return items
-    packed = b"".join(items)
-    if kind == _INT64_LIST:
-        return _integers(np.frombuffer(packed, np.uint8))
-    if len(packed) % 4:
-        raise Refusal("a list of floats ends within a number")
-    return np.frombuffer(packed, "<f4")
+    kind, items = (lists[0][0].number, lists[0][1].value) if lists else (_BYTES_LIST, [])
+    if kind != _BYTES_LIST:
+        return np.array(items, np.float32 if kind == _FLOAT_LIST else np.int64)
+    if len(items) > limits.TEXT_ITEMS:
+        raise Refusal(f"a feature is past the limit of {limits.TEXT_ITEMS:,} items")
+    return list(items)
 
 
-def _repeats(data: bytes, begin: int, content: int, end: int) -> bool:
-    """Whether all items have the header, and so the size, of the first. Steps mostly do, and need no parsing."""
-    count, rest = divmod(len(data) - begin, end - begin)
-    headers = (data[at :: end - begin] == data[at : at + 1] * count for at in range(begin, content))
-    return not rest and count <= limits.TEXT_ITEMS and all(headers)
+@cache
+def _feature_type() -> Any:
+    """`tf.train.Feature`, in a pool of its own so that it never meets TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-
-def _integers(data: np.ndarray) -> np.ndarray:
-    if data.max(initial=0) < 0x80:
-        return data.astype(np.int64)
-    ends = np.flatnonzero(data < 0x80)
-    lengths = np.diff(ends, prepend=-1)
-    if lengths.sum() != len(data) or lengths.max(initial=0) > 10:
-        raise Refusal("a list of integers holds a malformed number")
-    numbers = data[ends].astype(np.uint64)
-    for back in range(1, lengths.max(initial=0)):
-        longer = np.flatnonzero(lengths > back)
-        numbers[longer] = numbers[longer] << np.uint64(7) | data[ends[longer] - back] & 0x7F
-    return numbers.view(np.int64)
+    file = descriptor_pb2.FileDescriptorProto(name="feature.proto", syntax="proto3")
+    feature = file.message_type.add(name="Feature")
+    for number, item in {_BYTES_LIST: "BYTES", _FLOAT_LIST: "FLOAT", _INT64_LIST: "INT64"}.items():
+        listed = file.message_type.add(name=item)
+        listed.field.add(name="value", number=1, type=f"TYPE_{item}", label="LABEL_REPEATED")
+        feature.field.add(name=item.lower(), number=number, type="TYPE_MESSAGE", type_name=f".{item}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Feature"))
 
 
 def _field(data: bytes, position: int, end: int) -> tuple[int, int, int, int]:
@@ -156,6 +139,6 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise Refusal("its record holds a malformed number")
 
 
-def _masked_crc(data: bytes) -> int:
-    crc = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+def masked_crc(*pieces: Any) -> bytes:
+    crc = reduce(google_crc32c.extend, pieces, 0)
+    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

@@ -9,10 +9,10 @@ from tabero_lake.store.episode_table import concat_tables
 from tabero_lake.store.results import read_table
 from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import ALL_EPISODES, DATA, State, VersionEntry
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 
-def all_episodes(view: View, state: State, before: dict[str, VersionEntry]) -> pd.DataFrame:
+def all_episodes(view: LakeView, state: State, before: dict[str, VersionEntry]) -> pd.DataFrame:
     """`before` has each collection's version in the table that `state` still names."""
     with suppress(DamagedLake):
         if (table := _amended(view, state, before)) is not None:
@@ -26,7 +26,7 @@ def all_episodes(view: View, state: State, before: dict[str, VersionEntry]) -> p
     return concat_tables(tables)
 
 
-def _amended(view: View, state: State, before: dict[str, VersionEntry]) -> pd.DataFrame | None:
+def _amended(view: LakeView, state: State, before: dict[str, VersionEntry]) -> pd.DataFrame | None:
     """The last table with one collection's rows replaced, unless a column may have gone or changed its type."""
     now = {name: entry.current for name, entry in state.collections.items()}
     changed = [name for name in now if name not in before or now[name].folder != before[name].folder]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import yaml
 
 from tabero_lake.errors import LakeError
@@ -73,8 +74,15 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
         if (stored := document["metadata"].get(_STATE_KEY)) is None:
             return document, None
         check_format(stored["format_version"], file)
-        return document, State.from_dict(json.loads(stored["state"]) if "state" in stored else stored)
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
+        return document, msgspec.convert(json.loads(stored["state"]) if "state" in stored else stored, State)
+    except (
+        yaml.YAMLError,
+        msgspec.ValidationError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+    ) as error:
         raise UnreadableCatalog(
             f"cannot read {file}: {error}. Mend it, choose another root, or if it was this lake's catalog, "
             "run `tabero-lake rebuild-catalog`"

@@ -1,69 +1,68 @@
-"""Users' own per-frame arrays. Each name is a Zarr group, and a result that says where each episode's rows are."""
+"""Users' own arrays. Each name is a Zarr group, and a result that says where each episode's rows are."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, UsageError
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.model.views import OF_VIEW
+from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.checksums import write_checked
 from tabero_lake.store.dimensions import EPISODE, FRAME
 from tabero_lake.store.groups import Group, GroupWriter
-from tabero_lake.store.shards import SHARD_BYTES, ArraySpec, StoredArray, encode_shard
-from tabero_lake.store.state import DERIVED, State
+from tabero_lake.store.job import Job
+from tabero_lake.store.pinned import Pinned
+from tabero_lake.store.scratch import Rows, write_rows
+from tabero_lake.store.shards import ArraySpec, StoredArray
+from tabero_lake.store.state import ResultEntry, State
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tabero_lake.store.job import Job
-    from tabero_lake.store.pinned import Pinned
-    from tabero_lake.store.snapshot import Snapshot
-
-FIRST_ROW = "first_row"
+FIRST_ROW, ROWS = "first_row", "rows"
+PER_EPISODE = "episode"  # the kind of an array that has one row for each episode
 
 
-class FrameRows(Protocol):
-    """One episode's values, wherever they now lie."""
+class Derived(NamedTuple):
+    array: StoredArray
+    units: str
+    kind: str  # of an action, or PER_EPISODE
 
-    @property
-    def row_shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    def read(self, start: int, stop: int) -> np.ndarray: ...
+    @classmethod
+    def open(cls, folder: Location, name: str, entry: ResultEntry) -> Derived:
+        array = Group(folder / entry.holds[0], entry.about["checksum"]).arrays[name.removeprefix(OF_VIEW)]
+        return cls(array, entry.about.get("units", ""), entry.about.get("kind", ""))
 
 
 class DerivedRows(NamedTuple):
-    array: StoredArray
+    of: Derived
     first_row: int
+    span: range | None = None  # the recorded frames that it has rows for, unless that is all
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return self.array.shape[1:]
+        return self.of.array.shape[1:]
 
     @property
     def dtype(self) -> np.dtype:
-        return self.array.dtype
+        return self.of.array.dtype
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.array.read(self.first_row + start, self.first_row + stop)
+        return self.of.array.read(self.first_row + start, self.first_row + stop)
 
 
-def derived_rows(pinned: Pinned) -> dict[str, list[DerivedRows | None]]:
-    """For each name, each episode's rows, or None where they are missing or stale."""
-    found = {}
-    for name, entry in pinned.pin.results.items():
-        if name.startswith(DERIVED) and (table := pinned.results(name)) is not None:
-            array = Group(pinned.snapshot.folder / entry.holds[0], entry.about["checksum"]).arrays[name]
-            firsts = table[FIRST_ROW].fillna(-1).tolist()
-            found[name] = [DerivedRows(array, first) if first >= 0 else None for first in firsts]
-    return found
+def derived_rows(pinned: Pinned, name: str, table: pd.DataFrame | None) -> list[DerivedRows | None]:
+    """For each row of a table of this name, where its values lie."""
+    if table is None or name not in pinned.pin.results:
+        return []
+    stored = Derived.open(pinned.snapshot.folder, name, pinned.pin.results[name])
+    return [
+        DerivedRows(stored, first) if first >= 0 else None for first in table[FIRST_ROW].fillna(-1).tolist()
+    ]
 
 
 class Packed(NamedTuple):
@@ -74,69 +73,90 @@ class Packed(NamedTuple):
     about: dict[str, Any]
 
 
-def pack(job: Job, runner: Runner, snapshot: Snapshot, name: str, rows: Sequence[FrameRows | None]) -> Packed:
-    """Have workers write `rows`, an item for each episode of `snapshot`, along that version's `frame` axis."""
+def repacked(
+    job: Job,
+    runner: Runner,
+    holder: Pinned,
+    name: str,
+    table: pd.DataFrame,
+    values: Sequence[Rows],
+    about: dict[str, Any],
+    owner: str = "",
+) -> Packed:
+    """A group of these values, a row of `table` for each, and of those that `holder` has of other episodes.
+
+    Those of whole episodes lie along its version's `frame` axis; those of views lie end to end.
+    """
     import pandas as pd
 
-    present = [each for each in rows if each]
-    if len(shapes := {each.row_shape for each in present}) > 1:
-        raise UsageError(
-            f"a frame of {name} would have the shapes {' and '.join(map(str, sorted(shapes)[:2]))} in "
-            f"{snapshot.name}; give it one shape, or remove the stored one with `tabero-lake forget`"
-        )
-    lengths = snapshot.table["num_frames"].to_numpy(np.int64)
-    ends, dtype = np.cumsum(lengths), np.result_type(*{each.dtype for each in present})
-    starts = ends - lengths
-    spec = ArraySpec.sized((int(ends[-1]), *shapes.pop()), dtype.name, dtype.itemsize)
-    path = f"{job.id}/{name}.zarr"
+    from tabero_lake.store.results import KEYS, aligned, filled, merged
+
+    of_views, snapshot = name.startswith(OF_VIEW), holder.snapshot
+    earlier = holder.stored(name) if of_views else holder.results(name)
+    table = table.assign(values=pd.Series(list(values), table.index, object))
+    if earlier is not None:
+        earlier = earlier.assign(values=pd.Series(derived_rows(holder, name, earlier), earlier.index, object))
+        both = merged(table, earlier[filled(earlier)])
+        theirs = holder.pin.results[name].about
+        if len(both) > len(table) and (
+            odd := [key for key in ("units", "kind") if theirs.get(key) != about.get(key)]
+        ):
+            raise UsageError(
+                f"{name.removeprefix(OF_VIEW)} is stored with the {odd[0]} {theirs.get(odd[0])!r} for other episodes; "
+                "give the same, map them all, or remove it with `tabero-lake forget`"
+            )
+        table = both
+    if of_views:
+        lengths = table[ROWS].to_numpy(np.int64)
+    else:
+        table, lengths = aligned(table, snapshot), snapshot.table["num_frames"].to_numpy(np.int64)
+    rows: list[Any] = [each if isinstance(each, tuple) else None for each in table["values"]]
+    lengths = np.ones_like(lengths) if about.get("kind") == PER_EPISODE else lengths
+    path = f"{job.id}/{owner}{'.' * bool(owner)}{name}.zarr"
     writer = GroupWriter(job.collection_folder(snapshot.name) / path)
-    tasks = []
-    for shard in range(spec.shards):
-        low, high = shard * spec.shard, (shard + 1) * spec.shard
-        inside = range(np.searchsorted(ends, low, "right"), np.searchsorted(starts, high))
-        tasks.append((shard, [(int(starts[n]), int(ends[n]), each) for n in inside if (each := rows[n])]))
-    runs = batches(tasks, [spec.shard * dtype.itemsize * math.prod(spec.shape[1:])] * len(tasks), SHARD_BYTES)
-    for checksums in runner.map(partial(_write_shards, writer.location, name, spec), runs, "Storing"):
-        writer.checksums |= checksums
-    writer.declare(name, spec, [FRAME, *(f"{name}_dim{axis}" for axis in range(len(spec.shape) - 1))], {})
-    ids, revisions = zip(*snapshot.revisions, strict=True)
-    known = np.array([each is not None for each in rows])
-    coordinates = {
-        "frame_start": starts,
-        "num_frames": lengths,
-        "episode_id": np.array(ids, object),
-        "computed": known,
-    }
-    for coordinate, values in coordinates.items():
-        writer.add(coordinate, [EPISODE], values)
+    _write(runner, writer, name.removeprefix(OF_VIEW), rows, lengths, about)
+    starts, known = np.cumsum(lengths) - lengths, np.array([each is not None for each in rows])
+    ids = table["episode_id"].to_numpy(object)
+    coordinates = {"frame_start": starts, "num_frames": lengths, "episode_id": ids, "computed": known}
+    for coordinate, column in coordinates.items():
+        writer.add(coordinate, [EPISODE], column)
     writer.finish({"coordinates": " ".join(coordinates)})
-    table = pd.DataFrame({"episode_id": ids, "revision": revisions, FIRST_ROW: starts})[known]
-    about = {"checksum": writer.checksums["zarr.json"], "content": snapshot.content}
+    table = table.drop(columns=["values", *KEYS[:2]], errors="ignore").assign(**{FIRST_ROW: starts})[known]
+    about = about | {"checksum": writer.checksums["zarr.json"], "content": snapshot.content}
     return Packed(table, [path, f"{path}.checksums.json"], about)
 
 
-def publish(job: Job, state: State, collection: str, name: str, packed: Packed) -> None:
+def publish(job: Job, state: State, collection: str, name: str, packed: Packed, owner: str = "") -> None:
     """Within a commit. The group replaces the earlier one, so that must be the one that the job has seen."""
-    seen, now = (
-        each.collections[collection].results.get(name) if collection in each.collections else None
-        for each in (job.state, state)
-    )
-    if now and now.holds not in (packed.holds, seen and seen.holds):
+    seen = job.state.holder(collection, owner)[0].get(name) if collection in job.state.collections else None
+    held, version = state.holder(collection, owner)
+    if (now := held.get(name)) and now.holds not in (packed.holds, seen and seen.holds):
         raise Conflict(f"another job has stored {name} for {collection!r} meanwhile; run this one again")
-    written = job.write_results(state, collection, name, packed.table)
-    state.collections[collection].results[name] = replace(written, holds=packed.holds, about=packed.about)
+    about = packed.about
+    if about["content"] == job.snapshot_of(collection, version).content:
+        about = about | {"content": state.collections[collection].content}
+    written = job.write_results(state, collection, name, packed.table, owner)
+    lasting = {key: written.about[key] for key in ("reads", "added") if key in written.about}
+    held[name] = replace(written, holds=packed.holds, about=lasting | about)
 
 
-def _write_shards(
-    group: Location, name: str, spec: ArraySpec, shards: list[tuple[int, list[tuple[int, int, FrameRows]]]]
-) -> dict[str, str]:
-    checksums = {}
-    for shard, episodes in shards:
-        low = shard * spec.shard
-        values = spec.blank(min(spec.shard, spec.shape[0] - low))
-        for start, end, rows in episodes:
-            first, last = max(start, low), min(end, low + len(values))
-            values[first - low : last - low] = rows.read(first - start, last - start)
-        key = f"{name}/{spec.key(shard)}"
-        checksums[key] = write_checked(group / key, encode_shard(spec, values))
-    return checksums
+def _write(
+    runner: Runner,
+    writer: GroupWriter,
+    name: str,
+    rows: Sequence[Rows | None],
+    lengths: np.ndarray,
+    about: dict[str, Any],
+) -> None:
+    present = [each for each in rows if each]
+    if len(shapes := {each.row_shape for each in present}) > 1:
+        raise UsageError(
+            f"a frame of {name} would have the shapes {' and '.join(map(str, sorted(shapes)[:2]))} in one "
+            "collection; give it one shape, or remove the stored one with `tabero-lake forget`"
+        )
+    dtype = np.result_type(*{each.dtype for each in present})
+    spec = ArraySpec.sized((int(lengths.sum()), *shapes.pop()), dtype.name, dtype.itemsize)
+    writer.checksums |= write_rows(writer.location, {name: (spec, lengths, rows)}, runner)
+    leading = EPISODE if about.get("kind") == PER_EPISODE else FRAME
+    dims = [leading, *(f"{name}_dim{axis}" for axis in range(len(spec.shape) - 1))]
+    writer.declare(name, spec, dims, {key: about[key] for key in ("units", "kind") if key in about})

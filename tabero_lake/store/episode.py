@@ -1,19 +1,19 @@
 """A handle on one stored episode, small enough to send to a worker."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from tabero_lake.errors import LakeError, unknown_name
+from tabero_lake.model.bindings import VIDEO
 from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import unpack
 from tabero_lake.model.videos import Video
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import videos
-from tabero_lake.store.checksums import digest
 from tabero_lake.store.placement import Variable, read_field
 from tabero_lake.store.records import EpisodeRecord, SourceRecord
 
@@ -25,16 +25,16 @@ class Storage:
     collection: str
     folder: Location
     variables: dict[str, Variable]  # by source path
-    signals: dict[str, str]
+    shared: dict[Any, Any] = field(default_factory=dict, compare=False)  # what readers have worked out
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.collection, self.folder, self.variables)
 
-def revision_of(record: EpisodeRecord, signals: Mapping[str, str]) -> str:
-    """Changes whenever a result computed from the episode may have changed."""
-    return (
-        f"{record.revision}+{digest(repr(sorted(signals.items())).encode())[:8]}"
-        if signals
-        else record.revision
-    )
+    def sources(self, record: EpisodeRecord) -> dict[str, str]:
+        """The name of each of an episode's fields and videos, by path and by name."""
+        names = {each.path: self.variables[each.path].name for each in record.layout}
+        videos = [VIDEO + suffix for suffix in record.videos]
+        return names | {name: name for name in (*videos, *names.values())}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +46,7 @@ class StoredEpisode:
     record: EpisodeRecord
     source: SourceRecord
     row: dict[str, Any]
+    named: Mapping[str, str]  # the user's corrections
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "fields"}
@@ -60,7 +61,7 @@ class StoredEpisode:
 
     @property
     def revision(self) -> str:
-        return revision_of(self.record, self.storage.signals)
+        return self.record.revision
 
     @property
     def num_frames(self) -> int:

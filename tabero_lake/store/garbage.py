@@ -21,7 +21,7 @@ from tabero_lake.store.state import (
     State,
     new_job_id,
 )
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _WORTH_A_NOTE = 10**6
@@ -177,7 +177,7 @@ def _of_versions(repository: Repository, pins: list[tuple[str, Pin]]) -> set[str
     for (name, folder), version in {(name, pin.version.folder): pin.version for name, pin in pins}.items():
         try:
             # A view of its own each time, so that the records of one version at most are in memory.
-            snapshot = View(view.root, view.state, view.rules).snapshot_of(name, version)
+            snapshot = LakeView(view.root, view.state, view.rules).snapshot_of(name, version)
             used |= {f"{name}/{file}" for file in snapshot.files_in_use()}
         except DamagedLake as error:
             # Another gc or rm may have freed it meanwhile, and then it is no longer in the catalog.

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, DamagedLake, LakeError
+from tabero_lake.model.bindings import ROW
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
+from tabero_lake.store.checksums import digest
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.records import Records
@@ -19,6 +23,7 @@ from tabero_lake.store.snapshot import MANIFEST, RECORDS, TABLE, Manifest, Rules
 from tabero_lake.store.state import (
     ALL_EPISODES,
     DATA,
+    DERIVED,
     GRAPHS,
     HISTORY,
     LABELS,
@@ -26,30 +31,20 @@ from tabero_lake.store.state import (
     GraphState,
     Pin,
     ResultEntry,
+    Results,
     State,
     VersionEntry,
     check_name,
     is_joined,
     new_job_id,
 )
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Revision(Protocol):
-    """An episode, as results are keyed."""
-
-    @property
-    def collection(self) -> str: ...
-    @property
-    def id(self) -> str: ...
-    @property
-    def revision(self) -> str: ...
-
-
-class Job(View):
+class Job(LakeView):
     def __init__(self, root: Location, log: CommitLog, rules: Rules) -> None:
         super().__init__(root, log.state(), rules)
         self.id = new_job_id()
@@ -143,59 +138,67 @@ class Job(View):
             [*history, version], snapshot.content, snapshot.manifest.data, snapshot.chunks, dict(results)
         )
         self._realign(state, name)
-
-    def publish_results(self, kind: str, episodes: Sequence[Revision], frame: pd.DataFrame) -> None:
-        self.commit(lambda state: self.store_results(state, kind, episodes, frame))
+        if entry and self.snapshot_of(name, entry.current).revisions == snapshot.revisions:
+            # Only corrections differ, so what noted its reads still holds unless `_sweep` finds otherwise.
+            for result in state.collections[name].results.values():
+                if result.about.get("content") == entry.content:
+                    result.about = result.about | {"content": snapshot.content}
+            for graph in state.graphs.values():
+                if graph.reads and graph.built_from.get(name) == entry.content:
+                    graph.built_from[name] = snapshot.content
 
     def store_results(
-        self, state: State, kind: str, episodes: Sequence[Revision], frame: pd.DataFrame
-    ) -> None:
-        """Within a commit. Row i belongs to episodes[i]; other episodes keep their results of this kind."""
+        self, state: State, name: str, kind: str, rows: pd.DataFrame, owner: str = ""
+    ) -> ResultEntry:
+        """Within a commit. Other episodes than those of `rows` keep their results of this kind."""
         from tabero_lake.store.results import covered, merged
 
-        keyed = frame.assign(
-            collection=[episode.collection for episode in episodes],
-            episode_id=[episode.id for episode in episodes],
-            revision=[episode.revision for episode in episodes],
-        )
-        for name, rows in keyed.groupby("collection", sort=False):
-            if name not in state.collections or name not in self.state.collections:
-                raise Conflict(f"collection {name!r} was removed during this job")
-            stored = self.latest_results(state, name, kind)
-            overtaken = state.collections[name].content != self.state.collections[name].content
-            if overtaken and stored is not None and not covered(stored) <= set(self.snapshot(name).revisions):
-                raise Conflict(
-                    f"another job has stored {kind} results for newer episodes of {name!r}, which these would "
-                    "be mixed with; run the command again"
-                )
-            self.write_results(state, name, kind, merged(rows, stored))
+        stored = self.latest_results(state, name, kind, owner)
+        overtaken = not owner and state.collections[name].content != self.state.collections[name].content
+        whole = overtaken and stored is not None and not kind.startswith(OF_VIEW)
+        if whole and not covered(stored) <= set(self.snapshot(name).revisions):
+            raise Conflict(
+                f"another job has stored {kind} results for newer episodes of {name!r}, which these would "
+                "be mixed with; run the command again"
+            )
+        return self.write_results(state, name, kind, merged(rows, stored), owner)
 
-    def latest_results(self, state: State, name: str, kind: str) -> pd.DataFrame | None:
+    def latest_results(self, state: State, name: str, kind: str, owner: str = "") -> pd.DataFrame | None:
         from tabero_lake.store.results import read_kind
 
-        entry = state.collections[name].results.get(kind)
+        entry = state.holder(name, owner)[0].get(kind)
         return read_kind(self.root / DATA / name, kind, entry) if entry else None
 
-    def write_results(self, state: State, name: str, kind: str, rows: pd.DataFrame) -> ResultEntry:
+    def write_results(
+        self, state: State, name: str, kind: str, rows: pd.DataFrame, owner: str = ""
+    ) -> ResultEntry:
         """Within a commit: `rows` become all the results of this kind. What the earlier entry held is kept."""
-        from tabero_lake.store import results
+        from tabero_lake.store import lineage, results
 
-        entry = state.collections[name]
-        table = rows if kind == HISTORY else results.aligned(rows, self.snapshot_of(name, entry.current))
-        written = results.write_table(
-            self.collection_folder(name), self._file(name, f"{kind}.parquet"), table
-        )
-        entry.results[kind] = replace(
-            entry.results.get(kind, written), file=written.file, checksum=written.checksum
-        )
-        return entry.results[kind]
+        held, version = state.holder(name, owner)
+        if kind != HISTORY and not kind.startswith(OF_VIEW):
+            rows = results.aligned(rows, self.snapshot_of(name, version))
+        file = self._file(name, f"{owner}{'.' * bool(owner)}{kind}.parquet")
+        written = results.write_table(self.collection_folder(name), file, rows)
+        earlier = held.get(kind, written)
+        reads = [] if kind == LABELS else lineage.may_change_alone(lineage.names_read(rows))
+        about = earlier.about | {"reads": reads, "added": owner in state.sets}
+        about = {key: value for key, value in about.items() if value or key not in ("reads", "added")}
+        held[kind] = replace(earlier, file=written.file, checksum=written.checksum, about=about)
+        return held[kind]
 
-    def publish_graph(self, name: str, snapshots: Mapping[str, Snapshot], summary: dict[str, Any]) -> None:
-        built_from = {collection: snapshot.content for collection, snapshot in snapshots.items()}
+    def publish_graph(
+        self, name: str, pins: Mapping[str, Pinned], reads: set[str], summary: dict[str, Any]
+    ) -> None:
+        stamps = {collection: _stamps(pinned, reads) for collection, pinned in pins.items()}
 
         def change(state: State) -> None:
             check_name(name, "graph", state.graphs)
-            state.graphs[name] = GraphState(self.id, built_from, json.loads(json.dumps(summary)))
+            built_from = {collection: pinned.snapshot.content for collection, pinned in pins.items()}
+            state.graphs[name] = GraphState(self.id, built_from, json.loads(json.dumps(summary)), stamps)
+            for collection in pins.keys() & state.collections.keys():
+                if pins[collection].pin.results != state.collections[collection].results:
+                    _check_graph(state.graphs[name], self._current(state, collection), reads)
 
         self.commit(change)
 
@@ -204,7 +207,7 @@ class Job(View):
         kind, name = self.holding(name, graph=graph)
         self.commit(lambda state: state.forget(kind, name))
 
-    def commit(self, change: Callable[[State], None]) -> State:
+    def commit(self, change: Callable[[State], object]) -> State:
         """Apply `change` to the latest state, again if another writer comes first, and publish all in one step."""
         self._check_writable()
         committed_before = self._may_have_committed
@@ -214,10 +217,15 @@ class Job(View):
             self._may_have_committed = committed_before
             versions = {name: replace(entry.current) for name, entry in state.collections.items()}
             sets, held = dict(state.sets), _files_of(state.pins())
+            results = {name: dict(entry.results) for name, entry in state.collections.items()}
             change(state)
             new_sets = [frozen for name, frozen in state.sets.items() if frozen is not sets.get(name)]
             self._secure([pin for frozen in new_sets for pin in frozen.pins.items()], held)
             self._bring_up_to_date(state)
+            for _ in range(2):  # what is related may have been read, and what is stale related
+                self._sweep(state, results, versions)
+                if not self._relate(state, results):
+                    break
             self._write_all_episodes(state, versions)
             self.root.flush(sorted(self._folders))
             if not self._lease.file.exists():
@@ -281,11 +289,57 @@ class Job(View):
 
     def _realign(self, state: State, name: str) -> None:
         results = state.collections[name].results
-        for kind in [kind for kind in results if kind != HISTORY]:
+        for kind in [kind for kind in results if kind != HISTORY and not kind.startswith(OF_VIEW)]:
             if (rows := self.latest_results(state, name, kind)) is None:
                 del results[kind]
             else:
                 self.write_results(state, name, kind, rows)
+
+    def _current(self, state: State, name: str) -> Pinned:
+        entry = state.collections[name]
+        return self.open_pin(name, Pin(replace(entry.current, last_results={}), dict(entry.results), True))
+
+    def _sweep(self, state: State, results: dict[str, Results], versions: dict[str, VersionEntry]) -> None:
+        """Empty the rows that this commit makes stale, so that stock readers never meet them."""
+        from tabero_lake.store.lineage import may_change_alone
+
+        for name, entry in state.collections.items():
+            ours = self.state.collections.get(name)
+            seen = [versions.get(name), ours and ours.current]
+            moved = any(not version or version.folder != entry.current.folder for version in seen)
+            if (
+                entry.results == results.get(name)
+                and name in versions
+                and versions[name].folder == entry.current.folder
+            ):
+                continue
+            if entry.results and (moved or any("reads" in result.about for result in entry.results.values())):
+                for kind, table in self._current(state, name).stale(bindings=moved).items():
+                    written = self.write_results(state, name, kind, table)
+                    written.about |= {"content": ""} if kind.startswith(DERIVED) else {}
+            for graph in state.graphs.values():
+                if graph.built_from.get(name) == entry.content and (names := graph.reads.get(name)):
+                    _check_graph(
+                        graph, self._current(state, name), names if moved else may_change_alone(names)
+                    )
+
+    def _relate(self, state: State, before: dict[str, Results]) -> bool:
+        """What relates episodes follows the whole lake. A rule gets a kind's tables, and gives those that change."""
+        changed = False
+        for kind, rule in self.rules.related.items():
+            now = {
+                name: entry.results[kind]
+                for name, entry in state.collections.items()
+                if kind in entry.results
+            }
+            if now == {name: held[kind] for name, held in before.items() if kind in held}:
+                continue
+            tables = {
+                name: table for name in now if (table := self.latest_results(state, name, kind)) is not None
+            }
+            for name, table in rule(tables).items():
+                changed = bool(self.write_results(state, name, kind, table))
+        return changed
 
     def _write_all_episodes(self, state: State, before: dict[str, VersionEntry]) -> None:
         now = {name: entry.current.folder for name, entry in state.collections.items()}
@@ -310,6 +364,23 @@ class Job(View):
         if self._write_error:
             raise self._write_error
         (self.root / DATA).check_swaps()
+
+
+def _stamps(pinned: Pinned, names: Iterable[str]) -> dict[str, str]:
+    """A digest of each name in all of a collection's episodes, with the labels of their stretches."""
+    labels, stamps = pinned.stored(LABELS), {}
+    for name in names:
+        own = None if labels is None else labels.get(name.removeprefix(ROW))
+        others = [] if own is None else own.iloc[pinned.pin.version.episodes :].dropna().tolist()
+        stamps[name] = digest(repr((pinned.facts.of(name), others)).encode())[:12]
+    return dict(sorted(stamps.items()))
+
+
+def _check_graph(graph: GraphState, pinned: Pinned, names: Iterable[str]) -> None:
+    if (names := list(names)) and not _stamps(pinned, names).items() <= graph.reads[
+        pinned.snapshot.name
+    ].items():
+        graph.built_from[pinned.snapshot.name] = ""
 
 
 def _files_of(pins: list[tuple[str, Pin]]) -> set[tuple[str, str]]:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, UsageError
+from tabero_lake.store.job import Job
 from tabero_lake.store.state import HISTORY, LABELS, State
-
-if TYPE_CHECKING:
-    from tabero_lake.store.job import Job
 
 # `value` and `earlier` are JSON. `revision` is kept for frame ranges, which belong to the frames as they were.
 HISTORY_COLUMNS = ["time", "episode_id", "label", "value", "earlier", "revision"]
-RANGE = "range_"
 CHANGES = "label_changes"  # how many an episode has had, which dates a table that was written out
 DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "text": "string"}
 # So that these mean the same in every lake, however a first value is spelled.

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import psutil
 
 from tabero_lake.errors import LakeError
@@ -89,8 +90,8 @@ def survey(root: Location) -> tuple[dict[str, Claim], dict[str, Location]]:
             # A lease is replaced whole, so only a machine that crashed leaves a broken one.
             lease = None
         if lease and _is_running(lease):
-            pins = [(collection, Pin.from_dict(pin)) for collection, pin in lease.get("pins", ())]
-            running[job] = Claim(State.from_dict(lease["reads"]), pins, lease.get("collects", False))
+            claim = lease["reads"], lease.get("pins", []), lease.get("collects", False)
+            running[job] = msgspec.convert(claim, Claim)
         else:
             abandoned[job] = file
     return running, abandoned

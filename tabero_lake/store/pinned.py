@@ -2,68 +2,114 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from tabero_lake.model.views import OF_VIEW, START, STOP
+from tabero_lake.store.rows import OVERRIDABLE, RECORDED
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import LABELS, Pin, is_joined
+from tabero_lake.store.state import DERIVED, HISTORY, LABELS, Pin, is_joined
 
 if TYPE_CHECKING:
     import pandas as pd
 
-OVERRIDABLE = ("language", "success")
-RECORDED = "recorded_"
+    from tabero_lake.store.lineage import Facts, Tables
 
 
 class Pinned:
     def __init__(self, snapshot: Snapshot, pin: Pin) -> None:
         self.snapshot, self.pin = snapshot, pin
-        self._results: dict[str, pd.DataFrame | None] = {}
+        self._read: dict[str, pd.DataFrame | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pinned, (self.snapshot, self.pin)
 
     @property
     def kinds(self) -> list[str]:
-        return list({**self.pin.version.last_results, **self.pin.results})
+        """Of the results that have a row for each episode."""
+        held = {**self.pin.version.last_results, **self.pin.results}
+        return [kind for kind in held if kind != HISTORY and not kind.startswith(OF_VIEW)]
+
+    @property
+    def view_kinds(self) -> list[str]:
+        return [kind.removeprefix(OF_VIEW) for kind in self.pin.results if kind.startswith(OF_VIEW)]
 
     def results(self, kind: str) -> pd.DataFrame | None:
         """A row per episode, empty where the result is missing or stale."""
-        if kind not in self._results:
-            self._results[kind] = self._read(kind)
-        return self._results[kind]
+        # Each commit empties the rows that it makes stale, so those of the current version need no check.
+        checked = kind == LABELS or (self.pin.current and not self.snapshot.is_outdated)
+        return self._by_episode(kind) if checked or kind not in self.kinds else self._fresh.get(kind)
 
+    def stored(self, kind: str) -> pd.DataFrame | None:
+        """All its rows: those of views too, and the labels of stretches and of dropped episodes."""
+        if kind not in self._read:
+            from tabero_lake.store import results
+
+            # An earlier version falls back on the results that it had, for episodes that have changed since.
+            entries = [self.pin.results.get(kind), self.pin.version.last_results.get(kind)]
+            read = [results.read_kind(self.snapshot.folder, kind, entry) for entry in entries if entry]
+            tables = [table for table in read if table is not None]
+            if tables and kind in self.kinds and not (self.pin.current and not self.snapshot.is_outdated):
+                tables = [results.aligned(results.merged(*tables), self.snapshot)]
+            self._read[kind] = tables[0] if tables else None
+        return self._read[kind]
+
+    @cached_property
     def table(self) -> pd.DataFrame:
-        """The episode table, joined with results and labels."""
-        from tabero_lake.store.results import COMPUTED_BY, KEYS
+        """The episode table, joined with results and labels. It is shared, so never change it."""
+        return self._joined({kind: self.results(kind) for kind in filter(is_joined, self.kinds)})
 
-        table = self.snapshot.table
-        for kind in filter(is_joined, self.kinds):
-            if (results := self.results(kind)) is None:
+    @cached_property
+    def facts(self) -> Facts:
+        from tabero_lake.store.lineage import Facts
+
+        return Facts(self.table, self.digests, lambda: self.snapshot.binding_facts)
+
+    def digests(self, name: str) -> pd.Series | None:
+        from tabero_lake.store.lineage import DIGEST
+
+        return None if (table := self.results(name)) is None else table[DIGEST]
+
+    def stale(self, bindings: bool = True) -> Tables:
+        """Each result in which a row is stale, with those rows emptied."""
+        from tabero_lake.store.lineage import DIGEST, Facts, without_stale
+        from tabero_lake.store.results import KEYS
+
+        def facts(tables: Tables) -> Facts:
+            joined = self._joined({kind: table for kind, table in tables.items() if is_joined(kind)})
+            digests = {kind: table[DIGEST] for kind, table in tables.items() if kind.startswith(DERIVED)}
+            return Facts(joined, digests.get, (lambda: self.snapshot.binding_facts) if bindings else None)
+
+        held = {kind: table for kind in self.kinds if (table := self._by_episode(kind)) is not None}
+        return {
+            kind: table for kind, table in without_stale(held, facts, KEYS).items() if table is not held[kind]
+        }
+
+    @cached_property
+    def _fresh(self) -> dict[str, pd.DataFrame | None]:
+        return {kind: self._by_episode(kind) for kind in self.kinds} | self.stale()
+
+    def _by_episode(self, kind: str) -> pd.DataFrame | None:
+        return None if (table := self.stored(kind)) is None else table.iloc[: self.pin.version.episodes]
+
+    def _joined(self, tables: dict[str, Any]) -> pd.DataFrame:
+        from tabero_lake.store.results import shown
+
+        table = aside(self.snapshot.table, (START, STOP))
+        for kind, results in tables.items():
+            if results is None:
                 continue
             for name in (name for name in OVERRIDABLE if kind == LABELS and name in results):
                 table = table.assign(
                     **{RECORDED + name: table[name], name: results[name].fillna(table[name])}
                 )
-            # A recorded attribute that arrived after a user took its name must not pass for the user's column.
-            own = [name for name in results if name not in (*KEYS, *OVERRIDABLE, COMPUTED_BY)]
-            taken = {name.lower() for name in own}
-            table = table.rename(columns={name: f"attr_{name}" for name in table if name.lower() in taken})
-            table = table.join(results[own])
-        if "safe" in table:
-            # Success may have been corrected since the episode was scored.
-            table = table.assign(
-                safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna())
-            )
-        return table
+            own = shown(kind, results)
+            table = aside(table, own).join(results[own])
+        return self.snapshot.rules.completed(table)
 
-    def _read(self, kind: str) -> pd.DataFrame | None:
-        from tabero_lake.store import results
 
-        # An earlier version falls back on the results that it had, for episodes that have changed since.
-        entries = [self.pin.results.get(kind), self.pin.version.last_results.get(kind)]
-        read = [results.read_kind(self.snapshot.folder, kind, entry) for entry in entries if entry]
-        if not (tables := [table for table in read if table is not None]):
-            return None
-        if self.pin.current and not self.snapshot.is_outdated:
-            return tables[0].iloc[: self.pin.version.episodes]
-        return results.aligned(results.merged(*tables), self.snapshot).iloc[: self.pin.version.episodes]
+def aside(table: pd.DataFrame, columns: Any) -> pd.DataFrame:
+    """A recorded attribute that has the name of one of these columns must not pass for it."""
+    taken = {name.lower() for name in columns}
+    clashes = {name: f"attr_{name}" for name in table if name.lower() in taken}
+    return table.rename(columns=clashes) if clashes else table

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tabero_lake.errors import DamagedLake
 from tabero_lake.model.bindings import Bindings, bindings_from_json, bindings_to_json
 from tabero_lake.model.fields import Layout, layout_from_json, layout_to_json
@@ -159,12 +161,5 @@ class Records:
             stored["missing_videos"] = tuple(stored["missing_videos"])
             return EpisodeRecord(**stored)
 
-        def source(stored: dict[str, Any]) -> SourceRecord:
-            stored |= {name: tuple(stored.get(name, ())) for name in ("earlier", "dropped")}
-            stored["extras"] = Note(*stored["extras"])
-            return SourceRecord(**stored)
-
-        sources = [source(stored) for stored in document["sources"]]
-        return cls(
-            {source.key: source for source in sources}, [episode(stored) for stored in document["episodes"]]
-        )
+        sources = {each.key: each for each in msgspec.convert(document["sources"], list[SourceRecord])}
+        return cls(sources, [episode(stored) for stored in document["episodes"]])

@@ -11,7 +11,7 @@ from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Rules
 from tabero_lake.store.state import ALL_EPISODES, DATA, GRAPHS, JOB_ID, RUNS, SETS
-from tabero_lake.store.view import View
+from tabero_lake.store.view import LakeView
 
 
 class Repository:
@@ -20,8 +20,8 @@ class Repository:
         self.log = CommitLog(root)
         self.runner, self._rules = runner, rules
 
-    def view(self) -> View:
-        return View(self.root, self.log.state(), self._rules)
+    def view(self) -> LakeView:
+        return LakeView(self.root, self.log.state(), self._rules)
 
     @contextmanager
     def job(self, *, create: bool = False, uses_workers: bool = True) -> Iterator[Job]:

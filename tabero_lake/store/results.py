@@ -1,18 +1,24 @@
-"""Results of any kind: safety, the audit, labels, computed columns, derived arrays and caches.
+"""Results of any kind: labels, what jobs have found, computed columns, derived arrays and caches.
 
 Each is a table by episode id and revision. A row holds while both match; one without a revision, such as a
 label, holds for every revision, and stays even while its episode is dropped.
 """
 
+import json
+import re
+
 import numpy as np
 import pandas as pd
 
 from tabero_lake.errors import DamagedLake, UsageError, warn
+from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
 from tabero_lake.store.episode_table import from_parquet, to_parquet
+from tabero_lake.store.lineage import DIGEST, READS
+from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import HISTORY, LABELS, ResultEntry
+from tabero_lake.store.state import COMPUTED, DERIVED, HISTORY, LABELS, ResultEntry
 
 KEYS = ["collection", "episode_index", "episode_id", "revision"]
 COMPUTED_BY = "computed_by"  # the function behind a row, and all that it returned
@@ -25,12 +31,42 @@ def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
 def read_kind(folder: Location, kind: str, entry: ResultEntry) -> pd.DataFrame | None:
     """All but labels can be computed again, so damage to them must not block the job that would."""
     try:
-        return read_table(folder, entry)
+        return _with_reads(kind, entry, read_table(folder, entry))
     except DamagedLake as error:
         if kind in (LABELS, HISTORY):
             raise
         warn(f"results count as missing until their job runs again, since {error}")
         return None
+
+
+def _with_reads(kind: str, entry: ResultEntry, table: pd.DataFrame) -> pd.DataFrame:
+    """Formats 1 and 2 did not note what a result had read. Its revision ended in a digest of all named signals."""
+    if "revision" not in table or READS in table or kind == HISTORY:
+        return table
+    parts, held = [revision.partition("+") for revision in table["revision"]], filled(table)
+    texts = {stamp: json.dumps({EVERY_NAME: stamp}) for stamp in {stamp for *_, stamp in parts}}
+    added = {READS: [texts[stamp] for *_, stamp in parts]}
+    added |= {DIGEST: [entry.about["checksum"]] * len(table)} if kind.startswith(DERIVED) else {}
+    columns = {name: pd.Series(values, dtype="string").where(held) for name, values in added.items()}
+    return table.assign(revision=[revision for revision, *_ in parts], **columns)
+
+
+def shown(kind: str, results: pd.DataFrame) -> list[str]:
+    """The columns that it adds to the episode table."""
+    if kind.startswith(COMPUTED):
+        return [kind.removeprefix(COMPUTED)]
+    hidden = (*KEYS, *OVERRIDABLE, *(() if kind == LABELS else (COMPUTED_BY, READS, DIGEST)))
+    return [name for name in results if name not in hidden]
+
+
+def view_key(episode_id: str, frames: object = "") -> str:
+    """What stands for `episode_id` among the results of views."""
+    return f"{episode_id}[{frames}]"
+
+
+def episode_of(key: str) -> str:
+    """The id in the key of a view or a stretch; any other id as it is."""
+    return re.sub(r"\[[\d:.@e+]*\]$", "", key)
 
 
 def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
@@ -70,6 +106,13 @@ def merged(newer: pd.DataFrame, older: pd.DataFrame | None = None) -> pd.DataFra
     return pd.concat([newer, kept], ignore_index=True)
 
 
+def looked_up(results: pd.DataFrame, keys: list[tuple[str, str]]) -> pd.DataFrame:
+    """The values of the rows with these ids and revisions; an empty row where there is none."""
+    held = results[filled(results)]
+    places = {key: row for row, key in enumerate(zip(held["episode_id"], held["revision"], strict=True))}
+    return _at(held, [places.get(key, -1) for key in keys])
+
+
 def aligned(results: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
     """A row for each episode of `snapshot`: its result, or nothing. Lasting rows of other episodes follow."""
     lasting = "revision" not in results
@@ -85,12 +128,14 @@ def aligned(results: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
         places = {key: row for row, key in enumerate(pairs)}
         rows = [places.get(key, -1) for key in snapshot.revisions]
         keys["revision"] = [revision for _, revision in snapshot.revisions]
+    return pd.concat([pd.DataFrame(keys), _at(results, rows)], axis=1)
+
+
+def _at(results: pd.DataFrame, rows: list[int]) -> pd.DataFrame:
     values = results.drop(columns=KEYS, errors="ignore").reset_index(drop=True)
     nullable = {
         name: "boolean" if dtype.kind == "b" else "Int64"
         for name, dtype in values.dtypes.items()
         if dtype.kind in "biu"
     }
-    return pd.concat(
-        [pd.DataFrame(keys), values.astype(nullable).reindex(rows).reset_index(drop=True)], axis=1
-    )
+    return values.astype(nullable).reindex(rows).reset_index(drop=True)

@@ -1,9 +1,9 @@
 """The rows of the episode table, as plain values."""
 
-import re
 from collections import Counter
 from typing import Any
 
+from tabero_lake.model.columns import RESULT_COLUMN
 from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
 
 COLUMNS = {
@@ -32,11 +32,8 @@ COLUMNS = {
     "video_status": "string",
     "video_note": "string",
 }
-# A recorded attribute must never pass for a result in --where.
-_RESULT_COLUMN = re.compile(
-    r"safe|safe_success|(safety|audit)_.*|.*_peak|peak_frame|asset|tau|thresholds?(_max|_rms|_method)?"
-    r"|contact_frames|(squeeze|applied_force)_(mean|p95|top5)|duplicate_of|revision"
-)
+# The columns that a label may correct. The recorded value then has this prefix.
+OVERRIDABLE, RECORDED = ("language", "success"), "recorded_"
 _VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
 
 
@@ -100,4 +97,7 @@ def episode_rows(collection: str, records: Records) -> list[dict[str, Any]]:
 
 
 def _is_result_column(name: str) -> bool:
-    return not name.startswith("attr_") and bool(_RESULT_COLUMN.fullmatch(name.lower()))
+    """A recorded attribute must never pass for a result in --where."""
+    return not name.startswith("attr_") and bool(
+        RESULT_COLUMN.fullmatch(name.lower()) or name.lower().endswith("_peak")
+    )

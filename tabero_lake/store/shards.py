@@ -6,7 +6,7 @@ reads, safe after a fork, and raises on a missing shard. Stock readers open the 
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -256,6 +256,17 @@ class StoredArray:
         else:
             # Given memoryviews, numcodecs skips checks that take as long as decoding a small chunk.
             blosc.decompress(encoded.data, target.data)
+
+
+def take_runs(read: Callable[[int, int], np.ndarray], rows: np.ndarray, gap: int) -> np.ndarray:
+    """Ascending rows through `read(start, stop)`. With `gap` a stored chunk's rows, only their chunks are read."""
+    first, last = int(rows[0]), int(rows[-1])
+    if last - first + 1 == len(rows):
+        return read(first, last + 1)
+    # Close rows are read together, but not so many that the rows between them would fill the memory.
+    breaks = (np.diff(rows) > gap) | (np.diff(rows // (64 * gap)) > 0)
+    runs = np.split(rows, np.flatnonzero(breaks) + 1)
+    return np.concatenate([read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs])
 
 
 def _is_like(part: np.ndarray, chunk: np.ndarray) -> bool:

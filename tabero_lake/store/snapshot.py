@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tabero_lake.model.corrections import EVERY_NAME, binding_facts, corrected
 from tabero_lake.model.fields import Field, Layout
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
@@ -22,7 +23,7 @@ from tabero_lake.store.checksums import (
     write_checked,
 )
 from tabero_lake.store.dimensions import FRAME
-from tabero_lake.store.episode import Storage, StoredEpisode, revision_of
+from tabero_lake.store.episode import Storage, StoredEpisode
 from tabero_lake.store.groups import Group
 from tabero_lake.store.placement import Placement, Variable, rows_shape
 from tabero_lake.store.records import EpisodeRecord, Records
@@ -50,22 +51,42 @@ class Manifest:
     sparse: dict[str, list[int]] = field(default_factory=dict)  # the shards of arrays that have only some
     # Like `variables`: where a field of `frame` lies in the episodes in which it has no row per frame.
     unaligned: dict[str, tuple[str, Placement]] = field(default_factory=dict)
+    # Those that the user named for some episodes: by signal and text, their ids. "" exempts them from `signals`.
+    exceptions: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+
+    def excepted(self, signal: str) -> dict[str, str]:
+        return {id_: text for text, ids in self.exceptions.get(signal, {}).items() for id_ in ids}
+
+    def excepting(self, signal: str, texts: dict[str, str]) -> Manifest:
+        """With these texts for these episodes."""
+        own: dict[str, list[str]] = {}
+        for id_, text in sorted((self.excepted(signal) | texts).items()):
+            if text != self.signals.get(signal, ""):
+                own.setdefault(text, []).append(id_)
+        return replace(
+            self, exceptions={key: each for key, each in (self.exceptions | {signal: own}).items() if each}
+        )
+
+    def named_as(self, other: Manifest) -> Manifest:
+        return replace(self, signals=other.signals, exceptions=other.exceptions)
 
 
 class Rules(NamedTuple):
-    """The recorders' rules, handed down from above: their version, and how to apply them to an older episode."""
+    """What the store is told of recorders and jobs, since it knows none."""
 
-    version: int
-    reread: Callable[[StoredEpisode], EpisodeRecord]
+    version: int  # of the recorders' rules
+    reread: Callable[[StoredEpisode], EpisodeRecord]  # applies them to an older episode
+    completed: Callable[[pd.DataFrame], pd.DataFrame]  # adds the columns that follow from others in their row
+    related: dict[str, Callable[[dict[str, pd.DataFrame]], dict[str, pd.DataFrame]]]  # see `Job._relate`
 
 
 class Snapshot:
     def __init__(self, name: str, folder: Location, version: str, home: str, rules: Rules) -> None:
         """`home` is the job's folder that holds its manifest, records and table."""
-        self.name, self.folder, self.version, self.home, self._rules = name, folder, version, home, rules
+        self.name, self.folder, self.version, self.home, self.rules = name, folder, version, home, rules
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.name, self.folder, self.version, self.home, self._rules)
+        return Snapshot, (self.name, self.folder, self.version, self.home, self.rules)
 
     def write(self, records: Records, manifest: Manifest) -> Snapshot:
         """Describe a version whose arrays are written. It stays invisible until it is published."""
@@ -81,9 +102,9 @@ class Snapshot:
             data_checksum=manifest.data_checksum
             or digest((self.folder / manifest.data / "zarr.json").read()),
             format_version=FORMAT_VERSION,
-            rules=self._rules.version,
+            rules=self.rules.version,
         )
-        document = vars(self.manifest)
+        document = {key: value for key, value in vars(self.manifest).items() if value or key != "exceptions"}
         sealed = document | {"checksum": digest(json.dumps(document).encode())}
         (home / MANIFEST).write(json.dumps(sealed, indent=1).encode())
         return self
@@ -91,7 +112,7 @@ class Snapshot:
     @property
     def is_outdated(self) -> bool:
         """Its stored records follow older rules, so they are read again from the stored fields."""
-        return self.manifest.rules < self._rules.version
+        return self.manifest.rules < self.rules.version
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -114,7 +135,7 @@ class Snapshot:
         if not self.is_outdated:
             return stored
         episodes = self._episodes(stored, episode_rows(self.name, stored))
-        return Records(stored.sources, [self._rules.reread(episode) for episode in episodes])
+        return Records(stored.sources, [self.rules.reread(episode) for episode in episodes])
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -150,7 +171,7 @@ class Snapshot:
             path: Variable(name, placement, self.group.arrays[name])
             for path, (name, placement) in self.manifest.variables.items()
         }
-        return Storage(self.name, self.folder, variables, self.manifest.signals)
+        return Storage(self.name, self.folder, variables)
 
     @cached_property
     def episodes(self) -> list[StoredEpisode]:
@@ -167,7 +188,10 @@ class Snapshot:
             for stream in streams:
                 ends[stream.path] += rows_shape(stream.with_frames(record.num_frames).shape, "stream")[0]
             source = records.sources[record.source]
-            episodes.append(StoredEpisode(storage, index, row["frame_start"], starts, record, source, row))
+            named = self.named(record.id)
+            episodes.append(
+                StoredEpisode(storage, index, row["frame_start"], starts, record, source, row, named)
+            )
         return episodes
 
     def _storage_of(self, layout: Layout) -> tuple[Storage, list[Field]]:
@@ -185,12 +209,45 @@ class Snapshot:
     @cached_property
     def revisions(self) -> list[tuple[str, str]]:
         """Each episode's id and revision. A result is current while these match."""
-        return [(record.id, revision_of(record, self.manifest.signals)) for record in self.records.episodes]
+        return [(record.id, record.revision) for record in self.records.episodes]
 
     @property
     def content(self) -> str:
         """Stays the same when only the path of a source file changes."""
-        return digest(json.dumps(self.revisions).encode())
+        stamped = [
+            (id_, f"{revision}+{_stamp(self.named(id_))}".removesuffix("+"))
+            for id_, revision in self.revisions
+        ]
+        return digest(json.dumps(stamped).encode())
+
+    def named(self, episode_id: str) -> dict[str, str]:
+        """The user's corrections of an episode. Episodes with the same share one object."""
+        return self._exceptions.get(episode_id, self.manifest.signals)
+
+    @cached_property
+    def _exceptions(self) -> dict[str, dict[str, str]]:
+        own: dict[str, dict[str, str]] = defaultdict(lambda: dict(self.manifest.signals))
+        for signal in self.manifest.exceptions:
+            for id_, text in self.manifest.excepted(signal).items():
+                own[id_][signal] = text
+        shared: dict[str, dict[str, str]] = {}
+        kept = {id_: {signal: text for signal, text in named.items() if text} for id_, named in own.items()}
+        return {id_: shared.setdefault(repr(named), named) for id_, named in kept.items()}
+
+    @cached_property
+    def binding_facts(self) -> list[dict[str, str]]:
+        """For each episode, how its signals are read."""
+        shared: dict[Any, dict[str, str]] = {}
+        found = []
+        for record in self.records.episodes:
+            named = self.named(record.id)
+            if (
+                key := (id(record.bindings), id(named), (id(record.layout), *record.videos) if named else ())
+            ) not in shared:
+                bindings = corrected(record.bindings, named, self.storage.sources(record) if named else {})
+                shared[key] = binding_facts(bindings) | {EVERY_NAME: _stamp(named)}
+            found.append(shared[key])
+        return found
 
     def files_in_use(self) -> set[str]:
         """Files and groups of this version, from the collection's folder. Some lie in earlier versions' folders."""
@@ -200,3 +257,7 @@ class Snapshot:
         for record in self.stored_records.episodes:
             used |= {record.attrs.file, *(video.file for video in record.videos.values())}
         return used
+
+
+def _stamp(named: dict[str, str]) -> str:
+    return digest(repr(sorted(named.items())).encode())[:8] if named else ""

@@ -5,10 +5,11 @@ import re
 import time
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
-from tabero_lake.errors import LakeError, UsageError
+import msgspec
+
+from tabero_lake.errors import Conflict, LakeError, UsageError
 from tabero_lake.store.checksums import FORMAT_VERSION
 
 DATA = "lake"
@@ -25,7 +26,7 @@ _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 
 # Kinds of results. One that ends in a dot is followed by a name.
 LABELS, HISTORY, COMPUTED, DERIVED, CACHE = "labels", "history", "computed.", "derived.", "cache."
-_JOINED = ("safety", "audit", LABELS)
+MEASURES = "peaks"  # what a job keeps for itself
 # Left out while empty, so that the state of a format 1 lake is written as it was read.
 _OPTIONAL = {
     "holds",
@@ -38,22 +39,26 @@ _OPTIONAL = {
     "sets",
     "runs",
     "lineage",
+    "reads",
 }
 
 
 def is_joined(kind: str) -> bool:
     """Whether results of this kind are columns of the episode table."""
-    return kind in _JOINED or kind.startswith(COMPUTED)
+    return kind.startswith(COMPUTED) or ("." not in kind and kind not in (HISTORY, MEASURES))
 
 
-@dataclass
-class ResultEntry:
+class _Record(msgspec.Struct, forbid_unknown_fields=True):
+    """A damaged key must not pass for an absent one, or `gc` would free what it names."""
+
+
+class ResultEntry(_Record):
     """A table, and the files or folders that its rows point into. Paths start at its owner's folder."""
 
     file: str
     checksum: str
-    holds: list[str] = field(default_factory=list)
-    about: dict[str, Any] = field(default_factory=dict)
+    holds: list[str] = []
+    about: dict[str, Any] = {}
 
     @property
     def files(self) -> list[str]:
@@ -63,8 +68,7 @@ class ResultEntry:
 Results = dict[str, ResultEntry]
 
 
-@dataclass
-class VersionEntry:
+class VersionEntry(_Record):
     number: int
     id: str
     created: str
@@ -72,7 +76,7 @@ class VersionEntry:
     frames: int
     rules: int = 0  # the version of the recorders' rules that its records follow
     home: str = ""  # the job that wrote its records again under newer rules
-    last_results: Results = field(default_factory=dict)  # as they stood when the next version came
+    last_results: Results = {}  # as they stood when the next version came
     bytes: int = 0
     own_bytes: int = 0  # those that the next version does not share
 
@@ -84,38 +88,31 @@ class VersionEntry:
         return {name: getattr(self, name) for name in ("number", "id", "created", "episodes", "frames")}
 
 
-@dataclass
-class Pin:
+class Pin(_Record):
     """One version of a collection, with the results as they stood."""
 
     version: VersionEntry
     results: Results
     current: bool  # the results have a row for each episode of this very version
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Pin":
-        return cls(_version(stored["version"]), _results(stored["results"]), stored["current"])
-
     @property
     def tables(self) -> list[ResultEntry]:
         return [*self.results.values(), *self.version.last_results.values()]
 
 
-@dataclass
-class CollectionEntry:
+class CollectionEntry(_Record):
     versions: list[VersionEntry]  # oldest first
     content: str
     data: str
     chunks: dict[str, int]
-    results: Results = field(default_factory=dict)
+    results: Results = {}
 
     @property
     def current(self) -> VersionEntry:
         return self.versions[-1]
 
 
-@dataclass
-class SetEntry:
+class SetEntry(_Record):
     table: ResultEntry  # from SETS/NAME
     pins: dict[str, Pin]
     created: str
@@ -123,23 +120,22 @@ class SetEntry:
     frames: int
 
 
-@dataclass
-class GraphState:
+class GraphState(_Record):
     id: str
-    built_from: dict[str, str]  # each collection's content at the time
+    built_from: dict[str, str]  # each collection's content then; "" once something that it read has changed
     summary: dict[str, Any]
+    reads: dict[str, dict[str, str]] = {}  # by collection, a digest of each such name
 
 
-@dataclass
-class State:
+class State(_Record):
     format_version: int = FORMAT_VERSION
     commit: int = 0
     episodes: ResultEntry | None = None  # the table of all collections, from ALL_EPISODES
-    collections: dict[str, CollectionEntry] = field(default_factory=dict)
-    graphs: dict[str, GraphState] = field(default_factory=dict)
-    sets: dict[str, SetEntry] = field(default_factory=dict)
-    runs: Results = field(default_factory=dict)  # each from RUNS/NAME
-    lineage: list[str] = field(default_factory=list)  # the ids of the latest commits; the last is this one's
+    collections: dict[str, CollectionEntry] = {}
+    graphs: dict[str, GraphState] = {}
+    sets: dict[str, SetEntry] = {}
+    runs: Results = {}  # each from RUNS/NAME
+    lineage: list[str] = []  # the ids of the latest commits; the last is this one's
 
     def is_stale(self, graph: str) -> bool:
         if self.graphs[graph].summary.get("sets"):
@@ -157,6 +153,16 @@ class State:
     def holdings(self, kind: str) -> dict[str, Any]:
         return getattr(self, f"{kind}s")
 
+    def holder(self, collection: str, owner: str = "") -> tuple[Results, VersionEntry]:
+        """The results of the current version, or those that a set or an earlier version keeps, by name or id."""
+        if (entry := self.collections.get(collection)) and not owner:
+            return entry.results, entry.current
+        if owner in self.sets and (pin := self.sets[owner].pins.get(collection)):
+            return pin.results, pin.version
+        for version in (version for version in (entry.versions if entry else ()) if version.id == owner):
+            return version.last_results, version
+        raise Conflict(f"{owner or collection!r} was removed during this job")
+
     def forget(self, kind: str, name: str) -> None:
         if kind == "collection" and (sets := [each for each in self.sets if name in self.sets[each].pins]):
             raise LakeError(
@@ -173,52 +179,18 @@ class State:
             for version in (entry.versions if history else [entry.current])
         ]
 
-    def to_dict(self) -> dict[str, Any]:
-        return json.loads(to_json(self))
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "State":
-        return cls(
-            stored["format_version"],
-            stored["commit"],
-            ResultEntry(**stored["episodes"]) if stored["episodes"] else None,
-            {name: _collection(entry) for name, entry in stored["collections"].items()},
-            {name: GraphState(**graph) for name, graph in stored["graphs"].items()},
-            {name: _set(entry) for name, entry in stored.get("sets", {}).items()},
-            _results(stored.get("runs", {})),
-            stored.get("lineage", []),
-        )
-
 
 def to_json(value: object) -> str:
     """One line of ASCII, for anything made of the records above."""
 
-    def fields(record: object) -> dict[str, Any]:
-        return {name: item for name, item in vars(record).items() if item or name not in _OPTIONAL}
+    def fields(record: _Record) -> dict[str, Any]:
+        return {
+            name: item
+            for name, item in msgspec.structs.asdict(record).items()
+            if item or name not in _OPTIONAL
+        }
 
     return json.dumps(value, default=fields, separators=(",", ":"))
-
-
-def _results(stored: dict[str, Any]) -> Results:
-    return {kind: ResultEntry(**result) for kind, result in stored.items()}
-
-
-def _with(stored: dict[str, Any], **parsed: Any) -> dict[str, Any]:
-    return stored | parsed
-
-
-def _version(stored: dict[str, Any]) -> VersionEntry:
-    return VersionEntry(**_with(stored, last_results=_results(stored.get("last_results", {}))))
-
-
-def _collection(stored: dict[str, Any]) -> CollectionEntry:
-    versions = [_version(version) for version in stored["versions"]]
-    return CollectionEntry(**_with(stored, versions=versions, results=_results(stored["results"])))
-
-
-def _set(stored: dict[str, Any]) -> SetEntry:
-    pins = {name: Pin.from_dict(pin) for name, pin in stored["pins"].items()}
-    return SetEntry(**_with(stored, table=ResultEntry(**stored["table"]), pins=pins))
 
 
 def new_job_id() -> str:

@@ -26,7 +26,7 @@ class GraphEntry:
     stale: bool
 
 
-class View:
+class LakeView:
     def __init__(self, root: Location, state: State, rules: Rules) -> None:
         self.root, self.state, self.rules = root, state, rules
         self._snapshots: dict[tuple[str, str], Snapshot] = {}
@@ -36,7 +36,9 @@ class View:
         if not isinstance(names, Iterable | None):
             raise UsageError(f"expected the names of collections, or a selection; found {names!r:.60}")
         known = [*self.state.collections, *(self.state.sets if sets else ())]
-        chosen = [names] if isinstance(names, str) else list(() if names is None else names)
+        chosen = (
+            [names] if isinstance(names, str) else list(self.state.collections if names is None else names)
+        )
         for name in chosen:
             if not isinstance(name, str):
                 raise UsageError(f"expected the name of a collection; found {name!r:.60}")
@@ -45,7 +47,7 @@ class View:
             if name not in known:
                 self.check_not_empty()
                 raise LakeError(unknown_name("collection", name, known))
-        return list(dict.fromkeys(chosen)) or list(self.state.collections)
+        return list(dict.fromkeys(chosen))
 
     def check_not_empty(self) -> None:
         if not self.state.collections:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,30 +18,28 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tabero_lake.episodes import names
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes import values
+from tabero_lake.episodes.reader import Grid, Reader, reader, spread
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, each_of
 from tabero_lake.errors import Conflict, DamagedLake, Unsupported, UsageError
-from tabero_lake.model.fields import Field
+from tabero_lake.model.bindings import CAMERA, SIGNAL
+from tabero_lake.model.text import listed
 from tabero_lake.physics.pictures import encode
+from tabero_lake.recipes.pictures import Fit
 from tabero_lake.runtime.cluster import batches
 from tabero_lake.runtime.location import Location
-from tabero_lake.store import results
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.job import Job
-from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import CACHE, DATA, Results, State, safe_name
-from tabero_lake.training.batches import Reader, spread
-from tabero_lake.training.pictures import Fit, Pictures, camera_of, shows_depth
-from tabero_lake.training.timeline import Timeline
+from tabero_lake.store.lineage import READS
+from tabero_lake.store.results import filled
+from tabero_lake.store.state import CACHE, DATA, State, safe_name
 
 QUALITY = 90
 # An interrupted build loses at most this much of each worker's work.
 FRAMES_PER_COMMIT = 5_000
 _ENTRY = struct.Struct("<QII")
-
-Key = tuple[str, str, str]  # an episode's collection, id and revision
-Files = dict[Key, tuple[str, int, str]]  # its file, from the collection's folder, with its size and checksum
+_COLUMNS = {"file": "string", "bytes": "Int64", "checksum": "string"}
 
 
 @dataclass(frozen=True)
@@ -55,17 +53,19 @@ class Cached:
 
 
 class CachedPictures(Reader):
-    def __init__(self, timeline: Timeline, name: str, fit: Fit, field: Field) -> None:
-        self._timeline, self.field = timeline, field
-        files, _ = _build(timeline, name, fit._replace(size=(field.shape[1], field.shape[2])))
-        self._data = timeline.selection.repository.root / DATA
+    is_picture = True
+
+    def __init__(self, selection: Tracks, grid: Grid, name: str, fit: Fit, plain: Reader) -> None:
+        self._grid, self.field, self.bounds, self.example = grid, plain.field, plain.bounds, plain.example
+        files, _ = _build(selection, name, fit._replace(size=(self.field.shape[1], self.field.shape[2])))
+        self._data = selection.repository.root / DATA
         # Bytes in one array, which forked workers share without copying.
         self._files = np.array(
-            [f"{key[0]}/{files[key][0]}".encode() for key in map(_key, timeline.selection)]
+            [path.encode() for path in selection.table["collection"] + "/" + files["file"]]
         )
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        rows, recorded = self._empty(len(places)), self._timeline.recorded(places, frames)
+        rows, recorded = self.empty(len(places)), self._grid.recorded(places, frames)
 
         def fill(chosen: Sequence[int]) -> None:
             for place in chosen:
@@ -78,50 +78,44 @@ class CachedPictures(Reader):
         return rows
 
 
-def cache(
-    selection: Selection,
-    image_size: int | tuple[int, int],
-    *,
-    letterbox: bool = False,
-    cameras: str | Iterable[str] | None = None,
-) -> Cached:
-    """Build what the picture cache lacks for these episodes. `cameras` default to all that show colours."""
-    fit, timeline = Fit.of(image_size, letterbox), Timeline(selection)
+def cache(selection: Tracks, fit: Fit, cameras: str | Iterable[str] | None) -> Cached:
+    """See `Lake.cache`."""
     if fit.size is None:
         raise UsageError("the cache needs an image size")
-    holders: dict[str, Timeline] = {}
-    if cameras is None:
-        places: dict[str, list[int]] = {}
-        for place, episode in enumerate(timeline):
-            for camera in episode.signals.cameras.values():
-                if not shows_depth(camera):
-                    places.setdefault(camera.name, []).append(place)
-        holders = {camera: Timeline(selection[chosen]) for camera, chosen in places.items()}
-    for name in [cameras] if isinstance(cameras, str) else cameras or ():
-        holders[name := name.removeprefix(names.CAMERA)] = timeline
-        if Pictures(timeline, names.CAMERA + name, fit).is_depth:
+    holders: dict[str, list[int]] = {}
+    for places, example in zip(selection.kinds, selection.examples, strict=True) if cameras is None else ():
+        for camera in example.signals.cameras.values():
+            if camera.kind not in ("depth", "depth_video"):
+                holders.setdefault(camera.name, []).extend(places)
+    for name in listed(cameras):
+        holders[name := name.removeprefix(SIGNAL + CAMERA)] = list(range(len(selection)))
+        if reader(selection, Grid(selection), SIGNAL + CAMERA + name, fit).is_depth:
             raise UsageError(f"{name} shows depths, which a JPEG cannot hold")
     if not holders:
         raise Unsupported("these episodes have no camera to cache")
-    done = [_build(holder, names.CAMERA + camera, fit) for camera, holder in holders.items()]
-    sizes = [size for files, _ in done for _, size, _ in files.values()]
-    return Cached(tuple(holders), len(sizes), sum(built for _, built in done), sum(sizes))
+    done = [
+        _build(selection[sorted(places)], SIGNAL + CAMERA + name, fit) for name, places in holders.items()
+    ]
+    sizes = pd.concat([files.drop_duplicates("file")["bytes"] for files, _ in done])
+    return Cached(tuple(holders), len(sizes), sum(built for _, built in done), int(sizes.sum()))
 
 
-def _key(episode: Episode) -> Key:
-    return episode.collection, episode.id, episode.stored.revision
+def _cached_as(selection: Tracks, name: str) -> tuple[str, str]:
+    """A cache's name, and the name that it is built from. A video shares the cache of its camera, if that is it."""
+    name = selection[0].recipe(name).name
+    if name.startswith(SIGNAL + CAMERA):
+        return name.removeprefix(SIGNAL + CAMERA), name
+    video = selection[0].camera(name)
+    assert video
+    cameras = (each.camera(SIGNAL + CAMERA + video.name) for each in selection.examples)
+    same = all(each and (each.video, each.binding) == (video.video, video.binding) for each in cameras)
+    return (video.name, SIGNAL + CAMERA + video.name) if same else (name, name)
 
 
-def _cached_as(episode: Episode, name: str) -> str:
-    """`video.NAME` shares the cache of its camera, unless an array has taken that camera's name."""
-    camera = camera_of(episode, name)
-    return camera.name if camera_of(episode, names.CAMERA + camera.name).video == camera.video else name
-
-
-def _build(timeline: Timeline, name: str, fit: Fit) -> tuple[Files, int]:
-    """The files of these episodes, and how many were missing."""
-    selection, camera = timeline.selection, _cached_as(timeline.episode(0), name)
+def _build(selection: Tracks, name: str, fit: Fit) -> tuple[pd.DataFrame, int]:
+    """A row for each episode, and how many files were missing. Views share the files of their recordings."""
     assert fit.size
+    camera, name = _cached_as(selection, name)
     about = {"camera": camera, "height": fit.size[0], "width": fit.size[1], "letterbox": fit.letterbox}
     plain = (
         camera
@@ -129,104 +123,59 @@ def _build(timeline: Timeline, name: str, fit: Fit) -> tuple[Files, int]:
         else f"{safe_name(camera)}-{digest(camera.encode())[:8]}"
     )
     kind = f"{CACHE}{plain}.{fit.size[0]}x{fit.size[1]}" + "-letterbox" * fit.letterbox
-    places = {_key(episode): place for place, episode in enumerate(selection)}
+    recordings = selection.viewed([None] * len(selection)) if any(selection.views) else selection
 
-    def found(state: State) -> Files:
-        held = _files(selection.repository.root / DATA, kind, state, selection.pins)
-        return {key: held[key] for key in places if key in held}
+    def found() -> pd.DataFrame:
+        return values.held(selection.repository.view(), recordings, kind).reindex(columns=list(_COLUMNS))
 
-    files = found(selection.repository.view().state)
-    if not (missing := [key for key in places if key not in files]):
+    first = ~selection.table.duplicated(["collection", "episode_id"]).to_numpy()
+    if not (missing := np.flatnonzero((files := found())["file"].isna().to_numpy() & first).tolist()):
         return files, 0
-    weights = [selection[places[key]].stored.num_frames for key in missing]
+    weights = [selection[place].length for place in missing]
     with selection.repository.job() as job:
+        folders = {collection: job.collection_folder(collection) for collection in selection.pins}
         for number, wave in enumerate(
             batches(missing, weights, FRAMES_PER_COMMIT * selection.runner.workers)
         ):
-            paths = [f"{job.id}/{kind}/{number}/{count}.jpegs" for count in range(len(wave))]
-            tasks = [
-                (timeline.episode(places[key]).whole, job.collection_folder(key[0]) / path)
-                for key, path in zip(wave, paths, strict=True)
-            ]
-            outcomes = selection.runner.map(partial(_write, name, fit), tasks, f"Caching {camera}")
-            written = {
-                key: (path, *outcome) for key, path, outcome in zip(wave, paths, outcomes, strict=True)
-            }
-            snapshots = [selection.snapshots[each] for each in dict.fromkeys(key[0] for key in wave)]
-            state = job.commit(
-                partial(_publish, job, kind, about, written, snapshots, f"{job.id}/{kind}/{number}")
-            )
-    if len(files := found(state)) < len(places):
+            work = partial(each_of, partial(_write, name, fit, folders, f"{job.id}/{kind}/{number}"))
+            rows, reads = values.compute(selection, wave, work, f"Caching {camera}", frames_per_task=1)
+            table = pd.DataFrame(rows, wave).astype(_COLUMNS)
+            table[READS] = values.noted(recordings, dict(zip(wave, reads, strict=True)))
+            job.commit(partial(_publish, job, about, values.targets(job, recordings, kind, table)))
+    if (files := found())["file"].isna().any():
         raise Conflict(f"another job changed the episodes or {kind} while it was built; run this again")
     return files, len(missing)
 
 
-def _holders(state: State, name: str) -> list[tuple[str, Results]]:
-    """Everything that keeps results of a collection, each with the id of the version that they are of."""
-    if not (entry := state.collections.get(name)):
-        return []
-    pins = [frozen.pins[name] for frozen in state.sets.values() if name in frozen.pins]
-    return [
-        (entry.current.id, entry.results),
-        *((pin.version.id, pin.results) for pin in pins),
-        *((version.id, version.last_results) for version in entry.versions[:-1]),
-    ]
+def _publish(job: Job, about: dict[str, Any], targets: list[values.Target], state: State) -> None:
+    for collection, owner, kind, rows in targets:
+        if (earlier := job.latest_results(state, collection, kind, owner)) is not None:
+            # Where another job was first, its files stay, as it may be training on them.
+            same = set(
+                earlier.loc[filled(earlier), ["episode_id", "revision", READS]].itertuples(index=False)
+            )
+            rows = rows[
+                [key not in same for key in rows[["episode_id", "revision", READS]].itertuples(index=False)]
+            ]
+        entry = job.store_results(state, collection, kind, rows, owner)
+        table = job.latest_results(state, collection, kind, owner)
+        assert table is not None
+        entry.holds = sorted({file.rpartition("/")[0] for file in table["file"].dropna()})
+        entry.about |= about | {"episodes": int(table["file"].count()), "bytes": int(table["bytes"].sum())}
 
 
-def _files(data: Location, kind: str, state: State, collections: Iterable[str]) -> Files:
-    files: Files = {}
-    holders = [(name, held) for name in collections for _, held in _holders(state, name)]
-    for name, held in holders:
-        if kind in held and (table := results.read_kind(data / name, kind, held[kind])) is not None:
-            for row in table[results.filled(table)].to_dict("records"):
-                files.setdefault(
-                    (name, row["episode_id"], row["revision"]),
-                    (row["file"], int(row["bytes"]), row["checksum"]),
-                )
-    return files
-
-
-def _publish(
-    job: Job,
-    kind: str,
-    about: Mapping[str, Any],
-    files: Files,
-    snapshots: list[Snapshot],
-    stem: str,
-    state: State,
-) -> None:
-    """The cache goes to the current version, or, for an earlier one, to the set or the history that keeps it."""
-    for snapshot in snapshots:
-        name = snapshot.name
-        held = next((held for version, held in _holders(state, name) if version == snapshot.version), None)
-        if held is None:
-            raise Conflict(f"this version of {name!r} was removed while its pictures were cached")
-        # Where another job was first, its files stay, as it may be training on them.
-        known = files | _files(job.root / DATA, kind, state, [name])
-        rows = [(*key, *known[name, *key]) for key in snapshot.revisions if (name, *key) in known]
-        table = pd.DataFrame(rows, columns=["episode_id", "revision", "file", "bytes", "checksum"])
-        written = results.write_table(
-            job.collection_folder(name), f"{stem}.parquet", results.aligned(table, snapshot)
-        )
-        held[kind] = replace(
-            written,
-            holds=sorted({file.rpartition("/")[0] for file in table["file"]}),
-            about={**about, "episodes": len(table), "bytes": int(table["bytes"].sum())},
-        )
-
-
-def _write(name: str, fit: Fit, task: tuple[Episode, Location]) -> tuple[int, str]:
-    episode, file = task
-    camera = camera_of(episode, name)
-    if camera.video and (video := episode.videos[camera.video]).status != "ok":
-        camera = replace(camera, rows=np.arange(min(video.frames, episode.num_frames)))
+def _write(name: str, fit: Fit, folders: dict[str, Location], folder: str, episode: Track) -> dict[str, Any]:
+    camera = episode.camera(name)
+    assert camera
+    camera = replace(camera, shown=np.arange(min(camera.length, episode.length)))
     jpegs = [encode(fit(picture), "JPEG", quality=QUALITY) for picture in camera.frames()]
     offset, entries = len(jpegs) * _ENTRY.size, []
     for jpeg in jpegs:
         entries.append(_ENTRY.pack(offset, len(jpeg), google_crc32c.value(jpeg)))
         offset += len(jpeg)
-    file.replace(data := b"".join([*entries, *jpegs]))
-    return len(data), digest(data)
+    file, data = f"{folder}/{episode.index}.jpegs", b"".join([*entries, *jpegs])
+    (folders[episode.collection] / file).replace(data)
+    return {"file": file, "bytes": len(data), "checksum": digest(data)}
 
 
 def _pictures(file: Location, frames: list[int]) -> Iterator[np.ndarray]:

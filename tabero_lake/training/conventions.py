@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tabero_lake.episodes import names
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import warn
-from tabero_lake.training.timeline import Timeline
+from tabero_lake.model.bindings import SIGNAL
 
 _POSE = ("ee_position", "ee_rotation")
 _READ_FROM = {
@@ -17,13 +17,13 @@ _READ_FROM = {
 _MOST_DOUBTS = 3
 
 
-def warn_of_conventions(timelines: Sequence[Timeline], wanted: Iterable[str]) -> None:
-    timings = (each.selection.table["observation_timing"].fillna("before_action") for each in timelines)
+def warn_of_conventions(selections: Sequence[Tracks], wanted: Iterable[str]) -> None:
+    timings = (each.table["observation_timing"].fillna("before_action") for each in selections)
     if len({timing for column in timings for timing in column.unique()}) > 1:
         warn("some of these episodes observe before their action and some after; see observation_timing")
-    asked = [name.rpartition(".")[2] for name in wanted if names.is_signal(name)]
+    asked = [name.rpartition(".")[2] for name in wanted if name.startswith(SIGNAL)]
     bound = {signal for name in asked for signal in _READ_FROM.get(name, (name,))}
-    signals = [model.signals for each in timelines for model in each.models()] if bound else []
+    signals = [model.signals for each in selections for model in each.examples] if bound else []
     if "ee_position" in bound and len({each.frame for each in signals} - {""}) > 1:
         warn("positions are from the robot's base in some of these episodes, and in the world in others")
     for doubt in sorted({doubt for each in signals for doubt in each.doubts(*bound)})[:_MOST_DOUBTS]:

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError
-from tabero_lake.training.timeline import Timeline
 
 Batch = dict[str, np.ndarray]
 
@@ -24,7 +25,7 @@ def _items(values: np.ndarray) -> list[Any]:
 
 
 class Batches:
-    """A map-style dataset for PyTorch's `DataLoader`. It holds no open file, thread or connection, so it can be
+    """A map-style dataset for PyTorch's `DataLoader`. It holds no thread or connection, so it can be
     pickled or forked at any time, and it stays on the versions that it opened.
 
     Items come in consecutive groups, such as episodes, of the given sizes.
@@ -32,7 +33,7 @@ class Batches:
 
     _item = "sample"
 
-    _timelines: list[Timeline]  # of the selections that it reads
+    _selections: list[Tracks]  # that it reads
 
     def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
         self._offsets = np.concatenate([[0], np.cumsum(sizes)])
@@ -45,7 +46,9 @@ class Batches:
         if hasattr(index, "__index__") and not getattr(index, "ndim", 0):
             return self.__getitems__([operator.index(index)])[0]
         if isinstance(index, tuple):
-            self._on_tuple(index)
+            raise UsageError(
+                f"{self._item}s have one axis, so not {index!r:.40}; for a batch, index with a list"
+            )
         indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
         return self._read(self._checked(indices))
 
@@ -53,16 +56,13 @@ class Batches:
         """The `DataLoader`'s batched fetch."""
         batch = self._read(self._checked(indices))
         columns = map(_items, batch.values())
-        return [dict(zip(batch, item, strict=True)) for item in zip(*columns, strict=True)]
+        return list(map(dict, map(zip, repeat(tuple(batch)), zip(*columns, strict=True))))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[index] for index in range(len(self)))
 
     def _read(self, indices: np.ndarray) -> Batch:
         raise NotImplementedError
-
-    def _on_tuple(self, index: tuple[Any, ...]) -> None:
-        raise UsageError(f"{self._item}s have one axis, so not {index!r:.40}; for a batch, index with a list")
 
     def _checked(self, wanted: Any) -> np.ndarray:
         indices, total = np.asarray(wanted), len(self)

@@ -23,7 +23,7 @@ class Mix(Batches):
     def __init__(self, parts: Sequence[Batches], counts: Sequence[int], seed: int) -> None:
         super().__init__(counts)
         self.parts, self.counts, self._seed = list(parts), list(counts), seed
-        self._timelines = [timeline for part in parts for timeline in part._timelines]
+        self._selections = [selection for part in parts for selection in part._selections]
 
     def __repr__(self) -> str:
         return f"<Mix: {' + '.join(map(str, self.counts))} samples>"
@@ -125,8 +125,8 @@ def _check_alike(parts: Sequence[Batches]) -> None:
                     f"{key} is {first.get(key, 'absent')} in part 0 and {other.get(key, 'absent')} in part "
                     f"{number}; a batch needs the same names, shapes and types from every part"
                 )
-    warn_of_conventions([timeline for part in parts for timeline in part._timelines], first)
-    conventions = [part.conventions() for part in parts if isinstance(part, Samples)]
+    warn_of_conventions([selection for part in parts for selection in part._selections], first)
+    conventions = [part._conventions() for part in parts if isinstance(part, Samples)]
     for what in conventions[0] if conventions else ():
         if any(each[what] != conventions[0][what] for each in conventions):
             warn(f"{what} differs between the parts of this mix; a policy cannot tell which it is given")

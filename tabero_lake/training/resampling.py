@@ -3,46 +3,30 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from numbers import Real
-from typing import TypeVar
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.selection import Selection, for_each
 from tabero_lake.episodes.signals import readable
-from tabero_lake.episodes.views import ORIGIN, RECORDED_FPS, SAME_RATE, START, STOP, Cut, step_between
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, for_each, view_of
 from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.model.views import SAME_RATE, View, step_between
 
-AnySelection = TypeVar("AnySelection", bound=Selection)
 _RATES = (0.001, 10_000)
 
 
-def resample(selection: AnySelection, rate: float, *, fps: float | None = None) -> AnySelection:
-    """A view at a lower `rate`, in Hz. `fps` is the recorded rate of episodes that record none.
-
-    Each frame shows the recorded frame nearest in time, starting with the first. Its action stands for all the
-    recorded ones up to the next frame: deltas are composed, and targets and gripper commands are the last.
-    """
-    import pandas as pd
-
+def resample(selection: Tracks, rate: float, *, fps: float | None = None) -> Tracks:
+    """See `Selection.resample`."""
     for value in (rate, rate if fps is None else fps):
         if isinstance(value, bool) or not isinstance(value, Real) or not _RATES[0] <= value <= _RATES[1]:
             raise UsageError(f"a rate is a number of Hz from {_RATES[0]} to {_RATES[1]}; found {value!r:.60}")
     rates, cuts = [], []
     for episode in selection:
         rates.append(_recorded_rate(episode, rate, fps))
-        cuts.append(_slower(episode, step_between(rates[-1], rate)))
-    view = selection.with_columns(
-        {
-            START: pd.array([cut.start for cut in cuts], "Int64"),
-            STOP: pd.array([cut.stop for cut in cuts], "Int64"),
-            ORIGIN: pd.array([cut.origin for cut in cuts], "Int64"),
-            RECORDED_FPS: np.array(rates, float),
-            "fps": np.full(len(cuts), float(rate)),
-            "num_frames": np.array([len(cut.frames) for cut in cuts], np.int64),
-        }
-    )
+        cuts.append(_slower(view_of(episode), rates[-1], float(rate)))
+    view = selection.viewed(cuts)
     if uneven := [recorded for recorded, cut in zip(rates, cuts, strict=True) if cut.step % 1]:
         warn(
             f"{rate:g} Hz does not divide the {uneven[0]:g} Hz of {len(uneven)} episodes, so their frames lie up "
@@ -58,7 +42,7 @@ def resample(selection: AnySelection, rate: float, *, fps: float | None = None) 
     return view
 
 
-def _recorded_rate(episode: Episode, rate: float, fps: float | None) -> float:
+def _recorded_rate(episode: Track, rate: float, fps: float | None) -> float:
     now = episode.row["fps"] or fps or (rate if episode.num_frames == 1 else None)
     if not now:
         raise Unsupported(f"{episode.label} records no rate; give it with fps= or --fps N")
@@ -66,18 +50,21 @@ def _recorded_rate(episode: Episode, rate: float, fps: float | None) -> float:
         raise UsageError(
             f"{episode.label} has {now:g} Hz, and resampling invents no frames; {rate:g} Hz is above that"
         )
-    return episode.row.get(RECORDED_FPS) or now
+    return (view_of(episode).rates or (now,))[0]
 
 
-def _slower(episode: Episode, step: float) -> Cut:
-    now = episode.cut or Cut(0, episode.num_frames)
-    return now if step == now.step else Cut(now.start, now.stop, step, now.start)
+def _slower(now: View, recorded: float, rate: float) -> View:
+    return replace(
+        now,
+        rates=(recorded, rate),
+        origin=now.origin if step_between(recorded, rate) == now.step else now.start,
+    )
 
 
-def _loses_gripper_change(episode: Episode) -> bool:
-    assert episode.cut
+def _loses_gripper_change(episode: Track) -> bool:
+    assert episode.view
     return any(
-        _changes(shown.gripper_command) < _changes(commands[episode.cut.start : episode.cut.stop])
+        _changes(shown.gripper_command) < _changes(commands[episode.view.start : episode.view.stop])
         for shown, whole in zip(episode.signals.each_arm, episode.whole.signals.each_arm, strict=True)
         for commands in readable(whole, "gripper_command").values()
     )

@@ -5,66 +5,91 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes import names
 from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.motion import Motion
-from tabero_lake.episodes.selection import Selection
+from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
-from tabero_lake.model.actions import Part
 from tabero_lake.model.fields import picture_kind
 from tabero_lake.physics.statistics import Statistics
-from tabero_lake.training.batches import Reader, array_reader, labels_of
+from tabero_lake.recipes.names import INSTRUCTION, INSTRUCTION_FIELDS
+from tabero_lake.recipes.own import Offsets, checked_offsets
+from tabero_lake.recipes.pictures import Fit
+from tabero_lake.recipes.recipe import Input, Recipe, made
+from tabero_lake.recipes.relative import Relative, column_labels
+from tabero_lake.recipes.scaling import Scaler, check_mode
 from tabero_lake.training.cache import CachedPictures
 from tabero_lake.training.conventions import warn_of_conventions
 from tabero_lake.training.indexing import Batch, Batches
-from tabero_lake.training.normalising import Scaler, check_mode
-from tabero_lake.training.pictures import Fit, Pictures, is_camera
-from tabero_lake.training.relative import Relative, column_labels
 from tabero_lake.training.statistics import statistics_of
-from tabero_lake.training.timeline import Timeline
 
 IS_PAD = "_is_pad"
 STATE, ACTION = "signal.state", "signal.action"
-MOST_OFFSETS, FARTHEST_OFFSET = 10_000, 10**9
-_BOOKKEEPING = ("task", "episode_index", "frame_index")
+_BOOKKEEPING = ("task", "episode_index", "frame_index", "episode_id", "recorded_frame")
 _RELATIVE_TO = "relative_to"  # the entry that marks the statistics of relative chunks
-
-Offsets = int | Iterable[int]
 
 
 @dataclass
 class _Key:
-    reader: Reader
-    offsets: np.ndarray  # with no axis for an integer
-    deltas: list[int]  # the columns that are zero in padding
+    name: str
+    offsets: Offsets
+    still: tuple[int, ...]  # the columns that are zero in padding
     relative: Relative | None = None
-    state: Reader | None = None  # of what it is relative to
     scaler: Scaler | None = None
+
+    @property
+    def need(self) -> Input:
+        """What a sample holds under this key, as a recipe whose leaves are names."""
+        need = Input(Recipe(self.name, None, holder="field"), self.offsets, self.still)
+        if self.relative:
+            need = Input(
+                made(self.name, self.relative, need, Recipe(self.relative.state, None, holder="field"))
+            )
+        return Input(made(self.name, self.scaler, need)) if self.scaler else need
 
 
 class Samples(Batches):
     """One sample for each frame, numbered by episode and then by frame. Get them from `Selection.samples`."""
 
-    def __init__(self, timeline: Timeline, keys: dict[str, _Key], rate: float | None) -> None:
-        super().__init__(timeline.frames)
-        self._timeline, self._keys, self.fps = timeline, keys, rate
-        self._timelines = [timeline]
-        self._tasks = timeline.selection.table["language"].fillna("").to_numpy(object)
+    def __init__(
+        self, selection: Tracks, grid: Grid, readers: dict[str, Reader], keys: dict[str, _Key]
+    ) -> None:
+        # A frame in which a lag leaves one name without a value is no sample. Other names' offsets may reach it.
+        low, self._stops = Bounds.common(each.bounds for each in readers.values())
+        self._starts = np.maximum(low, 0)
+        super().__init__(np.maximum(0, self._stops - self._starts))
+        if not len(self):
+            raise Unsupported("the lags of these names leave no frame in which all have a value")
+        self._selection, self._grid, self._readers, self._keys = selection, grid, readers, keys
+        self._selections, self.fps, table = [selection], selection.one_rate(), selection.table
+        self._indices, self._ids = (
+            table["episode_index"].to_numpy(np.int64),
+            table["episode_id"].to_numpy(object),
+        )
+        self._tasks = table["language"].fillna("").to_numpy(object)
+        # Where a dataset has an instruction for each frame, that stands.
+        timed = np.flatnonzero(
+            table["source_format"].isin(INSTRUCTION_FIELDS).to_numpy() & (self._tasks != "")
+        )
+        self._timed = np.full(len(table), -1)
+        self._timed[timed] = np.arange(len(timed))
+        self._instructions = (
+            reader(selection[timed], Grid(selection[timed]), INSTRUCTION) if len(timed) else None
+        )
 
     def __repr__(self) -> str:
-        return f"<Samples: {len(self)} from {len(self._timeline)} episodes, with {', '.join(self._keys)}>"
+        return f"<Samples: {len(self)} from {len(self._selection)} episodes, with {', '.join(self._keys)}>"
 
     @cached_property
     def statistics(self) -> dict[str, Statistics]:
         """By name, of the values before they are normalised. Where no name is, of all that hold numbers."""
         used = {name: key.scaler.statistics for name, key in self._keys.items() if key.scaler}
-        return used or {name: self._measure(name) for name, key in self._keys.items() if _is_numbers(key)}
+        return used or {name: self._measure(name) for name in self._keys if _is_numbers(self._readers[name])}
 
     def unnormalize(self, name: str, values: Any, state: Any = None) -> np.ndarray:
         """Values of a name, such as a policy's output, back in their own units. Leading axes are free.
@@ -75,12 +100,13 @@ class Samples(Batches):
         values = key.scaler.inverse(values) if key.scaler else values
         if state is None:
             return values
-        if not key.relative or not key.state:
+        if not key.relative:
             raise UsageError(f"{name} is not relative, so it takes no state")
-        state, leading = np.asarray(state), values.shape[: -1 - key.offsets.ndim]
-        if state.shape != (expected := (*leading, *key.state.field.shape[1:])):
+        chunked = isinstance(key.offsets, tuple)
+        state, leading = np.asarray(state), values.shape[: -1 - chunked]
+        if state.shape != (expected := (*leading, *self._readers[key.relative.state].field.shape[1:])):
             raise UsageError(f"values of {values.shape} need a state of {expected}; found {state.shape}")
-        return key.relative.inverse(values, state[..., None, :] if key.offsets.ndim else state)
+        return key.relative.inverse(values, state[..., None, :] if chunked else state)
 
     def normalize(self, name: str, values: Any) -> np.ndarray:
         """Values of a name, such as a live observation, scaled as in the samples."""
@@ -89,74 +115,76 @@ class Samples(Batches):
 
     def episode(self, index: int) -> Episode:
         """The episode that a sample is from."""
-        return self._timeline.episode(self._split_one(index)[0])
+        return Episode(self._selection[self._split_one(index)[0]])
 
-    def conventions(self) -> dict[str, object]:
+    def _conventions(self) -> dict[str, object]:
         """What must agree for two sets of samples to mean the same."""
-        meanings = {name: key.reader.field.meaning for name, key in self._keys.items()}
         return {"the rate": self.fps and float(f"{self.fps:.2g}")} | {
             f"the meaning of {name}": (
-                meanings[name],
-                key.offsets.tolist(),
+                self._readers[name].field.meaning,
+                key.offsets,
                 key.relative,
                 key.scaler and key.scaler.mode,
             )
             for name, key in self._keys.items()
         }
 
+    @cached_property
+    def _needs(self) -> dict[str, Input]:
+        return {name: key.need for name, key in self._keys.items()}
+
     def _read(self, indices: np.ndarray) -> Batch:
-        places, now = self._split(indices)
-        last, batch = self._timeline.frames[places, None] - 1, {}
-        for name, key in self._keys.items():
-            wanted = now[:, None] + key.offsets
-            frames = np.minimum(np.maximum(wanted, 0), last)
-            values, padded = read_at(key.reader, places, frames), frames != wanted
-            if key.deltas:
-                sample, step = padded.nonzero()
-                values[sample[:, None], step[:, None], key.deltas] = 0
-            if key.relative and key.state and len(places):
-                values = key.relative(values, key.state.read(places, now))
-            if key.scaler:
-                values = key.scaler(values)
-            batch[name], batch[name + IS_PAD] = (
-                (values, padded) if key.offsets.ndim else (values[:, 0], padded[:, 0])
-            )
-        return batch | dict(
-            zip(_BOOKKEEPING, (self._tasks[places], self._timeline.indices[places], now), strict=True)
+        places, numbers = self._split(indices)
+        now, batch = self._starts[places] + numbers, {}
+        for name, need in self._needs.items():
+            padded: list[np.ndarray] = []
+            batch[name] = composed(need, self._readers, places, now, padded)
+            batch[name + IS_PAD] = padded[0]
+        tasks = self._tasks[places]
+        if self._instructions:
+            own = self._timed[places] >= 0
+            tasks[own] = self._instructions.read(self._timed[places[own]], now[own])
+        origin = (
+            tasks,
+            self._indices[places],
+            now,
+            self._ids[places],
+            np.array(self._grid.recorded(places, now)),
         )
+        return batch | dict(zip(_BOOKKEEPING, origin, strict=True))
 
     def _key_for(self, name: str, values: Any) -> tuple[_Key, np.ndarray]:
         if name not in self._keys:
             raise UsageError(unknown_name("name", name, self._keys))
-        values, row = np.asarray(values), self._keys[name].reader.field.shape[1:]
+        values, row = np.asarray(values), self._readers[name].field.shape[1:]
         if values.shape[values.ndim - len(row) :] != row:
             raise UsageError(f"a frame of {name} is {row}, so values cannot be {values.shape}")
         return self._keys[name], values
 
     def _measure(self, name: str) -> Statistics:
-        key = self._keys[name]
-        if not key.relative:
-            return statistics_of(self._timeline, name, partial(_each_frame, name))
-        rows = partial(_relative_rows, name, key.offsets, key.relative)
-        found = statistics_of(self._timeline, name, rows, key.offsets.size)
-        return found | {_RELATIVE_TO: np.array(key.relative.reference)}
+        key, episodes = self._keys[name], list(self._selection)
+        for episode, low, high in zip(episodes, self._starts, self._stops, strict=True):
+            episode.usable = range(low, high)
+        rows = partial(_rows, name, key.offsets, key.relative)
+        found = statistics_of(
+            self._selection.runner, episodes, name, rows, np.size(key.offsets) if key.relative else 1
+        )
+        return found | {_RELATIVE_TO: np.array(key.relative.reference)} if key.relative else found
 
 
 def samples(
-    selection: Selection,
-    offsets: Mapping[str, Offsets],
-    *,
-    image_size: int | tuple[int, int] | None = None,
-    letterbox: bool = False,
-    cached: bool = False,
-    normalize: Mapping[str, str] | None = None,
-    statistics: Mapping[str, Mapping[str, Any]] | None = None,
-    relative: bool | Mapping[str, str] = False,
-    relative_frame: str = "base",
+    selection: Tracks,
+    offsets: Mapping[str, int | Iterable[int]],
+    fit: Fit,
+    cached: bool,
+    normalize: Mapping[str, str] | None,
+    statistics: Mapping[str, Mapping[str, Any]] | None,
+    relative: bool | Mapping[str, str],
+    relative_frame: str,
 ) -> Samples:
     """See `Selection.samples`."""
-    fit, wanted = Fit.of(image_size, letterbox), _checked_offsets(offsets)
-    references = {ACTION: STATE} if relative is True else _among(wanted, "relative", relative or {})
+    wanted = _checked_offsets(offsets)
+    references = _among(wanted, "relative", {ACTION: STATE} if relative is True else relative or {})
     modes = _among(wanted, "normalize", normalize or {})
     for mode in modes.values():
         check_mode(mode)
@@ -164,29 +192,30 @@ def samples(
         raise UsageError(
             "statistics= takes another's `samples.statistics`, and needs normalize= to say how to use them"
         )
-    timeline = Timeline(selection)
-    rate, keys = timeline.one_rate(), {}
-    for name, steps in wanted.items():
-        if is_camera(timeline, name):
-            keys[name] = _Key(Pictures(timeline, name, fit), steps, [])
-            continue
-        keys[name] = key = _Key(array_reader(timeline, name, strict=True), steps, _deltas(timeline, name))
-        if (fit.size or cached) and picture_kind(key.reader.field):
+    selection.not_empty().one_rate()
+    grid, reach = Grid(selection), {name: max(0, -int(np.min(steps))) for name, steps in wanted.items()}
+    readers = {
+        name: reader(selection, grid, name, fit, reach.get(name, 0))
+        for name in (*wanted, *references.values())
+    }
+    keys = {name: _Key(name, steps, readers[name].example.still) for name, steps in wanted.items()}
+    for name in wanted:
+        if (fit.size or cached) and not readers[name].is_picture and picture_kind(readers[name].field):
             raise UsageError(
                 f"{name} is a field as recorded; to resize or cache it, ask for its signal.camera.NAME"
             )
-    for name in (*modes, *_among(wanted, "relative", references)):
-        if not _is_numbers(keys[name]):
-            raise UsageError(f"{name} holds pictures or text, so it is neither normalised nor made relative")
+    for name in (name for name in (*modes, *references) if not _is_numbers(readers[name])):
+        raise UsageError(f"{name} holds pictures or text, so it is neither normalised nor made relative")
     for name, state in references.items():
-        if keys[name].deltas:
+        if keys[name].still:
             raise Unsupported(f"{name} holds deltas, which are relative already; leave out relative=")
-        reader = keys[state].reader if state in keys else array_reader(timeline, state, strict=True)
-        targets, present = _labels(timeline, name, keys[name].reader), _labels(timeline, state, reader)
+        targets, present = (
+            column_labels(each.example.parts, each.field.meaning.labels)
+            for each in (readers[name], readers[state])
+        )
         keys[name].relative = Relative.of(name, targets, state, present, relative_frame)
-        keys[name].state = reader
-    warn_of_conventions([timeline], wanted)
-    found = Samples(timeline, keys, rate)
+    warn_of_conventions([selection], wanted)
+    found = Samples(selection, grid, readers, keys)
     for name, mode in modes.items():
         if statistics is not None and name not in statistics:
             raise UsageError(
@@ -194,43 +223,23 @@ def samples(
             )
         measured = found._measure(name) if statistics is None else statistics[name]
         _check_transform(name, keys[name].relative, measured)
-        field = keys[name].reader.field
-        keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], labels_of(field))
-    for name, key in keys.items():
-        if cached and isinstance(key.reader, Pictures) and not key.reader.is_depth:
-            key.reader = CachedPictures(timeline, name, fit, key.reader.field)
+        field = readers[name].field
+        keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
+    for name, each in readers.items():
+        if cached and each.is_picture and not each.is_depth and selection[0].camera(name):
+            readers[name] = CachedPictures(selection, grid, name, fit, each)
     return found
 
 
-def read_at(reader: Reader, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """`frames` has a row for each place."""
-    rows = reader.read(places.repeat(frames.shape[1]), frames.ravel())
-    return rows.reshape(*frames.shape, *rows.shape[1:])
-
-
-def _checked_offsets(offsets: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _checked_offsets(offsets: Mapping[str, Any]) -> dict[str, Offsets]:
     if not isinstance(offsets, Mapping) or not offsets or not all(isinstance(name, str) for name in offsets):
         raise UsageError(
             f"samples take offsets by name, as in {{'{STATE}': 0, '{ACTION}': range(16)}}; found {offsets!r:.60}"
         )
-    checked = {}
-    for name, given in offsets.items():
+    for name in offsets:
         if name in _BOOKKEEPING or (name.endswith(IS_PAD) and name.removesuffix(IS_PAD) in offsets):
             raise UsageError(f"samples hold a {name!r} of their own, so it cannot be asked for")
-        many = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
-        steps = list(islice(given, MOST_OFFSETS + 1)) if many else [given]
-        if not 0 < len(steps) <= MOST_OFFSETS or not all(
-            isinstance(step, int | np.integer)
-            and not isinstance(step, bool)
-            and abs(int(step)) <= FARTHEST_OFFSET
-            for step in steps
-        ):
-            raise UsageError(
-                f"the offsets of {name} are a whole number of frames, or 1 to {MOST_OFFSETS:,} of them; "
-                f"found {given!r:.60}"
-            )
-        checked[name] = np.array(steps if many else steps[0], np.int64)
-    return checked
+    return {name: checked_offsets(name, given) for name, given in offsets.items()}
 
 
 def _among(known: Mapping[str, object], option: str, given: Any) -> dict[str, str]:
@@ -247,34 +256,6 @@ def _among(known: Mapping[str, object], option: str, given: Any) -> dict[str, st
     return dict(given)
 
 
-def _deltas(timeline: Timeline, name: str) -> list[int]:
-    """The columns of a name that are known to hold motion, so that zero means standing still."""
-    found = {}
-    for model in timeline.models():
-        if name in model.fields:
-            path = model.fields[name].path
-            columns = [column for field, column in Motion(model.whole.signals).deltas if field == path]
-        else:
-            columns = [
-                at for part in _parts(model, name) if part.relative for at in range(part.start, part.stop)
-            ]
-        found[tuple(sorted(columns))] = model.label
-    if len(found) > 1:
-        first, second, *_ = found.values()
-        raise Unsupported(
-            f"{name} holds deltas in other columns in {first} than in {second}; select one convention with where="
-        )
-    return list(next(iter(found)))
-
-
-def _parts(episode: Episode, name: str) -> tuple[Part, ...]:
-    return names.read_signal(episode, name).parts if names.is_signal(name) else ()
-
-
-def _labels(timeline: Timeline, name: str, reader: Reader) -> tuple[str, ...]:
-    return column_labels(_parts(timeline.episode(0), name), labels_of(reader.field))
-
-
 def _check_transform(name: str, rule: Relative | None, statistics: Any) -> None:
     """Statistics that do not say otherwise are of absolute values, as those of `stats` are."""
     if not isinstance(statistics, Mapping):
@@ -288,16 +269,16 @@ def _check_transform(name: str, rule: Relative | None, statistics: Any) -> None:
         )
 
 
-def _is_numbers(key: _Key) -> bool:
-    return key.reader.field.dtype.kind in "biuf" and not isinstance(key.reader, Pictures | CachedPictures)
+def _is_numbers(source: Reader) -> bool:
+    return source.field.dtype.kind in "biuf" and not source.is_picture
 
 
-def _each_frame(name: str, episode: Episode) -> Column:
-    return Column(episode[name])
-
-
-def _relative_rows(name: str, offsets: np.ndarray, rule: Relative, episode: Episode) -> Column:
-    """Every row of every chunk, but for padding."""
-    wanted = np.arange(episode.num_frames)[:, None] + offsets
-    frames = wanted.clip(0, episode.num_frames - 1)
-    return Column(rule(episode[name][frames], episode[rule.state])[frames == wanted])
+def _rows(name: str, offsets: Offsets, rule: Relative | None, episode: Track) -> Column:
+    """Its rows in the frames that are samples. With a rule, every row of every chunk but for padding."""
+    now = np.arange(episode.usable.start, episode.usable.stop)
+    if not rule or not len(now):
+        return Column(episode.take(name, now))
+    wanted, valued = now[:, None] + offsets, episode.valued(episode.recipe(name))
+    frames = wanted.clip(valued.start, valued.stop - 1)
+    chunks = episode.take(name, range(frames.min(), frames.max() + 1))[frames - frames.min()]
+    return Column(rule(chunks, episode.take(rule.state, now))[frames == wanted])

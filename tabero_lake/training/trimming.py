@@ -2,54 +2,54 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
 
-from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.motion import STILL, TOUCH_PIXELS, Motion, cells_of
-from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.signals import Signals, readable
-from tabero_lake.episodes.views import IDLE_FROM
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, for_each, view_of
 from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.model.views import View
 from tabero_lake.physics.rotations import continuous
 from tabero_lake.physics.tactile import finger_marker_displacement, in_contact
-from tabero_lake.training.resampling import AnySelection
+from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS, Motion
 
 NO_COMMAND = 1e-4
 
 
-def trim_idle(selection: AnySelection, *, pauses: int | None = None) -> AnySelection:
-    """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.
-
-    With `pauses`, a pause of at least that many frames within an episode is cut too, and the parts before and
-    after it become episodes of their own.
-    """
-    import pandas as pd
-
+def trim_idle(selection: Tracks, *, pauses: int | None = None) -> Tracks:
+    """See `Selection.trim_idle`."""
     if pauses is not None and (isinstance(pauses, bool) or not isinstance(pauses, Integral) or pauses < 2):
         raise UsageError(f"pauses is a number of frames, 2 or more; found {pauses!r:.60}")
     episodes = list(selection)
     found = for_each(selection.runner, partial(_busy_parts, pauses), episodes, "Trimming")
     if idle := [episode for episode, parts in zip(episodes, found, strict=True) if not parts]:
         warn(f"nothing happens in {len(idle)} episodes, such as {idle[0].label}; they are left out")
-    kept = np.array([(place, *part) for place, parts in enumerate(found) for part in parts], int)
-    view = selection.stretches(*kept.reshape(-1, 3).T.tolist())
-    rests = [_idle_from(episodes[place], found[place][-1][1]) for place, _, _ in kept]
-    return view.with_columns({IDLE_FROM: pd.array(rests, "Int64")})
+    kept = [(place, part) for place, parts in enumerate(found) for part in parts]
+    views = (_trimmed(episodes[place], *part, found[place]) for place, part in kept)
+    return selection[np.array([place for place, _ in kept], int)].viewed(views)
 
 
-def _idle_from(episode: Episode, stop: int) -> int | None:
+def _trimmed(episode: Track, start: int, stop: int, parts: list[tuple[int, int]]) -> View:
+    """A robot that starts from rest has no history, so none reaches back into what is cut."""
+    view = replace(view_of(episode).narrowed(start, stop), idle_from=_idle_from(episode, parts[-1][1]))
+    view = replace(view, history=view.start) if start else view
+    return view.as_stretch() if parts[1:] else view
+
+
+def _idle_from(episode: Track, stop: int) -> int | None:
     """The recorded frame from which nothing moves until the recording ends, if the view can tell."""
-    cut = episode.cut
+    cut = episode.view
     if stop == episode.num_frames or (cut and not cut.ends_at_rest and cut.stop < episode.whole.num_frames):
         return cut.idle_from if cut else None
     return int(episode.recorded_frames[stop])
 
 
-def _busy_parts(pauses: int | None, episode: Episode) -> list[tuple[int, int]]:
+def _busy_parts(pauses: int | None, episode: Track) -> list[tuple[int, int]]:
     """Each part starts and ends with one frame at rest, so that its first and last movements are whole."""
     signals, frames = episode.signals, episode.num_frames
     poses = np.hstack([_poses(episode, arm) for arm in signals.each_arm])
@@ -81,7 +81,7 @@ def _rest(poses: np.ndarray, busy: np.ndarray) -> int:
     return len(still) if still.all() else int(still.argmin())
 
 
-def _poses(episode: Episode, signals: Signals) -> np.ndarray:
+def _poses(episode: Track, signals: Signals) -> np.ndarray:
     """Where the robot is and is told to be, in units of how far each value may wander."""
     found = readable(signals, *STILL)
     if not found.keys() - {"gripper_opening"}:
@@ -117,6 +117,6 @@ def _busy(signals: Signals, frames: int) -> np.ndarray:
         busy |= np.append(changes, False) | np.append(False, changes)
     if (kind := signals.action_form) and kind.relative and kind.space:
         deltas = Motion(signals).deltas
-        moving = [at for at, cell in enumerate(cells_of(signals, "action")) if cell in deltas]
+        moving = [at for at, cell in enumerate(signals.cells("action")) if cell in deltas]
         busy |= ~(np.linalg.norm(signals.action[:, moving], axis=1) < NO_COMMAND)
     return busy

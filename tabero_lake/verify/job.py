@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import groupby
 
-from tabero_lake.errors import DamagedLake
+from tabero_lake.errors import DamagedLake, UsageError
+from tabero_lake.model.text import listed
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import ALL_EPISODES, DATA, RUNS, SETS
-from tabero_lake.store.view import Names, View
+from tabero_lake.store.view import LakeView, Names
 from tabero_lake.verify.files import (
     Expected,
     episodes_in,
@@ -25,12 +26,13 @@ _FILES_PER_TASK = 256
 _COMPARED_BYTES = 128 * 2**20
 
 
-def verify(view: View, runner: Runner, names: Names, sources: bool) -> Verification:
+def verify(view: LakeView, runner: Runner, names: Names, sources: bool) -> Verification:
     """Current versions and sets, with their results; with no names, the runs and graphs too."""
     state, data, checker = view.state, view.root / DATA, _Checker(runner)
     if not state.runs:
         view.check_not_empty()
-    asked = [names] if isinstance(names, str) else list(names or ())
+    if not (asked := listed(names)) and names is not None:
+        raise UsageError("the list of names is empty; None verifies the whole lake")
     holdings = [view.holding(name) for name in asked] or [
         *(("collection", name) for name in state.collections),
         *(("set", name) for name in state.sets),

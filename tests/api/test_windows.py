@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tabero_lake import Lake, LakeError, LakeWarning
+from tabero_lake import Lake, LakeError
 from tabero_lake.store import shards
 from tests.recorders import frame_number, read_demos, write_generic, write_tabero
 
@@ -132,7 +132,7 @@ def test_fill_and_padding_never_reach_a_window(tmp_path):
     lake.ingest(
         write_generic(tmp_path / "a.hdf5", [{"actions": narrow, "rare": narrow}, {"actions": wide}]), "odd"
     )
-    with pytest.raises(LakeError, match=r"episode 1 .* has no field rare"):
+    with pytest.raises(LakeError, match=r"episode 1 .* unknown field 'rare'"):
         lake["odd"].windows("rare", 2)
     with pytest.raises(LakeError, match=r"is \(2,\) in odd episode 0 .* and \(3,\)"):
         lake["odd"].windows("actions", 2)
@@ -145,7 +145,7 @@ def test_mixed_conventions_and_missing_videos_are_pointed_out(tmp_path):
     write_tabero(tmp_path / "in", task=1, pose_form="quaternion")
     lake = Lake(tmp_path / "root", workers=1)
     lake.ingest(tmp_path / "in", "soft")
-    with pytest.warns(LakeWarning, match="obs.eef_pose mean different things"):
+    with pytest.raises(LakeError, match=r"obs\.eef_pose mean different things"):
         lake["soft"].windows("obs.eef_pose", 2)
     with pytest.raises(LakeError, match=r"episode 2 .* has no usable video"):
         lake["soft"].windows("video.agentview_rgb", 2)

@@ -93,7 +93,7 @@ def test_arrays_cross_shards(tmp_path):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_failure_names_the_episode_and_shows_the_users_traceback(lake, workers, monkeypatch):
-    monkeypatch.setattr("tabero_lake.curation.mapping._FRAMES_PER_TASK", 30)
+    monkeypatch.setattr("tabero_lake.episodes.tracks._FRAMES_PER_TASK", 30)
 
     def fragile(episode):
         return {"inverse": 1 / (episode.index - 4), "frames": np.arange(episode.num_frames)}

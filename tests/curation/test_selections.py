@@ -106,10 +106,12 @@ def test_a_job_on_a_selection_leaves_the_results_of_the_others(lake):
     assert lake.episodes()["audit_errors"].notna().tolist() == [True] * 2 + [False] * 4
 
 
-def test_an_empty_list_selects_nothing_but_released_calls_keep_their_meaning(lake, tmp_path):
+def test_an_empty_list_selects_nothing(lake, tmp_path):
     assert len(lake.select([])) == len(lake.select([], where="success")) == 0
-    with pytest.warns(LakeWarning, match="every collection"):
-        assert len(lake.episodes([])) == 6
+    assert len(lake.episodes([])) == 0
+    for job in (lake.audit, lake.verify, lake.safety):
+        with pytest.raises(LakeError, match="is empty"):
+            job([])
     with pytest.raises(LakeError, match="selection is empty"):
         lake.export_lerobot(lake.select([]), tmp_path / "out")
     for wrong in (3, [3]):

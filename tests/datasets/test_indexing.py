@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numcodecs import blosc
 
 from tabero_lake import Lake, LakeError
+from tests.inside import stretches
 from tests.recorders import write_generic
 
 LENGTHS, ROW = (21, 5, 30, 14), (3, 700)
@@ -42,7 +43,7 @@ def openings(stored):
         "small chunks": (lake["a"].dataset(chunks={"frame": 7}), everything),
         "engine": (xr.open_dataset(lake.root, engine="tabero_lake", group="a"), everything),
         "selection": (lake.select("a")[SCATTERED].dataset("x"), scattered),
-        "stretch": (lake.select("a").stretches([2], [3], [25]).dataset("x", chunks=None), episodes[2][3:25]),
+        "stretch": (stretches(lake.select("a"), [2], [3], [25]).dataset("x", chunks=None), episodes[2][3:25]),
         "episode": (lake["a"].episode(2), episodes[2]),
     }
 

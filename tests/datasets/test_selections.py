@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 from tabero_lake import Lake, LakeError, LakeWarning
+from tests.inside import stretches
 from tests.recorders import write_generic, write_tabero
 from tests.recorders.pictures import frame_number
 
@@ -37,8 +38,7 @@ def test_a_collection_is_the_catalogs_dataset(two):
 def test_each_frame_of_scattered_and_repeated_episodes_leads_to_its_row(two, chunks):
     places = [6, 0, 5, 0, 3]
     selection = two.lake.select()[places]
-    with pytest.warns(LakeWarning, match="group its frames by 'episode_row'"):
-        dataset = selection.dataset([MARKERS, "signal.squeeze"], chunks=chunks)
+    dataset = selection.dataset([MARKERS, "signal.squeeze"], chunks=chunks)
     dataset = pickle.loads(pickle.dumps(dataset))
     demos = [two.demos[place] for place in places]
 
@@ -50,8 +50,8 @@ def test_each_frame_of_scattered_and_repeated_episodes_leads_to_its_row(two, chu
     np.testing.assert_allclose(frames["signal.squeeze"], np.concatenate([squeeze(demo) for demo in demos]))
     assert frames["frame_index"].tolist() == [n for demo in demos for n in range(len(demo["actions"]))]
     rows = selection.episodes().iloc[frames["episode_row"]]
-    for column in ("collection", "episode_index"):
-        assert frames[column].tolist() == rows[column].tolist()
+    assert frames["collection"].tolist() == rows["collection"].tolist()
+    assert "episode_index" not in dataset.coords, "grouping by it would merge episodes"
     peaks = dataset["signal.squeeze"].groupby("episode_row").max()
     np.testing.assert_allclose(peaks, [squeeze(demo).max() for demo in demos])
 
@@ -80,7 +80,7 @@ def test_what_differs_between_collections_is_padded_unlabelled_and_announced(two
 def test_views_and_videos_show_the_frames_in_view(two):
     soft = two.lake.select("soft")
     for view, frames in (
-        (soft.stretches([2, 2, 0], [8, 1, 3], [12, 3, 4]), [8, 9, 10, 11, 1, 2, 3]),
+        (stretches(soft, [2, 2, 0], [8, 1, 3], [12, 3, 4]), [8, 9, 10, 11, 1, 2, 3]),
         (soft[[2, 1]].resample(10), [0, 2, 4, 6, 8, 10, 12, 0, 2]),
     ):
         dataset = view.dataset(["video.agentview_rgb", "signal.camera.agentview_rgb", MARKERS])

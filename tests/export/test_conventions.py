@@ -6,6 +6,7 @@ import pytest
 from tabero_lake import LakeWarning
 from tests import recorders
 from tests.export.reading import read_lerobot, read_rlds
+from tests.inside import track
 
 
 def test_holding_a_wide_object_is_closed_and_one_overshoot_is_still_a_panda(lake_of, tmp_path, out):
@@ -60,7 +61,7 @@ def test_cameras_take_the_slots_of_their_names_and_none_vanishes_unnoticed(lake_
         demo.arrays["obs/channels_first"] = np.zeros((7, 3, 16, 16), "float32")
 
     lake = lake_of(eden=recorders.write_eden(tmp_path / "in.hdf5", lengths=[7], edit=cameras))
-    found = lake.select("eden")[0].signals.cameras
+    found = track(lake.select("eden")[0]).signals.cameras
     slots = {name: camera.slot for name, camera in found.items()}
     assert slots == {"image_primary": "primary", "image_front": "secondary", "front_depth": "secondary"}
     with pytest.warns(LakeWarning, match="obs.channels_first .* is not exported as a camera"):

@@ -8,6 +8,7 @@ from tabero_lake import Lake
 from tabero_lake.errors import LakeError, Unsupported
 from tests import recorders
 from tests.export.reading import files_of
+from tests.inside import track
 
 PLACE = ["collection", "episode_index", "episode_id", "source_file", "frame_start"]
 
@@ -37,7 +38,7 @@ def assert_same_episodes(lake, selection, folder, tmp_path, **options):
     )
     for ours, theirs in zip(found, selection, strict=True):
         assert ours.names == theirs.names
-        for name in [*ours.fields, *(f"video.{suffix}" for suffix in ours.videos)]:
+        for name in [*track(ours).fields, *(f"video.{suffix}" for suffix in track(ours).videos)]:
             np.testing.assert_array_equal(ours[name], theirs[name], strict=True, err_msg=name)
 
 

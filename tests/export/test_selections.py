@@ -12,6 +12,7 @@ from tests import recorders
 from tests.export.comparing import assert_episodes, assert_matches
 from tests.export.oracle import sources
 from tests.export.reading import read_json, read_lerobot, read_rlds
+from tests.inside import stretches
 
 CAMERA = "observation.images.agentview_rgb"
 
@@ -23,7 +24,7 @@ def numbers_of(frames):
 @pytest.mark.parametrize("name", ["tabero", "libero", "isaaclab", "eden", "ur5e"])
 def test_the_state_and_action_signals_are_exactly_what_is_written(lake, out, name):
     selection = lake.select(name)
-    for chosen in (selection, selection.stretches([0, 0], [1, 2], [5, 7])):
+    for chosen in (selection, stretches(selection, [0, 0], [1, 2], [5, 7])):
         found = read_lerobot(lake.export_lerobot(chosen, out / "a", cameras=False, force=True).path)
         steps = read_rlds(lake.export_rlds(chosen, out / "b", cameras=False, force=True).path)
         for episode, lerobot, rlds in zip(chosen, found, steps, strict=True):

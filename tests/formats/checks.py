@@ -1,9 +1,10 @@
 from tests.ingest.oracle import assert_same
+from tests.inside import track
 from tests.recorders import frame_number
 
 
 def fields_of(episode):
-    return {field.path: episode.read(name) for name, field in episode.fields.items()}
+    return {field.path: episode.read(name) for name, field in track(episode).fields.items()}
 
 
 def assert_holds(lake, expected, name="rec"):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.inside import track
 from tests.recorders import write_libero
 
 
@@ -19,4 +20,4 @@ def test_an_export_is_ingested_with_its_signals_and_rate(lake, folder, tmp_path,
             assert back.row[column] == original.row[column]
         for name in ("signal.ee_position", "signal.gripper_command"):
             np.testing.assert_allclose(back[name], original[name][: len(back[name])], atol=1e-6)
-        assert len(back.signals.cameras) == 2
+        assert len(track(back).signals.cameras) == 2

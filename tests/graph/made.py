@@ -5,9 +5,9 @@ import tempfile
 import numpy as np
 
 from tabero_lake.graph.assembly import Assembly, Demo
+from tabero_lake.graph.design import Design
 from tabero_lake.graph.job import open_graph
 from tabero_lake.graph.nodes import Trajectory
-from tabero_lake.graph.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 from tests.recorders import read_demos
@@ -39,7 +39,7 @@ def irregular(seed):
 
 
 def graph_of(demos, *, knn="exact", seed=0, workers=1, **options):
-    recipe = Recipe.from_options(knn, seed, None, options)
+    recipe = Design.from_options(knn, seed, None, options)
     origins = {
         "demo_collection": np.full(len(demos), "made"),
         "demo_episode_index": np.arange(len(demos)),

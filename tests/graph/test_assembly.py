@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tabero_lake import Lake
-from tabero_lake.graph import assembly, division, linking, load_npz, locating, pools, scratch, table
+from tabero_lake.graph import assembly, division, linking, load_npz, locating, pools, table
+from tabero_lake.store import scratch
 from tests.graph.made import assert_same, clustered, graph_of, irregular
 from tests.graph.oracle import assert_matches
 

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.graph import load_npz
 from tests.graph.made import assert_same
+from tests.inside import stretches
 from tests.recorders import read_demos, write_generic, write_libero, write_tabero
 
 MARKERS, MOVED = "obs/gripper_marker_motion", "signal.marker_displacement"
@@ -107,7 +108,7 @@ def test_features_need_no_joints_but_must_be_finite(lake, tmp_path):
 def test_views_and_sets_lead_back_to_recorded_frames(lake, tmp_path):
     touching(lake, tmp_path / "files", 3)
     whole = lake.select()
-    whole.stretches([0, 1, 1], [4, 0, 12], [20, 9, 25]).freeze("parts")
+    stretches(whole, [0, 1, 1], [4, 0, 12], [20, 9, 25]).freeze("parts")
     lake.build_graph(lake.select("parts").resample(10), coarsen=2)
     lake.ingest(write_tabero(tmp_path / "more", task=1, seed=4), name="soft")
     graph = lake.graph().load()
@@ -136,7 +137,7 @@ def test_two_arms_of_which_one_may_have_no_gripper(lake, tmp_path):
     nodes = lake.build_graph("both", coarsen=1).nodes
     np.testing.assert_array_equal(nodes.q, np.hstack([left, right]))
     assert (nodes.grip.tolist(), nodes.stage.tolist()) == ([0, 1, 1, 1, 0, 0], [0, 0, 0, 1, 2, 2])
-    nodes = lake.build_graph(lake.select("both").stretches([0], [1], [6]), coarsen=1, arm="right").nodes
+    nodes = lake.build_graph(stretches(lake.select("both"), [0], [1], [6]), coarsen=1, arm="right").nodes
     np.testing.assert_array_equal(nodes.q, right[1:])
     assert nodes.grip.tolist() == [0, 1, 1, 0, 0]
     with warnings.catch_warnings(action="error", category=LakeWarning):

@@ -12,6 +12,7 @@ from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.ingest import schema
 from tabero_lake.store import shards
 from tests.ingest.oracle import assert_round_trip, assert_same, assert_verified, catalog
+from tests.inside import track
 from tests.recorders import Demo, write_generic
 
 
@@ -188,7 +189,7 @@ def test_a_format_1_collection_takes_an_append_a_drop_and_a_copy(tmp_path):
         shutil.copytree(Path(__file__).parents[1] / "store" / "format_1", tmp_path / "old"), workers=1
     )
     name = next(iter(lake))
-    before = [{field: episode[field] for field in episode.fields} for episode in lake.select(name)]
+    before = [{field: episode[field] for field in track(episode).fields} for episode in lake.select(name)]
     dims = {key: variable.dims for key, variable in lake[name].dataset().data_vars.items()}
 
     lake.ingest(write_generic(tmp_path / "more.hdf5", [{"own": np.ones(9000)}]), name)

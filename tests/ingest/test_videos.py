@@ -7,6 +7,7 @@ import pytest
 
 from tabero_lake import LakeWarning
 from tests.ingest.oracle import assert_same, assert_verified, statuses
+from tests.inside import track
 from tests.recorders import frame_number, read_video, stamped_frames, video_path, write_tabero, write_video
 from tests.recorders.tabero import VIDEOS
 
@@ -222,7 +223,7 @@ def test_a_depth_video_is_marked_as_one(lake, folder):
 
     lake.ingest(folder)
 
-    kinds = {name: video.kind for name, video in lake.select("rec")[0].videos.items()}
+    kinds = {name: video.kind for name, video in track(lake.select("rec")[0]).videos.items()}
     assert kinds == {CAMERA: "rgb", "agentview_depth": "depth"}
 
 

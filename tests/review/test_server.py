@@ -1,15 +1,18 @@
 import http.client
+import io
 import json
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tabero_lake import LakeError
-from tests.recorders import write_tabero
+from tests.inside import track
+from tests.recorders import frame_number, write_tabero
 
 
-def ask(review, name, body=None, *, headers=None, token=None, **query):
+def ask(review, name, body=None, /, *, headers=None, token=None, **query):
     address = urlsplit(review.url)
     connection = http.client.HTTPConnection(address.netloc)
     path = f"{address.path if token is None else token}{name}?{urlencode(query)}"
@@ -27,7 +30,7 @@ def change(lake, position, values, seen):
     return {
         "collection": episode.collection,
         "id": episode.id,
-        "revision": episode.revision,
+        "revision": track(episode).revision,
         "values": values,
         "seen": seen,
     }
@@ -91,3 +94,25 @@ def test_a_set_limits_the_episodes_and_shows_their_latest_labels(lake):
     with lake.review("two", port=0) as review:
         ask(review, "api/save", change(lake, 2, {"keep": True}, {}))
         assert [row["keep"] for row in ask(review, "api/list")[1]["rows"]] == [None, True]
+
+
+def test_an_open_page_shows_a_correction_in_its_pictures_and_curves(lake, review):
+    asked = {"collection": "soft", "id": lake.select("soft")[1].id}
+
+    def pictures(frame):
+        data, found = ask(review, "api/frames", start=frame, stop=frame + 1, **asked)[1], []
+        while data:
+            size = int.from_bytes(data[:4], "little")
+            part, data = data[4 : 4 + size], data[4 + size :]
+            found += (
+                [frame_number(np.asarray(Image.open(io.BytesIO(part))))] if part[:2] == b"\xff\xd8" else []
+            )
+        return sorted(found)
+
+    before = pictures(4)
+    assert set(before) == {4}
+    lake.name_signals("soft", {"camera.eye_in_hand_rgb": "video.eye_in_hand_rgb:lag=2"})
+    lake.name_signals("soft", {"net_force": "obs.gripper_net_force:scale=0.001,offset=500"})
+    assert pictures(4) == [*before[:-1], 6]
+    ((_, drawn),) = ask(review, "api/curves", name="signal.squeeze", **asked)[1]["curves"]
+    np.testing.assert_allclose(drawn, np.full(12, 1000), atol=0.1)

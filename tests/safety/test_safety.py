@@ -99,10 +99,10 @@ def test_one_run_covers_all_collections_and_feeds_where(mixed, cli):
     assert "3 episodes of stack, tough: no FEM nodes" in text
 
 
-def test_without_thresholds_the_peaks_are_reported_and_safety_is_unknown(mixed):
-    mixed[0].safety("soft", threshold_max=1, threshold_rms=1)
-    with pytest.warns(LakeWarning, match="verdicts of 5 episodes are now unknown"):
-        result = mixed[0].safety("soft")
+def test_without_thresholds_the_peaks_are_reported_and_safety_is_unknown(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_tabero(tmp_path / "in", lengths=[6] * 5, peaks=[0.5, 1, 0.6, 1, 2]), "soft")
+    result = lake.safety("soft")
     assert (result.safe, result.safe_success, result.unknown) == (0, 0, 5)
     assert result.table["fem_rms_peak"].tolist() == pytest.approx([0.5, 1, 0.6, 1, 2])
     assert set(result.table["safety_reason"]) == {"no thresholds given"}
@@ -221,8 +221,7 @@ def test_real_recordings_without_fem_are_unknown(real_data, tmp_path):
 def test_a_cluster_and_worker_processes_give_the_same_results(tmp_path, monkeypatch):
     from distributed import Client
 
-    for job in ("safety", "audit"):
-        monkeypatch.setattr(f"tabero_lake.{job}.job._FRAMES_PER_TASK", 20)
+    monkeypatch.setattr("tabero_lake.episodes.tracks._FRAMES_PER_TASK", 20)
     options = {"lengths": [9] * 6, "edit": lambda number, demo: demo.attrs.update(num_frames=9 + number % 2)}
 
     def results(name, workers):
@@ -276,10 +275,8 @@ def test_a_view_is_measured_against_the_first_recorded_frame_and_a_huge_episode_
     lake.ingest(write_tabero(tmp_path / "in", lengths=[20], peaks=[3]), "soft")
     squeezed = int(lake.select()[0]["obs.fem_deformation_rms"].argmax())
     lake.annotate("soft", range_held=(squeezed, squeezed + 1))
-    with pytest.warns(LakeWarning, match="returned, but not stored"):
-        assert lake.safety(lake.select().during("held")).table["d_peak"].tolist() == pytest.approx(
-            [3], abs=1e-3
-        )
-    assert lake.episodes()["d_peak"].isna().all()
+    lake.safety(lake.select().during("held"))
+    assert lake.select().during("held").episodes()["d_peak"].tolist() == pytest.approx([3], abs=1e-3)
+    assert "d_peak" not in lake.episodes()
     monkeypatch.setattr(peaks, "MOST_FRAMES", 19)
     assert lake.safety().table["safety_reason"][0].startswith("past the limit of 19 frames")

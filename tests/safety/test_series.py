@@ -5,6 +5,7 @@ import xarray as xr
 
 from tabero_lake import Lake, LakeError, LakeWarning, safety
 from tabero_lake.store.shards import StoredArray
+from tests.inside import stretches
 from tests.recorders import read_demos, write_isaaclab, write_tabero
 from tests.safety import oracle
 
@@ -138,7 +139,7 @@ def test_markers_are_the_jobs_where_episodes_have_different_counts_or_the_user_n
 def test_selections_views_and_changed_values_are_measured_as_they_are(mixed):
     lake, demos = mixed
     check(all_series(lake.select()[[6, 3, 6, 5]].dataset()), [demos[place] for place in (6, 3, 6, 5)])
-    stretch = all_series(lake.select().stretches([2], [5], [11]).dataset())
+    stretch = all_series(stretches(lake.select(), [2], [5], [11]).dataset())
     for name, expected in expected_series(demos[2]).items():
         np.testing.assert_allclose(stretch[name], np.asarray(expected)[5:11], 1e-5, 1e-8)
 

@@ -13,6 +13,7 @@ from PIL import Image
 from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.episodes.features import read_features
 from tabero_lake.search.dtw import best_match, fewest_frames
+from tests.inside import stretches, track
 from tests.recorders import read_demos, write_libero, write_tabero, write_ur5e
 from tests.search.oracle import every_match, plain_match
 
@@ -104,7 +105,7 @@ def test_several_names_count_equally_whatever_their_units(soft, recording):
 
 
 def test_views_give_recorded_frames(soft):
-    views = soft.stretches([0, 1, 1, 2], [5, 2, 20, 9], [25, 18, 31, 45])
+    views = stretches(soft, [0, 1, 1, 2], [5, 2, 20, 9], [25, 18, 31, 45])
     table = views.similar(views[0], "signal.joints", start=5, stop=17)
     assert table.iloc[:2, 1:].to_numpy().tolist() == [[1, 3, 15, 0], [2, 16, 38, 0]]
     assert table["episode_index"].tolist() == [1, 2, 1]
@@ -115,7 +116,7 @@ def test_a_camera_is_compared_as_a_thumbnail(soft):
     name = "signal.camera.agentview_rgb"
     pictures = soft[0].read(name, 4, 6)
     cells = pictures.reshape(2, 16, pictures.shape[1] // 16, 16, -1, 3).mean(axis=(2, 4))
-    np.testing.assert_allclose(read_features(soft[0], name, 4, 6), cells.reshape(2, -1), atol=1e-3)
+    np.testing.assert_allclose(read_features(track(soft[0]), name, 4, 6), cells.reshape(2, -1), atol=1e-3)
     assert soft[:1].similar(pictures, name)["cost"].tolist() == [0]
 
 
@@ -149,7 +150,7 @@ def test_episodes_that_cannot_be_compared_are_named(lake, soft):
         (None, "signal.joints", {"k": 0}, "k must be"),
         (None, "signal.joints", {"plot": "a.txt"}, r"\.png"),
         (None, "signal.joint", {}, "did you mean 'signal.joints'"),
-        (None, [], {}, "one or more names"),
+        (None, [], {}, "a name or a list of names"),
         (np.zeros((0, 7)), "signal.joints", {}, "the query is empty"),
         (np.zeros((91, 7)), "signal.joints", {}, "too long.*46.*45"),
         (np.zeros((10_001, 7)), "signal.joints", {}, "too long.*10,000"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.episodes.names import read_signal
+from tests.inside import track
 from tests.recorders import write_generic
 from tests.recorders.arm import Motion
 
@@ -48,7 +48,7 @@ def test_one_robomimic_arm_needs_no_naming(lake, tmp_path):
     [episode], motion = lake.select("lift"), MOTIONS[0]
 
     np.testing.assert_array_equal(episode["signal.joints"], motion.joints[:-1])
-    assert episode.signals.ee_rotation.approx_equal(motion.rotation[:-1]).all()
+    assert track(episode).signals.ee_rotation.approx_equal(motion.rotation[:-1]).all()
     np.testing.assert_allclose(episode["signal.gripper_opening"], motion.finger[:-1] / 0.04)
     np.testing.assert_allclose(
         episode["signal.action_delta"][:, [0, 1, 2, 6]], np.c_[motion.moves, ~motion.closed], atol=1e-7
@@ -78,7 +78,7 @@ def test_two_arms_lie_side_by_side(lake, tmp_path):
         np.testing.assert_array_equal(episode[f"signal.{name}"], np.hstack(arms))
     np.testing.assert_allclose(episode["signal.action_delta"][:, 7:10], MOTIONS[1].moves, atol=1e-7)
     assert episode.describe("signal.state").axes[0].labels[6:8] == ("robot0_gripper", "robot1_x")
-    grippers = [(p.arm, p.start) for p in read_signal(episode, "signal.action").parts if p.role == "gripper"]
+    grippers = [(p.arm, p.start) for p in track(episode).recipe("signal.action").parts if p.role == "gripper"]
     assert grippers == [("robot0", 6), ("robot1", 13)]
     with pytest.raises(LakeError, match=r"signal\.robot0\.joints or signal\.robot1\.joints"):
         episode["signal.joints"]

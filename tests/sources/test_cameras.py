@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.episodes.cameras import camera_warnings, cut_to_videos
+from tabero_lake.export.pictures import camera_warnings
+from tests.inside import track
 from tests.recorders import frame_number, stamped_frames, video_path, write_generic, write_tabero, write_video
 
 STEPS = 6
@@ -53,13 +54,13 @@ def encoded(pictures, padded, kind="PNG"):
 )
 def test_the_option_in_the_warning_gives_the_true_pictures(lake, name, stored):
     episode = with_camera(lake, stored, name)
-    [warning] = camera_warnings(episode, episode.signals)
+    [warning] = camera_warnings(track(episode), track(episode).signals)
 
     lake.name_signals("rec", dict([re.search(r"--set (\S+?)=([^`\s]+)", warning).groups()]))
 
     episode = lake.select("rec")[0]
     np.testing.assert_array_equal(episode[f"signal.camera.{name}"], PICTURES)
-    assert camera_warnings(episode, episode.signals) == []
+    assert camera_warnings(track(episode), track(episode).signals) == []
 
 
 def test_the_extra_row_is_the_users_choice(lake):
@@ -69,7 +70,7 @@ def test_the_extra_row_is_the_users_choice(lake):
         episode = lake.select("rec")[0]
 
         np.testing.assert_array_equal(episode["signal.camera.cam"], expected)
-        assert len(camera_warnings(episode, episode.signals)) == doubts
+        assert len(camera_warnings(track(episode), track(episode).signals)) == doubts
 
 
 def test_a_float_camera_needs_its_range(lake):
@@ -114,7 +115,9 @@ def test_a_depth_video_takes_no_slot(lake, tmp_path):
         "rec",
     )
 
-    found = {name: (each.kind, each.slot) for name, each in lake.select("rec")[0].signals.cameras.items()}
+    found = {
+        name: (each.kind, each.slot) for name, each in track(lake.select("rec")[0]).signals.cameras.items()
+    }
 
     assert found == {"agentview_depth": ("depth_video", None), "agentview_rgb": ("rgb", "primary")}
 
@@ -125,7 +128,7 @@ def test_a_short_video_is_a_camera_only_once_the_episode_is_cut_to_it(lake, tmp_
     lake.ingest(file, "rec")
     assert "signal.camera.agentview_rgb" not in lake.select("rec")[1]
 
-    whole, cut = cut_to_videos(lake.select("rec"))
+    whole, cut = lake.select("rec").cut_to_videos()
 
     assert (whole.num_frames, len(cut["signal.action"])) == (STEPS, STEPS - 1)
     assert [frame_number(each) for each in cut["signal.camera.agentview_rgb"]] == list(range(STEPS - 1))

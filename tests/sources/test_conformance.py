@@ -18,6 +18,7 @@ from tests.formats.writers import (
     write_rlds,
 )
 from tests.ingest.oracle import assert_round_trip, assert_verified, stored_episodes
+from tests.inside import track
 from tests.recorders import (
     frame_number,
     read_demos,
@@ -129,7 +130,7 @@ def test_conformance(tmp_path, case):
         assert_round_trip(lake, "rec")
     assert_verified(lake)
     [episode] = stored_episodes(lake, "rec")
-    row, signals = episode.row, episode.signals
+    row, signals = episode.row, track(episode).signals
     assert (row["source_format"], row["num_frames"], signals.action_kind) == (source, STEPS, action_kind)
     assert row["fps"] == pytest.approx(fps)
     assert {name for name in ALL if signals.has(name)} == present
@@ -178,7 +179,7 @@ def test_real_isaac_lab_signals_agree_with_each_other(tmp_path, real_data):
     lake.ingest(file := real_data / "isaaclab" / "stack_teleop.hdf5", "rec")
 
     for episode, demo in zip(stored_episodes(lake, "rec"), read_demos(file).values(), strict=True):
-        signals = episode.signals
+        signals = track(episode).signals
         position, rotation = panda_pose(signals.joints)
 
         np.testing.assert_allclose(signals.ee_position, position, atol=1e-5)

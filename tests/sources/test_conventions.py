@@ -7,6 +7,7 @@ from tabero_lake import Lake
 from tabero_lake.errors import MissingSignal
 from tabero_lake.physics.kinematics import panda_pose
 from tests.ingest.oracle import assert_same, stored_episodes
+from tests.inside import track
 from tests.recorders import (
     frame_number,
     read_demos,
@@ -67,7 +68,7 @@ def test_bytes_attributes_and_series_only_under_soft_extras(tmp_path, episodes_o
 
     columns = ("success", "task_id", "suite", "asset_name", "fem_metric_id")
     assert [episode.row[name] for name in columns] == [False, 3, "libero_spatial", "soft_pastry005", "v1"]
-    assert episode.signals.fem_rms.max() == pytest.approx(0.5)
+    assert track(episode).signals.fem_rms.max() == pytest.approx(0.5)
 
 
 def test_asset_name_chooses_among_deformable_objects(tmp_path, episodes_of):
@@ -78,9 +79,9 @@ def test_asset_name_chooses_among_deformable_objects(tmp_path, episodes_of):
 
     named, unnamed = episodes_of(write_tabero(tmp_path, lengths=(6, 6), edit=edit))
 
-    assert named.signals.fem_nodes.shape == (6, 12, 3)
+    assert track(named).signals.fem_nodes.shape == (6, 12, 3)
     with pytest.raises(MissingSignal, match="a_sponge, soft_pastry005"):
-        unnamed.signals.fem_nodes  # noqa: B018
+        track(unnamed).signals.fem_nodes  # noqa: B018
 
 
 def test_the_newest_force_of_a_history_is_used(tmp_path, episodes_of):
@@ -89,7 +90,7 @@ def test_the_newest_force_of_a_history_is_used(tmp_path, episodes_of):
 
     [episode] = episodes_of(write_tabero(tmp_path, lengths=(6,), edit=edit))
 
-    assert_same(episode.signals.net_force, np.arange(108, dtype="f4").reshape(6, 3, 2, 3)[:, 0])
+    assert_same(track(episode).signals.net_force, np.arange(108, dtype="f4").reshape(6, 3, 2, 3)[:, 0])
 
 
 def test_isaac_lab_3_quaternions_are_told_apart_by_kinematics_or_not_at_all(tmp_path, episodes_of):
@@ -101,10 +102,10 @@ def test_isaac_lab_3_quaternions_are_told_apart_by_kinematics_or_not_at_all(tmp_
         write_isaaclab(tmp_path / "a.hdf5", lengths=(6,) * 3, version=3, edit=edit)
     )
 
-    for signals in (converted.signals, native.signals):
+    for signals in (track(converted).signals, track(native).signals):
         assert signals.ee_rotation.approx_equal(panda_pose(signals.joints)[1], 1e-5).all()
     with pytest.raises(MissingSignal, match=r"do not tell which.*ee_rotation=FIELD:wxyz\|xyzw"):
-        neither.signals.ee_rotation  # noqa: B018
+        track(neither).signals.ee_rotation  # noqa: B018
 
 
 def test_an_isaac_lab_robot_without_a_gripper(tmp_path, episodes_of):
@@ -115,8 +116,10 @@ def test_an_isaac_lab_robot_without_a_gripper(tmp_path, episodes_of):
 
     [episode] = episodes_of(write_isaaclab(tmp_path / "a.hdf5", lengths=(6,), edit=edit))
 
-    assert episode.signals.joints.shape == (6, 6)
-    assert not episode.signals.has("gripper_opening") and not episode.signals.has("gripper_command")
+    assert track(episode).signals.joints.shape == (6, 6)
+    assert not track(episode).signals.has("gripper_opening") and not track(episode).signals.has(
+        "gripper_command"
+    )
 
 
 def test_libero_takes_suite_instruction_and_success_from_the_file(tmp_path, episodes_of):
@@ -147,7 +150,12 @@ def test_an_eden_camera_that_is_also_read_at_the_reset(tmp_path, episodes_of):
 
     [episode] = episodes_of(write_eden(tmp_path / "a.hdf5", lengths=(4,), edit=edit))
 
-    assert [frame_number(frame) for frame in episode.signals.cameras["camera"].frames()] == [1, 2, 3, 4]
+    assert [frame_number(frame) for frame in track(episode).signals.cameras["camera"].frames()] == [
+        1,
+        2,
+        3,
+        4,
+    ]
 
 
 @pytest.mark.parametrize(("fps", "expected"), [(29.8, 30), (29.5, 29.5), (0.4, 0.4)])
@@ -163,6 +171,6 @@ def test_both_ur5e_name_sets_give_the_same_signals(tmp_path, episodes_of):
     published, spec = episodes_of(paths)
 
     assert (published.row["language"], spec.row["language"]) == (None, "pick up the red block")
-    assert list(published.signals.cameras) == list(spec.signals.cameras)
+    assert list(track(published).signals.cameras) == list(track(spec).signals.cameras)
     for episode in (published, spec):
-        assert_same(episode.signals.ee_rotvec, read_demos(paths[1])[""].arrays["tcp_pose_ur"][:, 3:])
+        assert_same(track(episode).signals.ee_rotvec, read_demos(paths[1])[""].arrays["tcp_pose_ur"][:, 3:])

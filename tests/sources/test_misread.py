@@ -14,6 +14,7 @@ from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import bindings_from_json, bindings_to_json, parse_binding
 from tabero_lake.physics.agreement import moves_like_a_panda
 from tabero_lake.physics.kinematics import panda_pose
+from tests.inside import track
 from tests.recorders import Demo, write_generic, write_isaaclab, write_libero, write_tabero, write_ur5e
 from tests.recorders.arm import HOME, Motion
 
@@ -139,9 +140,9 @@ def test_the_aligned_series_of_softvtbench_0_2(lake, tmp_path):
 
     [episode] = ingested(lake, write_tabero(tmp_path, lengths=[STEPS], peaks=[4], metric=False, edit=newer))
 
-    assert episode.signals.fem_rms.max() == pytest.approx(4)
-    assert "fem_kabsch_rms_pct" in episode.signals.doubts("fem_rms")[0]
-    units = {name.rsplit(".")[-1]: field.meaning.units for name, field in episode.fields.items()}
+    assert track(episode).signals.fem_rms.max() == pytest.approx(4)
+    assert "fem_kabsch_rms_pct" in track(episode).signals.doubts("fem_rms")[0]
+    units = {name.rsplit(".")[-1]: field.meaning.units for name, field in track(episode).fields.items()}
     assert (units["fem_kabsch_rms_pct"][0], units["fem_deformation_rms"]) == ("%", "")
     assert units["body_incoming_joint_wrench"] == "N, N m"
     assert episode.describe("actions_binary").axes[0].labels[-1] == "gripper"
@@ -161,9 +162,11 @@ def test_isaac_lab_without_format_version_is_read_by_kinematics(lake, tmp_path, 
     [episode] = ingested(lake, write_isaaclab(tmp_path / "a.hdf5", lengths=[STEPS], edit=edit))
 
     assert (episode.row["pose_form"], episode.row["root_pose_order"]) == (order, order)
-    assert episode.signals.ee_rotation.approx_equal(
-        base * panda_pose(episode["signal.joints"])[1], 1e-5
-    ).all()
+    assert (
+        track(episode)
+        .signals.ee_rotation.approx_equal(base * panda_pose(episode["signal.joints"])[1], 1e-5)
+        .all()
+    )
 
 
 def isaac_arm(path, name, edit, **more):
@@ -247,7 +250,7 @@ def test_libero_prompts_with_the_file_name(lake, tmp_path):
 
     [episode] = ingested(lake, path.rename(path.with_stem("open_the_top_drawer_demo")))
 
-    assert (episode.row["language"], episode.signals.frame) == ("open the top drawer", "world")
+    assert (episode.row["language"], track(episode).signals.frame) == ("open the top drawer", "world")
 
 
 def test_a_stall_leaves_the_rate_alone_and_the_audit_finds_it(lake, tmp_path):

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake, LakeError
 from tests.ingest.oracle import stored_episodes
+from tests.inside import track
 from tests.recorders import frame_number, stamped_frames, write_generic, write_tabero
 
 TURNS = Rotation.from_rotvec(np.random.default_rng(0).normal(size=(6, 3)))
@@ -33,7 +34,7 @@ def lake(tmp_path):
 
 
 def signals_of(lake):
-    return stored_episodes(lake, "arm")[0].signals
+    return track(stored_episodes(lake, "arm")[0]).signals
 
 
 def test_named_signals_arrive_in_the_common_conventions(lake, cli):
@@ -75,7 +76,7 @@ def test_every_rotation_convention(lake):
         ("gripper_command=actions[6]", 2, "closed=X,open=Y"),
         ("gripper_command=actions[6]:closed=1,open=1", 2, "closed=X,open=Y"),
         ("joints=actions[a]", 2, "cannot read"),
-        ("elbow=actions", 2, "unknown signal"),
+        ("jionts=actions", 2, "unknown signal"),
         ("joints=obs.degree", 1, "did you mean 'obs.degrees'"),
         ("ee_position=actions", 1, "(6, 3)"),
         ("joints=actions[0:9]", 1, "7 columns"),
@@ -106,7 +107,7 @@ def test_a_job_says_which_signal_it_lacks_and_runs_once_it_is_named(lake):
 def test_names_given_at_ingest_hold_for_later_files_until_they_are_unset(lake, tmp_path, cli):
     lake.ingest(tmp_path / "arm.hdf5", signals={"joints": "actions[:6]"})
     lake.ingest(write_generic(tmp_path / "more.hdf5", [{"actions": np.ones((2, 7))}]), "arm")
-    assert stored_episodes(lake, "arm")[1].signals.joints.shape == (2, 6)
+    assert track(stored_episodes(lake, "arm")[1]).signals.joints.shape == (2, 6)
 
     assert cli("signals", "arm", "--unset", "joints", "--root", lake.root).exit_code == 0
     assert not signals_of(lake).has("joints")

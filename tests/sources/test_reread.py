@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tabero_lake import Lake
+from tabero_lake.api.selection import tracks_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
 
@@ -22,7 +23,7 @@ def test_misread_episodes_are_corrected_and_only_their_results_are_stale(tmp_pat
 
     selection = Lake(root, workers=1).select("rec")
 
-    assert selection.snapshots["rec"].is_outdated != upgraded
+    assert tracks_of(selection).snapshots["rec"].is_outdated != upgraded
     assert selection.episodes()["audit_errors"].isna().tolist() == [False, True, True]
     assert [each.row["action_kind"] for each in selection] == ["absolute_pose", "absolute_pose", "unknown"]
     assert selection[1].describe("obs.actions").meaning.description.startswith("Previous action")

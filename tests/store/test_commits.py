@@ -77,9 +77,10 @@ def test_a_second_commit_of_one_job_changes_no_published_file(root, tmp_path):
     lake = Lake(root, workers=1)
     lake.ingest(recording(tmp_path, 1), "a")
     with lake._repository.job() as job:
-        job.publish_results("computed.x", list(lake.select()), pd.DataFrame({"x": [1]}))
+        rows = pd.DataFrame(job.snapshot("a").revisions, columns=["episode_id", "revision"])
+        job.commit(lambda state: job.store_results(state, "a", "computed.x", rows.assign(x=1)))
         published = files(root / "lake/a")
-        job.publish_results("computed.x", list(lake.select()), pd.DataFrame({"x": [2]}))
+        job.commit(lambda state: job.store_results(state, "a", "computed.x", rows.assign(x=2)))
     assert published.items() < files(root / "lake/a").items()
     assert list(lake.episodes()["x"]) == [2]
 

@@ -9,6 +9,7 @@ import pytest
 
 from tabero_lake import Lake
 from tests.recorders import write_generic
+from tests.store.make_format_2_views import demo
 
 FIRSTS = [0, 2, 20, 22, 24, 26, 30, 32, 34, 36, 38]
 RUNNING = {0: [0, 2], 1: [10, 22, 36], 2: [20, 42, 66, 92]}
@@ -63,3 +64,34 @@ def test_it_can_be_added_to_and_gc_spares_its_set(root, tmp_path):
     assert lake["arm"].dataset()["actions"][:, 0].values.tolist() == [*FIRSTS, 50]
     assert_the_set_is_whole(lake)
     assert lake.verify().problems == ()
+
+
+@pytest.fixture
+def viewed(tmp_path):
+    return Lake(shutil.copytree(Path(__file__).with_name("format_2_views"), tmp_path / "views"), workers=1)
+
+
+def assert_the_views_are_whole(lake):
+    assert [episode.recorded_frames.tolist() for episode in lake.select("slow")] == [[2, 4, 6, 8]]
+    assert [episode.recorded_frames.tolist() for episode in lake.select("trimmed")] == [[*range(2, 10)]] * 3
+    assert lake.select("slow")[0]["signal.action"][:, 1].tolist() == [3, 5, 7, 9]
+    assert lake.select("slow")[0]["derived.sum"].tolist() == [4, 8, 12, 16]
+    assert [episode.num_frames for episode in lake.select("whole")] == [12] * 3
+    sample = lake.select("grasps").samples({"signal.joints": [-1, 0]})[0]
+    assert (sample["signal.joints"][:, 1].tolist(), sample["recorded_frame"]) == ([4, 4], 4)
+    assert lake.episodes("trimmed")["safe"].tolist() == [True, True, False]
+
+
+def test_its_views_named_signals_results_and_caches_hold(viewed, tmp_path):
+    assert_the_views_are_whole(viewed)
+    assert viewed.cache(image_size=8).built == 0
+    viewed.ingest(write_generic(tmp_path / "new.hdf5", [demo(3)]), "arm", fps=10, task="count")
+    assert viewed.episodes("arm")["audit_errors"].notna().tolist() == [True, True, True, False]
+    assert viewed.safety().table["safe"].tolist() == [True, True, False, False]
+    assert viewed.select("arm")[2]["derived.sum"][0] == 6 and viewed.cache(image_size=8).built == 1
+    # What they read was not noted, so any correction makes them stale.
+    viewed.name_signals(viewed.select("arm")[:1], {"extra": "obs.dent"})
+    assert ["derived.sum" in episode for episode in viewed.select("arm")] == [False, True, True, False]
+    viewed.gc()
+    assert_the_views_are_whole(viewed)
+    assert viewed.verify().ok

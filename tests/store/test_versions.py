@@ -103,7 +103,7 @@ def test_a_silent_job_on_another_machine_is_abandoned_and_cannot_publish(lake, r
         file.write_text(json.dumps(lease | {"heartbeat": lease["heartbeat"] - leases.ABANDONED_SECONDS - 1}))
         assert f"lake/_graphs/g/{job.id}" in lake.gc().paths
         with pytest.raises(Conflict, match="abandoned"):
-            job.publish_graph("g", {}, {})
+            job.publish_graph("g", {}, set(), {})
 
 
 def test_gc_leaves_foreign_files_alone(lake, root):

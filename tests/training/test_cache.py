@@ -6,6 +6,7 @@ import pytest
 
 from tabero_lake import Lake, LakeError
 from tabero_lake.training import cache
+from tests.inside import stretches
 from tests.recorders import frame_number, stamped_frames, video_path, write_tabero, write_video
 
 CAMERA, KIND = "signal.camera.agentview_rgb", "cache.agentview_rgb.32x48"
@@ -32,7 +33,7 @@ def numbers(selection):
 @pytest.mark.parametrize("name", ["soft", "libero"])
 @pytest.mark.parametrize("letterbox", [False, True])
 def test_cached_pictures_are_close_to_decoded_ones(trained_on, name, letterbox):
-    view = trained_on[0].select(name).stretches([0], [3], [14]).resample(10)
+    view = stretches(trained_on[0].select(name), [0], [3], [14]).resample(10)
     exact, cached = (
         view.samples({CAMERA: [-1, 0]}, image_size=96, letterbox=letterbox, cached=cached)[:][CAMERA]
         for cached in (False, True)
@@ -60,11 +61,11 @@ def test_it_is_used_only_on_request_listed_and_freed(lake, cli):
 def test_an_interrupted_build_goes_on_where_it_stopped(lake, monkeypatch):
     written, write = [], cache._write
 
-    def failing(name, fit, task):
-        written.append(task[0].index)
+    def failing(*arguments):
+        written.append(arguments[-1].index)
         if written == [0, 1, 2]:
             raise KeyboardInterrupt
-        return write(name, fit, task)
+        return write(*arguments)
 
     monkeypatch.setattr(cache, "FRAMES_PER_COMMIT", 5)
     monkeypatch.setattr(cache, "_write", failing)

@@ -7,7 +7,7 @@ import pytest
 
 from tabero_lake import Lake, mix
 from tabero_lake.errors import LakeWarning, Unsupported, UsageError
-from tabero_lake.training.relative import Relative
+from tabero_lake.recipes.relative import Relative
 from tests.formats.writers import motion, write_lerobot
 from tests.recorders import write_libero
 
@@ -89,7 +89,7 @@ def test_mixes_and_statistics_warn_as_samples_do(trained_on):
 
 
 def test_stats_take_the_training_part(arm, cli, tmp_path):
-    table = arm.select("arm").freeze("set", splits={"train": 0.67, "val": 0.33}, stratify=()).table
+    table = arm.select("arm").freeze("set", splits={"train": 0.67, "val": 0.33}, stratify=()).episodes()
     command = ("stats", "set", "--out", tmp_path / "s.json", "--root", arm.root, "--workers", 1)
     assert "the split train" in cli(*command).stdout
     frames = table["num_frames"][table["split"] == "train"].sum()

@@ -8,8 +8,9 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake, LakeError, LakeWarning, mix
-from tabero_lake.training import batches
+from tabero_lake.episodes import reader
 from tabero_lake.training.mixing import shuffled
+from tests.inside import stretches
 from tests.recorders import frame_number, write_generic, write_tabero
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(nearly constant|does not divide|vanishes|observe before)")
@@ -24,29 +25,35 @@ NAMES = [
 ]
 VIEWS = {
     "whole": lambda chosen: chosen,
-    "stretches": lambda chosen: chosen.stretches([0, 3, 0], [2, 1, 9], [11, 8, 23]),
-    "slower": lambda chosen: chosen.resample(7).stretches([0, 2, 3], [1, 0, 1], [8, 4, 3]),
+    "stretches": lambda chosen: stretches(chosen, [0, 3, 0], [2, 1, 9], [11, 8, 23]),
+    "slower": lambda chosen: stretches(chosen.resample(7), [0, 2, 3], [1, 0, 1], [8, 4, 3]),
 }
 OFFSETS = st.integers(-9, 9) | st.lists(st.integers(-30, 30), min_size=1, max_size=5)
 
 
-def plain_samples(selection, offsets):
+def plain_samples(selection, offsets, around=None):
+    """`around` are the episodes that the selection's were cut from, which hold their history."""
+    recordings = {(each.collection, each.id): each for each in around or selection}
     for episode in selection:
-        arrays = {name: episode[name] for name in offsets}
-        for frame in range(episode.num_frames):
+        wider = recordings[episode.collection, episode.id]
+        before = wider.recorded_frames.tolist().index(episode.recorded_frames[0])
+        arrays = {name: np.concatenate([wider[name][:before], episode[name]]) for name in offsets}
+        for frame, recorded in enumerate(episode.recorded_frames):
             sample = {"task": episode.row["language"], "episode_index": episode.index, "frame_index": frame}
+            sample |= {"episode_id": episode.id, "recorded_frame": recorded}
             for name, steps in offsets.items():
-                wanted = frame + np.array(steps)
-                sample[name] = arrays[name][wanted.clip(0, episode.num_frames - 1)]
-                sample[f"{name}_is_pad"] = (wanted < 0) | (wanted >= episode.num_frames)
+                wanted = before + frame + np.array(steps)
+                sample[name] = arrays[name][wanted.clip(0, len(arrays[name]) - 1)]
+                sample[f"{name}_is_pad"] = (wanted < 0) | (wanted >= len(arrays[name]))
             yield sample
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=12, phases=[Phase.generate])
 @given(st.dictionaries(st.sampled_from(NAMES), OFFSETS, min_size=2), st.sampled_from(list(VIEWS)))
 def test_samples_equal_a_plain_loop(trained_on, offsets, view):
-    selection = VIEWS[view](trained_on[0].select(["soft", "more"]))
-    samples, expected = selection.samples(offsets), list(plain_samples(selection, offsets))
+    whole = trained_on[0].select(["soft", "more"])
+    selection, around = VIEWS[view](whole), whole.resample(7) if view == "slower" else whole
+    samples, expected = selection.samples(offsets), list(plain_samples(selection, offsets, around))
     order = np.random.default_rng(0).permutation(len(expected)).tolist()
     assert len(samples) == len(expected)
     np.testing.assert_equal(samples.__getitems__(order), [expected[index] for index in order])
@@ -54,13 +61,13 @@ def test_samples_equal_a_plain_loop(trained_on, offsets, view):
     assert all(values.shape[0] == 0 for values in samples[[]].values())
 
 
-def test_memory_stays_within_the_budget_and_pickles_stay_small(trained_on, monkeypatch):
-    monkeypatch.setattr(batches, "KEPT_BYTES", 26 * 13 * 4)
+@pytest.mark.parametrize("room", [True, False])
+def test_pickles_stay_small_with_or_without_room_for_a_temporary_file(trained_on, monkeypatch, room):
+    monkeypatch.setattr(reader, "room_for", lambda size: room)
     samples = trained_on[0].select("soft").samples({ACTION: 0})
     expected = np.concatenate([demo["actions"] for demo in trained_on[1]["soft"]])
     for each in (samples, pickle.loads(pickle.dumps(samples))):
         np.testing.assert_array_equal(each[::-1][ACTION], expected[::-1])
-        assert each._keys[ACTION].reader._kept[1].tolist() == [True, True, False]
     assert expected[5].tobytes() not in pickle.dumps(samples)
 
 
@@ -157,7 +164,7 @@ def test_pictures_are_upright_aligned_and_resized(trained_on):
         ),
         ("soft", {ACTION: 0}, {"statistics": {}}, "needs normalize="),
         ("soft", {CAMERA: 0}, {"normalize": {CAMERA: "quantile"}}, "holds pictures"),
-        ("soft", {CAMERA: 0}, {"image_size": 10**6}, "from 1 to 4096"),
+        ("soft", {CAMERA: 0}, {"image_size": 10**6}, "from 1 to 8192"),
         ("soft", {"obs.actions": 0}, {"relative": {"obs.actions": STATE}}, "same position and axis-angle"),
         ("libero", {ACTION: 0}, {"relative": True}, "relative already"),
         ("libero", {"obs.agentview_rgb": 0}, {"image_size": 8}, "ask for its signal.camera"),
@@ -191,10 +198,10 @@ def test_a_pair_of_indices_is_not_taken_for_a_frame_silently(trained_on):
     soft = trained_on[0].select("soft")
     with pytest.raises(LakeError, match="one axis"):
         soft.samples({ACTION: 0})[0, 1]
-    with pytest.warns(LakeWarning, match="a batch of 2"):
-        assert soft.windows("actions", 4)[0, 1]["actions"].shape == (2, 4, 13)
-    with pytest.warns(LakeWarning, match="use `samples`"):
-        assert soft.windows({STATE: [0, 1]}, 4)[0][STATE].shape == (4, 7)
+    with pytest.raises(LakeError, match="one axis"):
+        soft.windows("actions", 4)[0, 1]
+    with pytest.raises(LakeError, match="use `samples`"):
+        soft.windows({STATE: [0, 1]}, 4)
 
 
 def test_a_mix_has_its_shares_and_shows_every_sample(trained_on):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake, LakeError, LakeWarning
-from tabero_lake.episodes.views import Cut, step_between
+from tabero_lake.model.views import View, step_between
+from tests.inside import stretches, track
 from tests.recorders import (
     frame_number,
     read_demos,
@@ -135,16 +136,18 @@ def test_uneven_rates_and_vanishing_gripper_commands_are_reported(recorded):
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(st.integers(0, 30), st.integers(1, 80), st.floats(1, 9), st.data())
 def test_a_stretch_of_a_view_keeps_its_frames_and_intervals(start, length, step, data):
-    step = step_between(step, 1)
-    cut = Cut(start, start + length, step, start)
-    nearest = [start + int(tick * step + 0.5) for tick in range(length)]
-    assert cut.frames.tolist() == [frame for frame in nearest if frame < cut.stop]
-    first = data.draw(st.integers(0, len(cut.frames) - 1))
-    stop = data.draw(st.integers(first + 1, len(cut.frames)))
-    part = cut.narrowed(first, stop)
-    assert part.frames.tolist() == cut.frames[first:stop].tolist()
-    for timing in ("before_action", "after_action"):
-        assert part.edges(timing).tolist() == cut.edges(timing)[first : stop + 1].tolist()
+    view = View(start, start + length, start, (step, 1), start)
+    nearest = [start + int(tick * step_between(step, 1) + 0.5) for tick in range(length)]
+    frames = list(view.recorded(range(view.count)))
+    assert frames == [frame for frame in nearest if frame < view.stop]
+    first = data.draw(st.integers(0, len(frames) - 1))
+    stop = data.draw(st.integers(first + 1, len(frames)))
+    part = view.narrowed(first, stop)
+    assert list(part.recorded(range(part.count))) == frames[first:stop]
+    assert part.earliest == -first
+    for after_action in (False, True):
+        edges = view.edges(range(view.count), after_action)
+        assert part.edges(range(part.count), after_action).tolist() == edges[first : stop + 1].tolist()
 
 
 def test_trimming_cuts_the_ends_but_no_contact_or_gripper_change(recorded):
@@ -202,8 +205,8 @@ def test_the_outcome_survives_trimming_but_not_a_stretch(recorded):
         recorded[0].select("libero_waits").resample(5).trim_idle()[0],
     ):
         assert episode["rewards"].tolist() == [0] * (episode.num_frames - 1) + [1]
-        assert episode.signals.terminal.tolist() == [False] * (episode.num_frames - 1) + [True]
-    assert view.stretches([0], [0], [4])[0]["rewards"].tolist() == [0] * 4
+        assert track(episode).signals.terminal.tolist() == [False] * (episode.num_frames - 1) + [True]
+    assert stretches(view, [0], [0], [4])[0]["rewards"].tolist() == [0] * 4
 
 
 def test_a_pause_is_cut_only_on_request(recorded):

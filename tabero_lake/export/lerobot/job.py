@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.selection import for_each
 from tabero_lake.episodes.spills import gather
+from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import warn
 from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
 from tabero_lake.export.labels import TRAIN
@@ -20,7 +20,7 @@ from tabero_lake.export.lerobot.softvtbench import softvtbench
 from tabero_lake.export.lerobot.standard import standard
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
 from tabero_lake.export.lerobot.writing import Tally, Writer, timestamps
-from tabero_lake.export.pictures import View
+from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan, planned
 from tabero_lake.export.provenance import provenance
 from tabero_lake.export.staging import Kind
@@ -31,8 +31,8 @@ from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.episode import Episode
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.track import Track
+    from tabero_lake.episodes.tracks import Tracks
 
 # Pushing to the Hub, or pulling from it, leaves the last three.
 _ENTRIES = frozenset({"meta", "data", "videos", "images", "README.md", ".gitattributes", ".cache"})
@@ -41,7 +41,7 @@ _TIME_TOLERANCE = 1e-4
 
 
 def export(
-    runner: Runner, selection: Selection, folder: Location, options: LeRobotOptions, force: bool
+    runner: Runner, selection: Tracks, folder: Location, options: LeRobotOptions, force: bool
 ) -> ExportSummary:
     repo_id = options.repo_id or f"local/{selection.names[0]}"
     options = replace(options, repo_id=repo_id)
@@ -98,7 +98,7 @@ def _videos(plan: Plan, options: LeRobotOptions) -> list[str]:
         return []
     keeps_stills = format_of(plan.entries[0].episode) == LEROBOT and not options.reencode
     views = plan.first.pictures.items()
-    return [key for key, view in views if isinstance(view, View) and (view.camera.video or not keeps_stills)]
+    return [key for key, view in views if isinstance(view, Shot) and (view.camera.video or not keeps_stills)]
 
 
 def _annotations(plan: Plan) -> list[str]:
@@ -120,7 +120,7 @@ def _tasks(plan: Plan) -> list[str]:
     return list(dict.fromkeys([*own, *(entry.task for entry in plan.entries), *used]))
 
 
-def _own_texts(episode: Episode) -> list[str]:
+def _own_texts(episode: Track) -> list[str]:
     return Carried(episode, LEROBOT).texts()
 
 

@@ -15,13 +15,14 @@ from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.clips import Clip, Pictures
 from tabero_lake.export.lerobot.standard import feature_name, flattened
-from tabero_lake.export.pictures import View, convention_of
+from tabero_lake.export.pictures import Shot, convention_of
 from tabero_lake.physics.pictures import resize_bilinearly
+from tabero_lake.recipes.pictures import Fit
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
     from tabero_lake.export.lerobot.options import LeRobotOptions
 
 _SIDE, _GRID, _HISTORY = 224, 4, 8
@@ -32,12 +33,16 @@ _CELL = _SIDE // _GRID
 class Mosaic:
     """A grid of the last 8 frames of the left sensor and then the right, row by row and oldest first."""
 
-    left: View
-    right: View
+    left: Shot
+    right: Shot
 
     @property
     def feature(self) -> Feature:
         return Feature("rgb", (_SIDE, _SIDE, 3), "uint8")
+
+    @property
+    def cameras(self) -> list[Footage]:
+        return [self.left.camera, self.right.camera]
 
     def frames(self) -> Iterator[np.ndarray]:
         history: deque[np.ndarray] = deque(maxlen=_HISTORY)
@@ -48,21 +53,16 @@ class Mosaic:
             yield grid.swapaxes(1, 2).reshape(_SIDE, _SIDE, 3)
 
 
-def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
+def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
     signals = episode.signals
-    rows = Rows.of(signals, episode.num_frames, options.align)
+    rows = Rows.of(episode, options.align)
     binary = (options.gripper_action or ("binary" if options.vision_only else "measured")) == "binary"
-    columns = state_and_actions(episode, signals, rows, binary)
+    columns = state_and_actions(signals, rows, binary)
 
-    def view(camera: Camera) -> View:
+    def view(camera: Footage) -> Shot:
         # The benchmark resizes in this way when it evaluates, so a policy sees the same pictures there.
-        return View(
-            camera,
-            rows.observation,
-            (_SIDE, _SIDE),
-            options.libero_turn and camera.kind == "rgb",
-            resize_bilinearly,
-        )
+        fit = Fit((_SIDE, _SIDE), resize=resize_bilinearly)
+        return Shot(camera, rows.frames, fit, options.libero_turn and camera.kind == "rgb")
 
     views = {
         "image": view(_in_slot(episode, signals, "primary")),
@@ -87,14 +87,14 @@ def softvtbench(options: LeRobotOptions, episode: Episode) -> Clip:
     )
 
 
-def _in_slot(episode: Episode, signals: Signals, slot: str) -> Camera:
+def _in_slot(episode: Track, signals: Signals, slot: str) -> Footage:
     for camera in signals.cameras.values():
         if camera.slot == slot and camera.kind == "rgb":
             return camera
     raise Unsupported(f"layout softvtbench needs a {slot} camera; {_cure(episode)}")
 
 
-def _sensor(episode: Episode, signals: Signals, side: str) -> Camera:
+def _sensor(episode: Track, signals: Signals, side: str) -> Footage:
     found = [one for one in signals.cameras.values() if one.kind == "tactile" and side in one.name]
     if not found:
         raise Unsupported(
@@ -104,7 +104,7 @@ def _sensor(episode: Episode, signals: Signals, side: str) -> Camera:
     return max(found, key=lambda camera: camera.name.endswith("markers_rgb"))
 
 
-def _cure(episode: Episode) -> str:
+def _cure(episode: Track) -> str:
     cut = "use --cut-to-videos for videos of the wrong length, or " * (
         episode.row["video_status"] == "wrong_length"
     )

@@ -8,26 +8,28 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.columns import Column, Rows
-from tabero_lake.episodes.names import CAMERA, VIDEO
-from tabero_lake.episodes.standard import action as standard_action
-from tabero_lake.episodes.standard import state as standard_state
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
 from tabero_lake.export.carried import LEROBOT, Carried, format_of
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.lerobot.tables import BOOKKEEPING
-from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
+from tabero_lake.export.pictures import Shot, camera_named, convention_of, unusable_pictures
+from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO
+from tabero_lake.recipes.pictures import Fit
+from tabero_lake.recipes.signals import signal
+from tabero_lake.recipes.standard import action as standard_action
+from tabero_lake.recipes.standard import state as standard_state
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
     from tabero_lake.export.lerobot.options import LeRobotOptions
 
 
-def standard(options: LeRobotOptions, episode: Episode) -> Clip:
+def standard(options: LeRobotOptions, episode: Track) -> Clip:
     signals, tasks, omissions = episode.signals, None, []
-    rows = Rows.of(signals, episode.num_frames, options.align)
+    rows = Rows.of(episode, options.align)
     if format_of(episode):
         own = Carried(episode, LEROBOT)
         columns, tasks = own.columns(signals, rows, options.vision_only), own.tasks(rows)
@@ -45,8 +47,8 @@ def standard(options: LeRobotOptions, episode: Episode) -> Clip:
 
 
 def views(
-    options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows, taken: Iterable[str] = ()
-) -> dict[str, View]:
+    options: LeRobotOptions, episode: Track, signals: Signals, rows: Rows, taken: Iterable[str] = ()
+) -> dict[str, Shot]:
     if isinstance(options.cameras, bool):
         kinds = () if not options.cameras else ("rgb",) if options.vision_only else ("rgb", "tactile")
         cameras = [camera for camera in signals.cameras.values() if camera.kind in kinds]
@@ -61,7 +63,7 @@ def views(
         key = _folder_name(own.camera_key(camera) if own else f"observation.images.{camera.name}")
         if key in found:
             raise Unsupported(f"two cameras would both be named {key}; choose one with --camera")
-        found[key] = View(camera, rows.observation, options.image_size)
+        found[key] = Shot(camera, rows.frames, Fit(options.image_size))
     for key, view in fields.included_views(options, episode, rows, {*taken, *found}, feature_name).items():
         found[_folder_name(key)] = view
     return {
@@ -72,7 +74,7 @@ def views(
 
 def feature_name(alias: str, name: str) -> str:
     """LeRobot takes a name with `image` for a camera, and gives `observation*` and `action*` to policies."""
-    is_camera = name.startswith((CAMERA, VIDEO))
+    is_camera = name.startswith((SIGNAL + CAMERA, VIDEO))
     if ("image" in alias and not is_camera) or "/" in alias or alias in BOOKKEEPING or alias == "task":
         raise UsageError(f"--include: LeRobot reserves the name {alias!r}, and any with 'image' or '/' in it")
     if alias:
@@ -92,18 +94,19 @@ def flattened(options: LeRobotOptions, columns: dict[str, Column]) -> dict[str, 
 
 
 def _vectors(
-    options: LeRobotOptions, episode: Episode, signals: Signals, rows: Rows
+    options: LeRobotOptions, episode: Track, signals: Signals, rows: Rows
 ) -> tuple[dict[str, Column], dict[str, str]]:
-    state, conventions = standard_state(episode, signals, rows)
-    action, derivation = standard_action(episode, signals, rows)
+    state, conventions = episode.built(standard_state, standard_state)
+    recipe, derivation = standard_action(signals, rows.ahead, episode.peek)
+    action = rows.column(recipe)
     columns = {
-        "observation.state": state,
+        "observation.state": rows.column(state),
         "action": action.without("force") if options.vision_only else action,
     }
     if not options.vision_only:
         columns |= fields.tactile(signals, rows, "observation.tactile.")
     if signals.wall_clock:
-        clock = rows.observed(signals.timestamps).astype(float)
+        clock = rows.observed(signal(signals, "timestamps")).astype(float)
         # Readers round to float32, which leaves a wall-clock time no seconds.
         columns["measured_time"] = Column(clock - clock[0], "clock seconds since the episode's first frame")
     return columns, conventions | derivation
@@ -113,17 +116,17 @@ def _folder_name(key: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", key)
 
 
-def _name(camera: Camera) -> str:
-    return camera.field or CAMERA + camera.name
+def _name(camera: Footage) -> str:
+    return camera.field or SIGNAL + CAMERA + camera.name
 
 
 def _omissions(
-    options: LeRobotOptions, episode: Episode, signals: Signals, columns: dict[str, Column]
+    options: LeRobotOptions, episode: Track, signals: Signals, columns: dict[str, Column]
 ) -> list[str]:
     meanings = {column.meaning for column in columns.values()}
     return unusable_pictures(episode, signals, options.include) + [
         f"a video cannot hold depth, so {camera.name} is left out; add it with --include {_name(camera)}"
         for camera in signals.cameras.values()
         if camera.kind == "depth"
-        and meanings.isdisjoint(map(fields.meaning_of, (_name(camera), CAMERA + camera.name)))
+        and meanings.isdisjoint(map(fields.meaning_of, (_name(camera), SIGNAL + CAMERA + camera.name)))
     ]

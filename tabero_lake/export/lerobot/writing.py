@@ -19,7 +19,7 @@ from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.standard import views
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
-from tabero_lake.export.pictures import View, encoded, stored_format
+from tabero_lake.export.pictures import Shot, encoded, stored_format
 from tabero_lake.export.plan import Entry, Run
 from tabero_lake.export.stage import Stage
 from tabero_lake.physics.statistics import Statistics, by_column, describe, describe_histogram, shaped
@@ -123,9 +123,7 @@ class Writer:
         """Write an episode's videos, and say how each was written."""
         episode, version = entry.episode, VERSIONS[self.options.codebase_version]
         signals = episode.signals
-        shown = views(
-            self.options, episode, signals, Rows.of(signals, episode.num_frames, self.options.align)
-        )
+        shown = views(self.options, episode, signals, Rows.of(episode, self.options.align))
         footage = {}
         for key in self.videos:
             with stage.writing(stage.folder / version.video_file(key, entry.number)) as temporary:
@@ -163,7 +161,7 @@ class Writer:
             **{key: np.array([self.task_numbers[text] for text in one]) for key, one in texts.items()},
         }
 
-    def _write_video(self, view: View, entry: Entry, path: Path) -> dict[str, Any]:
+    def _write_video(self, view: Shot, entry: Entry, path: Path) -> dict[str, Any]:
         from tabero_lake.export.lerobot.videos import copy_video, encode_video
 
         tally, camera, form = Tally(), view.camera, None

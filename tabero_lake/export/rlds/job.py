@@ -16,7 +16,7 @@ from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.labels import TRAIN
-from tabero_lake.export.pictures import View
+from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
 from tabero_lake.export.rlds import layouts, openvla, records, tfds
@@ -29,7 +29,7 @@ from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location, locate
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.selection import Selection
+    from tabero_lake.episodes.tracks import Tracks
 
 _KIND = Kind("an RLDS dataset", f"{tfds.VERSION}/dataset_info.json", frozenset({tfds.VERSION}))
 _PROVENANCE = f"{tfds.VERSION}/provenance.json"
@@ -41,7 +41,7 @@ _TOO_LARGE = (
 
 
 def export(
-    runner: Runner, selection: Selection, out: Location, options: RldsOptions, force: bool
+    runner: Runner, selection: Tracks, out: Location, options: RldsOptions, force: bool
 ) -> ExportSummary:
     name = options.dataset_name or usable_name(selection.names[0])
     folder = locate((out / name).url)
@@ -143,7 +143,7 @@ def _lerobot_keys(plan: Plan) -> dict[str, dict[str, str]]:
     if format_of(first) != LEROBOT:
         return {}
     own, views = Carried(first, RLDS), plan.first.pictures.items()
-    return {"lerobot_keys": {key: own.path_of(view.camera) for key, view in views if isinstance(view, View)}}
+    return {"lerobot_keys": {key: own.path_of(view.camera) for key, view in views if isinstance(view, Shot)}}
 
 
 def _notes(plan: Plan) -> Iterator[str]:

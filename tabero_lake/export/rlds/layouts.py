@@ -7,19 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.episodes import encodings
-from tabero_lake.episodes.columns import Column, Rows, floats, numbered
+from tabero_lake.episodes.columns import Column, Rows, floats
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
 from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of
 from tabero_lake.export.clips import Clip
-from tabero_lake.export.pictures import View, camera_named, convention_of, unusable_pictures
+from tabero_lake.export.pictures import Shot, camera_named, convention_of, unusable_pictures
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
+from tabero_lake.recipes import encodings
+from tabero_lake.recipes.pictures import Fit
+from tabero_lake.recipes.recipe import numbered
+from tabero_lake.recipes.signals import signal
 
 if TYPE_CHECKING:
-    from tabero_lake.episodes.cameras import Camera
-    from tabero_lake.episodes.episode import Episode
+    from tabero_lake.episodes.footage import Footage
     from tabero_lake.episodes.signals import Signals
+    from tabero_lake.episodes.track import Track
 
 TACTILE = "observation/tactile_"
 RECORDED = "as recorded"
@@ -34,9 +37,9 @@ _METADATA = {
 _LIBERO_SIZE = (256, 256)
 
 
-def standard(options: RldsOptions, episode: Episode) -> Clip:
+def standard(options: RldsOptions, episode: Track) -> Clip:
     signals = episode.signals
-    every = Rows.of(signals, episode.num_frames, options.align)
+    every = Rows.of(episode, options.align)
     encodes = options.state_encoding not in (None, "none") or options.action_encoding or options.action_source
     own = Carried(episode, RLDS) if format_of(episode) and not encodes else None
     if own or (_is_opaque(signals) and not encodes):
@@ -49,7 +52,11 @@ def standard(options: RldsOptions, episode: Episode) -> Clip:
         columns |= fields.tactile(signals, rows, TACTILE)
     outcome = _rewarded(episode, signals, every, kept, conventions)
     # A dataset's own flags stand, unless a view has moved its first and last steps.
-    columns = outcome | columns if own and not episode.cut else columns | outcome
+    columns = (
+        outcome | columns
+        if own and not episode.view and len(episode.usable) == episode.num_frames
+        else columns | outcome
+    )
     columns |= _metadata(episode, _METADATA) | (own.metadata() if own else {})
     views, omissions = _views(options, episode, signals, rows, own)
     clip = _clip(options, episode, signals, rows, columns, views, conventions)
@@ -70,7 +77,7 @@ def _is_opaque(signals: Signals) -> bool:
 
 
 def _recorded(
-    options: RldsOptions, episode: Episode, signals: Signals, rows: Rows, own: Carried | None
+    options: RldsOptions, episode: Track, signals: Signals, rows: Rows, own: Carried | None
 ) -> tuple[dict[str, Column], dict[str, str]]:
     if options.drop_noops:
         raise Unsupported("--drop-noops needs actions whose meaning is known; choose an --action-encoding")
@@ -92,33 +99,37 @@ def _encoded(
     action_encoding = options.action_encoding or ("joint_pos" if by_joints else "eef_pos")
     if action_encoding == "joint_pos" and options.action_source == "commanded":
         raise Unsupported("without an end-effector pose, only --action-source achieved is possible")
-    action, conventions = encodings.action(signals, every, action_encoding, options.action_source)
-    kept = _kept(options, action)
+    how = action_encoding, options.action_source, every.ahead
+    recipe, conventions = every.episode.built(how, lambda book: encodings.action(book, *how))
+    kept = _kept(options, action := every.column(recipe))
     columns = {"action": replace(action, values=action.values[kept])}
     if state_encoding != "none":
-        columns["observation/state"] = encodings.state(signals, every.keep(kept), state_encoding)
+        state = every.episode.built(
+            ("state", state_encoding), lambda book: encodings.state(book, state_encoding)
+        )
+        columns["observation/state"] = every.keep(kept).column(state)
     return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
 
 
 def _rewarded(
-    episode: Episode, signals: Signals, every: Rows, kept: np.ndarray, conventions: dict[str, str]
+    episode: Track, signals: Signals, every: Rows, kept: np.ndarray, conventions: dict[str, str]
 ) -> dict[str, Column]:
     """What a dropped step earned goes to the kept step before it, so that the return stays the same."""
-    starts = [0, *kept[1:]]
+    starts, acted = [0, *kept[1:]], slice(every.frames[0] + every.ahead, None)  # with what a lag leaves out
     reward = terminal = _last(len(kept)) & (episode.row["success"] is True)
     conventions["reward"] = conventions["is_terminal"] = "on the last step, if the episode succeeded"
     if signals.has("reward"):
-        reward = np.add.reduceat(every.acted(signals.reward).astype(float), starts)
+        reward = np.add.reduceat(signals.reward[acted].astype(float), starts)
         conventions["reward"] = "as recorded"
     if signals.has("terminal"):
-        terminal = np.logical_or.reduceat(every.acted(signals.terminal).astype(bool), starts)
+        terminal = np.logical_or.reduceat(signals.terminal[acted].astype(bool), starts)
         conventions["is_terminal"] = "as recorded"
     return _outcome(reward, terminal)
 
 
 def _views(
-    options: RldsOptions, episode: Episode, signals: Signals, rows: Rows, own: Carried | None
-) -> tuple[dict[str, View], list[str]]:
+    options: RldsOptions, episode: Track, signals: Signals, rows: Rows, own: Carried | None
+) -> tuple[dict[str, Shot], list[str]]:
     """Unless slots are assigned, a dataset's spare cameras keep their names, as do all of an RLDS dataset."""
     usual = options.cameras is True
     slotted = {} if usual and own and own.source == RLDS else _cameras(options, episode, signals)
@@ -139,31 +150,33 @@ def _views(
             and _usual_slot(camera) not in emptied
         ]
     return {
-        key: View(camera, rows.observation, options.image_size) for key, camera in cameras.items()
+        key: Shot(camera, rows.frames, Fit(options.image_size)) for key, camera in cameras.items()
     }, omissions
 
 
-def _metadata(episode: Episode, columns: dict[str, str]) -> dict[str, Column]:
+def _metadata(episode: Track, columns: dict[str, str]) -> dict[str, Column]:
     return {
         METADATA + key: Column(np.array([episode.row[name] or ""], object)) for key, name in columns.items()
     }
 
 
-def libero(options: RldsOptions, episode: Episode) -> Clip:
+def libero(options: RldsOptions, episode: Track) -> Clip:
     signals = episode.signals
     if signals.action_kind != "libero_delta":
         raise Unsupported(
             f"layout libero holds LIBERO's own commands, but the action is {signals.action_kind}; "
             "use --layout standard"
         )
-    every = Rows.of(signals, episode.num_frames, options.align)
-    action = floats(every.acted(signals.action), encodings.LIBERO_ACTION, encodings.RELATIVE_COMMAND)
+    every = Rows.of(episode, options.align)
+    action = floats(
+        every.acted(signal(signals, "action")), encodings.LIBERO_ACTION, encodings.RELATIVE_COMMAND
+    )
     kept = _kept(options, action)
     rows = every.keep(kept)
-    joints = rows.observed(signals.joints)
+    joints = rows.observed(signal(signals, "joints"))
     columns = {
         "action": replace(action, values=action.values[kept]),
-        "observation/state": encodings.pose_and_fingers(signals, rows),
+        "observation/state": rows.column(encodings.pose_and_fingers(signals)),
         "observation/joint_state": floats(joints, "joint angles", numbered("joint", joints.shape[1])),
     }
     cameras = _cameras(options, episode, signals)
@@ -172,7 +185,7 @@ def libero(options: RldsOptions, episode: Episode) -> Clip:
         if slot not in cameras:
             raise Unsupported(f"layout libero needs a {slot} camera; name one with --camera {slot}=NAME")
         size = options.image_size or _LIBERO_SIZE
-        views[f"observation/{SLOTS[slot]}"] = View(cameras[slot], rows.observation, size, mirrored=True)
+        views[f"observation/{SLOTS[slot]}"] = Shot(cameras[slot], rows.frames, Fit(size), mirrored=True)
     end = _last(len(rows)) & (episode.row["success"] is not False)
     conventions = {"action_source": "as recorded", "reward": "on the last step, unless the episode failed"}
     columns |= _outcome(end, end) | _metadata(episode, {"file_path": "source_file"})
@@ -181,11 +194,11 @@ def libero(options: RldsOptions, episode: Episode) -> Clip:
 
 def _clip(
     options: RldsOptions,
-    episode: Episode,
+    episode: Track,
     signals: Signals,
     rows: Rows,
     columns: dict[str, Column],
-    views: dict[str, View],
+    views: dict[str, Shot],
     conventions: dict[str, str],
 ) -> Clip:
     views |= fields.included_views(options, episode, rows, {*columns, *views}, _observation_key)
@@ -224,11 +237,11 @@ def _outcome(reward: np.ndarray, terminal: np.ndarray) -> dict[str, Column]:
     }
 
 
-def _usual_slot(camera: Camera) -> str:
+def _usual_slot(camera: Footage) -> str:
     return ("depth_" if camera.kind == "depth" else "") + (camera.slot or "")
 
 
-def _cameras(options: RldsOptions, episode: Episode, signals: Signals) -> dict[str, Camera]:
+def _cameras(options: RldsOptions, episode: Track, signals: Signals) -> dict[str, Footage]:
     """The camera in each slot. One that the user assigns leaves its usual slot."""
     if options.cameras is False:
         return {}

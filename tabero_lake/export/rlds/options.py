@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from tabero_lake.episodes.encodings import ACTION_ENCODINGS, ACTION_SOURCES, STATE_ENCODINGS
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export.options import Options, check_choice
+from tabero_lake.recipes.encodings import ACTION_ENCODINGS, ACTION_SOURCES, STATE_ENCODINGS
 
 # The key in a step's observation of each slot.
 SLOTS = {
@@ -34,6 +34,8 @@ class RldsOptions(Options):
         check_choice("state encoding", self.state_encoding, STATE_ENCODINGS)
         check_choice("action encoding", self.action_encoding, ACTION_ENCODINGS)
         check_choice("action source", self.action_source, ACTION_SOURCES)
+        if isinstance(self.cameras, tuple):
+            raise UsageError("cameras maps slots to cameras, as in {'wrist': 'eye_in_hand_rgb'}")
         for slot in self.assigned:
             check_choice("camera slot", slot, list(SLOTS))
         if self.dataset_name is not None and self.dataset_name != usable_name(self.dataset_name):

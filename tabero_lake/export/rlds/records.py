@@ -7,8 +7,9 @@ import struct
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO
 
-import google_crc32c
 import numpy as np
+
+from tabero_lake.sources.tfrecord import masked_crc
 
 Pieces = list[bytes | np.ndarray]
 
@@ -50,7 +51,7 @@ def size(pieces: Pieces) -> int:
 
 def write_record(file: BinaryIO, pieces: Pieces) -> None:
     length = struct.pack("<Q", size(pieces))
-    file.writelines([length, _masked_crc([length]), *pieces, _masked_crc(pieces)])  # type: ignore[list-item]
+    file.writelines([length, masked_crc(length), *pieces, masked_crc(*pieces)])  # type: ignore[list-item]
 
 
 def _field(number: int, pieces: Pieces) -> Pieces:
@@ -68,10 +69,3 @@ def _varint(value: int) -> bytes:
         value >>= 7
     encoded.append(value)
     return bytes(encoded)
-
-
-def _masked_crc(pieces: Pieces) -> bytes:
-    crc = 0
-    for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

@@ -1,0 +1,23 @@
+"""What the store is told of recorders and jobs. Workers unpickle it, so the jobs are imported on use."""
+
+from typing import Any
+
+from tabero_lake.ingest.reread import reread
+from tabero_lake.sources.adapters import RULES_VERSION
+from tabero_lake.store.snapshot import Rules
+
+
+def _completed(table: Any) -> Any:
+    """Success may have been corrected since an episode was scored."""
+    if "safe" not in table:
+        return table
+    return table.assign(safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna()))
+
+
+def _duplicates(tables: dict[str, Any]) -> dict[str, Any]:
+    from tabero_lake.audit.duplicates import across
+
+    return across(tables)
+
+
+RULES = Rules(RULES_VERSION, reread, _completed, {"audit": _duplicates})

@@ -1,0 +1,236 @@
+"""The table of views and sets: a stretch has labels and results of its own, and a set those that it has gained."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
+from tabero_lake.model.columns import RANGE
+from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN, RECORDED_FPS, START, STOP, View
+from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
+from tabero_lake.store.labels import CHANGES
+from tabero_lake.store.lineage import DIGEST, Facts, Tables, emptied, without_stale
+from tabero_lake.store.pinned import Pinned, aside
+from tabero_lake.store.results import episode_of, filled, looked_up, shown, view_key
+from tabero_lake.store.rows import OVERRIDABLE, RECORDED
+from tabero_lake.store.state import COMPUTED, DERIVED, LABELS, is_joined
+
+Views = Sequence[View | None]
+_SPAN = "span"  # the recorded frames that a looked-up row was computed for
+
+
+class Portion:
+    """The episodes of a selection that come from one collection of one part.
+
+    `rows` are theirs in the part's table, which shows them as `earlier` and not yet as `views`.
+    """
+
+    def __init__(
+        self,
+        part: Part,
+        pinned: Pinned,
+        positions: np.ndarray,
+        rows: pd.DataFrame,
+        earlier: Views,
+        views: Views,
+    ) -> None:
+        self.part, self.pinned, self.positions, self.views = part, pinned, positions, views
+        self.collection, self.indices = pinned.snapshot.name, rows["episode_index"].to_numpy()
+        self._rows, self._earlier = rows, earlier
+        # A stretch that the part's table does not know inherits the labels of its recording, and no results.
+        self._new = np.array(
+            [_stretch(now) != _stretch(then) for now, then in zip(views, earlier, strict=True)], bool
+        )
+
+    @cached_property
+    def keys(self) -> list[tuple[str, str]]:
+        """Each episode's id and revision."""
+        return [self.pinned.snapshot.revisions[index] for index in self.indices]
+
+    @property
+    def view_keys(self) -> list[tuple[str, str]]:
+        """The same among the results of views."""
+        return [
+            (view_key(id_, view or ""), revision)
+            for (id_, revision), view in zip(self.keys, self.views, strict=True)
+        ]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self._joined(self._own)
+
+    def facts(self, more: Mapping[str, str] | None = None) -> Facts:
+        return self._facts(self._own, self.table, more)
+
+    def has(self, kind: str) -> np.ndarray:
+        """Which episodes have a current result of this kind."""
+        whole = self.pinned.results(kind)
+        known = np.zeros(len(self.indices), bool) if whole is None else filled(whole)[self.indices]
+        known = known & np.array([not _stretch(view) or _inherited(kind) for view in self.views], bool)
+        return known | filled(self._own[kind]) if kind in self._own else known
+
+    def derived(self, number: int) -> dict[str, DerivedRows]:
+        """The arrays that were computed for this view or set itself."""
+        return {name: found for name, rows in self._arrays.items() if (found := rows[number])}
+
+    @cached_property
+    def _arrays(self) -> dict[str, list[DerivedRows | None]]:
+        found = {}
+        for kind, table in self._own.items():
+            if FIRST_ROW in table and kind.startswith(DERIVED):
+                rows = derived_rows(self.pinned, OF_VIEW + kind, table)
+                pairs = zip(rows, table[_SPAN], strict=True)
+                found[OF_VIEW + kind] = [each and each._replace(span=span or None) for each, span in pairs]
+        return found
+
+    @cached_property
+    def _own(self) -> Tables:
+        """The results of each episode's very view, or else of the stretch or the set's episode that it shows."""
+        found = {}
+        for kind in self.pinned.view_kinds:
+            if (stored := self.pinned.stored(OF_VIEW + kind)) is None:
+                continue
+            held = set(zip(stored["episode_id"], stored["revision"], strict=True))
+            keys, spans = [], []
+            for (id_, revision), view, then in zip(self.keys, self.views, self._earlier, strict=True):
+                wider = View(*stretch) if (stretch := _stretch(view)) else None
+                # Per-frame arrays are only stored at the recorded rate, so they serve a resampled view too.
+                choices = [
+                    view,
+                    View(view.start, view.stop) if view and kind.startswith(DERIVED) else view,
+                    wider,
+                ]
+                choices += [then, None] if _inherited(kind) else [then] * (_stretch(then) == stretch)
+                chosen = next(
+                    (each for each in choices if (view_key(id_, each or ""), revision) in held), view
+                )
+                keys.append((view_key(id_, chosen or ""), revision))
+                spans.append(range(chosen.start, chosen.stop) if chosen else range(0))
+            rows = looked_up(stored, keys)
+            found[kind] = rows.assign(**{_SPAN: pd.Series(spans, dtype=object).where(filled(rows))})
+        return without_stale(found, lambda own: self._facts(own, self._joined(own)), ()) if found else found
+
+    def _facts(self, own: Tables, table: pd.DataFrame, more: Mapping[str, str] | None = None) -> Facts:
+        def digests(name: str) -> pd.Series | None:
+            whole = self.pinned.digests(name)
+            whole = None if whole is None else whole.iloc[self.indices].reset_index(drop=True)
+            return (
+                whole
+                if name not in own
+                else own[name][DIGEST]
+                if whole is None
+                else own[name][DIGEST].fillna(whole)
+            )
+
+        # A view's own length and rate follow from its key, so they are no facts that could change.
+        frames = table["num_frames"].mask(np.array([bool(view) for view in self.views], bool), 0)
+        steady = table.drop(columns=[START, STOP], errors="ignore").assign(num_frames=frames)
+        return Facts(
+            steady, digests, lambda: [self.pinned.snapshot.binding_facts[n] for n in self.indices], more
+        )
+
+    def _joined(self, own: Tables) -> pd.DataFrame:
+        table = self._labelled
+        for kind, rows in own.items():
+            if is_joined(kind):
+                table = _laid_over(
+                    table, rows[[name for name in shown(kind, rows) if name != _SPAN]], filled(rows)
+                )
+        return self.pinned.snapshot.rules.completed(table) if own or self._new.any() else table
+
+    @cached_property
+    def _labelled(self) -> pd.DataFrame:
+        table = self._rows
+        if any(then and not now for now, then in zip(self.views, self._earlier, strict=True)):
+            recorded = self.pinned.snapshot.table.iloc[self.indices].reset_index(drop=True)
+            table = table.assign(**{name: recorded[name] for name in ("num_frames", "fps")})
+        table = with_views(table, self._earlier, self.views)
+        if not self._new.any():
+            return table
+        for kind in {*self.pinned.kinds, *self.pinned.view_kinds}:
+            results = self.pinned.stored(kind if kind in self.pinned.kinds else OF_VIEW + kind)
+            if results is not None and is_joined(kind) and kind != LABELS and not _inherited(kind):
+                lost = [name for name in shown(kind, results) if name in table]
+                table = emptied(table, self._new, [name for name in table if name not in lost])
+        return table if (labels := self.pinned.stored(LABELS)) is None else self._with_labels(table, labels)
+
+    def _with_labels(self, table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
+        """A stretch takes each label from the shortest labelled stretch that holds it, and else from its recording."""
+        labels = labels.iloc[self.pinned.pin.version.episodes :].reset_index(drop=True)
+        spans = defaultdict(list)
+        for row, key in enumerate(labels["episode_id"]):
+            if (id_ := episode_of(key)) != key:
+                start, stop = map(int, key[len(id_) + 1 : -1].split(":"))
+                spans[id_].append((stop - start, start, stop, row))
+        around, exact = [], []
+        for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True):
+            first, end = (new and _stretch(view)) or (-1, -1)
+            around.append(
+                [row for _, start, stop, row in sorted(spans[id_]) if start <= first and end <= stop]
+            )
+            exact.append(next((row for _, *span, row in spans[id_] if span == [first, end]), -1))
+        for name in (name for name in labels if name in (*shown(LABELS, labels), *OVERRIDABLE)):
+            known = labels[name].notna().to_numpy()
+            rows = (
+                exact if name == CHANGES else [next((row for row in own if known[row]), -1) for own in around]
+            )
+            values = labels[[name]].reindex(rows).reset_index(drop=True)
+            if name in OVERRIDABLE and RECORDED + name not in table:
+                table = table.assign(**{RECORDED + name: table[name]})
+            table = _laid_over(
+                table, values, self._new if name == CHANGES else values[name].notna().to_numpy()
+            )
+        return table
+
+
+def with_views(table: pd.DataFrame, earlier: Views, views: Views) -> pd.DataFrame:
+    """The table with the columns that show these views. It shows `earlier` so far."""
+    if all(now is then for now, then in zip(views, earlier, strict=True)):
+        return table
+    shows = {
+        START: pd.array([view and view.start for view in views], "Int64"),
+        STOP: pd.array([view and view.stop for view in views], "Int64"),
+    }
+    rates = [view.rates if view else None for view in views]
+    if any(rates):
+        shows[ORIGIN] = pd.array([view.origin if view and view.rates else None for view in views], "Int64")
+        shows[RECORDED_FPS] = pd.array([each and each[0] for each in rates], "Float64").to_numpy(
+            float, na_value=np.nan
+        )
+    if any(view and view.idle_from is not None for view in views):
+        shows[IDLE_FROM] = pd.array([view and view.idle_from for view in views], "Int64")
+    counts = zip(views, table["num_frames"].tolist(), strict=True)
+    return (table if any(earlier) else aside(table, shows)).assign(
+        **shows,
+        num_frames=np.array([view.count if view else frames for view, frames in counts], np.int64),
+        fps=np.array([own[1] if own else fps for own, fps in zip(rates, table["fps"], strict=True)], float),
+        video_status=table["video_status"].mask(
+            [bool(view and view.to_videos) for view in views], CUT_TO_VIDEOS
+        ),
+    )
+
+
+def _laid_over(table: pd.DataFrame, values: pd.DataFrame, where: np.ndarray) -> pd.DataFrame:
+    """These columns, in the rows `where`; elsewhere the table's own, if it has them."""
+    from tabero_lake.store.episode_table import concat_tables
+
+    names = [name for name in values if name in table and table[name].notna().any()]
+    both = concat_tables([values[names], table[names]]) if names else values[names]
+    picked = both.iloc[np.arange(len(table)) + len(table) * ~where].reset_index(drop=True) if names else {}
+    return table.assign(
+        **{name: picked[name] if name in names else values[name].where(where) for name in values}
+    )
+
+
+def _stretch(view: View | None) -> tuple[int, int] | None:
+    return view.stretch if view else None
+
+
+def _inherited(kind: str) -> bool:
+    """Values that belong to frames hold in any stretch of them."""
+    return kind.startswith((DERIVED, COMPUTED + RANGE))

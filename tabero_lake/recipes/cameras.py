@@ -1,0 +1,174 @@
+"""An episode's cameras, whether they arrived as arrays or as videos, and how their pictures become upright RGB."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
+from tabero_lake.model.corrections import video_name
+from tabero_lake.model.fields import Field, picture_kind
+from tabero_lake.recipes.bound import Bound
+from tabero_lake.recipes.sourcing import lag_of, resolving
+
+_WRIST = ("wrist", "hand")
+_FIXED = ("primary", "secondary")
+_MAIN = ("agentview", "front", "table")
+_TACTILE = ("gsmini", "tactile", "markers")
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    kind: str  # "rgb", "depth", "tactile", or "depth_video", which is neither colour nor metric
+    slot: str | None  # "primary", "secondary" or "wrist"
+    video: str | None
+    field: str | None  # or a derived array
+    binding: Binding  # how it is stored, with its lag in frames
+
+    @property
+    def upside_down(self) -> bool:
+        return self.binding.form == "upside_down"
+
+    def converted(self, pictures: np.ndarray) -> np.ndarray:
+        """Upright, with channels last, and colours as uint8 RGB."""
+        if self.binding.storage == "channels_first":
+            pictures = np.moveaxis(pictures, 1, -1)
+        if pictures.ndim == 4:
+            pictures = pictures[..., 2::-1] if self.binding.colours == "bgr" else pictures[..., :3]
+        if self.binding.unit:
+            levels = np.nan_to_num(pictures.astype(np.float32)) * (255 if self.binding.unit == "0..1" else 1)
+            pictures = np.clip(np.round(levels), 0, 255).astype(np.uint8)
+        return np.ascontiguousarray(pictures[:, ::-1] if self.upside_down else pictures)
+
+
+def cameras_of(bound: Bound) -> dict[str, Camera]:
+    """By name, each with its slot. A video that a user has named is that camera, and no other."""
+    said = [signal.removeprefix(CAMERA) for signal in bound.kind.bindings if signal.startswith(CAMERA)]
+    cameras = [camera for name in said if (camera := _bound_camera(bound, name))]
+    named = {camera.name for camera in cameras if CAMERA + camera.name in bound.kind.named}
+    taken = {camera.video for camera in cameras if camera.binding.field.startswith(VIDEO)}
+    videos = (video_camera(bound, suffix) for suffix in bound.kind.usable_videos if suffix not in taken)
+    cameras += [camera for camera in videos if camera.name not in named]
+    # A name that spells out its slot comes first, then one that suggests the main view.
+    cameras.sort(key=lambda one: (not _mentions(one.name, _FIXED), not _mentions(one.name, _MAIN), one.name))
+    slotted: dict[str, Camera] = {}
+    for camera in cameras:
+        used = [other.slot for other in slotted.values() if other.kind == camera.kind]
+        free = [slot for slot in _fitting_slots(camera) if slot not in used]
+        slotted[camera.name] = replace(camera, slot=free[0] if free else None)
+    # A depth picture belongs with the colour picture of the same camera.
+    colour = {_viewpoint(camera.name): camera.slot for camera in slotted.values() if camera.kind == "rgb"}
+    depths = [camera for camera in slotted.values() if camera.kind == "depth"]
+    if all(_viewpoint(camera.name) in colour for camera in depths):
+        slotted |= {camera.name: replace(camera, slot=colour[_viewpoint(camera.name)]) for camera in depths}
+    return slotted
+
+
+def camera_named(bound: Bound, name: str) -> Camera | None:
+    """One camera without its slot, which relies on no other camera's binding."""
+    camera, kind = _bound_camera(bound, name), bound.kind
+    if CAMERA + name in kind.named and camera:
+        return camera
+    sources = {
+        each.field
+        for key, each in kind.bindings.items()
+        if key.startswith(CAMERA) and isinstance(each, Binding)
+    }
+    videos = [one for one in kind.usable_videos if video_name(one) == name and VIDEO + one not in sources]
+    return video_camera(bound, videos[-1]) if videos else camera
+
+
+def video_camera(bound: Bound, suffix: str) -> Camera:
+    video, kind = bound.kind.videos[suffix], "tactile" if _mentions(suffix, _TACTILE) else "rgb"
+    if video.kind == "depth" or suffix.endswith("_depth"):
+        kind = "depth" if video.quantisation else "depth_video"
+    return Camera(video_name(suffix), kind, None, suffix, None, Binding(suffix))
+
+
+def storage_of(field: Field) -> str:
+    """What the shape leaves no doubt of, once the field is known to hold pictures."""
+    if (len(field.shape) == 2 and field.type == "|u1") or (
+        len(field.shape) == 1 and field.dtype.kind in "OSV"
+    ):
+        return "encoded"
+    first = len(field.shape) == 4 and field.shape[1] in (1, 3, 4) and field.shape[3] not in (1, 3, 4)
+    return "channels_first" if first else ""
+
+
+def _bound_camera(bound: Bound, name: str) -> Camera | None:
+    if not (binding := bound.bound(CAMERA + name)):
+        return None
+    source = bound.name_of(binding.field)
+    binding = replace(binding, lag=lag_of(bound, CAMERA + name, binding), lag_seconds=0)
+    if field := bound.kind.fields.get(source) or bound.kind.derived.get(source, (None,))[0]:
+        return _array_camera(bound, name, source, field, binding)
+    if (suffix := source.removeprefix(VIDEO)) in bound.kind.videos:
+        usable = suffix in bound.kind.usable_videos
+        return replace(video_camera(bound, suffix), name=name, binding=binding) if usable else None
+    with resolving(bound, SIGNAL + CAMERA + name):
+        other = source.startswith(SIGNAL + CAMERA) and camera_named(
+            bound, source.removeprefix(SIGNAL + CAMERA)
+        )
+    if not other or binding.storage or binding.unit:
+        bound.recipe(source)  # says why, if there is no such name
+        raise bound.missing(f"{CAMERA}NAME", f"{binding} is not a picture per frame")
+    theirs = other.binding
+    form = "upside_down" if (binding.form == "upside_down") != other.upside_down else "upright"
+    colours = (
+        "bgr"
+        if (binding.colours == "bgr") != (theirs.colours == "bgr")
+        else theirs.colours.replace("bgr", "")
+    )
+    both = replace(theirs, field=source, form=form, colours=colours, lag=binding.lag + theirs.lag)
+    return replace(other, name=name, binding=both)
+
+
+def _array_camera(bound: Bound, name: str, source: str, field: Field, binding: Binding) -> Camera:
+    extra = source in bound.kind.extra
+    binding = replace(binding, storage=binding.storage or storage_of(field))
+    kind = _kind(field, binding)
+    if not kind or not (field.per_frame or extra):
+        shape = field.with_frames(bound.frames).shape
+        raise bound.missing(f"{CAMERA}NAME", f"{source} {shape} is not a picture per frame")
+    if kind == "rgb" and field.type != "|u1" and binding.storage != "encoded" and not binding.unit:
+        raise bound.missing(
+            f"{CAMERA}NAME", f"{source} holds {field.dtype}, so say whether it runs over 0..1 or 0..255"
+        )
+    timing = (binding.timing or bound.traits.extra_row) if extra else ""
+    if extra and not timing:
+        doubt = (
+            f"{source} has one row more than steps, and its last is left out; add extra_first or extra_last"
+        )
+        binding = replace(binding, doubt=f"{doubt} to the camera's convention to settle which")
+    kind = "tactile" if _mentions(name, _TACTILE) else kind
+    return Camera(name, kind, None, None, source, replace(binding, timing=timing))
+
+
+def _kind(field: Field, binding: Binding) -> str | None:
+    if binding.storage.startswith("encoded"):
+        depth = binding.colours == "depth" or binding.storage == "encoded_float32"
+        return ("depth" if depth else "rgb") if storage_of(field) == "encoded" else None
+    if binding.storage == "channels_first":
+        field = field._replace(shape=(*field.shape[:1], *field.shape[2:], *field.shape[1:2]))
+    if len(field.shape) == 4 and field.shape[3] in (3, 4) and field.dtype.kind in "fiu":
+        return "rgb"
+    return picture_kind(field, named=True)
+
+
+def _fitting_slots(camera: Camera) -> list[str]:
+    if camera.kind in ("tactile", "depth_video"):
+        return []
+    if _mentions(camera.name, _WRIST):
+        return ["wrist"]
+    return [slot for slot in _FIXED if slot in camera.name.lower()] or list(_FIXED)
+
+
+def _viewpoint(name: str) -> str:
+    return re.sub(r"rgb|depth|colou?r|image|img|[\W_]", "", name.lower())
+
+
+def _mentions(name: str, words: tuple[str, ...]) -> bool:
+    return any(word in name.lower() for word in words)

@@ -1,0 +1,133 @@
+"""Which recorded numbers are commands, and how several steps of them become one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import scipy
+
+from tabero_lake.model.actions import ActionKind
+from tabero_lake.recipes.bound import Bound, Cell
+from tabero_lake.recipes.recipe import BadRows, Merge
+
+# How far each value may wander while the robot counts as still: rad, m, rad and opening.
+STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
+TOUCH_PIXELS = 0.1  # the mean displacement of a finger's markers that shows a touch
+_POSE_AND_GRIPPER = 7
+
+
+def _last(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return values[edges[1:] - 1]
+
+
+def _total(operation: np.ufunc, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return operation.reduceat(values, edges[:-1])
+
+
+LAST = Merge(_last, False)
+OUTCOMES = {
+    "reward": Merge(partial(_total, np.add), True),
+    "terminal": Merge(partial(_total, np.logical_or), True),
+}
+
+
+class Motion:
+    """The cells of every arm's action and gripper command. Reading no field, it tells deltas from targets."""
+
+    def __init__(self, signals: Bound) -> None:
+        self._collection, holders = signals.kind.collection, (signals, *signals.arms.values())
+        self._held = {cell for holder in holders for cell in holder.cells("gripper_command")}
+        self._summed: set[Cell] = set()
+        self._turns: list[tuple[list[Cell], ActionKind]] = []
+        self.actions: set[Cell] = set()
+        self.deltas: set[Cell] = set()
+        for holder in holders:
+            cells, kind = holder.cells("action"), holder.action_form
+            self.actions.update(cells)
+            if kind and not kind.relative:
+                self._held.update(cells)
+            elif kind and kind.space == "pose":
+                self._summed.update(cells[:3])
+                self._turns.append((cells[3:6], kind))
+                self._held.update(cells[6:_POSE_AND_GRIPPER])
+                self.deltas.update(cells[:6])
+            elif kind:
+                moving = set(cells) - self._held
+                self._summed.update(moving if kind.space == "joints" else ())
+                self.deltas.update(moving)
+        self.commands = self.actions | self._held
+
+    def merge(self, cells: Sequence[Cell]) -> Merge:
+        """For the rows of these cells: deltas are composed, and all else is the interval's last."""
+        summed = [column for column, cell in enumerate(cells) if cell in self._summed]
+        turns = [
+            ([cells.index(cell) for cell in turn], kind)
+            for turn, kind in self._turns
+            if len(turn) == 3 and set(turn) <= set(cells)
+        ]
+        turned = {cells[column] for columns, _ in turns for column in columns}
+        if not (unknown := set(cells) - self._held - self._summed - turned):
+            return Merge(partial(_merged, summed, turns))
+        name, column = min(unknown)
+        problem = (
+            f"{name} cannot be resampled, as column {column} is not known to hold targets or deltas; say which "
+            f"with `tabero-lake signals {self._collection} --set action={name}:KIND`, where KIND is absolute or "
+            "joint_positions for targets, and delta_pose, delta_euler, libero_delta or joint_deltas for changes. "
+            "joint_deltas means radians, not a normalised command"
+        )
+        return Merge(partial(_refused, problem))
+
+
+def field_merge(signals: Bound, name: str, resampled: bool) -> Merge | None:
+    """A field that holds commands or outcomes is combined as its signals are, and its other columns picked."""
+    parts = [
+        ([column for _, column in cells], merge)
+        for signal, merge in OUTCOMES.items()
+        if (cells := [cell for cell in signals.cells(signal) if cell[0] == name])
+    ]
+    motion = Motion(signals)
+    if resampled and (cells := sorted(cell for cell in motion.commands if cell[0] == name)):
+        parts.append(([column for _, column in cells], motion.merge(cells)))
+    after = signals.observation_timing == "after_action"
+    return Merge(partial(_by_column, parts, after), any(each.outcome for _, each in parts)) if parts else None
+
+
+def _by_column(
+    parts: list[tuple[list[int], Merge]], after_action: bool, values: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    rows = values.reshape(len(values), -1)
+    merged = rows[edges[1:] - 1 if after_action else edges[:-1]]
+    for columns, merge in parts:
+        merged[:, columns] = merge.function(rows[:, columns], edges)
+    return merged.reshape(-1, *values.shape[1:])
+
+
+def _merged(
+    summed: list[int], turns: list[tuple[list[int], ActionKind]], values: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    merged = _last(values, edges)
+    merged[:, summed] = np.add.reduceat(values[:, summed], edges[:-1], dtype=float)
+    for columns, kind in turns:
+        radians = (kind.scale or (1, 1))[1]
+        merged[:, columns] = _composed(values[:, columns] * radians, edges, kind.rotation) / radians
+    return merged
+
+
+def _refused(problem: str, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    raise BadRows(problem)
+
+
+def _composed(turns: np.ndarray, edges: np.ndarray, form: str) -> np.ndarray:
+    """Each interval's turns about the world's axes, as one turn."""
+    rotation, euler = scipy.spatial.transform.Rotation, form == "euler_xyz"
+    finite = np.isfinite(turns).all(axis=1)
+    total = rotation.identity(len(edges) - 1)
+    for offset in range(np.diff(edges).max()):
+        rows = np.minimum(edges[:-1] + offset, len(turns) - 1)
+        inside = (edges[:-1] + offset < edges[1:]) & finite[rows]
+        step = np.where(inside[:, None], turns[rows], 0).astype(float)
+        total = (rotation.from_euler("xyz", step) if euler else rotation.from_rotvec(step)) * total
+    sound = np.logical_and.reduceat(finite[: edges[-1]], edges[:-1])
+    return np.where(sound[:, None], total.as_euler("xyz") if euler else total.as_rotvec(), np.nan)

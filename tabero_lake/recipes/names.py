@@ -1,0 +1,315 @@
+"""Every name that an episode has, as a recipe."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tabero_lake.errors import UnknownName, Unsupported, unknown_name, warn
+from tabero_lake.model import axes
+from tabero_lake.model.actions import Part
+from tabero_lake.model.bindings import (
+    BUILT_IN,
+    CAMERA,
+    DERIVED,
+    FRAMES_IN,
+    ROW,
+    SIGNAL,
+    VIDEO,
+    Binding,
+    arm_and_signal,
+    parse_binding,
+)
+from tabero_lake.model.columns import RANGE
+from tabero_lake.model.corrections import EVERY_NAME
+from tabero_lake.model.fields import Axis, Meaning
+from tabero_lake.model.views import OF_VIEW
+from tabero_lake.physics import deformation, tactile
+from tabero_lake.recipes import encodings, standard
+from tabero_lake.recipes.bound import OWN, Bound
+from tabero_lake.recipes.cameras import Camera, camera_named, video_camera
+from tabero_lake.recipes.motion import Motion, field_merge
+from tabero_lake.recipes.own import OwnRecipe
+from tabero_lake.recipes.recipe import Input, Recipe, made
+from tabero_lake.recipes.signals import signal
+from tabero_lake.recipes.sourcing import resolving, sourced
+
+INSTRUCTION = f"{SIGNAL}instruction"
+# The field in which a dataset keeps each frame's instruction.
+INSTRUCTION_FIELDS = {"lerobot": "task", "rlds": "language_instruction"}
+_MARKER, _UV = Axis("marker"), Axis("uv", ("u", "v"))
+_MARKER_STATE = Axis("marker_state", ("reference", "current"))
+_WRENCH = Axis("wrench", ("fx", "fy", "fz", "tx", "ty", "tz"))
+
+
+class _Signal(NamedTuple):
+    source: str
+    meaning: Meaning
+    part: Part | None = None
+
+
+def _about(source: str, text: str, units: str, *row: Axis, role: str = "", form: str = "") -> _Signal:
+    return _Signal(source, Meaning(text, units, row), Part(role, 0, 0, units, form) if role else None)  # type: ignore[arg-type]
+
+
+_SIGNALS = {
+    "joints": _about("joints", "Arm joint positions", "rad", Axis("signal_joint"), role="joints"),
+    "ee_position": _about("ee_position", "End-effector position", "m", axes.XYZ, role="position"),
+    "ee_rotvec": _about(
+        "ee_rotvec", "End-effector axis-angle", "rad", axes.AXIS_ANGLE, role="rotation", form="axis_angle"
+    ),
+    "gripper_opening": _about(
+        "gripper_opening", "Gripper opening, from 0 (closed) to 1", "1", role="gripper"
+    ),
+    "gripper_command": _about("gripper_command", "Gripper command: 1 is open, 0 closed", "1", role="gripper"),
+    "markers": _about("markers", "Marker positions", "pixel", axes.FINGER, _MARKER_STATE, _MARKER, _UV),
+    "marker_displacement": _about(
+        "markers", "Current minus reference marker", "pixel", axes.FINGER, _MARKER, _UV
+    ),
+    "net_force": _about("net_force", "Newest force in each finger's frame", "N", axes.FINGER, axes.XYZ),
+    "squeeze": _about("net_force", "Force of the fingers against each other", "N"),
+    "wrench": _about("wrench", "Force, then torque", "N, N m", _WRENCH),
+    "fem_nodes": _about("fem_nodes", "World positions of the FEM nodes", "m", Axis("node"), axes.XYZ),
+    "deformation": _about(
+        "fem_nodes", "RMS node displacement after rigid alignment", "% of the bounding-box diagonal"
+    ),
+}
+_VECTORS = {"state": "state_value", "action": "action_value", "action_delta": "delta_value"}
+_OF_AN_ARM = [*(name for name, each in _SIGNALS.items() if each.source != "fem_nodes"), *_VECTORS]
+# These can be read by name too, but are not listed: another signal says the same, or a job sums them up.
+_UNLISTED = {
+    "fingers": "m",
+    "timestamps": "s",
+    "reward": "",
+    "terminal": "",
+    "fem_max": "",
+    "fem_rms": "",
+    "fem_bbox": "m",
+}
+
+
+class Book(Bound):
+    """With `motion`, a field's recipe also says how a view merges it, and which of its columns are deltas."""
+
+    motion = resampled = False
+    peek: standard.Peek = None
+
+    def recipe(self, name: str) -> Recipe:
+        """Raises Unsupported, and says why, if the episode has nothing by this name."""
+        kind = self.kind
+        if self.arm:
+            return self.on("").recipe(name)
+        # What is stored must not depend on names that are not.
+        if name in kind.names and all(each.startswith(OWN) for each in self.pending):
+            return self._own(name)
+        if name in kind.fields:
+            return self._field(name)
+        if camera := self.camera(name):
+            shows = Meaning("Camera image", axes=() if camera.kind == "depth" else axes.IMAGE)
+            return Recipe(name, None, holder="camera", meaning=shows, lag=camera.binding.lag)
+        if name.startswith(SIGNAL) and (found := self._signal(name.removeprefix(SIGNAL))):
+            return found
+        if name.startswith(DERIVED) or name in kind.derived:
+            return self._derived(name)
+        if name.startswith(ROW):
+            self.reads.add(name)
+            return Recipe(name, (), holder="row")
+        if name.startswith(FRAMES_IN):
+            self.reads.add(ROW + RANGE + name.removeprefix(FRAMES_IN))
+            return Recipe(name, (), holder="range", meaning=Meaning("Whether the frame lies in the range"))
+        raise UnknownName(f"{self.label}: {self._why_not(name)}")
+
+    def camera(self, name: str) -> Camera | None:
+        """The camera behind `signal.camera.NAME` or `video.NAME`."""
+        if name.startswith(SIGNAL + CAMERA):
+            return camera_named(self, name.removeprefix(SIGNAL + CAMERA))
+        usable = name.startswith(VIDEO) and name.removeprefix(VIDEO) in self.kind.usable_videos
+        return video_camera(self, name.removeprefix(VIDEO)) if usable else None
+
+    def signal_names(self) -> list[str]:
+        """Those that it has, apart from its cameras."""
+        self.reads.add(EVERY_NAME)
+        of_arms = [f"{arm}.{name}" for arm in self.kind.arms for name in _OF_AN_ARM]
+        new = [name for name in self.kind.bindings if name in self.kind.named and is_new(name)]
+        timed = ["instruction"] * (self._instruction_field is not None)
+        return [
+            SIGNAL + name for name in (*_SIGNALS, *_VECTORS, *of_arms, *new, *timed) if self.has_signal(name)
+        ]
+
+    def has_signal(self, name: str) -> bool:
+        """A signal that is bound counts even if it cannot be read, so that reading it says why."""
+        arm, own = _arm_and_name(name)
+        if own in _SIGNALS:
+            return (not arm or arm in self.arms) and self.on(arm).has(_SIGNALS[own].source)
+        try:
+            return self._signal(name) is not None
+        except Unsupported:
+            return False
+
+    def _field(self, name: str) -> Recipe:
+        field = self.kind.fields[name]
+        if not field.per_frame:
+            raise Unsupported(
+                f"{self.label} does not have a row per frame for {name}; this takes per-frame fields"
+            )
+        leaf = Recipe(name, field.shape[1:], holder="field", meaning=field.meaning)
+        if not self.motion:
+            return leaf
+        motion = Motion(self)
+        if (
+            self.resampled
+            and "action" in name.lower()
+            and not any(cell[0] == name for cell in motion.actions)
+        ):
+            warn(f"resampling picks rows of {name}, which is wrong for deltas; signal.action combines them")
+        leaf = replace(
+            leaf, deltas=tuple(sorted(column for source, column in motion.deltas if source == name))
+        )
+        merge = field_merge(self, name, self.resampled)
+        return leaf.then(np.asarray, recorded=True, merge=merge, deltas=leaf.deltas) if merge else leaf
+
+    def _signal(self, name: str) -> Recipe | None:
+        arm, own = _arm_and_name(name)
+        if arm and arm not in self.arms:
+            raise UnknownName(f"{self.label} has no {SIGNAL}{name}: {unknown_name('arm', arm, self.arms)}")
+        bound = self.on(arm)
+        if own in _VECTORS:
+            if own == "action_delta":
+                found = encodings.action(bound, "eef_pos", None, 0)[0]
+            else:
+                found = (standard.state(bound) if own == "state" else standard.action(bound, 0, self.peek))[0]
+            axis = Axis(f"{arm}_{_VECTORS[own]}".removeprefix("_"), found.labels)
+            return replace(found, meaning=found.meaning._replace(axes=(axis,)))
+        if own in _SIGNALS:
+            source, meaning, part = _SIGNALS[own]
+            found = _computed(own, signal(bound, source))
+            return replace(
+                found, meaning=meaning, parts=(part._replace(stop=found.width, arm=arm),) if part else ()
+            )
+        if own in _UNLISTED:
+            return replace(
+                signal(bound, own), meaning=Meaning(own.replace("_", " ").capitalize(), _UNLISTED[own])
+            )
+        if SIGNAL + name == INSTRUCTION:
+            self.reads.add(f"{ROW}language")
+            field = self._instruction_field
+            own_words = (
+                Recipe(field, (), holder="field") if field else Recipe(f"{ROW}language", (), holder="row")
+            )
+            return own_words.then(_texts, meaning=Meaning("The instruction"))
+        if is_new(name) and (binding := self.bound(name)):
+            return _named(SIGNAL + name, sourced(self, name, binding))
+        return None
+
+    @property
+    def _instruction_field(self) -> str | None:
+        """A corrected instruction holds for every frame."""
+        name = INSTRUCTION_FIELDS.get(self.kind.facts["source_format"], "")
+        field = self.kind.fields.get(name)
+        return name if field and field.per_frame and not self.kind.facts["relabelled"] else None
+
+    def _derived(self, name: str) -> Recipe:
+        self.reads.add(name)
+        stored_source = not all(each.startswith(OWN) for each in self.pending)
+        key = OF_VIEW + name if OF_VIEW + name in self.kind.derived and not stored_source else name
+        if key not in self.kind.derived:
+            near = difflib.get_close_matches(name, self.kind.derived, 1, 0.85)
+            cure = (
+                f"did you mean {near[0]!r}?"
+                if near
+                else "check the name, or run `map` with store=True and missing_only=True"
+            )
+            raise UnknownName(f"{self.label}: {name} is missing or stale; {cure}")
+        field, form = self.kind.derived[key]
+        if not field.per_frame:
+            return Recipe(key, field.shape, holder="once", meaning=field.meaning)
+        leaf = Recipe(key, field.shape[1:], holder="derived", meaning=field.meaning)
+        if not form or stored_source:
+            return leaf
+        # An array with a kind is read as an episode's action of that kind would be.
+        alone = copy.copy(self)
+        alone.kind = replace(
+            self.kind, derived={key: (field, "")}, bindings={"action": Binding(key, None, form)}
+        )
+        alone.reads, alone.pending, alone.motion = set(), [], False
+        action = standard.recorded_action(alone, None)
+        return replace(
+            action, meaning=action.meaning._replace(units=field.meaning.units or action.meaning.units)
+        )
+
+    def _own(self, name: str) -> Recipe:
+        given = self.kind.names[name]
+        self.reads.add(OWN + name)
+        if not isinstance(given, OwnRecipe):
+            return _named(name, sourced(self, OWN + name, parse_binding("own", given, self.kind.sources)))
+        moving = copy.copy(self)
+        moving.motion = True
+        inputs = []
+        with resolving(self, OWN + name):
+            for source, offsets in given.inputs.values():
+                found = (self if offsets == 0 else moving).recipe(source)
+                inputs.append(Input(found, offsets, found.still))
+        return made(name, given.run, *inputs, users=given.name)
+
+    def _why_not(self, name: str) -> str:
+        if name.startswith(VIDEO) and (video := self.kind.videos.get(name.removeprefix(VIDEO))):
+            cure = ", or use cut_to_videos()" * (video.status == "wrong_length")
+            return f"{name} cannot be used, as its status is {video.status}; select where video_status = 'ok'{cure}"
+        if isinstance(reason := self.kind.bindings.get(name.removeprefix(SIGNAL)), str):
+            return f"{name} cannot be read: {reason}"
+        if self.pending and not name.startswith(SIGNAL):
+            return unknown_name("field", name, [*self.kind.fields, *self.kind.derived])
+        quiet = copy.copy(self)
+        quiet.reads = set()
+        signals = [SIGNAL + each for each in self.kind.bindings] if self.pending else quiet.signal_names()
+        cameras = [SIGNAL + key for key in self.kind.bindings if key.startswith(CAMERA)]
+        cameras += [each + suffix for suffix in self.kind.usable_videos for each in (VIDEO, SIGNAL + CAMERA)]
+        known = [*self.kind.fields, *cameras, *signals, *self.kind.derived, *self.kind.names]
+        what = "name" if name.startswith((SIGNAL, VIDEO)) else "field"
+        return unknown_name(what, name, (each for each in known if each != name))
+
+
+def is_new(signal: str) -> bool:
+    """Whether a user has made this signal up."""
+    return not signal.startswith(CAMERA) and arm_and_signal(signal)[1] not in BUILT_IN
+
+
+def _arm_and_name(name: str) -> tuple[str, str]:
+    """("left", "joints") for "left.joints"."""
+    arm, _, own = name.partition(".")
+    return (arm, own) if own in (*_OF_AN_ARM, "fingers") and not name.startswith(CAMERA) else ("", name)
+
+
+def _named(name: str, recipe: Recipe) -> Recipe:
+    return recipe if recipe.holder else replace(recipe, name=name)
+
+
+def _computed(name: str, source: Recipe) -> Recipe:
+    if name == "marker_displacement":
+        return source.then(_displacement, shape=(2, *(source.shape or ())[2:]))
+    if name == "squeeze":
+        return source.then(tactile.squeeze, shape=())
+    if name == "deformation":
+        return made(name, _deformation, source, Input(source, first=1), shape=(), recorded=True)
+    return source
+
+
+def _displacement(markers: np.ndarray) -> np.ndarray:
+    return np.subtract(markers[:, :, 1], markers[:, :, 0], dtype=np.result_type(markers.dtype, np.float32))
+
+
+def _deformation(nodes: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Against the first recorded frame, whichever frames are in view."""
+    return deformation.aligned_deformation(np.concatenate([first, nodes]))[0][1:]
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    decoded = partial(bytes.decode, errors="replace")
+    return np.array(
+        [decoded(text) if isinstance(text, bytes) else text for text in values.ravel().tolist()], object
+    )

@@ -1,0 +1,178 @@
+"""A recipe: a function of other recipes, and which rows of each it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tabero_lake.errors import LakeError, Unsupported
+from tabero_lake.model.actions import Part
+from tabero_lake.model.fields import Axis, Meaning
+
+# Where the values of a recipe without a function lie. "once" repeats a single row, and "frame" counts frames.
+Holder = Literal["", "field", "once", "derived", "row", "range", "camera", "frame"]
+
+
+class BadRows(Unsupported):
+    """A recipe cannot use its rows. Whoever runs it adds the episode, and the frame of `row`."""
+
+    def __init__(self, problem: str, row: int | None = None, kind: type[LakeError] = Unsupported) -> None:
+        super().__init__(problem)
+        self.row, self.kind = row, kind
+
+
+class Input(NamedTuple):
+    """For each frame, the rows at `offsets` from it, with an axis for them unless that is an integer.
+
+    Past an episode's ends the edge row stands, but the columns `still` are zero.
+    """
+
+    recipe: Recipe
+    offsets: int | tuple[int, ...] = 0
+    still: tuple[int, ...] = ()
+    first: int = 0  # in place of those, so many rows from the start of the recording, once for all frames
+    guides: bool = False  # it only picks a branch, for which its edge serves where it has no value
+
+
+class Merge(NamedTuple):
+    """How the recorded rows from edges[j] up to edges[j + 1] become frame j of a slower view."""
+
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    outcome: bool = False  # what follows an idle end belongs to the last frame
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """`function` takes an array for each input, and gives a row for each frame. It must pickle."""
+
+    name: str
+    shape: tuple[int, ...] | None  # of a row; None if only running it tells
+    function: Callable[..., np.ndarray] | None = None
+    inputs: tuple[Input, ...] = ()
+    holder: Holder = ""
+    meaning: Meaning = field(default=Meaning(), repr=False)
+    parts: tuple[Part, ...] = ()  # what the columns of a state or an action are
+    deltas: tuple[int, ...] = ()  # further columns for which zero is standing still
+    skip: int = 0  # rows of a field before its first frame
+    lag: int = 0  # it takes its value from so many frames on, and so has none at one end
+    recorded: bool = False  # it runs on the recording, and a view picks or merges its rows
+    merge: Merge | None = None
+    unwraps: bool = (
+        False  # each row follows from all rows since the episode's first, as a continuous angle does
+    )
+    users: str = ""  # for a user's own function, which may fail in any way: its name
+
+    @cached_property
+    def key(self) -> str:
+        """Equal, within one process, for recipes that compute the same from the same."""
+        return repr(self)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.meaning.labels
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.shape or ()))
+
+    @cached_property
+    def still(self) -> tuple[int, ...]:
+        """The columns that hold motion, which padding must not repeat."""
+        moving = (at for part in self.parts if part.relative for at in range(part.start, part.stop))
+        return tuple(sorted({*self.deltas, *moving}))
+
+    @cached_property
+    def tree(self) -> tuple[Recipe, ...]:
+        """Itself, and all that it is made of."""
+        return (self, *(each for one in self.inputs for each in one.recipe.tree))
+
+    def leaves(self, *holders: Holder) -> Iterator[Recipe]:
+        return (each for each in self.tree if each.holder in holders)
+
+    def then(self, function: Callable[..., np.ndarray], *bound: Any, **changes: Any) -> Recipe:
+        """`function(*bound, rows)` of each of its rows, described as it is but for `changes`."""
+        described = {"shape": self.shape, "meaning": self.meaning, "parts": self.parts} | changes
+        return made(self.name, partial(function, *bound) if bound else function, self, **described)
+
+    def described(self, text: str, labels: tuple[str, ...], parts: tuple[Part, ...]) -> Recipe:
+        """As a state or an action, whose parts cover its columns."""
+        units = ", ".join(dict.fromkeys(part.unit or "unknown" for part in parts if part.role != "padding"))
+        return replace(self, meaning=Meaning(text, units, (Axis("value", labels),)), parts=parts)
+
+
+def made(name: str, function: Callable[..., np.ndarray], *inputs: Recipe | Input, **about: Any) -> Recipe:
+    needs = tuple(each if isinstance(each, Input) else Input(each) for each in inputs)
+    return Recipe(name, about.pop("shape", None), function, needs, **about)
+
+
+def shifted(recipe: Recipe, frames: int, **about: Any) -> Recipe:
+    """Each frame takes the row so many frames on, or the edge."""
+    if not frames:
+        return recipe
+    about = {"shape": recipe.shape, "meaning": recipe.meaning, "parts": recipe.parts} | about
+    return made(recipe.name, np.asarray, Input(recipe, frames), **about)
+
+
+FRAME_NUMBER = Recipe("frame", (), holder="frame")
+
+
+def columns_of(*blocks: Recipe) -> Recipe:
+    """The numbers of each block's row, side by side."""
+    known = all(block.shape is not None for block in blocks)
+    return made(
+        blocks[0].name, _joined, *blocks, shape=(sum(one.width for one in blocks),) if known else None
+    )
+
+
+def vector(blocks: list[Recipe], text: str, labels: tuple[str, ...], parts: tuple[Part, ...]) -> Recipe:
+    return single(columns_of(*blocks)).described(text, labels, parts)
+
+
+def single(recipe: Recipe) -> Recipe:
+    return recipe.then(to_single)
+
+
+def constant(value: float, *shape: int) -> Recipe:
+    return FRAME_NUMBER.then(_filled, value, shape, shape=shape)
+
+
+def side_by_side(arms: Mapping[str, Recipe]) -> Recipe:
+    """One vector of those of several arms. That of a single arm without a name stays as it is."""
+    if list(arms) == [""]:
+        return arms[""]
+    labels: list[str] = []
+    parts: list[Part] = []
+    for arm, own in arms.items():
+        first = len(labels)
+        parts += [
+            part._replace(start=first + part.start, stop=first + part.stop, arm=arm) for part in own.parts
+        ]
+        labels += [f"{arm}_{label}" for label in own.labels]
+    text = "; ".join(f"{arm}: {own.meaning.description}" for arm, own in arms.items())
+    return columns_of(*arms.values()).described(text, tuple(labels), tuple(parts))
+
+
+def numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}_{number}" for number in range(count))
+
+
+def to_single(values: np.ndarray) -> np.ndarray:
+    """A value too large for float32 becomes infinite, which exports and statistics then refuse."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)
+
+
+def indexed(index: Any, values: np.ndarray) -> np.ndarray:
+    return values[index]
+
+
+def _joined(*blocks: np.ndarray) -> np.ndarray:
+    return np.hstack([block.reshape(len(block), int(np.prod(block.shape[1:]))) for block in blocks])
+
+
+def _filled(value: float, shape: tuple[int, ...], frames: np.ndarray) -> np.ndarray:
+    return np.full((len(frames), *shape), value)

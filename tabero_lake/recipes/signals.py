@@ -1,0 +1,333 @@
+"""The few signals that metrics, exports and the graph read, in one convention for every recorder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy
+
+from tabero_lake.errors import MissingSignal
+from tabero_lake.model import robots
+from tabero_lake.model.bindings import UNITS, Binding
+from tabero_lake.physics import rotations
+from tabero_lake.recipes.bound import Bound
+from tabero_lake.recipes.motion import LAST, OUTCOMES, Motion
+from tabero_lake.recipes.recipe import FRAME_NUMBER, BadRows, Input, Recipe, indexed, made, shifted
+from tabero_lake.recipes.sourcing import lag_of, sourced
+
+Shape = tuple[int | None, ...]
+_ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
+_TO_SI = {"degrees": np.pi / 180, "millimetres": 0.001}
+# The shape of a frame of each signal that needs no conversion. None is any size.
+_PLAIN: dict[str, Shape] = {
+    **dict.fromkeys(("timestamps", "reward", "fem_max", "fem_rms"), ()),
+    "fingers": (2,),  # in metres, with their recorded signs
+    "markers": (2, 2, None, 2),  # finger, reference or current, marker, uv
+    "wrench": (6,),
+    "fem_nodes": (None, 3),
+    "fem_bbox": (3,),
+}
+
+
+def signal(bound: Bound, name: str) -> Recipe:
+    """It runs on the recording. A view picks its rows, or merges them if it is a command or an outcome."""
+    recipe = _read(bound, name, _PLAIN[name]) if name in _PLAIN else _CONVERTED[name](bound)
+    merge = OUTCOMES.get(name) or (LAST if name in ("gripper_command", "action_target") else None)
+    if name == "action":
+        merge = Motion(bound).merge(bound.cells(name))
+    if recipe.holder and not merge:
+        return recipe
+    recipe = recipe.then(np.asarray) if recipe.holder else recipe
+    return replace(recipe, recorded=True, merge=merge, parts=(), deltas=())
+
+
+def openness(bound: Bound, name: str) -> Recipe:
+    """0 at its closed end and 1 at its open one."""
+    return (
+        _read(bound, name, ())
+        .then(partial(np.asarray, dtype=float))
+        .then(_between, *(bound.binding(name).ends or (0.0, 1.0)))
+    )
+
+
+def state_units(bound: Bound) -> dict[int, str]:
+    """The columns of a dataset's own state that are named as joints or a position in another unit."""
+    units = {
+        cell: binding.unit
+        for arm in (bound, *bound.arms.values())
+        for name in ("joints", "ee_position")
+        if (binding := arm.bound(name)) and binding.unit
+        for cell in arm.cells(name)
+    }
+    return {column: units[cell] for column, cell in enumerate(bound.cells("state")) if cell in units}
+
+
+def _read(bound: Bound, name: str, *shapes: Shape, binding: Binding | None = None) -> Recipe:
+    """A binding's values, in the first of these shapes that they fit."""
+    binding = binding or bound.binding(name)
+    recipe = sourced(bound, name, _in_step(bound, name, binding))
+    if binding.timing == "previous":
+        # Row t + 1 holds step t. That of the last step was never recorded, so the one before it stands.
+        recipe = shifted(recipe, 1)
+    if (factor := UNITS.get(name, {}).get(binding.units, 1)) != 1:
+        recipe = recipe.then(_times, factor)
+    found = recipe.shape or ()
+    fields = [bound.kind.fields.get(bound.name_of(source)) for source, _ in binding.sources]
+    texts = [field.dtype for field in fields if field and field.dtype.kind not in "biuf"]
+    for shape in () if texts else shapes:
+        if len(found) == len(shape) and all(
+            has == (size or has or -1) for has, size in zip(found, shape, strict=True)
+        ):
+            return recipe
+        if shape == (3, 3) and found == (4, 4):
+            return recipe.then(indexed, np.s_[:, :3, :3], shape=shape)
+        sizes = tuple(size or 1 for size in shape)
+        stacked = binding.joined and None not in shape and np.prod(sizes) == recipe.width
+        if stacked or (found, shape) in (((1,), ()), ((), (None,))):
+            return recipe.then(_reshaped, sizes, shape=sizes)
+    expected = str((bound.frames, *shapes[0])).replace("None", "n")
+    dtype = texts[0] if texts else fields[0].dtype if fields[0] else "values"
+    raise bound.missing(
+        name, f"expected numbers {expected} in {binding}, found {dtype} {(bound.frames, *found)}"
+    )
+
+
+def _in_step(bound: Bound, name: str, binding: Binding) -> Binding:
+    """A gripper's command that is a column of the action is as late as the action."""
+    if name != "gripper_command" or binding.lag or binding.lag_seconds:
+        return binding
+    for holder in (bound, bound.on("")):
+        if (action := holder.bound("action")) and set(bound.cells(name)) <= set(holder.cells("action")):
+            return replace(binding, lag=action.lag, lag_seconds=action.lag_seconds)
+    return binding
+
+
+def _joints(bound: Bound) -> Recipe:
+    """Arm joints in radians, at the moment of the frame's observation."""
+    binding = bound.binding("joints")
+    if binding.timing != "after_step":
+        joints = _read(bound, "joints", (None,))
+        return joints.then(np.radians) if binding.unit == "degrees" else joints
+    field = bound.kind.fields.get(bound.name_of(binding.field))
+    path = field.path if field else binding.field
+    initial = "initial_state/" + path.removeprefix("states/")
+    if initial not in bound.kind.sources or binding.joined or binding.tare:
+        absent = f"{initial} is absent" if initial not in bound.kind.sources else "takes neither + nor tare"
+        raise bound.missing("joints", f"{path} is recorded after each step, and {absent}")
+    after = _read(bound, "joints", (None,), binding=replace(binding, lag=0, lag_seconds=0))
+    start = partial(_before_step, binding, UNITS["joints"].get(binding.units, 1))
+    first = Recipe(bound.name_of(initial), None, holder="once")
+    joints = made(after.name, start, Input(after, -1), first, FRAME_NUMBER, shape=after.shape)
+    joints = shifted(joints, lag := lag_of(bound, "joints", binding), lag=lag)
+    return joints.then(np.radians) if binding.unit == "degrees" else joints
+
+
+def _ee_position(bound: Bound) -> Recipe:
+    position = _read(bound, "ee_position", (3,))
+    return position.then(_over, 1000) if bound.binding("ee_position").unit == "millimetres" else position
+
+
+def _ee_rotation(bound: Bound) -> Recipe:
+    """As xyzw quaternions of unit length."""
+    form = bound.binding("ee_rotation").form
+    recorded = _read(bound, "ee_rotation", _ROTATION_SHAPES[form])
+    return recorded.then(_quaternions, bound.field_of("ee_rotation"), form, shape=(4,))
+
+
+def _ee_rotvec(bound: Bound) -> Recipe:
+    """Axis-angle on the recorded branch: as it is, or from a quaternion without changing its sign."""
+    form = bound.binding("ee_rotation").form
+    if form in ("euler_xyz", "matrix"):
+        return _ee_rotation(bound).then(_continuous_rotvecs, shape=(3,), unwraps=True)
+    recorded = _read(bound, "ee_rotation", _ROTATION_SHAPES[form])
+    return recorded if form == "axis_angle" else recorded.then(signed_rotvecs, form, shape=(3,))
+
+
+def _finger(bound: Bound) -> Recipe:
+    """The first finger's distance from the middle, in metres."""
+    if bound.has("fingers"):
+        return signal(bound, "fingers").then(indexed, np.s_[:, 0], shape=()).then(np.abs)
+    if bound.has("finger"):
+        return _read(bound, "finger", ()).then(np.abs)
+    if bound.finger_travel is None:
+        raise bound.missing("fingers", "its gripper is not known to have two parallel fingers")
+    return _gripper_opening(bound).then(_times, bound.finger_travel)
+
+
+def _gripper_opening(bound: Bound) -> Recipe:
+    """From 0 (closed) to 1 (open)."""
+    if bound.said("gripper_opening") is None and (fingers := bound.bound("fingers")):
+        spread = signal(bound, "fingers").then(_mean_distance, shape=())
+        return spread.then(_between, *(fingers.ends or (0.0, robots.USUAL_FINGER_TRAVEL))).then(_clipped, "")
+    far = bound.missing("gripper_opening", f"{bound.binding('gripper_opening')} lies far outside those ends")
+    return openness(bound, "gripper_opening").then(_clipped, "it" + str(far).removeprefix(bound.label))
+
+
+def _action(bound: Bound) -> Recipe:
+    """As recorded, but that degrees become radians, and a gripper's column follows the lag of its command."""
+    action, binding, kind = _read(bound, "action", (None,)), bound.binding("action"), bound.action_form
+    if kind and action.width < kind.columns:
+        raise bound.missing("action", f"{binding.form} needs {kind.columns} columns; found {action.width}")
+    for arm in (bound, *bound.arms.values()):
+        if (command := arm.bound("gripper_command")) and (command.lag or command.lag_seconds):
+            columns = [
+                at for at, cell in enumerate(bound.cells("action")) if cell in arm.cells("gripper_command")
+            ]
+            timed = replace(binding, lag=command.lag, lag_seconds=command.lag_seconds)
+            values = _read(bound, "action", (None,), binding=timed).then(indexed, np.s_[:, columns])
+            action = (
+                made(action.name, partial(_with_columns, columns), action, values, shape=action.shape)
+                if columns
+                else action
+            )
+    if binding.unit != "degrees":
+        return action
+    if kind and kind.space == "pose":
+        raise bound.missing("action", f"only joints can be in degrees, and {binding.form} is a pose")
+    return action.then(_radians_but, [at in bound.action_grippers for at in range(action.width)])
+
+
+def _action_target(bound: Bound) -> Recipe:
+    """The position and the xyzw quaternion that an absolute action asks for."""
+    if bound.action_kind != "absolute_pose" or not (kind := bound.action_form):
+        raise bound.missing("action", "its action is not known to be an absolute pose")
+    return _action(bound).then(_target, bound.field_of("action"), kind.rotation, shape=(7,))
+
+
+def _state(bound: Bound) -> Recipe:
+    """A dataset's own vector. Its columns that are named as joints or a position are converted as those are."""
+    state, cells = _read(bound, "state", (None,)), bound.cells("state")
+    if units := state_units(bound):
+        state = state.then(_scaled_columns, {column: _TO_SI[unit] for column, unit in units.items()})
+    if bound.binding("state").corrections:
+        return state
+    for arm in (bound, *bound.arms.values()):
+        for name in ("joints", "ee_position", "ee_rotation", "fingers", "gripper_opening"):
+            binding = arm.said(name)
+            if (
+                isinstance(binding, Binding)
+                and binding.corrections
+                and set(own := arm.cells(name)) <= set(cells)
+            ):
+                converted = name in ("joints", "ee_position")
+                values = signal(arm, name) if converted else sourced(arm, name, binding)
+                overlay = partial(_with_columns, [cells.index(cell) for cell in own])
+                state = made(state.name, overlay, state, values, shape=state.shape)
+    return state
+
+
+def _net_force(bound: Bound) -> Recipe:
+    """Finger and xyz: the newest reading of the recorded history."""
+    force = _read(bound, "net_force", (2, 3), (None, 2, 3))
+    return force if force.shape == (2, 3) else force.then(indexed, np.s_[:, 0], shape=(2, 3))
+
+
+def signed_rotvecs(form: str, quaternions: np.ndarray) -> np.ndarray:
+    return rotations.rotvec_from_wxyz(np.roll(quaternions, int(form == "xyzw"), axis=1))
+
+
+def _continuous_rotvecs(quaternions: np.ndarray) -> np.ndarray:
+    return rotations.continuous(rotations.from_xyzw(quaternions).as_rotvec())
+
+
+def _quaternions(name: str, form: str, values: np.ndarray) -> np.ndarray:
+    if not len(values):
+        return np.empty((0, 4))
+    values = np.array(values, float)
+    valid, fault = np.isfinite(values).all(axis=tuple(range(1, values.ndim))), "is not finite"
+    if valid.all() and form in ("wxyz", "xyzw"):
+        valid, fault = np.abs(np.linalg.norm(values, axis=1) - 1) < 0.05, "is not a unit quaternion"
+    elif valid.all() and form == "matrix":
+        valid, fault = np.abs(np.linalg.det(values) - 1) < 0.05, "is not a rotation matrix"
+    if not valid.all():
+        raise BadRows(f"{name} {fault}", int(valid.argmin()))
+    build = scipy.spatial.transform.Rotation
+    others = {
+        "axis_angle": build.from_rotvec,
+        "euler_xyz": partial(build.from_euler, "xyz"),
+        "matrix": build.from_matrix,
+    }
+    return others.get(form, partial(build.from_quat, scalar_first=form == "wxyz"))(values).as_quat()
+
+
+def _target(name: str, form: str, action: np.ndarray) -> np.ndarray:
+    return np.hstack([action[:, :3], _quaternions(name, form, action[:, 3 : 3 + _ROTATION_SHAPES[form][0]])])
+
+
+def _before_step(
+    binding: Binding, factor: float, earlier: np.ndarray, initial: np.ndarray, frames: np.ndarray
+) -> np.ndarray:
+    initial = initial.reshape(len(frames), initial.shape[-1])[:, binding.columns or slice(None)]
+    if binding.scale or binding.offset or factor != 1:
+        initial = (initial * (binding.scale or 1) + binding.offset) * factor
+    return np.where((frames == 0)[:, None], initial, earlier)
+
+
+def _clipped(complaint: str, opening: np.ndarray) -> np.ndarray:
+    """Clipping must not turn an infinite reading, or one in another unit, into a plausible one."""
+    finite = np.isfinite(opening)
+    if complaint and (np.abs(opening[finite] - 0.5) > 1).any():
+        raise BadRows(complaint, kind=MissingSignal)
+    return np.where(finite, np.clip(opening, 0, 1), np.nan)
+
+
+def _is_open(openness: np.ndarray) -> np.ndarray:
+    """1.0 for open and 0.0 for closed. A value that is not finite stays NaN."""
+    return np.where(np.isfinite(openness), openness > 0.5, np.nan)
+
+
+def _between(closed: float, opened: float, values: np.ndarray) -> np.ndarray:
+    return (values - closed) / (opened - closed)
+
+
+def _mean_distance(fingers: np.ndarray) -> np.ndarray:
+    return np.abs(fingers).mean(axis=1)
+
+
+def _times(factor: float, values: np.ndarray) -> np.ndarray:
+    return values * factor
+
+
+def _over(divisor: float, values: np.ndarray) -> np.ndarray:
+    return values / divisor
+
+
+def _reshaped(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), *shape)
+
+
+def _radians_but(kept: list[bool], values: np.ndarray) -> np.ndarray:
+    return np.where(kept, values, np.radians(values))
+
+
+def _scaled_columns(factors: dict[int, float], values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.result_type(values.dtype, np.float32))
+    for column, factor in factors.items():
+        values[:, column] *= factor
+    return values
+
+
+def _with_columns(columns: list[int], values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    values = values.astype(np.result_type(values.dtype, np.float32))
+    values[:, columns] = others.reshape(len(values), len(columns))
+    return values
+
+
+_CONVERTED: dict[str, Callable[[Bound], Recipe]] = {
+    "joints": _joints,
+    "ee_position": _ee_position,
+    "ee_rotation": _ee_rotation,
+    "ee_rotvec": _ee_rotvec,
+    "finger": _finger,
+    "gripper_opening": _gripper_opening,
+    "gripper_command": lambda bound: openness(bound, "gripper_command").then(_is_open),
+    "action": _action,
+    "action_target": _action_target,
+    "state": _state,
+    "net_force": _net_force,
+    "terminal": lambda bound: _read(bound, "terminal", ()).then(np.not_equal, 0),
+}
+SIGNALS = (*_PLAIN, *_CONVERTED)

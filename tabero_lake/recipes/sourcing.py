@@ -1,0 +1,172 @@
+"""A binding as a recipe: its sources, cut to their columns, joined, and corrected."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tabero_lake.errors import UsageError
+from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
+from tabero_lake.model.fields import Axis, Meaning
+from tabero_lake.recipes.bound import OWN, Bound
+from tabero_lake.recipes.recipe import BadRows, Input, Recipe, columns_of, indexed, made, shifted
+
+
+@contextmanager
+def resolving(bound: Bound, name: str) -> Iterator[None]:
+    if name in bound.pending:
+        circle = " -> ".join([*bound.pending[bound.pending.index(name) :], name])
+        problem = (
+            f"{name} would be made of itself, in a circle ({circle}); give a recorded field as its source"
+        )
+        raise UsageError(problem.replace(f" {OWN}", " ").replace(f"({OWN}", "(").removeprefix(OWN))
+    bound.pending.append(name)
+    try:
+        yield
+    finally:
+        bound.pending.pop()
+
+
+def lag_of(bound: Bound, signal: str, binding: Binding) -> int:
+    """In frames. A time is taken to the nearest one."""
+    if not binding.lag_seconds:
+        return binding.lag
+    if not (rate := bound.kind.facts.get("fps")):
+        raise bound.missing(signal, "it records no rate, so give its lag in frames")
+    return int(np.sign(binding.lag_seconds) * np.floor(abs(binding.lag_seconds) * rate + 0.5))
+
+
+def sourced(bound: Bound, signal: str, binding: Binding) -> Recipe:
+    """The values of a binding, before its convention applies."""
+    with resolving(bound, signal if signal.startswith(OWN) else SIGNAL + bound.key(signal)):
+        parts = [_source(bound, signal, binding, *source) for source in binding.sources]
+    recipe = _joined(bound, signal, binding, parts) if parts[1:] else parts[0]
+    relabels = (
+        binding.units and not binding.scale and binding.field.startswith(SIGNAL) and signal not in UNITS
+    )
+    if relabels and recipe.meaning.units not in ("", binding.units):
+        raise UsageError(
+            f"{binding.field} is in {recipe.meaning.units}; to have it in {binding.units}, give scale= too"
+        )
+    first = Input(recipe, first=binding.tare)
+    recipe = _lagged(recipe, lag_of(bound, signal, binding))
+    if not (binding.tare or binding.scale or binding.offset):
+        return replace(recipe, meaning=recipe.meaning._replace(units=binding.units or recipe.meaning.units))
+    units = binding.units or ("" if binding.scale else recipe.meaning.units)
+    return made(
+        recipe.name,
+        partial(_rescaled, binding.scale or 1, binding.offset),
+        *([recipe, first] if binding.tare else [recipe]),
+        shape=recipe.shape,
+        meaning=recipe.meaning._replace(units=units),
+        deltas=() if binding.tare or binding.offset else recipe.still,
+    )
+
+
+def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: Columns) -> Recipe:
+    name = bound.name_of(source)
+    field, timing = bound.kind.fields.get(name), binding.timing or bound.traits.extra_row
+    if not field or field.per_frame:
+        recipe = bound.recipe(name)
+    elif name in bound.kind.extra and timing.startswith("extra_"):
+        recipe = Recipe(name, field.shape[1:], holder="field", skip=int(timing == "extra_first"))
+    else:
+        hint = "; add extra_first or extra_last to say which row is the extra one" * (
+            name in bound.kind.extra
+        )
+        problem = (
+            f"expected a row for each of {bound.frames} frames in {source}, found {field.dtype} {field.shape}"
+        )
+        raise bound.missing(signal, problem + hint)
+    return recipe if columns is None else _cut(bound, signal, binding, recipe, columns)
+
+
+def _cut(bound: Bound, signal: str, binding: Binding, recipe: Recipe, columns: slice | int) -> Recipe:
+    if recipe.shape is None:
+        return recipe.then(_checked_columns, columns)
+    *leading, size = recipe.shape or (1,)
+    if not _within(columns, size):
+        raise bound.missing(signal, f"{binding} lies outside the field's {size} columns")
+    kept = range(size)[columns]
+    axes = recipe.meaning.axes[:-1]
+    if isinstance(kept, int):
+        meaning = recipe.meaning._replace(axes=axes)
+        return recipe.then(_checked_columns, columns, shape=tuple(leading), meaning=meaning, parts=())
+    if recipe.meaning.axes:
+        axes += (Axis(f"{signal.removeprefix(OWN)}_value", recipe.labels[kept.start : kept.stop] or None),)
+    parts = tuple(
+        part._replace(start=part.start - kept.start, stop=part.stop - kept.start)
+        for part in recipe.parts
+        if kept.start <= part.start and part.stop <= kept.stop
+    )
+    covered = sum(part.stop - part.start for part in parts) == len(kept)
+    return recipe.then(
+        _checked_columns,
+        columns,
+        shape=(*leading, len(kept)),
+        meaning=recipe.meaning._replace(axes=axes),
+        parts=parts if covered else (),
+        deltas=tuple(at - kept.start for at in recipe.still if at in kept),
+    )
+
+
+def _within(columns: slice | int, size: int) -> bool:
+    """A slice past the end would silently give fewer columns than were asked for."""
+    if isinstance(columns, int):
+        return -size <= columns < size
+    return max(abs(columns.start or 0), abs(columns.stop or 0)) <= size and bool(range(size)[columns])
+
+
+def _checked_columns(columns: slice | int, values: np.ndarray) -> np.ndarray:
+    values = values[:, None] if values.ndim < 2 else values
+    if not _within(columns, values.shape[-1]):
+        raise BadRows(f"the columns that are asked for lie outside the {values.shape[-1]} that there are")
+    return indexed((..., columns), values)
+
+
+def _joined(bound: Bound, signal: str, binding: Binding, parts: list[Recipe]) -> Recipe:
+    """Along the last axis. A recorder's own parts are flattened, whatever their shapes."""
+    shapes = [part.shape or (1,) for part in parts]
+    units = {part.meaning.units for part in parts}
+    meaning = Meaning(str(binding), units.pop() if len(units) == 1 else "")
+    users = bound.key(signal) in bound.kind.named or signal.startswith(OWN)
+    if users and any(np.prod(shape[:-1]) > 1 for shape in shapes):
+        if len({shape[:-1] for shape in shapes}) > 1:
+            found = " and ".join(f"{part.name} {part.shape}" for part in parts)
+            raise bound.missing(signal, f"the rows of {found} cannot be joined along their last axis")
+        shape = (*shapes[0][:-1], sum(shape[-1] for shape in shapes))
+        return made(parts[0].name, _along_last, *parts, shape=shape, meaning=meaning)
+    joined, starts = columns_of(*parts), np.cumsum([0, *(part.width for part in parts)]).tolist()
+    labels = tuple(label for part in parts if len(part.shape or ()) == 1 for label in part.labels)
+    if len(set(labels)) == starts[-1]:
+        meaning = meaning._replace(axes=(Axis(f"{signal.removeprefix(OWN)}_value", labels),))
+    deltas = tuple(start + at for start, part in zip(starts, parts, strict=False) for at in part.still)
+    return replace(joined, meaning=meaning, deltas=deltas)
+
+
+def _along_last(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, axis=-1)
+
+
+def _lagged(recipe: Recipe, lag: int) -> Recipe:
+    """A lag counts recorded frames, so it goes below whatever a view does to them."""
+    if not lag or recipe.holder == "frame":
+        return recipe
+    if recipe.holder or recipe.recorded:
+        return shifted(recipe, lag, lag=lag, recorded=True, merge=recipe.merge, deltas=recipe.deltas)
+    inputs = (one if one.first else one._replace(recipe=_lagged(one.recipe, lag)) for one in recipe.inputs)
+    return replace(recipe, inputs=tuple(inputs))
+
+
+def _rescaled(scale: float, offset: float, values: np.ndarray, first: np.ndarray | None = None) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise BadRows("only numbers take tare, scale and offset")
+    bias = 0.0 if first is None or not len(first) else first.mean(axis=0, dtype=np.float64)
+    if not np.isfinite(bias).all():
+        raise BadRows("a value is not finite in the rows that tare is taken from")
+    exact = (values.astype(np.float64) - bias) * scale + offset
+    return exact.astype(np.result_type(values.dtype, np.float32), copy=False)

@@ -1,0 +1,187 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tabero_lake import Lake, LakeError, LakeWarning
+from tests.core.bench import recordings
+from tests.export.reading import read_lerobot
+from tests.recorders import write_generic
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*nearly constant")
+
+
+@pytest.fixture
+def trials(bench):
+    bench[0].annotate(bench[0].select("arm")[1], range_trial=[(0, 10), (10, 20), (20, 31)], note="long")
+    return lambda: bench[0].select("arm").during("trial")
+
+
+def test_a_stretch_has_its_own_labels_and_hands_them_to_the_stretches_within_it(bench, trials, tmp_path):
+    lake = bench[0]
+    lake.annotate(trials()[1], language="rinse", success=True, range_grasp=(12, 15))
+    lake.annotate(trials()[2:].resample(5), keep=False, range_grasp=(21, 23))
+    lake.copy("arm", tmp_path / "copy")
+    for each in (lake, Lake(tmp_path / "copy")):
+        table = each.select("arm").during("trial").episodes()
+        assert table["language"].tolist() == ["wipe", "rinse", "wipe"] and set(table["note"]) == {"long"}
+        assert table["success"].tolist() == [False, True, False] and set(table["recorded_language"]) == {
+            "wipe"
+        }
+        assert table["keep"].isna().tolist() == [True, True, False]
+        assert each.select("arm").during("grasp").episodes()["language"].tolist() == ["rinse", "wipe"]
+        assert set(each.episodes("arm")["language"]) == {"wipe"} and each.episodes("arm")["keep"].isna().all()
+    assert "rinse" in lake.label_history(trials()[1:2])["value"].tolist()
+    lake.annotate(trials()[1], language=None)
+    assert trials()[1].row["language"] == "wipe"
+    with pytest.raises(LakeError, match="outside this stretch"):
+        lake.annotate(trials()[1], range_grasp=(2, 5))
+    with pytest.warns(LakeWarning, match="had labels of their own"):
+        lake.annotate(lake.select("arm")[1], range_trial=[(0, 10), (10, 20), (21, 31)])
+
+
+def test_a_trimmed_or_resampled_episode_is_still_that_episode(soft):
+    soft.safety(threshold_max=9, threshold_rms=9)
+    view = soft.select().trim_idle().resample(10)
+    soft.annotate(view[0], keep=False)
+    assert soft.episodes()["keep"].notna().tolist() == [True, False, False] and len(view.where("safe")) == 3
+
+
+def test_stretches_are_labelled_in_a_spreadsheet_and_chosen_by_that_on_the_command_line(
+    bench, trials, cli, tmp_path
+):
+    lake, file = bench[0], tmp_path / "trials.csv"
+    assert cli("episodes", "arm", "--during", "trial", "--out", file, "--root", lake.root).exit_code == 0
+    pd.read_csv(file).assign(keep=[True, False, True], language=["a", "b", "c"])[::-1].to_csv(
+        file, index=False
+    )
+    assert cli("annotate", "--from", file, "--root", lake.root).exit_code == 0
+    cli(
+        "export",
+        "lerobot",
+        "--during",
+        "trial",
+        "--where",
+        "keep",
+        "--out",
+        tmp_path / "out",
+        "--root",
+        lake.root,
+    )
+    assert [each["task"] for each in read_lerobot(tmp_path / "out")] == ["a", "c"]
+
+
+def test_a_stretch_has_its_own_results_and_never_shows_its_recordings(soft):
+    whole = soft.safety(threshold_max=99, threshold_rms=1.5).table["fem_rms_peak"].tolist()
+    soft.select().map(lambda episode: {"frames": episode.num_frames}, store=True)
+    soft.annotate(soft.select()[1], range_trial=[(0, 2), (2, 16)])
+    trials = soft.select().during("trial")
+    assert trials.episodes()[["safe", "frames"]].isna().all(axis=None)
+    with pytest.warns(LakeWarning, match="a stretch has its own"):
+        trials.where("safe")
+    soft.safety(trials)
+    assert soft.audit(trials).errors == 0
+    trials.map(
+        lambda episode: {"frames": episode.num_frames, "count": np.arange(episode.num_frames)}, store=True
+    )
+    trials = soft.select().during("trial")
+    table = trials.episodes()
+    assert (table["safe"].tolist(), table["frames"].tolist(), table["audit_errors"].tolist()) == (
+        [1, 0],
+        [2, 14],
+        [0, 0],
+    )
+    assert soft.episodes()["fem_rms_peak"].tolist() == whole and soft.episodes()["frames"].tolist() == [
+        12,
+        16,
+        14,
+    ]
+    assert trials.resample(10)[1]["derived.count"].tolist() == list(range(0, 14, 2))
+    sample = trials.samples({"derived.count": [-1, 1]})[2]
+    assert (sample["derived.count"].tolist(), sample["derived.count_is_pad"].tolist()) == (
+        [0, 1],
+        [True, False],
+    )
+    assert "derived.count" not in soft.select()[1]
+    frozen = trials.freeze("parts")
+    soft.forget("soft", ["count", "frames"])
+    soft.gc()
+    assert frozen[1]["derived.count"].tolist() == list(range(14)) and soft.verify().ok
+    assert soft.episodes("parts")["frames"].tolist() == [2, 14]
+
+
+def test_stretches_of_one_recording_are_split_apart_unless_they_share_frames(bench):
+    lake = bench[0]
+    starts = [0, 4, 8, 12, 16, 18, 24]
+    table = pd.DataFrame(
+        {"collection": "arm", "episode_index": 1, "start": starts, "stop": np.add(starts, 4)}
+    )
+    for seed in range(4):
+        split = (
+            lake.select(table)
+            .freeze(f"s{seed}", splits={"train": 0.5, "val": 0.5}, seed=seed)
+            .episodes()["split"]
+        )
+        assert set(split) == {"train", "val"} and split[4] == split[5]
+
+
+def test_history_reaches_back_before_a_stretch_but_no_chunk_runs_past_its_end(bench, trials):
+    q = bench[1][1]["obs/q"]
+    samples = trials().samples({"signal.state": [-2, 0, 10]})
+    np.testing.assert_array_equal(samples[10]["signal.state"], q[[8, 10, 19]])
+    assert samples[10]["signal.state_is_pad"].tolist() == [False, False, True]
+    assert samples[1]["signal.state_is_pad"].tolist() == [True, False, True]
+    assert (samples[10]["frame_index"], samples[10]["recorded_frame"]) == (0, 10)
+
+
+def test_other_stretches_of_the_querys_recording_are_searched(trials):
+    assert sorted(trials().similar(trials()[0], "signal.joints")["start"] // 10) == [1, 2]
+
+
+def test_attributes_and_labels_never_pass_for_a_view(tmp_path):
+    demos = recordings()
+    for demo in demos:
+        demo.attrs.update(recorded_start=0, recorded_stop=4, recorded_fps=30, idle_from=2, start=1, stop=3)
+        demo.arrays["ft/force"] = np.zeros((len(demo.arrays["actions"]) * 10, 3))
+        demo.arrays["calibration"] = np.eye(3)
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_generic(tmp_path / "a.hdf5", demos), "arm", fps=10, signals={"joints": "obs.q"})
+    for whole in (lake.select("arm"), lake.select(lake.episodes("arm")), lake.select("arm").freeze("v1")):
+        assert [episode.num_frames for episode in whole] == [24, 31, 18]
+    view = lake.select("arm").trim_idle().resample(5).freeze("v2")
+    np.testing.assert_array_equal(view.samples({"obs.q": 0})[3]["obs.q"], demos[0].arrays["obs/q"][6])
+    assert (view[0].row["recorded_fps"], view[0].row["attr_recorded_fps"]) == (10, 30)
+    assert view[0]["calibration"].shape == (3, 3) and "ft.force" not in view[0].dataset()
+    with pytest.raises(LakeError, match="cannot tell which of them it shows"):
+        view[0]["ft.force"]
+
+
+def test_a_mask_selects_by_its_index(bench):
+    selection = bench[0].select("arm")
+    table = selection.episodes().sort_values("num_frames")
+    assert [episode.index for episode in selection[table["num_frames"] > 20]] == [0, 1]
+    with pytest.raises(LakeError, match="index"):
+        selection[1:][table["success"][:2]]
+
+
+def test_an_array_of_the_stretch_alone_takes_no_history_from_other_names(bench, trials):
+    trials().map(lambda episode: {"count": np.arange(episode.num_frames)}, store=True)
+    sample = trials().samples({"signal.state": [-2, 0], "derived.count": [-2, 0]})[10]
+    np.testing.assert_array_equal(sample["signal.state"], bench[1][1]["obs/q"][[8, 10]])
+    assert (sample["derived.count"].tolist(), sample["derived.count_is_pad"].tolist()) == (
+        [0, 0],
+        [True, False],
+    )
+
+
+def test_trials_are_scored_chosen_frozen_and_scored_again_on_the_command_line(soft, cli):
+    soft.annotate(soft.select()[1], range_trial=[(0, 2), (2, 16)])
+    soft.annotate(soft.select().during("trial")[0], grade=1)
+    assert soft.stored().query("name == 'grade'")["episodes"].tolist() == [0, 1]
+    for command in (
+        ["safety", "--during", "trial", "--threshold-max", "9", "--threshold-rms", "2.9"],
+        ["freeze", "soft", "--during", "trial", "--where", "safe", "--as", "gentle"],
+        ["safety", "gentle"],
+    ):
+        ran = cli(*command, "--root", soft.root)
+        assert ran.exit_code == 0, ran.stderr
+    assert soft.episodes("gentle")[["recorded_stop", "safe"]].to_numpy().tolist() == [[2, True]]
