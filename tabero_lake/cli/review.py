@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, where_option
+from tabero_lake.cli.common import Output, during_option, job_options, selected, where_option
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @where_option
+@during_option
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -23,13 +24,21 @@ if TYPE_CHECKING:
     help="[default: 8731, or any free one if that is taken]",
 )
 @job_options
-def review(lake: Lake, output: Output, names: tuple[str, ...], where: str | None, port: int | None) -> None:
+def review(
+    lake: Lake,
+    output: Output,
+    names: tuple[str, ...],
+    where: str | None,
+    during: str | None,
+    port: int | None,
+) -> None:
     """Watch and label episodes in a browser.
 
     It prints the page's address, and serves on loopback until Ctrl-C. The address holds a secret, so share it
     only with those who may change your labels.
     """
-    with lake.review(names or None, where=where, port=port) as page, suppress(KeyboardInterrupt):
+    shown = selected(lake, names, None, during) if during else names or None
+    with lake.review(shown, where=where, port=port) as page, suppress(KeyboardInterrupt):
         output.show({"url": page.url}, page.url)
         click.echo("Open that address in a browser. Ctrl-C ends the server.", err=True)
         page.wait()

@@ -32,10 +32,14 @@ def kind_of(
         shared[parts] = number, irregular, timed, (record.layout, record.bindings, stored.named, names)
     number, irregular, timed, _ = shared[parts]
     extra = tuple(field.path for field in irregular if field.shape[0] == record.num_frames + 1)
-    facts = (*(stored.row[name] for name in _FACTS), stored.row["fps"] if timed else None, relabelled)
+    facts = {name: stored.row[name] for name in _FACTS} | {
+        "fps": stored.row["fps"] if timed else None,
+        "instructed": bool(stored.row["language"]),
+        "relabelled": relabelled,
+    }
     videos = tuple((name, one.status, one.kind, one.shape) for name, one in record.videos.items())
     arrays = tuple((name, rows.of.array.location) for name, rows in derived.items())
-    if (key := (number, extra, facts, videos, arrays, to_videos)) not in shared:
+    if (key := (number, extra, *facts.values(), videos, arrays, to_videos)) not in shared:
         sources = stored.storage.sources(record)
         fit = ("ok", "wrong_length") if to_videos else ("ok",)
         shared[key] = Kind(
@@ -51,7 +55,7 @@ def kind_of(
             named=stored.named,
             names=names,
             may_lack_frames=timed,
-            facts=dict(zip((*_FACTS, "fps", "relabelled"), facts, strict=True)),
+            facts=facts,
         )
     return shared[key]
 

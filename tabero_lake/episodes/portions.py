@@ -10,13 +10,17 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
+from tabero_lake.episodes.track import Track
 from tabero_lake.model.columns import RANGE
+from tabero_lake.model.fields import INSTRUCTION_FIELDS
 from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN, RECORDED_FPS, START, STOP, View
+from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.lineage import DIGEST, Facts, Tables, emptied, without_stale
 from tabero_lake.store.pinned import Pinned, aside
-from tabero_lake.store.results import episode_of, filled, looked_up, shown, view_key
+from tabero_lake.store.results import episode_of, filled, looked_up, shown, stretch_of, view_key
 from tabero_lake.store.rows import OVERRIDABLE, RECORDED
 from tabero_lake.store.state import COMPUTED, DERIVED, LABELS, is_joined
 
@@ -157,16 +161,27 @@ class Portion:
             if results is not None and is_joined(kind) and kind != LABELS and not _inherited(kind):
                 lost = [name for name in shown(kind, results) if name in table]
                 table = emptied(table, self._new, [name for name in table if name not in lost])
+        table = self._with_instructions(table)
         return table if (labels := self.pinned.stored(LABELS)) is None else self._with_labels(table, labels)
+
+    def _with_instructions(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Where a dataset changes the instruction midway, a stretch has the first of its own."""
+        column = RECORDED + "language" if RECORDED + "language" in table else "language"
+        timed = self._new & table["source_format"].isin(INSTRUCTION_FIELDS) & table[column].notna()
+        texts = table[column].copy()
+        for number in np.flatnonzero(timed).tolist():
+            stored = self.pinned.snapshot.episodes[self.indices[number]]
+            texts.iloc[number] = _first_instruction(stored, _stretch(self.views[number]))
+        corrected = (table["language"] != table[column]).fillna(True)
+        return table.assign(**{column: texts, "language": table["language"].where(corrected, texts)})
 
     def _with_labels(self, table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
         """A stretch takes each label from the shortest labelled stretch that holds it, and else from its recording."""
         labels = labels.iloc[self.pinned.pin.version.episodes :].reset_index(drop=True)
         spans = defaultdict(list)
         for row, key in enumerate(labels["episode_id"]):
-            if (id_ := episode_of(key)) != key:
-                start, stop = map(int, key[len(id_) + 1 : -1].split(":"))
-                spans[id_].append((stop - start, start, stop, row))
+            if span := stretch_of(key):
+                spans[episode_of(key)].append((span[1] - span[0], *span, row))
         around, exact = [], []
         for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True):
             first, end = (new and _stretch(view)) or (-1, -1)
@@ -213,6 +228,15 @@ def with_views(table: pd.DataFrame, earlier: Views, views: Views) -> pd.DataFram
             [bool(view and view.to_videos) for view in views], CUT_TO_VIDEOS
         ),
     )
+
+
+def _first_instruction(stored: StoredEpisode, stretch: tuple[int, int] | None) -> str:
+    """If none is given within the stretch, the one before it holds."""
+    recording = Track(stored, stored.row)
+    if not stretch or not any(recording.recipe(INSTRUCTION).leaves("field")):
+        return stored.row["language"]
+    given = Track(stored, stored.row | {"language": ""}, view=View(*stretch))[INSTRUCTION]
+    return next(filter(None, given), None) or recording.read(INSTRUCTION, stretch[0], stretch[0] + 1)[0]
 
 
 def _laid_over(table: pd.DataFrame, values: pd.DataFrame, where: np.ndarray) -> pd.DataFrame:

@@ -29,6 +29,7 @@ from tabero_lake.recipes.signals import signal
 from tabero_lake.store.derived import DerivedRows
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.placement import read_field
+from tabero_lake.store.rows import RECORDED
 from tabero_lake.store.shards import CHUNK_ROWS, take_runs
 
 Built = TypeVar("Built")
@@ -136,11 +137,15 @@ class Track(Evaluation):
     def whole(self) -> Track:
         return self._whole if self.view else self
 
+    @property
+    def relabelled(self) -> bool:
+        """Whether a label has corrected its instruction."""
+        return self._row.get(RECORDED + "language", self._row["language"]) != self._row["language"]
+
     @cached_property
     def kind(self) -> Kind:
-        relabelled = self._row["language"] != self.stored.row["language"]
         to_videos = bool(self.view and self.view.to_videos)
-        return kind_of(self.stored, relabelled, self.derived, self._extras.names, to_videos)
+        return kind_of(self.stored, self.relabelled, self.derived, self._extras.names, to_videos)
 
     @cached_property
     def fields(self) -> dict[str, Field]:

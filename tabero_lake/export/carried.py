@@ -16,10 +16,10 @@ from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.options import Options
 from tabero_lake.model.bindings import Binding, arm_and_signal
-from tabero_lake.model.fields import Field
+from tabero_lake.model.fields import INSTRUCTION_FIELDS, Field
 from tabero_lake.model.values import json_object
 from tabero_lake.recipes.motion import OUTCOMES
-from tabero_lake.recipes.names import INSTRUCTION, INSTRUCTION_FIELDS
+from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import SIGNALS
 from tabero_lake.recipes.sourcing import sourced
@@ -112,7 +112,7 @@ class Carried:
             column = Column(
                 values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
             )
-            if path.endswith("instruction") and values.dtype == object and self._relabelled:
+            if path.endswith("instruction") and values.dtype == object and self.episode.relabelled:
                 column = Column(np.full(len(rows), self.episode.row["language"], object))
             if path in self.annotations:
                 column = Column(self._texts(values))
@@ -181,10 +181,11 @@ class Carried:
 
     def tasks(self, rows: Rows) -> np.ndarray | None:
         """Each frame's instruction, unless all have the episode's."""
-        if not any((recipe := self.episode.recipe(INSTRUCTION)).leaves("field")):
+        recipe, language = self.episode.recipe(INSTRUCTION), self.episode.row["language"]
+        if not (language and any(recipe.leaves("field"))):
             return None
         tasks = rows.observed(recipe)
-        return tasks if set(tasks) - {self.episode.row["language"], ""} else None
+        return tasks if set(tasks) != {language} else None
 
     def texts(self) -> list[str]:
         """The instructions and annotations that its frames hold."""
@@ -224,21 +225,16 @@ class Carried:
 
     def _is_rebuilt(self, path: str) -> bool:
         if self.source == RLDS:
-            return path == INSTRUCTION_FIELDS[RLDS]
-        return path in (*_COUNTERS, INSTRUCTION_FIELDS[LEROBOT]) or path.endswith("/path")
+            return path == INSTRUCTION_FIELDS[RLDS][0]
+        return path in (*_COUNTERS, *INSTRUCTION_FIELDS[LEROBOT]) or path.endswith("/path")
 
     def _texts(self, numbers: np.ndarray) -> np.ndarray:
         row = self.episode.row
         table = self.document("tasks")
         texts = [table.get(str(number), "") for number in numbers.ravel().tolist()]
-        if self._relabelled:
+        if self.episode.relabelled:
             texts = [row["language"] if text == row["recorded_language"] else text for text in texts]
         return np.array(texts, object)
-
-    @property
-    def _relabelled(self) -> bool:
-        row = self.episode.row
-        return row.get("recorded_language", row["language"]) != row["language"]
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

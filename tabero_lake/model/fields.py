@@ -11,6 +11,17 @@ _BLOCK_BYTES = 16 * 2**20
 
 # By the path of their owner, then by name.
 Attributes = dict[str, dict[str, Any]]
+# By format, the paths at which a dataset may keep each frame's instruction. The first that has one holds.
+INSTRUCTION_FIELDS = {
+    "lerobot": ("task",),
+    "rlds": (
+        "language_instruction",
+        "observation/natural_language_instruction",
+        "observation/language_instruction",
+        "observation/instruction",
+        "natural_language_instruction",
+    ),
+}
 
 
 class Axis(NamedTuple):

@@ -27,7 +27,7 @@ from tabero_lake.model.bindings import (
 )
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.corrections import EVERY_NAME
-from tabero_lake.model.fields import Axis, Meaning
+from tabero_lake.model.fields import INSTRUCTION_FIELDS, Axis, Meaning
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.physics import deformation, tactile
 from tabero_lake.recipes import encodings, standard
@@ -40,8 +40,6 @@ from tabero_lake.recipes.signals import signal
 from tabero_lake.recipes.sourcing import resolving, sourced
 
 INSTRUCTION = f"{SIGNAL}instruction"
-# The field in which a dataset keeps each frame's instruction.
-INSTRUCTION_FIELDS = {"lerobot": "task", "rlds": "language_instruction"}
 _MARKER, _UV = Axis("marker"), Axis("uv", ("u", "v"))
 _MARKER_STATE = Axis("marker_state", ("reference", "current"))
 _WRENCH = Axis("wrench", ("fx", "fy", "fz", "tx", "ty", "tz"))
@@ -136,7 +134,7 @@ class Book(Bound):
         self.reads.add(EVERY_NAME)
         of_arms = [f"{arm}.{name}" for arm in self.kind.arms for name in _OF_AN_ARM]
         new = [name for name in self.kind.bindings if name in self.kind.named and is_new(name)]
-        timed = ["instruction"] * (self._instruction_field is not None)
+        timed = ["instruction"] * bool(self._instruction_fields)
         return [
             SIGNAL + name for name in (*_SIGNALS, *_VECTORS, *of_arms, *new, *timed) if self.has_signal(name)
         ]
@@ -197,21 +195,28 @@ class Book(Bound):
             )
         if SIGNAL + name == INSTRUCTION:
             self.reads.add(f"{ROW}language")
-            field = self._instruction_field
-            own_words = (
-                Recipe(field, (), holder="field") if field else Recipe(f"{ROW}language", (), holder="row")
+            fields = self._instruction_fields
+            episodes = [Recipe(f"{ROW}language", (), holder="row")] * (
+                self.kind.facts["instructed"] or not fields
             )
-            return own_words.then(_texts, meaning=Meaning("The instruction"))
+            about = {"shape": (), "meaning": Meaning("The instruction"), "unwraps": bool(fields)}
+            return made(INSTRUCTION, partial(_instructions, len(fields)), *fields, *episodes, **about)
         if is_new(name) and (binding := self.bound(name)):
             return _named(SIGNAL + name, sourced(self, name, binding))
         return None
 
     @property
-    def _instruction_field(self) -> str | None:
+    def _instruction_fields(self) -> list[Recipe]:
         """A corrected instruction holds for every frame."""
-        name = INSTRUCTION_FIELDS.get(self.kind.facts["source_format"], "")
-        field = self.kind.fields.get(name)
-        return name if field and field.per_frame and not self.kind.facts["relabelled"] else None
+        kind = self.kind
+        paths = () if kind.facts["relabelled"] else INSTRUCTION_FIELDS.get(kind.facts["source_format"], ())
+        return [
+            Recipe(name, (), holder="field")
+            for name in filter(None, map(kind.sources.get, paths))
+            if (field := kind.fields[name]).per_frame
+            and field.dtype.kind in "OSUT"
+            and set(field.shape[1:]) <= {1}
+        ]
 
     def _derived(self, name: str) -> Recipe:
         self.reads.add(name)
@@ -308,8 +313,11 @@ def _deformation(nodes: np.ndarray, first: np.ndarray) -> np.ndarray:
     return deformation.aligned_deformation(np.concatenate([first, nodes]))[0][1:]
 
 
-def _texts(values: np.ndarray) -> np.ndarray:
-    decoded = partial(bytes.decode, errors="replace")
-    return np.array(
-        [decoded(text) if isinstance(text, bytes) else text for text in values.ravel().tolist()], object
-    )
+def _instructions(fields: int, *columns: np.ndarray) -> np.ndarray:
+    """An instruction holds until another is given. After the `fields` may come the episode's, which holds at first."""
+    texts, last = [], ""
+    for row in zip(*(each.ravel().tolist() for each in columns), strict=True):
+        given = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in row[:fields])
+        last = next((text for text in given if text.strip()), last if fields else "")
+        texts.append(last or "".join(row[fields:]))
+    return np.array(texts, object)

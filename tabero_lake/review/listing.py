@@ -6,16 +6,14 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from tabero_lake.episodes.query import matching
 from tabero_lake.errors import LakeWarning, UsageError
-from tabero_lake.review.session import Session, position
-from tabero_lake.runtime.tables import json_rows
+from tabero_lake.review.session import Session, page_rows, position
 
 PAGE_ROWS = 50
 _BINS = 32
 _USUAL = ("language", "num_frames", "success", "safe", "d_peak", "audit_errors", "note")
-_ALWAYS = ("collection", "episode_index", "episode_id", "keep")
 
 
 def page(session: Session, where: str | None, sort: str, columns: list[str], number: int) -> dict[str, Any]:
@@ -23,13 +21,14 @@ def page(session: Session, where: str | None, sort: str, columns: list[str], num
     with session.lock, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LakeWarning)
         everything = session.ordered(sort)
-        table = everything.where(where).table
+        listed = everything.where(where)
+        table = listed.table
     usual = [
         name for name in _USUAL if name in table and (name == "note" or everything.table[name].notna().any())
     ]
     shown = [name for name in columns if name in table] or usual
     number = max(0, min(number, (len(table) - 1) // PAGE_ROWS))
-    rows = table.iloc[number * PAGE_ROWS : (number + 1) * PAGE_ROWS]
+    rows = range(len(table))[number * PAGE_ROWS : (number + 1) * PAGE_ROWS]
     return {
         "all": len(everything),
         "count": len(table),
@@ -40,7 +39,7 @@ def page(session: Session, where: str | None, sort: str, columns: list[str], num
         "columns": list(table),
         "numeric": [name for name in table if table[name].dtype.kind in "iuf" and table[name].notna().any()],
         "shown": shown,
-        "rows": json_rows(rows[list(dict.fromkeys([*_ALWAYS, *shown]))]),
+        "rows": page_rows(listed, rows, ["keep", *shown]),
         "warnings": [str(each.message) for each in caught if each.category is LakeWarning],
     }
 
@@ -70,18 +69,13 @@ def neighbours(
 ) -> dict[str, Any]:
     """In the list's order, even if a verdict has just taken this episode off the list."""
     everything = session.ordered(sort)
-    listed = everything.where(where)
-    ranks = np.flatnonzero(np.isin(everything.places, listed.places))
+    ranks = np.arange(len(everything)) if where is None else matching(everything.table, where)
     own = position(everything, collection, episode_id)
     before, after = ranks[ranks < own], ranks[ranks > own]
     return {
-        "previous": _key(everything.table, before[-1:]),
-        "next": _key(everything.table, after[:1]),
+        "previous": next(iter(page_rows(everything, before[-1:].tolist())), None),
+        "next": next(iter(page_rows(everything, after[:1].tolist())), None),
         "position": len(before) + 1 if own in ranks else None,
         "count": len(ranks),
         "reviewed": int(everything.table["keep"].count()),
     }
-
-
-def _key(table: pd.DataFrame, positions: np.ndarray) -> dict[str, Any] | None:
-    return next(iter(json_rows(table[["collection", "episode_id"]].iloc[positions])), None)

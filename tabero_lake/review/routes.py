@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -18,9 +19,10 @@ from starlette.staticfiles import StaticFiles
 
 from tabero_lake.curation.freezing import freeze
 from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import view_of
 from tabero_lake.errors import Conflict, LakeError, LakeWarning, UsageError
 from tabero_lake.review import listing, scenes
-from tabero_lake.review.session import Session, labels_of
+from tabero_lake.review.session import Session, fallbacks, labels_of, page_rows
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.search.similar import similar
 
@@ -92,7 +94,7 @@ def _episode(session: Session, asked: Asked) -> Any:
     around = listing.neighbours(
         session, _where(asked), asked.get("sort", ""), asked["collection"], asked["id"]
     )
-    return scenes.describe(one[0]) | around | {"labels": labels_of(one)}
+    return scenes.describe(one[0]) | around | {"labels": labels_of(one), "fallbacks": fallbacks(one)}
 
 
 def _curves(session: Session, asked: Asked) -> Any:
@@ -126,5 +128,15 @@ def _similar(session: Session, asked: Asked) -> Any:
     found = similar(
         everything, query, asked["name"], start=int(asked["start"]), stop=int(asked["stop"]), k=_MATCHES
     )
-    named = everything.table[["collection", "episode_index", "episode_id"]]
-    return json_rows(found.merge(named, "left", on=["collection", "episode_index"]))
+    table, matches = everything.table, []
+    for match in json_rows(found):
+        alike = (table["collection"] == match["collection"]) & (
+            table["episode_index"] == match["episode_index"]
+        )
+        views = {place: view_of(everything[place]) for place in np.flatnonzero(alike).tolist()}
+        place = next(
+            at for at, view in views.items() if view.start <= match["start"] and match["stop"] <= view.stop
+        )
+        frames = {end: match[end] - views[place].start for end in ("start", "stop")}
+        matches.append(match | frames | page_rows(everything, [place])[0])
+    return matches

@@ -49,7 +49,7 @@ def describe(episode: Track) -> dict[str, Any]:
             for camera in _cameras(signals)
         ],
         "markers": _marker_scale(found["markers"]) if "markers" in found else None,
-        "nodes": _node_scale(found["fem_nodes"]) if "fem_nodes" in found else None,
+        "nodes": _node_scale(_at_rest(episode), found["fem_nodes"]) if "fem_nodes" in found else None,
         "panels": [_plain(panel) for panel in panels],
         "peak": peak_frame(signals, row, deformation) if episode.num_frames else None,
         "findings": json.loads(row.get("audit_findings") or "[]"),
@@ -78,8 +78,8 @@ def frames(episode: Track, start: int, stop: int) -> Iterator[bytes]:
     if "markers" in found:
         streams.append(frame.astype("<f4").tobytes() for frame in found["markers"][start:stop])
     if "fem_nodes" in found:
-        nodes = found["fem_nodes"]
-        streams.append(_node_bytes(nodes[0], nodes[number]) for number in numbers)
+        rest = _at_rest(episode)
+        streams.append(_node_bytes(rest, nodes) for nodes in found["fem_nodes"][start:stop])
     pending = bytearray()
     for count, parts in enumerate(zip(*streams, strict=True)):
         pending += b"".join(struct.pack("<I", len(part)) + part for part in parts)
@@ -151,9 +151,14 @@ def _marker_scale(markers: np.ndarray) -> dict[str, Any]:
     return {"count": markers.shape[3], "u": _span(rest[..., 0]), "v": _span(rest[..., 1]), "longest": longest}
 
 
-def _node_scale(nodes: np.ndarray) -> dict[str, Any]:
+def _at_rest(episode: Track) -> np.ndarray:
+    """Deformation is against the first recorded frame, also in a stretch."""
+    return episode.whole.read("signal.fem_nodes", 0, 1)[0]
+
+
+def _node_scale(rest: np.ndarray, nodes: np.ndarray) -> dict[str, Any]:
     sampled = nodes[np.linspace(0, len(nodes) - 1, min(len(nodes), 32)).astype(int)]
-    return {"largest": max(_span(_shape(nodes[0], frame)[:, 3])[1] for frame in sampled)}
+    return {"largest": max(_span(_shape(rest, frame)[:, 3])[1] for frame in sampled)}
 
 
 def _node_bytes(first: np.ndarray, nodes: np.ndarray) -> bytes:

@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+import json
+import math
 import threading
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tabero_lake.curation.annotating import annotate
+from tabero_lake.episodes.ranges import ranges_text
 from tabero_lake.episodes.scope import Part, Scope
-from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
+from tabero_lake.model.columns import RANGE
+from tabero_lake.model.views import View, subject
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.results import KEYS
+from tabero_lake.store.results import KEYS, episode_of, stretch_of
+from tabero_lake.store.rows import OVERRIDABLE, RECORDED
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import LABELS, State
 
-_ID = ["collection", "episode_id"]
+Stretches = dict[tuple[str, str], set[tuple[int, ...]]]  # by collection and id; () is the whole episode
 
 
 class Session:
-    """Verdicts go to collections, so a set or a selection only limits which of their episodes are shown."""
+    """Verdicts go to collections, so a set or a selection only says which of their episodes or stretches are shown."""
 
     def __init__(self, repository: Repository, given: Tracks | None, only_those: bool) -> None:
         self.repository, self.lock = repository, threading.RLock()
         self._names = None if given is None else list(given.scope.pins)
-        self._only = pd.MultiIndex.from_frame(given.table[_ID]) if given is not None and only_those else None
+        self._only = _stretches_by_episode(given) if given is not None and only_those else None
         self._state: State | None = None
         self._selection = Tracks(Scope(repository, []))
         self._own_names = {} if given is None else given.own_names
@@ -48,8 +54,7 @@ class Session:
                     snapshots[key] = self._snapshots.get(key, pinned.snapshot)
                     parts.append(Part(name, {name: Pinned(snapshots[key], pinned.pin)}))
                 selection = Tracks(Scope(self.repository, parts))
-                if self._only is not None:
-                    selection = selection[pd.MultiIndex.from_frame(selection.table[_ID]).isin(self._only)]
+                selection = selection if self._only is None else _limited(selection, self._only)
                 # These are columns before the first verdict, so that `keep is null` lists what is left.
                 selection = selection.changed(
                     blanks={"keep": "boolean", "note": "string"}, own_names=self._own_names
@@ -84,26 +89,104 @@ class Session:
                     if now.get(name) not in (request["seen"].get(name), value):
                         raise Conflict(f"{name} was changed elsewhere, to {now.get(name)!r:.60}")
             with self.repository.job(uses_workers=False) as job:
-                annotate(job, found, values, None)
+                annotate(job, found, _shifted(values, view_of(found[0]).start), None)
             return {"labels": labels_of(self.one(request["collection"], request["id"]))}
 
 
-def position(selection: Tracks, collection: str, episode_id: str) -> int:
+def position(selection: Tracks, collection: str, key: str) -> int:
+    """`key` is an episode's id, or a stretch's."""
     table = selection.table
-    found = np.flatnonzero(
-        ((table["episode_id"] == episode_id) & (table["collection"] == collection)).to_numpy(bool)
-    )
-    if not len(found):
-        raise LakeError(
-            f"{collection!r:.70} has no episode {episode_id!r:.120} under review; it may have been dropped"
-        )
-    return int(found[0])
+    alike = (table["episode_id"] == episode_of(key)) & (table["collection"] == collection)
+    for place in np.flatnonzero(alike.to_numpy(bool)).tolist():
+        if subject(episode_of(key), selection.views[place]) == key:
+            return place
+    raise LakeError(f"{collection!r:.70} has no episode {key!r:.120} under review; it may have been dropped")
+
+
+def page_rows(
+    selection: Tracks, positions: Sequence[int], columns: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """The page knows a stretch by an id of its own."""
+    wanted = list(dict.fromkeys(["collection", "episode_index", "episode_id", *columns]))
+    rows = json_rows(selection.table[wanted].iloc[positions])
+    return [
+        row | {"episode_id": subject(row["episode_id"], selection.views[place])}
+        for row, place in zip(rows, positions, strict=True)
+    ]
 
 
 def labels_of(one: Tracks) -> dict[str, Any]:
-    """Only what was labelled, unlike the table, in which `success` and `language` fall back on the recording."""
+    """Only what it was given itself, unlike the table. Its ranges count its own frames, as all on the page does."""
+    view, held = view_of(one[0]), _labels_by_subject(one)
+    ranges = {
+        name: ranges_text(
+            [(first, end) for first, end in json.loads(text) if view.start <= first and end <= view.stop]
+        )
+        for name, text in held.get(one[0].id, {}).items()
+        if name.startswith(RANGE)
+    }
+    own = held.get(subject(one[0].id, view), {})
+    return (
+        own | _shifted({name: text for name, text in ranges.items() if text}, -view.start)
+        if view.stretch
+        else own
+    )
+
+
+def fallbacks(one: Tracks) -> dict[str, Any]:
+    """What `success` and `language` are without a label of its own."""
+    episode, held = one[0], _labels_by_subject(one)
+    found = {name: episode.row.get(RECORDED + name, episode.row[name]) for name in OVERRIDABLE}
+    if own := view_of(episode).stretch:
+        spans = {key: stretch_of(key) or (0, math.inf) for key in held}
+        around = [
+            key for key, span in spans.items() if span[0] <= own[0] and own[1] <= span[1] and span != own
+        ]
+        for key in sorted(around, key=lambda key: spans[key][0] - spans[key][1]):
+            found |= {name: value for name, value in held[key].items() if name in found}
+    return found
+
+
+def _labels_by_subject(one: Tracks) -> dict[str, dict[str, Any]]:
+    """Of its recording, and of each stretch of that."""
     (pinned,) = one.pins.values()
-    if (labels := pinned.results(LABELS)) is None:
+    if (labels := pinned.stored(LABELS)) is None:
         return {}
-    (row,) = json_rows(labels.iloc[[int(one.table["episode_index"].iloc[0])]])
-    return {name: value for name, value in row.items() if name not in (*KEYS, CHANGES) and value is not None}
+    keys, id_ = labels["episode_id"], one[0].id
+    rows = json_rows(labels[((keys == id_) | keys.str.startswith(f"{id_}[")).to_numpy(bool)])
+    return {
+        row["episode_id"]: {
+            name: value for name, value in row.items() if name not in (*KEYS, CHANGES) and value is not None
+        }
+        for row in rows
+    }
+
+
+def _shifted(labels: Mapping[str, Any], frames: int) -> dict[str, Any]:
+    return dict(labels) | {
+        name: ranges_text([(start + frames, stop + frames) for start, stop in json.loads(text)])
+        for name, text in labels.items()
+        if frames and text and name.startswith(RANGE)
+    }
+
+
+def _stretches_by_episode(given: Tracks) -> Stretches:
+    found: Stretches = defaultdict(set)
+    for name, id_, view in zip(
+        given.table["collection"], given.table["episode_id"], given.views, strict=True
+    ):
+        found[name, id_].add((view and view.stretch) or ())
+    return found
+
+
+def _limited(selection: Tracks, only: Stretches) -> Tracks:
+    """A demo that was recorded again may have become too short for a stretch."""
+    rows = selection.table[["collection", "episode_id", "num_frames"]].itertuples(index=False)
+    shown = [
+        (place, View(span[0], span[1]).as_stretch() if span else None)
+        for place, (name, id_, frames) in enumerate(rows)
+        for span in sorted(only.get((name, id_), ()))
+        if not span or span[1] <= frames
+    ]
+    chosen = selection[np.array([place for place, _ in shown], int)]
+    return chosen.viewed(view for _, view in shown) if any(view for _, view in shown) else chosen

@@ -95,7 +95,7 @@ class Pinned:
     def _joined(self, tables: dict[str, Any]) -> pd.DataFrame:
         from tabero_lake.store.results import shown
 
-        table = aside(self.snapshot.table, (START, STOP))
+        table = aside(self.snapshot.table, (START, STOP, *(RECORDED + name for name in OVERRIDABLE)))
         for kind, results in tables.items():
             if results is None:
                 continue

@@ -69,6 +69,12 @@ def episode_of(key: str) -> str:
     return re.sub(r"\[[\d:.@e+]*\]$", "", key)
 
 
+def stretch_of(key: str) -> tuple[int, int] | None:
+    """The recorded frames in the key of a stretch."""
+    found = re.search(r"\[(\d+):(\d+)\]$", key)
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
     return ResultEntry(file, write_checked(folder / file, to_parquet(table)))
 

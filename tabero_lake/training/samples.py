@@ -15,9 +15,9 @@ from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
-from tabero_lake.model.fields import picture_kind
+from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
 from tabero_lake.physics.statistics import Statistics
-from tabero_lake.recipes.names import INSTRUCTION, INSTRUCTION_FIELDS
+from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.own import Offsets, checked_offsets
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Input, Recipe, made

@@ -5,6 +5,7 @@ import pytest
 from tabero_lake import Lake, LakeError, LakeWarning
 from tests.core.bench import recordings
 from tests.export.reading import read_lerobot
+from tests.formats.writers import group, motion, tensor, write_shards
 from tests.recorders import write_generic
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nearly constant")
@@ -185,3 +186,31 @@ def test_trials_are_scored_chosen_frozen_and_scored_again_on_the_command_line(so
         ran = cli(*command, "--root", soft.root)
         assert ran.exit_code == 0, ran.stderr
     assert soft.episodes("gentle")[["recorded_stop", "safe"]].to_numpy().tolist() == [[2, True]]
+
+
+@pytest.mark.parametrize("path", ["language_instruction", "observation/natural_language_instruction"])
+def test_a_stretch_has_the_instruction_of_its_own_frames(tmp_path, path):
+    said = ["", "open", "", "", "", "close", "close", "", "", ""]
+    *groups, key = path.split("/")
+    text = {groups[0]: group(**{key: {"text": {}}})} if groups else {key: {"text": {}}}
+    record = {"steps/action": motion(10, 7, 0), f"steps/{path}": [each.encode() for each in said]}
+    write_shards(tmp_path / "in", {"action": tensor("float32", 7), **text}, {}, {"train": [[record]]})
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(tmp_path / "in", "long", fps=10)
+    assert lake.select().samples({"action": 0})[:]["task"].tolist() == ["open"] * 5 + ["close"] * 5
+
+    lake.annotate("long", range_trial=[(0, 4), (4, 8), (8, 10)])
+    trials = lake.select().during("trial")
+    assert trials.episodes()["language"].tolist() == ["open", "close", "close"]
+    assert (
+        trials.where("language = 'close'").freeze("closing").samples({"action": 0})[:]["task"].tolist()
+        == ["close"] * 6
+    )
+
+    # The label repeats the recording's first instruction, and still corrects this stretch.
+    lake.annotate(trials[1], language="open")
+    trials = lake.select().during("trial")
+    assert trials.episodes()["recorded_language"].tolist() == ["open", "close", "close"]
+    assert trials.samples({"action": 0})[:]["task"].tolist() == ["open"] * 8 + ["close"] * 2
+    lake.export_lerobot(trials, tmp_path / "out")
+    assert [episode["task"] for episode in read_lerobot(tmp_path / "out")] == ["open", "open", "close"]

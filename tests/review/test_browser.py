@@ -201,3 +201,34 @@ def test_nothing_is_lost_to_a_killed_server_a_reload_or_a_second_tab(page, lake)
         page.get_by_role("button", name="Retry").click()
         saved(page, "keep of soft 1")
     assert lake.label_history()["value"].tolist() == [False, "by True", "by False", True]
+
+
+def test_each_stretch_is_shown_and_judged_on_its_own(page, lake):
+    lake.annotate(lake.select()[0], range_trial=[(20, 80), (100, 160)], range_grasp=[(30, 35)], success=False)
+    with lake.review(lake.select().during("trial"), port=0) as review:
+        opened(page, review.url, second := "soft 0 (100 to 159)")
+        expect(page.locator("#success")).to_contain_text("Failed")
+        for frame, key in ((10, "i"), (19, "o")):
+            page.locator("#scrub").fill(str(frame))
+            assert at(page, frame) == [100 + frame] * 4
+            page.keyboard.press(key)
+        page.keyboard.press("m")
+        expect(page.locator("#matches a").first).to_contain_text(first := "soft 0 (20 to 79)")
+        page.keyboard.press("a")
+        page.keyboard.type("grasp")
+        for key in ("Enter", "s", "p"):
+            page.keyboard.press(key)
+        arrived(page, first)
+        expect(page.locator("#ranges")).to_contain_text("grasp: 10 to 14")
+        page.locator("#scrub").fill("12")
+        at(page, 12)
+        for key in "xr":
+            page.keyboard.press(key)
+        arrived(page, second)
+        saved(page, f"keep of {first}")
+    columns = ["keep", "success", "range_grasp", "range_trial"]
+    ranges = ["[[110, 120]]", "[[20, 80], [100, 160]]"]
+    rows = [
+        [each.row[name] for name in columns] for each in (lake.select()[0], *lake.select().during("trial"))
+    ]
+    assert rows == [[None, False, *ranges], [False, False, *ranges], [None, True, *ranges]]

@@ -94,11 +94,7 @@ class Writer:
                 _parquet_writer(temporary, schema) as writer,
             ):
                 for entry, clip in group:
-                    tasks = (
-                        [entry.task] * clip.length
-                        if clip.tasks is None
-                        else [task or entry.task for task in clip.tasks]
-                    )
+                    tasks = [entry.task] * clip.length if clip.tasks is None else clip.tasks.tolist()
                     values = self._values(features, entry, clip, tasks)
                     tallies = {key: Tally() for key in clip.pictures if key not in self.videos}
                     pictures = {key: _stills(clip, key, tally) for key, tally in tallies.items()}

@@ -123,9 +123,7 @@ def _write_shard(
             stored[tfds.INSTRUCTION] = (
                 records.text_feature(entry.task, clip.length)
                 if clip.tasks is None
-                else records.bytes_feature(
-                    (task or entry.task).encode(errors="replace") for task in clip.tasks
-                )
+                else records.bytes_feature(task.encode(errors="replace") for task in clip.tasks)
             )
             record = records.example(stored)
             if (length := records.size(record)) > records.LARGEST_RECORD:

@@ -43,6 +43,11 @@ export function remember(changes) {
 
 export const LIST = { collection: null, id: null, frame: null, mark: null };
 
+export function titleOf(collection, index, id) {
+  const stretch = id.match(/\[(\d+):(\d+)\]$/);
+  return `${collection} ${index}${stretch ? ` (${stretch[1]} to ${stretch[2] - 1})` : ""}`;
+}
+
 export function episodeAt(row, more = {}) {
   return { ...LIST, collection: row.collection, id: row.episode_id, ...more };
 }

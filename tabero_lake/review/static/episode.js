@@ -1,6 +1,6 @@
 // One episode: its tiles and plots in step, and the cards for verdicts beside them.
 
-import { LIST, address, episodeAt, get, go, remember } from "./api.js";
+import { LIST, address, episodeAt, get, go, remember, titleOf } from "./api.js";
 import { button, choice, element, fill, shown } from "./dom.js";
 import { Frames } from "./frames.js";
 import { Player } from "./player.js";
@@ -21,17 +21,17 @@ export async function showEpisode(main, signal) {
   const { row, revision } = data;
   const key = { collection, id, revision };
   const labels = { ...data.labels, ...before, ...unsent(collection, id) };
-  const episode = { ...key, labels, labelled: data.labels, title: `${collection} ${row.episode_index}` };
+  const episode = { ...key, labels, title: titleOf(collection, row.episode_index, id) };
   const { tiles, parts } = tilesOf(data);
   const player = new Player(new Frames(key, data.frames, parts, signal), tiles, row.fps, signal);
 
   const earlier = cameFrom.get(`${where} ${sort} ${collection} ${id}`) ?? data.previous;
   const previous = () => earlier && go(episodeAt(earlier));
   const next = () => {
-    if (data.next) cameFrom.set(`${where} ${sort} ${data.next.collection} ${data.next.episode_id}`, row);
+    if (data.next) cameFrom.set(`${where} ${sort} ${data.next.collection} ${data.next.episode_id}`, { collection, episode_id: id });
     go(data.next ? episodeAt(data.next) : LIST);
   };
-  const verdict = verdicts(episode, row, next, signal);
+  const verdict = verdicts(episode, data.fallbacks, next, signal);
   const marking = ranges(episode, data.names, player);
   const plots = element("div.plots.card", {}, data.panels.map((panel) => plot(panel, player, marking.spans)));
   const addPlot = extraPlots(plots, key, player, marking.spans, signal);

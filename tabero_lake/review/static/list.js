@@ -1,6 +1,6 @@
 // The list: a condition, the progress, histograms and a page of the episode table.
 
-import { address, apiUrl, episodeAt, get, go, link, post } from "./api.js";
+import { address, apiUrl, episodeAt, get, go, link, post, titleOf } from "./api.js";
 import { button, choice, element, fill, shown } from "./dom.js";
 import { histogram } from "./histogram.js";
 import { settled } from "./saving.js";
@@ -73,7 +73,7 @@ function table({ rows, shown: columns, numeric }, sort) {
       "tr",
       { onclick: open },
       element("td", {}, element("img", { loading: "lazy", fetchPriority: "low", alt: "", src })),
-      element("td", {}, element("a", { href: link(episodeAt(row)) }, `${row.collection} ${row.episode_index}`)),
+      element("td", {}, element("a", { href: link(episodeAt(row)) }, titleOf(row.collection, row.episode_index, row.episode_id))),
       element("td", { className }, word),
       columns.map((name) => element("td", { title: shown(row[name]), ...align(name) }, shown(row[name]))),
     );

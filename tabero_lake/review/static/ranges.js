@@ -1,6 +1,6 @@
 // Marking a range of frames, labelling it, and finding more like it.
 
-import { address, episodeAt, link, post, remember } from "./api.js";
+import { address, episodeAt, link, post, remember, titleOf } from "./api.js";
 import { button, element, fill } from "./dom.js";
 import { save } from "./saving.js";
 
@@ -83,6 +83,8 @@ export function ranges(episode, names, player) {
   }
 
   const here = () => (player.playing ? (player.frame ?? 0) : Math.floor(player.wanted));
+  // Shortest first, since the range that made a stretch covers all of it.
+  const underCursor = () => all().filter(({ start, stop }) => start <= here() && here() < stop).toSorted((a, b) => a.stop - a.start - (b.stop - b.start));
   const markIn = () => setMark([here(), mark?.[1] > here() ? mark[1] : count]);
   const markOut = () => setMark([mark?.[0] <= here() ? mark[0] : 0, here() + 1]);
   name.addEventListener("keydown", (event) => event.key === "Enter" && add());
@@ -98,13 +100,13 @@ export function ranges(episode, names, player) {
       o: markOut,
       a: () => (name.focus(), name.select()),
       m: search,
-      x: () => remove(all().find(({ start, stop }) => start <= here() && here() < stop)),
+      x: () => remove(underCursor()[0]),
     },
   };
 }
 
 function match(row) {
   const href = link(episodeAt(row, { frame: row.start, mark: `${row.start}:${row.stop}` }));
-  const text = `${row.collection} ${row.episode_index}: ${row.start} to ${row.stop - 1}`;
+  const text = `${titleOf(row.collection, row.episode_index, row.episode_id)}: ${row.start} to ${row.stop - 1}`;
   return element("div.row", {}, element("a.grow", { href }, text), element("span.soft", { title: "cost" }, row.cost.toPrecision(3)));
 }

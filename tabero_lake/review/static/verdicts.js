@@ -3,9 +3,9 @@
 import { button, element, fill } from "./dom.js";
 import { save } from "./saving.js";
 
-export function verdicts(episode, row, next, signal) {
+export function verdicts(episode, fallbacks, next, signal) {
   const { labels } = episode;
-  const recorded = (name) => (name in episode.labelled || `recorded_${name}` in row ? row[`recorded_${name}`] : row[name]) ?? null;
+  const recorded = (name) => fallbacks[name];
   const now = (name) => labels[name] ?? recorded(name);
   // A correction that agrees with the recording is none.
   const correct = (name, value) => change({ [name]: value === recorded(name) ? null : value });

@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.model.bindings import CAMERA, Binding, Bindings, Traits
-from tabero_lake.model.fields import Field, Meaning
+from tabero_lake.model.fields import INSTRUCTION_FIELDS, Field, Meaning
 from tabero_lake.model.values import is_number, json_object, scalar
 from tabero_lake.sources import tfds
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, array_cameras, nested, present
 from tabero_lake.sources.adapters.datasets import exported_bindings, exported_facts, labelled, provenance
 from tabero_lake.sources.container import META
 
-_INSTRUCTIONS = (
-    "language_instruction",
-    "observation/natural_language_instruction",
-    "observation/language_instruction",
-    "observation/instruction",
-    "natural_language_instruction",
-)
 _UNSTATED = "RLDS does not say what the columns of a state hold, or in which units"
 
 
@@ -33,7 +26,7 @@ class Rlds(Adapter):
         split, _, number = demo.name.rpartition("_")
         texts = (
             scalar(text)
-            for path in _INSTRUCTIONS
+            for path in INSTRUCTION_FIELDS[self.name]
             if path in demo.tree.arrays
             for text in demo.read(path).flat
         )
