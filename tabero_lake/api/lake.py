@@ -264,13 +264,15 @@ class Lake(Reading):
         return stored(self._select(self._repository.view(), names).scope.pins)
 
     def forget(self, names: str | Iterable[str] | None, stored: str | Iterable[str]) -> None:
-        """Remove computed columns, derived arrays or caches from these collections. A frozen set keeps its own."""
+        """Remove computed columns, derived arrays or caches from collections, or those that sets have gained."""
         from tabero_lake.curation.holdings import forget
 
         with self._repository.job(uses_workers=False) as job:
-            collections = job.names(names)
-            forget(job, collections, listed(stored))
-        for name in collections:
+            holders, sets = job.names(names, sets=True), job.state.sets
+            forget(job, holders, listed(stored))
+        for name in {
+            each for holder in holders for each in (sets[holder].pins if holder in sets else [holder])
+        }:
             garbage.collect(self._repository, keep=None, dry_run=False, only=name)
 
     # Judging demos and policies

@@ -220,7 +220,7 @@ def freeze(
 def forget(lake: Lake, output: Output, name: str, stored: tuple[str, ...]) -> None:
     """Remove computed columns, derived arrays or caches.
 
-    `ls NAME` lists them. A frozen set keeps its own values.
+    `ls NAME` lists them. NAME may be a set, which keeps all that it was frozen with.
     """
     lake.forget(name, stored)
     output.show({"collection": name, "removed": stored}, f"Removed {', '.join(stored)} from {name}")

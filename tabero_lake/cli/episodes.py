@@ -61,6 +61,7 @@ def episodes(
     The main columns are shown; --json and --out give all, and --where and --sort can use all. With --columns, --out
     still keeps collection, episode_id and the labels, so that `annotate --from` can read the file back.
     """
+    from tabero_lake.model.views import START, STOP, STRETCH
     from tabero_lake.runtime.tables import json_rows, write_table
 
     table = (
@@ -83,7 +84,11 @@ def episodes(
         return table[list(dict.fromkeys(names))]
 
     if out:
-        keys = [] if is_run else ["collection", "episode_id"]
+        keys = (
+            []
+            if is_run
+            else ["collection", "episode_id", *(name for name in (START, STOP, STRETCH) if name in table)]
+        )
         write_table(only([*keys, *columns, *labels]) if columns else table, out)
         text = f"Wrote {total} to {out}"
     elif table.empty or output.as_json:

@@ -15,7 +15,7 @@ from tabero_lake.store.view import LakeView
 # Taken even before the job that fills them has run.
 _OURS = re.compile(
     rf"{RESULT_COLUMN.pattern}|(recorded|attr)_.*|{ORIGIN}|{IDLE_FROM}"
-    r"|split|first_row|computed_by|label_changes"
+    r"|split|first_row|computed_by|label_changes|language_label"
 )
 
 

@@ -14,11 +14,12 @@ from tabero_lake.curation import splits
 from tabero_lake.episodes.scope import VIEW, view_to_json
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Conflict, LakeError, UsageError
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.text import listed
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import write_table
-from tabero_lake.store.state import CACHE, DERIVED, SETS, Pin, SetEntry, State
+from tabero_lake.store.state import CACHE, SETS, Pin, SetEntry, State
 
 SPLIT = "split"
 Columns = str | Iterable[str] | None

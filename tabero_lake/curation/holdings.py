@@ -1,15 +1,16 @@
 """Lists and removes what users have stored."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import pandas as pd
 
 from tabero_lake.errors import LakeError, UsageError, unknown_name
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.job import Job
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import episode_of, filled
-from tabero_lake.store.state import CACHE, COMPUTED, DERIVED, LABELS, ResultEntry, Results, State
+from tabero_lake.store.state import CACHE, COMPUTED, LABELS, ResultEntry, Results, State
 
 _KINDS = {COMPUTED: "computed", DERIVED: "derived", CACHE: "cache"}
 
@@ -45,11 +46,11 @@ def stored(pins: dict[str, Pinned]) -> pd.DataFrame:
     )
 
 
-def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
-    results = [job.state.collections[collection].results for collection in collections]
-    results += [
-        {kind: entry for kind, entry in held.items() if _may_go(kind, entry)}
-        for held in _pinned(job.state, collections)
+def forget(job: Job, holders: list[str], names: Iterable[str]) -> None:
+    """`holders` are collections or sets."""
+    results = [
+        {kind: entry for kind, entry in held.items() if may_go(kind, entry)}
+        for held, may_go in _holdings(job.state, holders)
     ]
     known = {
         kind.removeprefix(COMPUTED): kind
@@ -66,23 +67,23 @@ def forget(job: Job, collections: list[str], names: Iterable[str]) -> None:
         kinds += [kind, OF_VIEW + kind]
 
     def change(state: State) -> None:
-        for entry in (state.collections[name] for name in collections if name in state.collections):
-            for held in (entry.results, *(version.last_results for version in entry.versions)):
-                for kind in kinds:
-                    held.pop(kind, None)
-        for held in _pinned(state, collections):
-            for kind in (kind for kind in kinds if kind in held and _may_go(kind, held[kind])):
-                held.pop(kind, None)
+        for held, may_go in _holdings(state, holders):
+            for kind in (kind for kind in kinds if kind in held and may_go(kind, held[kind])):
+                del held[kind]
 
     job.commit(change)
 
 
-def _may_go(kind: str, entry: ResultEntry) -> bool:
-    """A set keeps all that it was frozen with."""
-    return kind.startswith(CACHE) or "added" in entry.about
-
-
-def _pinned(state: State, collections: list[str]) -> list[Results]:
-    return [
-        pin.results for each in state.sets.values() for name, pin in each.pins.items() if name in collections
-    ]
+def _holdings(
+    state: State, holders: list[str]
+) -> Iterator[tuple[Results, Callable[[str, ResultEntry], bool]]]:
+    """Each with the test of what may go. A set keeps all that it was frozen with, and its caches go with either."""
+    for entry in (state.collections[name] for name in holders if name in state.collections):
+        for held in (entry.results, *(version.last_results for version in entry.versions)):
+            yield held, lambda kind, entry: True
+    for name, frozen in state.sets.items():
+        for collection, pin in frozen.pins.items():
+            if name in holders:
+                yield pin.results, lambda kind, entry: kind.startswith(CACHE) or "added" in entry.about
+            elif collection in holders:
+                yield pin.results, lambda kind, entry: kind.startswith(CACHE)

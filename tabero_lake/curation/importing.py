@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,18 +21,25 @@ from tabero_lake.episodes import matching
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.columns import RANGE
-from tabero_lake.model.views import IDLE_FROM, START, STOP, View
+from tabero_lake.model.views import IDLE_FROM, START, STOP, STRETCH, VIEW_COLUMNS, View
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.job import Job
 from tabero_lake.store.labels import CHANGES
-from tabero_lake.store.rows import OVERRIDABLE, RECORDED
+from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 
 # A label that agrees to so many digits was rounded by the spreadsheet, not edited.
 _SAVED_DIGITS = 9
 # Besides the keys, columns that follow from a drop or from other labels, and so may differ without an edit.
-_NOT_READ = ("collection", *matching.KEYS, CHANGES, "frame_start", *(RECORDED + name for name in OVERRIDABLE))
+_NOT_READ = (
+    "collection",
+    *matching.KEYS,
+    CHANGES,
+    "frame_start",
+    LANGUAGE_LABEL,
+    *(RECORDED + name for name in OVERRIDABLE),
+)
 Row = dict[str, Any]
 
 
@@ -59,7 +66,8 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
     keys = list(zip(selection.table["collection"], subjects(selection), strict=True))
     changes: dict[tuple[tuple[str, str], str], Change] = {}
     notes: Counter[str] = Counter()
-    for title in (title for title in sheet.header if folded(title) not in _NOT_READ):
+    unread = (*_NOT_READ, *((*VIEW_COLUMNS, "num_frames", "fps") if any(selection.views) else ()))
+    for title in (title for title in sheet.header if folded(title) not in unread):
         name = spellings.get(title) or spellings.get(folded(title)) or folded(title)
         cases = [
             _Case(number, row[title], place, held.get(name), written.get(name))
@@ -77,9 +85,16 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
             if label.startswith(RANGE)
             else columns.types.get(label) or cells.column_type(case.cell for case in cases)
         )
+        rows_of = defaultdict(list)
+        for case in cases:
+            rows_of[keys[case.place]].append(case)
         for case in (case for case in cases if _is_edited(case, type_, notes)):
             try:
                 is_range = label.startswith(RANGE)
+                for other in _contradictions(case, rows_of[keys[case.place]], type_):
+                    raise cells.BadCell(
+                        f"row {other} is of the same episode, and lacks this value; rows of stretches need {STRETCH}"
+                    )
                 value = (
                     range_value(selection, case.place, case.cell)
                     if is_range
@@ -107,11 +122,9 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
 
 def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Tracks, list[int | None]]:
     """A row that shows frames is of that view in the selection, or else of that stretch."""
-    places, titles = (
-        matching.positions(selection, sheet, problems),
-        {folded(title): title for title in sheet.header},
-    )
-    if not {START, STOP} <= titles.keys() or problems:
+    places = matching.positions(selection, sheet, problems)
+    titles = {folded(title): title for title in sheet.header}
+    if not ({START, STOP} <= titles.keys() or STRETCH in titles) or problems:
         return selection, places
     keys = zip(selection.table["collection"], selection.table["episode_id"], selection.views, strict=True)
     known = {
@@ -119,19 +132,34 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
     }
     chosen, views = [], []
     for (number, row), place in zip(sheet.rows, places, strict=True):
-        episode, ends = selection[place], [cells.readings(row[titles[key]]) for key in (START, STOP)]  # type: ignore[index]
+        episode = selection[cast(int, place)]
+        ends = (cells.readings(row.get(titles.get(key, ""))) for key in (START, STOP))
         view, span = episode.view, [int(next(iter(each))) for each in ends if each]
-        if (key := (episode.collection, episode.id, *span)) in known:
+        if span and (len(span) < 2 or not 0 <= span[0] < span[1] <= episode.length):
+            problems.append(f"row {number}: {episode.label} has no frames {':'.join(map(str, span))}")
+        elif (key := (episode.collection, episode.id, *span)) in known:
             place = known[key]
             view = selection.views[place]
+        elif STRETCH in titles:
+            stretch = matching.stretch_in(row[titles[STRETCH]], episode)
+            frames = span or stretch
+            view = View(frames[0], frames[1], stretch=stretch) if frames else None
         elif span and IDLE_FROM not in titles:
-            if len(span) < 2 or not 0 <= span[0] < span[1] <= episode.length:
-                problems.append(f"row {number}: {episode.label} has no frames {':'.join(map(str, span))}")
-            view = View(span[0], span[-1]).as_stretch()
+            view = View(span[0], span[1]).as_stretch()
         chosen.append(place)
         views.append(view)
     sheet.refuse(problems, "no label is changed")
     return selection[np.array(chosen, int)].viewed(views), list(range(len(chosen)))
+
+
+def _contradictions(edited: _Case, others: list[_Case], type_: str) -> Iterator[int]:
+    """The rows of the same episode that do not share an edit. Most likely they are other stretches of it."""
+    for other in others:
+        if cells.is_missing(other.cell, type_) or any(
+            held is not None and cells.shows(other.cell, held, _SAVED_DIGITS)
+            for held in (edited.now, edited.then)
+        ):
+            yield other.number
 
 
 def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,15 +17,15 @@ from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.actions import ACTION_KINDS
-from tabero_lake.model.bindings import ROW
+from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.corrections import BINDING
-from tabero_lake.model.views import OF_VIEW
+from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.store import derived, labels
 from tabero_lake.store.derived import PER_EPISODE, ROWS
 from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import DIGEST, READS
 from tabero_lake.store.results import COMPUTED_BY
-from tabero_lake.store.state import COMPUTED, DERIVED, State
+from tabero_lake.store.state import COMPUTED, State
 
 _KEYS = ["collection", "episode_index", "episode_id"]
 Done = dict[int, Returned]  # by position
@@ -76,12 +76,8 @@ def map_episodes(
             _store(job, selection, done, dict(zip(pending, reads, strict=True)), maker, about)
             for folder in (call.folders or {}).values():
                 folder.remove()
-    shown = [
-        name
-        for name in selection.table
-        if name in ("recorded_start", "recorded_stop") and any(selection.views)
-    ]
-    return pd.concat([selection.table[_KEYS + [name for name in shown if name not in table]], table], axis=1)
+    shown = [name for name in (START, STOP, STRETCH) if name in selection.table and name not in table]
+    return pd.concat([selection.table[_KEYS + shown], table], axis=1)
 
 
 def _check_options(
@@ -124,7 +120,7 @@ def _stored_values(job: Job, selection: Tracks, maker: str) -> dict[int, dict[st
         position
         for portion in selection.portions
         for kind in {kind for kinds in wanted.values() for kind in kinds}
-        if portion.part.frozen and not values.was_frozen_with(portion.pinned, kind)
+        if portion.part.frozen
         for position in portion.positions[~portion.has(kind)].tolist()
     }
     return {
@@ -194,6 +190,22 @@ def _described(
     return about
 
 
+def _check_still_described(selection: Tracks, name: str, about: dict[str, str]) -> None:
+    """Without its kind, an array of deltas would be resampled as if it held targets."""
+    entries = (
+        pinned.pin.results.get(each + DERIVED + name)
+        for pinned in selection.pins.values()
+        for each in ("", OF_VIEW)
+    )
+    for entry in filter(None, entries):
+        for key, option in (("units", "units"), ("kind", "kinds")):
+            if (said := entry.about.get(key)) not in (None, PER_EPISODE) and key not in about:
+                raise UsageError(
+                    f"{DERIVED}{name} is stored with {option}={{{name!r}: {said!r}}}; give that again, or remove it "
+                    "first with `tabero-lake forget`"
+                )
+
+
 def _store(
     job: Job,
     selection: Tracks,
@@ -215,9 +227,12 @@ def _store(
         raise UsageError(f"{both.pop()} is a scalar for some episodes and an array for others")
     kinds |= {name: DERIVED + name for name in about}
     _check_storable(job, selection, done, reads, kinds, about)
-    own = {kind.replace(COMPUTED, ROW) for kind in kinds.values()}
+    for name, said in about.items():
+        _check_still_described(selection, name, said)
     signature = {
-        READS: values.noted(selection, {position: reads[position] - own for position in done}),
+        READS: values.noted(
+            selection, _through_earlier(job, selection, {at: reads[at] for at in done}, kinds.values())
+        ),
         COMPUTED_BY: pd.Series(
             {
                 position: json.dumps(
@@ -239,13 +254,15 @@ def _store(
     for name, kind in kinds.items():
         arrays = {position: each.arrays[name] for position, each in done.items() if name in each.arrays}
         rows = (
-            _array_rows(arrays) if arrays else scalars[[name]].set_axis([kind.removeprefix(COMPUTED)], axis=1)
+            _array_rows(arrays, about[name]).reindex(list(done))
+            if arrays
+            else scalars[[name]].set_axis([kind.removeprefix(COMPUTED)], axis=1)
         )
         found = values.targets(job, selection, kind, rows.assign(**signature))
         _check_placed(selection, rows, found)
         chosen += found
         for each in found if arrays else ():
-            parts = [_as_stored(arrays[position], about[name]) for position in each.rows.index]
+            parts = [_as_stored(arrays[at], about[name]) if at in arrays else None for at in each.rows.index]
             holder = (
                 job.open_pin(each.collection, job.state.sets[each.owner].pins[each.collection])
                 if each.owner
@@ -266,6 +283,8 @@ def _store(
         )
         for each, group in packed:
             derived.publish(job, state, each.collection, each.kind, group, each.owner)
+        for each in chosen:
+            _check_not_circular(job, state, each)
 
     for kind in kinds.values():
         if count := values.others(
@@ -278,8 +297,40 @@ def _store(
         job.commit(change)
 
 
-def _array_rows(arrays: dict[int, Array]) -> pd.DataFrame:
-    rows = [(array.digest, array.shape[0]) for array in arrays.values()]
+def _through_earlier(
+    job: Job, selection: Tracks, reads: dict[int, set[str]], kinds: Iterable[str]
+) -> dict[int, set[str]]:
+    """A value that is made of the one that it replaces rests on all that was read for that."""
+    own = {kind.replace(COMPUTED, ROW): kind for kind in kinds}
+    recordings = [selection.viewed([None] * len(selection))] if any(selection.views) else []
+    for name in own.keys() & set().union(*reads.values()):
+        for tracks in (selection, *recordings):
+            for position, text in values.held(job, tracks, own[name])[READS].dropna().items():
+                if name in reads.get(position, ()):
+                    reads[position].update(json.loads(text))
+    return {position: names - own.keys() for position, names in reads.items()}
+
+
+def _check_not_circular(job: Job, state: State, stored: values.Target) -> None:
+    """Within the commit. A value that empties one of its own inputs would be emptied with it."""
+    if stored.owner or stored.kind.startswith(OF_VIEW):
+        return
+    results = state.collections[stored.collection].results
+    inputs = {kind.replace(COMPUTED, ROW): entry.about.get("reads", ()) for kind, entry in results.items()}
+    name = stored.kind.replace(COMPUTED, ROW)
+    behind = list(inputs.get(name, ()))
+    for each in behind:
+        behind += [one for one in inputs.get(each, ()) if one not in behind]
+    if name in behind and stored.kind in job.current(state, stored.collection).stale(bindings=False):
+        raise UsageError(
+            f"{name} would be made of itself, in a circle: it reads a stored value that was computed from it. "
+            "Store it under another name"
+        )
+
+
+def _array_rows(arrays: dict[int, Array], about: dict[str, str]) -> pd.DataFrame:
+    """What was computed from an array also rests on its unit and kind."""
+    rows = [(" ".join([array.digest, *about.values()]), array.shape[0]) for array in arrays.values()]
     return pd.DataFrame(rows, list(arrays), [DIGEST, ROWS]).astype({DIGEST: "string", ROWS: "Int64"})
 
 

@@ -102,7 +102,14 @@ class Rows:
         return self.episode.take(recipe, frames)
 
     def acted(self, recipe: Recipe) -> np.ndarray:
-        return self.observed(shifted(recipe, self.ahead))
+        """What a step that is left out earned goes to the kept step before it, so that the return stays the same."""
+        if not (recipe.merge and recipe.merge.outcome):
+            return self.observed(shifted(recipe, self.ahead))
+        first = max(0, self.episode.usable.start) + self.ahead
+        earned = self.episode.take(recipe, range(first, self.episode.valued(recipe).stop))
+        return recipe.merge.function(
+            earned, np.array([0, *(self.frames[1:] + self.ahead - first), len(earned)])
+        )
 
     def column(self, recipe: Recipe) -> Column:
         """Of a state or an action."""

@@ -18,7 +18,7 @@ from tabero_lake.episodes.accessor import EPISODE_ROW
 from tabero_lake.episodes.joined import Joined, Kinds
 from tabero_lake.episodes.lazy import Chunks, Lazy
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.tracks import Tracks, check_one_unit
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.axes import IMAGE
 from tabero_lake.model.bindings import VIDEO
@@ -183,6 +183,7 @@ def _joined_dataset(
     kinds = Kinds(selection, names)
     listed = names or list(dict.fromkeys(name for episode in kinds.examples for name in episode.fields))
     dimensions, token = Dimensions([*listed, EPISODE_ROW, "collection"]), tokenize(pickle.dumps(selection))
+    check_one_unit(kinds.examples, names)
     variables, irregular = {}, {}
     for name in listed:
         source = Joined.of(selection, name, kinds, ends)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.track import Noting, Track
 from tabero_lake.errors import UsageError
+from tabero_lake.model.corrections import FILE
 from tabero_lake.model.fields import Attributes, Field
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ class Episode:
 
     def __init__(self, track: Track) -> None:
         self._track = track
+
+    def __deepcopy__(self, _: object) -> Episode:
+        return self  # it never changes, and what is read through a copy must be noted too
 
     def __repr__(self) -> str:
         return f"<Episode: {self._track.label}, {self.num_frames} frames>"
@@ -62,7 +66,7 @@ class Episode:
     @property
     def names(self) -> list[str]:
         """Every name that can be read from it, but for those of its row's columns."""
-        return self._track.names
+        return _Names(self._track)
 
     def __contains__(self, name: str) -> bool:
         return isinstance(name, str) and name in self._track
@@ -95,11 +99,29 @@ class Episode:
 
     def attrs(self) -> Attributes:
         """Every recorded attribute: of the demo (""), of its fields (by source path) and of its file."""
-        return self._track.stored.attrs()
+        reads = self._track.reads
+        return Noting(
+            self._track.stored.attrs(), lambda path: reads.add(FILE) if str(path).startswith("/") else None
+        )
 
     def file_arrays(self) -> dict[str, np.ndarray]:
         """The arrays that its file holds outside its demos, such as "/mask/train"."""
+        self._track.reads.add(FILE)
         return self._track.stored.file_arrays()
+
+
+class _Names(list[str]):
+    """A stored value may rest on a name's absence, which only asking the episode notes."""
+
+    def __init__(self, track: Track) -> None:
+        super().__init__(track.names)
+        self._track = track
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.copy(),)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._track and super().__contains__(name)
 
 
 def track_of(episode: Episode) -> Track:

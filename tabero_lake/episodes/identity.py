@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import importlib
+import os
 import site
 import sys
 import sysconfig
@@ -95,7 +96,13 @@ def _function(function: FunctionType, inner: Any) -> Any:
     imported = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
     modules = [importlib.import_module(name) for name in imported]
     settings = [value for name, value in used.items() if name in loaded or not isinstance(value, list)]
-    own = function.__code__, function.__defaults__, function.__kwdefaults__
+    if not {"globals", "eval", "exec"}.isdisjoint(
+        step.argval for step in steps if step.opname == "LOAD_GLOBAL"
+    ):
+        raise TypeError("it may read any value")
+    if "environ" in names or "getenv" in names:
+        settings += [os.environ.get(step.argval) for step in steps if isinstance(step.argval, str)]
+    own = function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
     return inner(own), [
         inner(value, names=names * isinstance(value, ModuleType)) for value in (*settings, *modules)
     ]

@@ -1,13 +1,16 @@
 """Finds the episodes that the rows of a user's table name."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.ranges import parse_ranges
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import UsageError
-from tabero_lake.model.views import ORIGIN, START, STOP
+from tabero_lake.model.views import ORIGIN, START, STOP, STRETCH
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 
@@ -71,6 +74,22 @@ def listed(selection: Tracks, sheet: Sheet) -> Tracks:
         except cells.BadCell as error:
             problems.append(f"row {number}, {' or '.join(ends)}: {error}")
     sheet.refuse(problems, "nothing is selected")
-    return selection.stretches(
+    chosen = selection.stretches(
         np.array(places, int), [start for start, _ in bounds], [stop for _, stop in bounds]
     )
+    if STRETCH not in titles:
+        return chosen
+    return chosen.viewed(
+        replace(view_of(episode), stretch=stretch_in(row[titles[STRETCH]], episode))
+        for (_, row), episode in zip(sheet.rows, chosen, strict=True)
+    )
+
+
+def stretch_in(cell: Any, episode: Track) -> tuple[int, int] | None:
+    """Of the column that says which stretch a row shows."""
+    try:
+        return (
+            None if cells.is_missing(cell, "text") else next(iter(parse_ranges(cell, episode.length)), None)
+        )
+    except UsageError as error:
+        raise UsageError(f"{STRETCH} of {episode.label}: {error}") from None

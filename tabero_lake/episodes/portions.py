@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -11,9 +12,10 @@ import pandas as pd
 
 from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
 from tabero_lake.episodes.track import Track
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.fields import INSTRUCTION_FIELDS
-from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN, RECORDED_FPS, START, STOP, View
+from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN, RECORDED_FPS, START, STOP, STRETCH, View
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
 from tabero_lake.store.episode import StoredEpisode
@@ -21,8 +23,8 @@ from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.lineage import DIGEST, Facts, Tables, emptied, without_stale
 from tabero_lake.store.pinned import Pinned, aside
 from tabero_lake.store.results import episode_of, filled, looked_up, shown, stretch_of, view_key
-from tabero_lake.store.rows import OVERRIDABLE, RECORDED
-from tabero_lake.store.state import COMPUTED, DERIVED, LABELS, is_joined
+from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
+from tabero_lake.store.state import COMPUTED, LABELS, is_joined
 
 Views = Sequence[View | None]
 _SPAN = "span"  # the recorded frames that a looked-up row was computed for
@@ -76,11 +78,13 @@ class Portion:
         whole = self.pinned.results(kind)
         known = np.zeros(len(self.indices), bool) if whole is None else filled(whole)[self.indices]
         known = known & np.array([not _stretch(view) or _inherited(kind) for view in self.views], bool)
-        return known | filled(self._own[kind]) if kind in self._own else known
+        return np.where(self._given[kind], filled(self._own[kind]), known) if kind in self._own else known
 
-    def derived(self, number: int) -> dict[str, DerivedRows]:
-        """The arrays that were computed for this view or set itself."""
-        return {name: found for name, rows in self._arrays.items() if (found := rows[number])}
+    def derived(self, number: int, whole: dict[str, DerivedRows]) -> dict[str, DerivedRows]:
+        """Its recording's arrays, with those that were computed for this view or set itself."""
+        own = {name: found for name, rows in self._arrays.items() if (found := rows[number])}
+        stale = {kind for kind, given in self._given.items() if given[number] and OF_VIEW + kind not in own}
+        return {name: rows for name, rows in whole.items() if name not in stale} | own
 
     @cached_property
     def _arrays(self) -> dict[str, list[DerivedRows | None]]:
@@ -94,12 +98,22 @@ class Portion:
 
     @cached_property
     def _own(self) -> Tables:
+        found = self._stored[0]
+        return without_stale(found, lambda own: self._facts(own, self._joined(own)), ()) if found else found
+
+    @property
+    def _given(self) -> dict[str, np.ndarray]:
+        """By kind, which episodes have had a result of their own. Once stale it is empty, and not the recording's."""
+        return self._stored[1]
+
+    @cached_property
+    def _stored(self) -> tuple[Tables, dict[str, np.ndarray]]:
         """The results of each episode's very view, or else of the stretch or the set's episode that it shows."""
-        found = {}
+        found, given = {}, {}
         for kind in self.pinned.view_kinds:
             if (stored := self.pinned.stored(OF_VIEW + kind)) is None:
                 continue
-            held = set(zip(stored["episode_id"], stored["revision"], strict=True))
+            held = set(stored["episode_id"])
             keys, spans = [], []
             for (id_, revision), view, then in zip(self.keys, self.views, self._earlier, strict=True):
                 wider = View(*stretch) if (stretch := _stretch(view)) else None
@@ -110,14 +124,13 @@ class Portion:
                     wider,
                 ]
                 choices += [then, None] if _inherited(kind) else [then] * (_stretch(then) == stretch)
-                chosen = next(
-                    (each for each in choices if (view_key(id_, each or ""), revision) in held), view
-                )
+                chosen = next((each for each in choices if view_key(id_, each or "") in held), view)
                 keys.append((view_key(id_, chosen or ""), revision))
                 spans.append(range(chosen.start, chosen.stop) if chosen else range(0))
             rows = looked_up(stored, keys)
             found[kind] = rows.assign(**{_SPAN: pd.Series(spans, dtype=object).where(filled(rows))})
-        return without_stale(found, lambda own: self._facts(own, self._joined(own)), ()) if found else found
+            given[kind] = np.array([key in held for key, _ in keys], bool)
+        return found, given
 
     def _facts(self, own: Tables, table: pd.DataFrame, more: Mapping[str, str] | None = None) -> Facts:
         def digests(name: str) -> pd.Series | None:
@@ -128,12 +141,12 @@ class Portion:
                 if name not in own
                 else own[name][DIGEST]
                 if whole is None
-                else own[name][DIGEST].fillna(whole)
+                else own[name][DIGEST].where(self._given[name], whole)
             )
 
         # A view's own length and rate follow from its key, so they are no facts that could change.
         frames = table["num_frames"].mask(np.array([bool(view) for view in self.views], bool), 0)
-        steady = table.drop(columns=[START, STOP], errors="ignore").assign(num_frames=frames)
+        steady = table.drop(columns=[START, STOP, STRETCH], errors="ignore").assign(num_frames=frames)
         return Facts(
             steady, digests, lambda: [self.pinned.snapshot.binding_facts[n] for n in self.indices], more
         )
@@ -143,7 +156,7 @@ class Portion:
         for kind, rows in own.items():
             if is_joined(kind):
                 table = _laid_over(
-                    table, rows[[name for name in shown(kind, rows) if name != _SPAN]], filled(rows)
+                    table, rows[[name for name in shown(kind, rows) if name != _SPAN]], self._given[kind]
                 )
         return self.pinned.snapshot.rules.completed(table) if own or self._new.any() else table
 
@@ -172,8 +185,12 @@ class Portion:
         for number in np.flatnonzero(timed).tolist():
             stored = self.pinned.snapshot.episodes[self.indices[number]]
             texts.iloc[number] = _first_instruction(stored, _stretch(self.views[number]))
-        corrected = (table["language"] != table[column]).fillna(True)
-        return table.assign(**{column: texts, "language": table["language"].where(corrected, texts)})
+        corrected = (
+            table[LANGUAGE_LABEL].notna() if LANGUAGE_LABEL in table else table["language"] != table[column]
+        )
+        return table.assign(
+            **{column: texts, "language": table["language"].where(corrected.fillna(True), texts)}
+        )
 
     def _with_labels(self, table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
         """A stretch takes each label from the shortest labelled stretch that holds it, and else from its recording."""
@@ -197,6 +214,8 @@ class Portion:
             values = labels[[name]].reindex(rows).reset_index(drop=True)
             if name in OVERRIDABLE and RECORDED + name not in table:
                 table = table.assign(**{RECORDED + name: table[name]})
+            if name == "language":
+                values[LANGUAGE_LABEL] = values[name]
             table = _laid_over(
                 table, values, self._new if name == CHANGES else values[name].notna().to_numpy()
             )
@@ -210,6 +229,9 @@ def with_views(table: pd.DataFrame, earlier: Views, views: Views) -> pd.DataFram
     shows = {
         START: pd.array([view and view.start for view in views], "Int64"),
         STOP: pd.array([view and view.stop for view in views], "Int64"),
+        STRETCH: pd.array(
+            [json.dumps(span) if (span := _stretch(view)) else None for view in views], "string"
+        ),
     }
     rates = [view.rates if view else None for view in views]
     if any(rates):

@@ -12,6 +12,7 @@ from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.columns import RANGE
+from tabero_lake.model.views import View
 from tabero_lake.store.labels import latest_changes
 from tabero_lake.store.results import read_table
 from tabero_lake.store.state import HISTORY
@@ -58,19 +59,18 @@ def during(selection: Tracks, name: str) -> Tracks:
     labelled = selection[selection.table[column].notna().to_numpy()]
     labelled.chosen_by |= {column}
     revisions = _labelled_revisions(labelled, column)
-    stretches, changed = [], []
+    stretches: list[tuple[int, View]] = []
+    changed = []
     for place, episode in enumerate(labelled):
         if revisions.get((episode.collection, episode.id)) not in (None, episode.stored.record.revision):
             changed.append(episode.label)
-        for bounds in episode.ranges(column):
-            start, stop = np.searchsorted(episode.recorded_frames, bounds).tolist()
-            if start < stop:
-                stretches.append((place, start, stop))
+        views = (view_of(episode).during(*bounds) for bounds in episode.ranges(column))
+        stretches += [(place, view) for view in views if view]
     if changed:
         warn(
             f"{len(changed)} episodes were changed or restored after their {column} was set, such as {changed[0]}"
         )
-    return labelled.stretches(*np.array(stretches, int).reshape(-1, 3).T)
+    return labelled[np.array([place for place, _ in stretches], int)].viewed(view for _, view in stretches)
 
 
 def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:

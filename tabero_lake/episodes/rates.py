@@ -56,9 +56,13 @@ def rates_by_task(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_task_wording(table: pd.DataFrame) -> pd.DataFrame:
-    """The demos of a numbered task may word its instruction differently; the first wording stands for all."""
-    first = table.groupby(TASK_KEYS[:-1], dropna=False)["language"].transform("first")
-    return table.assign(language=table["language"].where(table["task_id"].isna(), first))
+    """The demos of a numbered task may word its instruction differently; the commonest wording stands for all."""
+    task, wording = (
+        table.groupby(keys, dropna=False).ngroup().to_numpy() for keys in (TASK_KEYS[:-1], TASK_KEYS)
+    )
+    uses = pd.Series(np.bincount(wording)[wording] * table["language"].notna().to_numpy())
+    usual = table["language"].iloc[uses.groupby(task).transform("idxmax")].set_axis(table.index)
+    return table.assign(language=table["language"].where(table["task_id"].isna(), usual))
 
 
 def task_label(row: Mapping[str, Any]) -> str:

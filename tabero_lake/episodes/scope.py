@@ -12,11 +12,12 @@ import msgspec
 import numpy as np
 
 from tabero_lake.errors import UsageError
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import IDLE_FROM, ORIGIN, RECORDED_FPS, START, STOP, View
 from tabero_lake.store.derived import DerivedRows, derived_rows
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.state import DATA, DERIVED, SETS, SetEntry
+from tabero_lake.store.state import DATA, SETS, SetEntry
 from tabero_lake.store.view import LakeView
 
 if TYPE_CHECKING:

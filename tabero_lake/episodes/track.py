@@ -29,7 +29,7 @@ from tabero_lake.recipes.signals import signal
 from tabero_lake.store.derived import DerivedRows
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.placement import read_field
-from tabero_lake.store.rows import RECORDED
+from tabero_lake.store.rows import LANGUAGE_LABEL, RECORDED
 from tabero_lake.store.shards import CHUNK_ROWS, take_runs
 
 Built = TypeVar("Built")
@@ -43,23 +43,27 @@ class Extras(NamedTuple):
     computed: frozenset[str] = frozenset()  # columns in which an empty cell is a missing result
 
 
-class Row(dict[str, Any]):
-    """Notes which columns are read, for the values that are stored."""
+class Noting(dict[str, Any]):
+    """Tells `note` of each key that is read, for the values that are stored."""
 
-    def __init__(self, values: Mapping[str, Any], reads: set[str]) -> None:
+    def __init__(self, values: Mapping[str, Any], note: Callable[[object], None]) -> None:
         super().__init__(values)
-        self._reads = reads
+        self._note = note
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (self.copy(),)
 
     def __getitem__(self, name: str) -> Any:
-        self._reads.add(f"{ROW}{name}")
+        self._note(name)
         return super().__getitem__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        self._reads.add(f"{ROW}{name}")
+        self._note(name)
         return super().get(name, default)
+
+    def __contains__(self, name: object) -> bool:
+        self._note(name)
+        return super().__contains__(name)
 
     def __iter__(self) -> Any:
         """With this method of its own, `dict(row)` and `**row` read each value by name."""
@@ -99,7 +103,8 @@ class Track(Evaluation):
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        return Row(self._row, self.reads)
+        reads = self.reads
+        return Noting(self._row, lambda name: reads.add(f"{ROW}{name}"))
 
     @property
     def collection(self) -> str:
@@ -140,7 +145,11 @@ class Track(Evaluation):
     @property
     def relabelled(self) -> bool:
         """Whether a label has corrected its instruction."""
-        return self._row.get(RECORDED + "language", self._row["language"]) != self._row["language"]
+        row = self._row
+        return (
+            bool(row.get(LANGUAGE_LABEL))
+            or row.get(RECORDED + "language", row["language"]) != row["language"]
+        )
 
     @cached_property
     def kind(self) -> Kind:

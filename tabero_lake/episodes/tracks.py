@@ -13,12 +13,13 @@ import numpy as np
 from tabero_lake.episodes.scope import Scope
 from tabero_lake.episodes.track import Extras, Track
 from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, warn
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import OF_VIEW, SAME_RATE, View
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import COMPUTED, DERIVED, LABELS, is_joined
+from tabero_lake.store.state import COMPUTED, LABELS, is_joined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -293,7 +294,7 @@ class Tracks:
         pinned = self.scope.parts[self.scope.listing.parts[place]].pins[row["collection"]]
         derived = self.scope.derived(pinned, row["episode_index"])
         if own := self._own_arrays.get(position):
-            derived |= own[0].derived(own[1])
+            derived = own[0].derived(own[1], derived)
         return Track(
             pinned.snapshot.episodes[row["episode_index"]], row, derived, self.views[position], self._extras
         )
@@ -311,6 +312,19 @@ class Tracks:
 
 def view_of(track: Track) -> View:
     return track.view or View(0, track.length)
+
+
+def check_one_unit(episodes: Sequence[Track], names: Iterable[str]) -> None:
+    """A name that a user has given a unit must have the same in every episode. The lake's own have fixed ones."""
+    for name in names:
+        recipes = (
+            (each, each.recipe(name)) for each in episodes if name not in each.kind.fields and name in each
+        )
+        units = {recipe.meaning.units: each.label for each, recipe in recipes if not recipe.parts}
+        if len(found := [f"in {unit} in {label}" for unit, label in units.items() if unit]) > 1:
+            raise Unsupported(
+                f"{name} is {found[0]} and {found[1]}; convert one with scale=, or select them apart"
+            )
 
 
 def in_table_order(mask: Any) -> Any:

@@ -202,6 +202,9 @@ def _targets(
     plain, viewed, name = keyed(portion.keys), keyed(portion.view_keys), portion.collection
     whole = np.array([view is None for view in portion.views], bool)[given]
     holds = _hold_now(job, portion, given, own)
+    if portion.part.frozen and COMPUTED_BY in own and holds.any():
+        # Trying another function on an old set must not replace what the collection has now.
+        holds &= _functions(job.pinned(name), kind) <= set(made_by(own))
     yield "", kind, plain[whole & holds]
     yield "", OF_VIEW + kind, viewed[~whole & holds]
     if kind.startswith(CACHE):
@@ -213,6 +216,14 @@ def _targets(
         )
     elif portion.part.frozen and not was_frozen_with(portion.part.pins[name], kind):
         yield portion.part.name, OF_VIEW + kind, viewed
+
+
+def _functions(pinned: Pinned, kind: str) -> set[str | None]:
+    """Those behind its values of this kind. An earlier format did not say which."""
+    tables = [
+        table[filled(table)] for each in (kind, OF_VIEW + kind) if (table := pinned.stored(each)) is not None
+    ]
+    return {each for table in tables for each in made_by(table.reindex(columns=[COMPUTED_BY]))}
 
 
 def _hold_now(job: Job, portion: Portion, given: np.ndarray, rows: pd.DataFrame) -> np.ndarray:

@@ -18,7 +18,7 @@ from tabero_lake.export.options import Options
 from tabero_lake.model.bindings import Binding, arm_and_signal
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, Field
 from tabero_lake.model.values import json_object
-from tabero_lake.recipes.motion import OUTCOMES
+from tabero_lake.recipes.motion import OUTCOMES, SUCCEEDED
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import SIGNALS
@@ -108,6 +108,13 @@ class Carried:
             if recipe := corrected.get(name):
                 values = rows.acted(recipe) if recipe.merge else rows.observed(recipe)
                 values = values.reshape(len(rows), *field.shape[1:])
+            if name == SUCCEEDED and (success := self.episode.row["success"]) not in (
+                None,
+                (values > 0).any(),
+            ):
+                # A label, or the outcome that a stretch inherits, says otherwise.
+                values = np.zeros_like(values)
+                values[-1] = success
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
             column = Column(
                 values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
@@ -144,9 +151,13 @@ class Carried:
     def omissions(self, include: Sequence[str]) -> list[str]:
         """What `columns` and `metadata` have left out."""
         names = [name for name in self._left_out if not any(one.endswith(name) for one in include)]
+        embeddings = [name for name in self.episode.fields if name.endswith("language_embedding")]
         return [
             f"the export has no place for {', '.join(names):.200}; --include repeats a single value in every frame"
-        ] * bool(names)
+        ] * bool(names) + [
+            f"{name} is still that of the recorded instruction; compute it again from the corrected one"
+            for name in embeddings * self.episode.relabelled
+        ]
 
     def key(self, path: str) -> str:
         if self.source == self.to:

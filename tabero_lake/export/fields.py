@@ -14,6 +14,7 @@ from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import Shot
 from tabero_lake.model.bindings import SIGNAL
 from tabero_lake.recipes import encodings, standard
+from tabero_lake.recipes.motion import OUTCOMES, SUCCEEDED
 from tabero_lake.recipes.names import is_new
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Recipe
@@ -106,7 +107,7 @@ def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
 def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:
     field = episode.kind.fields.get(name)
     if field is None or field.per_frame:
-        recipe = episode.recipe(name)
+        recipe = episode.recipe(name, motion=name in _outcomes(signals))
         values = rows.acted(recipe) if _follows_action(signals, name, recipe) else rows.observed(recipe)
     elif signals.traits.extra_row and name in episode.kind.extra:
         values = rows.observed(
@@ -119,9 +120,13 @@ def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.nda
     return exportable(name, values)
 
 
+def _outcomes(signals: Signals) -> set[str | None]:
+    return {SUCCEEDED, *map(signals.field_of, OUTCOMES)}
+
+
 def _follows_action(signals: Signals, name: str, recipe: Recipe) -> bool:
     """Whether it is a command or an outcome, or is made of those alone."""
-    sources = set(map(signals.field_of, ("action", "reward", "terminal")))
+    sources = {signals.field_of("action"), *_outcomes(signals)}
     if name in signals.kind.fields or name.endswith("gripper_command"):
         return name in sources or name.endswith("gripper_command")
     return bool(recipe.merge) or all(leaf.name in sources for leaf in recipe.tree if leaf.holder)

@@ -27,12 +27,11 @@ from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
 from tabero_lake.export.survey import Finding, agreed_features, common, inspect, warn_of
-from tabero_lake.model.bindings import CAMERA, SIGNAL
+from tabero_lake.model.bindings import CAMERA, DERIVED, SIGNAL
 from tabero_lake.model.version import __version__
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.state import DERIVED
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track

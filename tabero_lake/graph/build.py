@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.features import warn_of
+from tabero_lake.episodes.tracks import check_one_unit
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.graph.assembly import Assembly, Demo, Outcome
 from tabero_lake.graph.design import Design
@@ -42,6 +43,7 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
 
     embedding = None
     if design.on:
+        check_one_unit(selection.examples, design.on)
         embedding, spread = fit(episodes, design.on, design.dims, design.seed, runner)
         if not design.bandwidth_given:
             design = replace(

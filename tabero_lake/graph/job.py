@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import DamagedLake, Unsupported, UsageError, warn
@@ -21,6 +22,7 @@ from tabero_lake.store.checksums import read_json
 from tabero_lake.store.groups import Group
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
+from tabero_lake.store.state import own_stamp
 from tabero_lake.store.view import GraphEntry
 
 
@@ -100,8 +102,16 @@ def _narrow(selection: Tracks, suites: Sequence[str]) -> Tracks:
 
 def _publish(job: Job, selection: Tracks, graph: Graph, reads: set[str]) -> None:
     counts = {"nodes": len(graph.nodes), "edges": len(graph.edges), "demos": len(graph.nodes.demo_ptr) - 1}
-    # Sets never change, so a graph of nothing else never turns stale.
-    frozen = {"sets": selection.names} if all(part.frozen for part in selection.scope.parts) else {}
+    parts, frozen = selection.scope.parts, dict[str, Any]()
+    if all(part.frozen for part in parts):
+        gained = [
+            (part.name, collection, name, stamp)
+            for part in parts
+            for collection, pinned in part.pins.items()
+            for name in sorted(reads)
+            if (stamp := own_stamp(pinned.pin.results, name))
+        ]
+        frozen = {"sets": selection.names} | ({"gained": gained} if gained else {})
     job.publish_graph(
         graph.name, selection.pins, reads, counts | {"tasks": len(graph.nodes.task_names)} | frozen
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.store import derived, labels, results
@@ -13,7 +14,7 @@ from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import CACHE, DERIVED, HISTORY, LABELS, Pin, State, VersionEntry
+from tabero_lake.store.state import CACHE, HISTORY, LABELS, Pin, State, VersionEntry
 
 # A part of a commit.
 Change = Callable[[State], None]

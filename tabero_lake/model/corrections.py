@@ -22,6 +22,7 @@ from tabero_lake.model.bindings import (
 # A stored value notes each binding that it relied on under this prefix. The others stand for several.
 BINDING = "binding."
 ARMS, CAMERAS, EVERY_NAME = f"{BINDING}*arms", f"{BINDING}*cameras", f"{BINDING}*"
+FILE = f"{BINDING}*file"  # what its file holds outside the demos, which changes no episode's revision
 
 Resolved = dict[str, Binding | str]
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-# The columns that show a view in a selection's table. Nothing reads a view back from them.
+# The columns that show a view in a selection's table. Only a table that a user brings is read back.
 START, STOP, RECORDED_FPS = "recorded_start", "recorded_stop", "recorded_fps"
 ORIGIN, IDLE_FROM = "resampled_from", "idle_from"
-VIEW_COLUMNS = (START, STOP, RECORDED_FPS, ORIGIN, IDLE_FROM)
+STRETCH = "recorded_stretch"  # whose labels it has, however it is trimmed; empty for those of the recording
+VIEW_COLUMNS = (START, STOP, RECORDED_FPS, ORIGIN, IDLE_FROM, STRETCH)
 OF_VIEW = "view."  # before a kind of result, or a derived name: that of a view, or one that a set has gained
 # Rates measured from clock times scatter; within this ratio they are one rate.
 SAME_RATE = 1.01
@@ -89,6 +90,15 @@ class View:
 
     def as_stretch(self) -> View:
         return replace(self, stretch=(self.start, self.stop))
+
+    def during(self, first: int, end: int) -> View | None:
+        """Its frames among these recorded ones, as the stretch that those are in any other view too."""
+        start, stop = max(0, self.first_from(first)), min(self.count, self.first_from(end))
+        if start >= stop:
+            return None
+        around = self.stretch or (first, end)
+        stretch = max(first, around[0]), min(end, around[1])
+        return replace(self.narrowed(start, stop), stop=min(end, self.stop), stretch=stretch)
 
     def edges(self, frames: range, after_action: bool) -> np.ndarray:
         """The j-th of these frames stands for the recorded actions from edges[j] up to edges[j + 1].

@@ -56,6 +56,7 @@ class Bound:
         self.kind, self.label, self.frames, self.reads = kind, label, frames, reads
         self.traits, self.arm = kind.traits, ""
         self.pending: list[str] = []  # the names that are being resolved, outermost first
+        self._measuring: tuple[str, ...] = ()
 
     def recipe(self, name: str) -> Recipe:
         """Of any name that may be a source."""
@@ -108,10 +109,18 @@ class Bound:
         for source, columns in binding.sources if (binding := self.bound(signal)) else ():
             name = self.name_of(source)
             field = self.kind.fields.get(name)
-            width = Recipe(name, field.shape[1:]).width if field else self.recipe(name).width
+            width = Recipe(name, field.shape[1:]).width if field else self._width(signal, name)
             own = [(name, column) for column in range(width)]
             cells += own[columns:][:1] if isinstance(columns, int) else own[columns or slice(None)]
         return cells
+
+    def _width(self, signal: str, source: str) -> int:
+        """A source may ask where this very signal lies, with no circle of values. It then learns of fields alone."""
+        if (key := self.key(signal)) in self._measuring:
+            return 0
+        apart = copy.copy(self)
+        apart.pending, apart._measuring = [], (*self._measuring, key)
+        return apart.recipe(source).width
 
     def doubts(self, *signals: str) -> list[str]:
         """What the recorder left unsettled about these signals, on any arm."""

@@ -9,12 +9,15 @@ import numpy as np
 import scipy
 
 from tabero_lake.model.actions import ActionKind
+from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.recipes.bound import Bound, Cell
 from tabero_lake.recipes.recipe import BadRows, Merge
 
 # How far each value may wander while the robot counts as still: rad, m, rad and opening.
 STILL = {"joints": 0.002, "ee_position": 0.001, "ee_rotvec": 0.005, "gripper_opening": 0.02}
 TOUCH_PIXELS = 0.1  # the mean displacement of a finger's markers that shows a touch
+SUCCEEDED = "next.success"  # LeRobot's field for the steps that reach the goal
 _POSE_AND_GRIPPER = 7
 
 
@@ -71,9 +74,11 @@ class Motion:
         if not (unknown := set(cells) - self._held - self._summed - turned):
             return Merge(partial(_merged, summed, turns))
         name, column = min(unknown)
+        cure = f"`tabero-lake signals {self._collection} --set action={name}:KIND`"
+        cure = "the `kinds` of `map`" if name.removeprefix(OF_VIEW).startswith(DERIVED) else cure
         problem = (
             f"{name} cannot be resampled, as column {column} is not known to hold targets or deltas; say which "
-            f"with `tabero-lake signals {self._collection} --set action={name}:KIND`, where KIND is absolute or "
+            f"with {cure}, where KIND is absolute or "
             "joint_positions for targets, and delta_pose, delta_euler, libero_delta or joint_deltas for changes. "
             "joint_deltas means radians, not a normalised command"
         )
@@ -87,6 +92,8 @@ def field_merge(signals: Bound, name: str, resampled: bool) -> Merge | None:
         for signal, merge in OUTCOMES.items()
         if (cells := [cell for cell in signals.cells(signal) if cell[0] == name])
     ]
+    if name == SUCCEEDED:
+        parts.append(([0], OUTCOMES["terminal"]))
     motion = Motion(signals)
     if resampled and (cells := sorted(cell for cell in motion.commands if cell[0] == name)):
         parts.append(([column for _, column in cells], motion.merge(cells)))

@@ -194,7 +194,7 @@ class Book(Bound):
                 signal(bound, own), meaning=Meaning(own.replace("_", " ").capitalize(), _UNLISTED[own])
             )
         if SIGNAL + name == INSTRUCTION:
-            self.reads.add(f"{ROW}language")
+            self.reads.update((f"{ROW}language", f"{ROW}language_label"))
             fields = self._instruction_fields
             episodes = [Recipe(f"{ROW}language", (), holder="row")] * (
                 self.kind.facts["instructed"] or not fields

@@ -15,7 +15,7 @@ from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.episodes.verdicts import LIMITS
 from tabero_lake.errors import UsageError, unknown_name, warn
 from tabero_lake.model.text import listed
-from tabero_lake.model.views import OF_VIEW, START, STOP
+from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.runtime.files import PathLike, check_not_input, check_suffix
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.safety import calibration
@@ -89,12 +89,14 @@ def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
 
     if rule != NO_RULE and (count := values.others(job, judged, _identity(rule), set(selection.pins))):
         warn(f"{count} other episodes keep a verdict by another rule; score those too")
+    if rule != NO_RULE and not judged and any(part.frozen for part in selection.scope.parts):
+        warn("these verdicts are not stored: a set keeps those that it was frozen with. Score its collection")
     if measured or judged:
         job.commit(change)
     table = episodes[_KEYS + _DESCRIPTION].join(
         _with_success(results, episodes).drop(columns=[COMPUTED_BY, READS])
     )
-    table = table.join(episodes[[START, STOP]]) if any(selection.views) else table
+    table = table.join(episodes.filter([START, STOP, STRETCH])) if any(selection.views) else table
     for each in {_identity(each): each for each in rules.values()}.values():
         own = episodes["collection"].isin([name for name in rules if rules[name] == each]).to_numpy()
         _warn_of_doubts(each, table[own], episodes[own])

@@ -14,13 +14,13 @@ import msgspec
 import yaml
 
 from tabero_lake.errors import LakeError
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import check_format, digest
 from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import (
     ALL_EPISODES,
     DATA,
-    DERIVED,
     GRAPHS,
     HISTORY,
     LABELS,

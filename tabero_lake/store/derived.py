@@ -79,13 +79,13 @@ def repacked(
     holder: Pinned,
     name: str,
     table: pd.DataFrame,
-    values: Sequence[Rows],
+    values: Sequence[Rows | None],
     about: dict[str, Any],
     owner: str = "",
 ) -> Packed:
     """A group of these values, a row of `table` for each, and of those that `holder` has of other episodes.
 
-    Those of whole episodes lie along its version's `frame` axis; those of views lie end to end.
+    Those of whole episodes lie along its version's `frame` axis; those of views lie end to end. None clears one.
     """
     import pandas as pd
 
@@ -107,10 +107,12 @@ def repacked(
             )
         table = both
     if of_views:
-        lengths = table[ROWS].to_numpy(np.int64)
+        lengths = table[ROWS].to_numpy(np.int64, na_value=0)
     else:
         table, lengths = aligned(table, snapshot), snapshot.table["num_frames"].to_numpy(np.int64)
     rows: list[Any] = [each if isinstance(each, tuple) else None for each in table["values"]]
+    if not any(rows):
+        return Packed(table, [], about)
     lengths = np.ones_like(lengths) if about.get("kind") == PER_EPISODE else lengths
     path = f"{job.id}/{owner}{'.' * bool(owner)}{name}.zarr"
     writer = GroupWriter(job.collection_folder(snapshot.name) / path)
@@ -132,6 +134,9 @@ def publish(job: Job, state: State, collection: str, name: str, packed: Packed, 
     held, version = state.holder(collection, owner)
     if (now := held.get(name)) and now.holds not in (packed.holds, seen and seen.holds):
         raise Conflict(f"another job has stored {name} for {collection!r} meanwhile; run this one again")
+    if not packed.holds:  # no episode has it any longer
+        held.pop(name, None)
+        return
     about = packed.about
     if about["content"] == job.snapshot_of(collection, version).content:
         about = about | {"content": state.collections[collection].content}

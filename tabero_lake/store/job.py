@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, DamagedLake, LakeError
-from tabero_lake.model.bindings import ROW
+from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
@@ -23,7 +23,6 @@ from tabero_lake.store.snapshot import MANIFEST, RECORDS, TABLE, Manifest, Rules
 from tabero_lake.store.state import (
     ALL_EPISODES,
     DATA,
-    DERIVED,
     GRAPHS,
     HISTORY,
     LABELS,
@@ -37,6 +36,7 @@ from tabero_lake.store.state import (
     check_name,
     is_joined,
     new_job_id,
+    own_stamp,
 )
 from tabero_lake.store.view import LakeView
 
@@ -198,7 +198,7 @@ class Job(LakeView):
             state.graphs[name] = GraphState(self.id, built_from, json.loads(json.dumps(summary)), stamps)
             for collection in pins.keys() & state.collections.keys():
                 if pins[collection].pin.results != state.collections[collection].results:
-                    _check_graph(state.graphs[name], self._current(state, collection), reads)
+                    _check_graph(state.graphs[name], self.current(state, collection), reads)
 
         self.commit(change)
 
@@ -295,7 +295,8 @@ class Job(LakeView):
             else:
                 self.write_results(state, name, kind, rows)
 
-    def _current(self, state: State, name: str) -> Pinned:
+    def current(self, state: State, name: str) -> Pinned:
+        """Within a commit: a collection with what has been stored so far."""
         entry = state.collections[name]
         return self.open_pin(name, Pin(replace(entry.current, last_results={}), dict(entry.results), True))
 
@@ -314,13 +315,13 @@ class Job(LakeView):
             ):
                 continue
             if entry.results and (moved or any("reads" in result.about for result in entry.results.values())):
-                for kind, table in self._current(state, name).stale(bindings=moved).items():
+                for kind, table in self.current(state, name).stale(bindings=moved).items():
                     written = self.write_results(state, name, kind, table)
                     written.about |= {"content": ""} if kind.startswith(DERIVED) else {}
             for graph in state.graphs.values():
                 if graph.built_from.get(name) == entry.content and (names := graph.reads.get(name)):
                     _check_graph(
-                        graph, self._current(state, name), names if moved else may_change_alone(names)
+                        graph, self.current(state, name), names if moved else may_change_alone(names)
                     )
 
     def _relate(self, state: State, before: dict[str, Results]) -> bool:
@@ -372,6 +373,7 @@ def _stamps(pinned: Pinned, names: Iterable[str]) -> dict[str, str]:
     for name in names:
         own = None if labels is None else labels.get(name.removeprefix(ROW))
         others = [] if own is None else own.iloc[pinned.pin.version.episodes :].dropna().tolist()
+        others += [stamp] if (stamp := own_stamp(pinned.pin.results, name)) else []
         stamps[name] = digest(repr((pinned.facts.of(name), others)).encode())[:12]
     return dict(sorted(stamps.items()))
 

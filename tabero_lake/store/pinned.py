@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake.model.views import OF_VIEW, START, STOP
-from tabero_lake.store.rows import OVERRIDABLE, RECORDED
+from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
+from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import DERIVED, HISTORY, LABELS, Pin, is_joined
+from tabero_lake.store.state import HISTORY, LABELS, Pin, is_joined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +96,10 @@ class Pinned:
     def _joined(self, tables: dict[str, Any]) -> pd.DataFrame:
         from tabero_lake.store.results import shown
 
-        table = aside(self.snapshot.table, (START, STOP, *(RECORDED + name for name in OVERRIDABLE)))
+        table = aside(
+            self.snapshot.table,
+            (START, STOP, STRETCH, LANGUAGE_LABEL, *(RECORDED + name for name in OVERRIDABLE)),
+        )
         for kind, results in tables.items():
             if results is None:
                 continue
@@ -103,6 +107,8 @@ class Pinned:
                 table = table.assign(
                     **{RECORDED + name: table[name], name: results[name].fillna(table[name])}
                 )
+            if kind == LABELS and "language" in results:
+                table = table.assign(**{LANGUAGE_LABEL: results["language"]})
             own = shown(kind, results)
             table = aside(table, own).join(results[own])
         return self.snapshot.rules.completed(table)

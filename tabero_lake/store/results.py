@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.errors import DamagedLake, UsageError, warn
+from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
@@ -18,7 +19,7 @@ from tabero_lake.store.episode_table import from_parquet, to_parquet
 from tabero_lake.store.lineage import DIGEST, READS
 from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import COMPUTED, DERIVED, HISTORY, LABELS, ResultEntry
+from tabero_lake.store.state import COMPUTED, HISTORY, LABELS, ResultEntry
 
 KEYS = ["collection", "episode_index", "episode_id", "revision"]
 COMPUTED_BY = "computed_by"  # the function behind a row, and all that it returned

@@ -34,6 +34,8 @@ COLUMNS = {
 }
 # The columns that a label may correct. The recorded value then has this prefix.
 OVERRIDABLE, RECORDED = ("language", "success"), "recorded_"
+# The label alone. Where a dataset changes the instruction midway, even one that repeats the first corrects it.
+LANGUAGE_LABEL = "language_label"
 _VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tabero_lake.model.corrections import EVERY_NAME, binding_facts, corrected
+from tabero_lake.model.corrections import EVERY_NAME, FILE, binding_facts, corrected
 from tabero_lake.model.fields import Field, Layout
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
@@ -240,12 +240,11 @@ class Snapshot:
         shared: dict[Any, dict[str, str]] = {}
         found = []
         for record in self.records.episodes:
-            named = self.named(record.id)
-            if (
-                key := (id(record.bindings), id(named), (id(record.layout), *record.videos) if named else ())
-            ) not in shared:
+            named, file = self.named(record.id), self.records.sources[record.source].extras.digest
+            key = id(record.bindings), id(named), file, (id(record.layout), *record.videos) if named else ()
+            if key not in shared:
                 bindings = corrected(record.bindings, named, self.storage.sources(record) if named else {})
-                shared[key] = binding_facts(bindings) | {EVERY_NAME: _stamp(named)}
+                shared[key] = binding_facts(bindings) | {EVERY_NAME: _stamp(named), FILE: file}
             found.append(shared[key])
         return found
 

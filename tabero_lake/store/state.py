@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 from tabero_lake.errors import Conflict, LakeError, UsageError
+from tabero_lake.model.bindings import ROW
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.checksums import FORMAT_VERSION
 
 DATA = "lake"
@@ -25,7 +27,7 @@ JOB_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 
 # Kinds of results. One that ends in a dot is followed by a name.
-LABELS, HISTORY, COMPUTED, DERIVED, CACHE = "labels", "history", "computed.", "derived.", "cache."
+LABELS, HISTORY, COMPUTED, CACHE = "labels", "history", "computed.", "cache."
 MEASURES = "peaks"  # what a job keeps for itself
 # Left out while empty, so that the state of a format 1 lake is written as it was read.
 _OPTIONAL = {
@@ -139,7 +141,13 @@ class State(_Record):
 
     def is_stale(self, graph: str) -> bool:
         if self.graphs[graph].summary.get("sets"):
-            return False  # a set never changes
+            # A set changes only in what is computed on the set itself.
+            return any(
+                name in self.sets
+                and (pin := self.sets[name].pins.get(collection))
+                and own_stamp(pin.results, read) != stamp
+                for name, collection, read, stamp in self.graphs[graph].summary.get("gained", ())
+            )
         contents = {name: entry.content for name, entry in self.collections.items()}
         return not self.graphs[graph].built_from.items() <= contents.items()
 
@@ -212,3 +220,9 @@ def check_name(name: str, kind: str, existing: Iterable[str]) -> None:
 def safe_name(text: str) -> str:
     name = re.sub(r"[^\w-]+", "_", text).strip("_-")[:64]
     return "demos" if name.lower() in ("", "episodes") else name
+
+
+def own_stamp(results: Results, name: str) -> str:
+    """It changes with the values that views, or a set, have of their own under a name that can be read."""
+    entry = results.get(OF_VIEW + (COMPUTED + name.removeprefix(ROW) if name.startswith(ROW) else name))
+    return entry.checksum if entry else ""

@@ -329,3 +329,29 @@ def test_a_correction_that_would_reach_no_job_or_mislabel_a_unit_does_not_pass_i
         soft.select().with_names({"tip": "signal.ee_position:unit=mm"})
     with pytest.raises(LakeError, match="did you mean tare="):
         soft.name_signals("soft", {"net_force": f"{FORCE}:tar=3"})
+
+
+def test_an_action_may_be_joined_from_signals_of_its_own_field(bench):
+    lake, demos = bench
+    lake.name_signals(
+        "arm", {"move": "actions[:3]:scale=2", "gripper_command": "actions[3]:closed=-1,open=1"}
+    )
+    lake.name_signals("arm", {"action": "signal.move + signal.gripper_command:joint_positions"})
+    recorded = demos[0]["actions"]
+    expected = np.column_stack([recorded[:, :3] * 2, recorded[:, 3] > 0])
+    np.testing.assert_allclose(lake.select().samples({"signal.action": 0})[:24]["signal.action"], expected)
+    np.testing.assert_allclose(lake.select().resample(5)[0]["signal.action"], expected[1::2])
+
+
+def test_a_name_in_two_units_is_never_put_together(bench):
+    lake, _ = bench
+    lake.name_signals("arm", {"width": "obs.width:unit=m"})
+    lake.name_signals(lake.select()[1:2], {"width": "obs.width:scale=1000,unit=mm"})
+    mixed = lake.select()
+    for use in (
+        lambda: mixed.dataset("signal.width"),
+        lambda: mixed[1:2].similar(mixed[0], "signal.width", stop=8),
+        lambda: lake.build_graph(on="signal.width"),
+    ):
+        with pytest.raises(LakeError, match="in mm in arm episode 1"):
+            use()

@@ -1,7 +1,10 @@
+import copy
 import importlib
+import os
 import sys
 import threading
 
+import h5py
 import intake
 import numpy as np
 import pandas as pd
@@ -152,8 +155,12 @@ def test_values_that_are_mapped_on_a_set_show_in_it_and_never_change_what_it_had
     assert "later" not in frozen.episodes() and "high" not in lake.episodes("arm") and lake.verify().ok
     with pytest.raises(LakeError, match="was frozen with old"):
         frozen.map(lambda episode: {"old": 2}, store=True)
-    lake.forget("arm", "high")
+    lake.forget("arm", "old")
+    assert {"old", "high"} <= set(lake.episodes("v1"))
+    lake.forget("v1", "high")
     assert "high" not in lake.episodes("v1")
+    with pytest.raises(LakeError, match="old"):
+        lake.forget("v1", "old")
 
 
 def test_map_gives_ranges_vectors_units_and_kinds(bench):
@@ -187,7 +194,12 @@ def test_map_gives_ranges_vectors_units_and_kinds(bench):
     with pytest.raises(LakeError, match="a row for each of its 24 frames"):
         chosen[:1].map(lambda episode: {"speed": np.diff(episode["obs.width"])}, store=True)
     with pytest.raises(LakeError, match="stored with the units 'rad'"):
-        chosen[:1].map(lambda episode: {"moves": episode["actions"]}, store=True, units={"moves": "deg"})
+        chosen[:1].map(
+            lambda episode: {"moves": episode["actions"]},
+            store=True,
+            units={"moves": "deg"},
+            kinds={"moves": "joint_deltas"},
+        )
 
 
 def test_ranges_that_map_finds_in_a_view_count_recorded_frames(bench):
@@ -237,3 +249,145 @@ def test_a_graph_is_stale_once_a_label_that_shaped_it_changes(bench):
     assert not lake.graph("all").stale and lake.graph("good").stale
     lake.annotate(lake.select("arm")[1], language="rinse")
     assert lake.graph("all").stale
+
+
+def column(selection, name):
+    return [episode.row[name] for episode in selection]
+
+
+def test_a_job_on_a_set_never_replaces_what_its_collection_has(soft):
+    soft.select("soft").freeze("early")
+    soft.safety("soft", thresholds={"soft_pastry005": 2.5})
+    soft.select("soft").map(lambda episode: {"size": episode.num_frames}, store=True)
+    soft.select("soft").freeze("late")
+
+    soft.select("early").map(lambda episode: {"size": 0, "new": 1}, store=True)
+    soft.safety("early", thresholds={"soft_pastry005": 9})
+    with pytest.warns(LakeWarning, match="not stored"):
+        assert soft.safety("late", thresholds={"soft_pastry005": 9}).safe == 3
+    soft.name_signals("soft", {"fem_nodes": "states.deformable_object.soft_pastry005.nodal_pos_w:offset=1"})
+    soft.safety("soft")
+    for name, safe, size in (("soft", False, 16), ("late", False, 16), ("early", True, 0)):
+        assert (soft.select(name)[1].row["safe"], soft.select(name)[1].row["size"]) == (safe, size)
+    assert column(soft.select("soft"), "new") == [1, 1, 1]
+
+
+def test_a_value_that_is_made_of_itself_rests_on_what_it_first_read(bench):
+    lake, demos = bench
+    lake.select().map(lambda one: {"high": one["signal.joints"].max(), "q": one["signal.joints"]}, store=True)
+    lake.select().map(lambda one: {"high": one.row["high"] + 1, "q": one["derived.q"] + 1}, store=True)
+    lake.name_signals(lake.select()[:1], {"joints": "obs.q:scale=2"})
+    assert column(lake.select(), "high") == [
+        None,
+        *(pytest.approx(each["obs/q"].max() + 1) for each in demos[1:]),
+    ]
+    assert ["derived.q" in episode for episode in lake.select()] == [False, True, True]
+
+
+def test_a_circle_of_stored_values_is_refused(bench):
+    lake, _ = bench
+    lake.select().map(lambda episode: {"first": 1}, store=True)
+    lake.select().map(lambda episode: {"second": episode.row["first"] + 1}, store=True)
+    with pytest.raises(LakeError, match="in a circle"):
+        lake.select().map(lambda episode: {"first": episode.row["second"] * 2}, store=True)
+    assert (column(lake.select(), "first"), column(lake.select(), "second")) == ([1] * 3, [2] * 3)
+
+
+def test_a_views_stale_value_is_empty_and_not_its_recordings(bench):
+    lake, _ = bench
+    lake.annotate("arm", range_trial=(4, 8))
+
+    def moved(episode):
+        return {"moved": episode["signal.joints"] - episode["signal.joints"][0]}
+
+    def total(episode):
+        return episode["signal.joints"].sum()
+
+    for selection, function in ((lake.select().during("trial"), moved), (lake.select().resample(5), total)):
+        selection.map(function, store=True)
+    lake.name_signals(lake.select()[:1], {"joints": "obs.q:scale=2"})
+    for function in (moved, total):
+        lake.select().map(function, store=True)
+    trials, slow = lake.select().during("trial"), lake.select().resample(5)
+    assert ["derived.moved" in episode for episode in trials] == [False, True, True]
+    assert column(slow, "total") == [None, *(pytest.approx(total(episode)) for episode in slow[1:])]
+
+
+def test_an_arrays_unit_and_kind_are_never_lost_and_count_as_read(bench):
+    lake, _ = bench
+
+    def move(episode):
+        return np.ones((episode.num_frames, 4))
+
+    lake.select().map(move, store=True, kinds={"move": "joint_deltas"})
+    lake.select().resample(5).map(lambda episode: {"step": episode["derived.move"][0, 0]}, store=True)
+    with pytest.raises(LakeError, match=r"stored with kinds=.'move': 'joint_deltas'"):
+        lake.select().map(move, store=True, missing_only=True)
+    assert column(lake.select().resample(5), "step") == [2] * 3
+    lake.select().map(move, store=True, kinds={"move": "joint_positions"})
+    assert column(lake.select().resample(5), "step") == [None] * 3
+
+
+def test_none_clears_an_array(bench, tmp_path):
+    lake, _ = bench
+    lake.ingest(write_generic(tmp_path / "other.hdf5", recordings((5,), seed=1)), "other")
+    lake.select().map(lambda episode: {"q": episode["obs.q"]}, store=True)
+    lake.select().map(lambda episode: {"q": -episode["obs.q"] if episode.index == 1 else None}, store=True)
+    assert ["derived.q" in episode for episode in lake.select()] == [False, True, False, False]
+    assert lake.verify().ok
+
+
+def test_indirect_reads_count(bench, tmp_path):
+    lake, _ = bench
+    functions = {
+        "gain": lambda episode: episode.file_arrays()["/gain"][0],
+        "rig": lambda episode: episode.attrs()["/"]["rig"],
+        "graded": lambda episode: "grade" in episode.row,
+        "bent": lambda episode: "derived.q" in episode.names,
+        "copied": lambda episode: copy.deepcopy(episode)["signal.joints"].max(),
+        "day": lambda episode: episode.attrs()[""]["day"],
+    }
+
+    def calibrate(gain):
+        with h5py.File(tmp_path / "arm.hdf5", "a") as file:
+            file.require_dataset("gain", (1,), "f8")[0] = gain
+            file.attrs["rig"] = f"rig {gain}"
+        lake.ingest(tmp_path / "arm.hdf5", "arm")
+
+    def empty():
+        return {name for name in functions if lake.select()[0].row[f"my_{name}"] is None}
+
+    calibrate(1)
+    for name, function in functions.items():
+        lake.select().map(
+            lambda episode, name=name, function=function: {f"my_{name}": function(episode)}, store=True
+        )
+    assert not empty()
+    calibrate(3)
+    assert empty() == {"gain", "rig"}
+    lake.annotate("arm", grade=1)
+    lake.select().map(lambda episode: {"q": episode["obs.q"]}, store=True)
+    lake.name_signals("arm", {"joints": "obs.q:scale=2"})
+    assert empty() == functions.keys() - {"day"}
+
+
+def test_identity_follows_the_environment_and_a_functions_attributes(bench, monkeypatch):
+    def gain(episode):
+        return gain.factor * int(os.environ["GAIN"])
+
+    for gain.factor, text in ((2, "5"), (3, "5"), (3, "7")):
+        monkeypatch.setenv("GAIN", text)
+        table = bench[0].select().map(gain, store=True, missing_only=True)
+        assert table["gain"].tolist() == [gain.factor * int(text)] * 3
+
+
+def test_a_graph_of_a_set_is_stale_once_an_array_that_the_set_gained_changes(bench):
+    lake, _ = bench
+    frozen = lake.select("arm").freeze("v1")
+    frozen.map(lambda episode: {"place": episode["obs.q"]}, store=True)
+    lake.build_graph("v1", on="derived.place")
+    frozen.map(lambda episode: {"other": episode["obs.q"]}, store=True)
+    assert not lake.graph().stale
+    frozen.map(lambda episode: {"place": -episode["obs.q"]}, store=True)
+    with pytest.warns(LakeWarning, match="stale"):
+        assert lake.graph().stale

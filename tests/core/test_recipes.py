@@ -177,8 +177,9 @@ def test_the_instruction_belongs_to_the_frame_until_it_is_corrected(tmp_path):
     lake.annotate("two", range_late=(5, 9))
     lake.export_lerobot(lake.select().during("late"), tmp_path / "out")
     assert read_lerobot(tmp_path / "out")[0]["task"] == tasks[-1]
-    lake.annotate("two", language="one thing")
-    assert set(lake.select().samples({"action": 0})[:]["task"]) == {"one thing"}
+    for label in (tasks[0], "one thing"):
+        lake.annotate("two", language=label)
+        assert set(lake.select().samples({"action": 0})[:]["task"]) == {label}
 
 
 def test_a_recipe_whose_rows_depend_on_the_batch_gives_no_samples(bench):

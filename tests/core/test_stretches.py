@@ -5,7 +5,7 @@ import pytest
 from tabero_lake import Lake, LakeError, LakeWarning
 from tests.core.bench import recordings
 from tests.export.reading import read_lerobot
-from tests.formats.writers import group, motion, tensor, write_shards
+from tests.formats.writers import group, motion, tensor, write_lerobot, write_shards
 from tests.recorders import write_generic
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nearly constant")
@@ -214,3 +214,68 @@ def test_a_stretch_has_the_instruction_of_its_own_frames(tmp_path, path):
     assert trials.samples({"action": 0})[:]["task"].tolist() == ["open"] * 8 + ["close"] * 2
     lake.export_lerobot(trials, tmp_path / "out")
     assert [episode["task"] for episode in read_lerobot(tmp_path / "out")] == ["open", "open", "close"]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda whole: whole.during("trial").resample(5),
+        lambda whole: whole.resample(5).during("trial"),
+        lambda whole: whole.resample(5).freeze("slow").during("trial"),
+    ],
+)
+def test_a_range_is_one_stretch_in_any_view_and_in_the_views_table(bench, view):
+    lake, demos = bench
+    lake.annotate(lake.select()[0], range_trial=[(0, 7), (7, 20)])
+    lake.annotate(lake.select().during("trial")[0], success=False)
+    slow = view(lake.select("arm"))
+    assert slow.episodes()["success"].tolist() == [False, True]
+    np.testing.assert_allclose(slow[0]["signal.action"].sum(0), demos[0]["actions"][:7].sum(0), atol=1e-5)
+    lake.annotate(slow.episodes().assign(grade=[1, 2]))
+    assert lake.select("arm").during("trial").episodes()["grade"].tolist() == [1, 2]
+    assert lake.episodes("arm")["grade"].isna().all()
+
+
+def test_the_table_of_a_view_of_whole_episodes_labels_those(bench):
+    lake, _ = bench
+    lake.annotate(lake.select().resample(5).episodes().assign(grade=[1, 2, 3]))
+    assert lake.episodes()["grade"].tolist() == [1, 2, 3]
+
+
+def test_a_narrow_spreadsheet_of_stretches_never_labels_their_recording(soft, cli, tmp_path):
+    soft.annotate(soft.select()[0], range_trial=[(0, 6), (6, 12)])
+    file = tmp_path / "trials.csv"
+    cli("episodes", "--during", "trial", "--columns", "language", "--out", file, "--root", soft.root)
+    table = pd.read_csv(file)
+    table.loc[0, "language"] = "reach"
+    with pytest.raises(LakeError, match="row 3 is of the same episode"):
+        soft.annotate(table[["episode_id", "language"]])
+    soft.annotate(table)
+    recorded = soft.select()[0].row["language"]
+    assert (
+        soft.select().during("trial").episodes()["language"].tolist() == ["reach", recorded] != ["reach"] * 2
+    )
+    assert soft.safety(soft.select().during("trial")[[0, 1, 1]]).by_task["language"].tolist() == [recorded]
+
+
+def test_an_outcome_survives_views_and_lags_and_follows_its_label(tmp_path):
+    write_lerobot(tmp_path / "in", lengths=(10,))
+    (file,) = (tmp_path / "in").glob("data/*/*.parquet")
+    last = np.arange(10) == 9
+    outcomes = {"next.success": last, "next.done": last, "next.reward": last * 5.0}
+    pd.read_parquet(file).assign(**outcomes).to_parquet(file)
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(tmp_path / "in", "one", signals={"action": "action:joint_positions"})
+
+    def exported(selection):
+        lake.export_lerobot(selection, tmp_path / "out", force=True)
+        tables = (pd.read_parquet(each) for each in (tmp_path / "out").glob("data/*/*.parquet"))
+        return pd.concat(tables).groupby("episode_index")[list(outcomes)].sum().to_numpy().tolist()
+
+    assert exported(lake.select()) == exported(lake.select().resample(5)) == [[1, 1, 5]]
+    (video,) = (name for name in lake.select()[0].names if name.startswith("video."))
+    lake.name_signals("one", {"camera.late": f"{video}:lag=2"})
+    assert exported(lake.select()) == [[1, 1, 5]]
+    lake.annotate("one", range_trial=[(0, 5), (5, 10)])
+    lake.annotate(lake.select().during("trial")[1], success=False)
+    assert exported(lake.select().during("trial")) == [[1, 0, 0], [0, 1, 5]]

@@ -50,7 +50,7 @@ def standard(options: RldsOptions, episode: Track) -> Clip:
     rows = every.keep(kept)
     if not (own or options.vision_only):
         columns |= fields.tactile(signals, rows, TACTILE)
-    outcome = _rewarded(episode, signals, every, kept, conventions)
+    outcome = _rewarded(episode, signals, rows, conventions)
     # A dataset's own flags stand, unless a view has moved its first and last steps.
     columns = (
         outcome | columns
@@ -111,19 +111,13 @@ def _encoded(
     return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
 
 
-def _rewarded(
-    episode: Track, signals: Signals, every: Rows, kept: np.ndarray, conventions: dict[str, str]
-) -> dict[str, Column]:
-    """What a dropped step earned goes to the kept step before it, so that the return stays the same."""
-    starts, acted = [0, *kept[1:]], slice(every.frames[0] + every.ahead, None)  # with what a lag leaves out
-    reward = terminal = _last(len(kept)) & (episode.row["success"] is True)
+def _rewarded(episode: Track, signals: Signals, rows: Rows, conventions: dict[str, str]) -> dict[str, Column]:
+    reward = terminal = _last(len(rows)) & (episode.row["success"] is True)
     conventions["reward"] = conventions["is_terminal"] = "on the last step, if the episode succeeded"
     if signals.has("reward"):
-        reward = np.add.reduceat(signals.reward[acted].astype(float), starts)
-        conventions["reward"] = "as recorded"
+        reward, conventions["reward"] = rows.acted(signal(signals, "reward")), "as recorded"
     if signals.has("terminal"):
-        terminal = np.logical_or.reduceat(signals.terminal[acted].astype(bool), starts)
-        conventions["is_terminal"] = "as recorded"
+        terminal, conventions["is_terminal"] = rows.acted(signal(signals, "terminal")), "as recorded"
     return _outcome(reward, terminal)
 
 
