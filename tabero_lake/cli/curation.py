@@ -73,6 +73,8 @@ def map_(
     The file is run as a module, so code under `if __name__ == "__main__"` is left out.
     """
     import runpy
+    import sys
+    from pathlib import Path
 
     from tabero_lake.errors import unknown_name
 
@@ -81,6 +83,7 @@ def map_(
         raise UsageError(f"expected FILE:NAME, as in slip.py:slip; found {function!r}")
     check_suffix(out, *TABLE)
     selection = selected(lake, names, where, during)
+    sys.path.append(str(Path(file).resolve().parent))  # for the modules beside it
     defined = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
     if name not in defined:
         raise UsageError(f"{file}: {unknown_name('function', name, defined)}")

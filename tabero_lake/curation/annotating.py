@@ -127,7 +127,6 @@ def store(job: Job, selection: Tracks, changes: list[Change]) -> Annotated:
 
     if changes:
         job.commit(apply)
-    _warn_of_orphans(job, made)
     rows = [(name, *row) for name, own in made.items() for row in own]
     return Annotated(
         episodes=len({(name, id_) for name, _, id_, *_ in rows}),
@@ -166,22 +165,6 @@ def history(selection: Tracks, dropped_too: bool) -> pd.DataFrame:
         for name in ("value", "earlier")
     }
     return table.assign(**plain, time=pd.to_datetime(table["time"], utc=True))
-
-
-def _warn_of_orphans(job: Job, made: dict[str, list[list[Any]]]) -> None:
-    """A stretch is known by its frames, so one with other frames starts without its labels."""
-    for name, changes in made.items():
-        gone = {
-            f"{id_}[{start}:{stop}]"
-            for _, id_, label, value, earlier, _ in changes
-            if label.startswith(RANGE)
-            for start, stop in json.loads(json.loads(earlier) or "[]")
-            if [start, stop] not in json.loads(json.loads(value) or "[]")
-        }
-        if gone and (lost := gone & set(labels.latest_history(job, job.state, name)["episode_id"])):
-            warn(
-                f"{len(lost)} replaced ranges had labels of their own, such as {min(lost)}; label the new ones"
-            )
 
 
 def _checked(label: str, value: Any, type_: str | None) -> Any:

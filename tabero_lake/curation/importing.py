@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -21,12 +22,13 @@ from tabero_lake.episodes import matching
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.columns import RANGE
-from tabero_lake.model.views import IDLE_FROM, START, STOP, STRETCH, VIEW_COLUMNS, View
+from tabero_lake.model.views import IDLE_FROM, ORIGIN, START, STOP, STRETCH, VIEW_COLUMNS, View, holding
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.job import Job
 from tabero_lake.store.labels import CHANGES
+from tabero_lake.store.results import episode_of, stretch_of
 from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 
 # A label that agrees to so many digits was rounded by the spreadsheet, not edited.
@@ -133,8 +135,11 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
     chosen, views = [], []
     for (number, row), place in zip(sheet.rows, places, strict=True):
         episode = selection[cast(int, place)]
-        ends = (cells.readings(row.get(titles.get(key, ""))) for key in (START, STOP))
-        view, span = episode.view, [int(next(iter(each))) for each in ends if each]
+        start, stop, origin, fps = (
+            next(iter(cells.readings(row.get(titles.get(key, "")))), None)
+            for key in (START, STOP, ORIGIN, "fps")
+        )
+        view, span = episode.view, [int(each) for each in (start, stop) if each is not None]
         if span and (len(span) < 2 or not 0 <= span[0] < span[1] <= episode.length):
             problems.append(f"row {number}: {episode.label} has no frames {':'.join(map(str, span))}")
         elif (key := (episode.collection, episode.id, *span)) in known:
@@ -144,6 +149,14 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
             stretch = matching.stretch_in(row[titles[STRETCH]], episode)
             frames = span or stretch
             view = View(frames[0], frames[1], stretch=stretch) if frames else None
+            if (
+                view
+                and origin is not None
+                and fps
+                and 0 < fps <= (recorded := episode.stored.row["fps"] or 0)
+            ):
+                # Its results are those of that rate.
+                view = replace(view, origin=int(origin), rates=(recorded, float(fps)))
         elif span and IDLE_FROM not in titles:
             view = View(span[0], span[1]).as_stretch()
         chosen.append(place)
@@ -190,16 +203,24 @@ def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], no
         ours = "num_frames" in titles or "source_file" in titles
         return [held | _recorded(held) if ours else held for held in now]
     changes = defaultdict(list)
-    for change in history(selection, dropped_too=False).itertuples():
-        changes[change.collection, change.episode_id].append((change.label, change.earlier))
-    written, keys = [], subjects(selection)
+    for change in history(selection, dropped_too=True).itertuples():
+        made = stretch_of(change.episode_id), change.label, change.value
+        changes[change.collection, episode_of(change.episode_id)].append(made)
+    written = []
     for (row, place), held in zip(rows, now, strict=True):
         seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
-        undone = dict(reversed(changes[held["collection"], keys[place]][seen:]))
-        fallback = _recorded(held)
-        written.append(
-            held | {label: fallback.get(label) if value is None else value for label, value in undone.items()}
-        )
+        stretch = view.stretch if (view := selection.views[place]) else None
+        own = [each for each in changes[held["collection"], held["episode_id"]] if stretch or not each[0]]
+        then = {(span, label): value for span, label, value in own[:seen]}
+        givers = [*holding({span for span, _ in then if span}, stretch), None]
+        undone = {
+            label: next(
+                (value for span in givers if (value := then.get((span, label))) is not None),
+                held.get(RECORDED + label),
+            )
+            for label in {label for span, label, _ in own[seen:] if not span or holding([span], stretch)}
+        }
+        written.append(held | undone)
     return written
 
 

@@ -12,10 +12,22 @@ import pandas as pd
 
 from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
 from tabero_lake.episodes.track import Track
+from tabero_lake.errors import warn
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.fields import INSTRUCTION_FIELDS
-from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN, RECORDED_FPS, START, STOP, STRETCH, View
+from tabero_lake.model.views import (
+    IDLE_FROM,
+    OF_VIEW,
+    ORIGIN,
+    RECORDED_FPS,
+    START,
+    STOP,
+    STRETCH,
+    Span,
+    View,
+    holding,
+)
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
 from tabero_lake.store.episode import StoredEpisode
@@ -194,32 +206,52 @@ class Portion:
 
     def _with_labels(self, table: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
         """A stretch takes each label from the shortest labelled stretch that holds it, and else from its recording."""
+        changes = labels[CHANGES].iloc[self.indices].fillna(0).to_numpy(np.int64, copy=True)
         labels = labels.iloc[self.pinned.pin.version.episodes :].reset_index(drop=True)
-        spans = defaultdict(list)
+        spans: dict[str, dict[Span, int]] = defaultdict(dict)
         for row, key in enumerate(labels["episode_id"]):
             if span := stretch_of(key):
-                spans[episode_of(key)].append((span[1] - span[0], *span, row))
-        around, exact = [], []
-        for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True):
-            first, end = (new and _stretch(view)) or (-1, -1)
-            around.append(
-                [row for _, start, stop, row in sorted(spans[id_]) if start <= first and end <= stop]
-            )
-            exact.append(next((row for _, *span, row in spans[id_] if span == [first, end]), -1))
+                spans[episode_of(key)][span] = row
+        around = [
+            [spans[id_][span] for span in holding(spans[id_], _stretch(view) if new else None)]
+            for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True)
+        ]
+        counts = labels[CHANGES].to_numpy(np.int64)
+        totals = {id_: counts[list(rows.values())].sum() for id_, rows in spans.items()}
+        changes += [
+            totals[id_] * bool(_stretch(view)) for (id_, _), view in zip(self.keys, self.views, strict=True)
+        ]
+        table = _laid_over(table, pd.DataFrame({CHANGES: changes}, dtype="Int64"), self._new)
+        labels = labels.drop(columns=CHANGES)
         for name in (name for name in labels if name in (*shown(LABELS, labels), *OVERRIDABLE)):
             known = labels[name].notna().to_numpy()
-            rows = (
-                exact if name == CHANGES else [next((row for row in own if known[row]), -1) for own in around]
-            )
+            rows = [next((row for row in own if known[row]), -1) for own in around]
             values = labels[[name]].reindex(rows).reset_index(drop=True)
             if name in OVERRIDABLE and RECORDED + name not in table:
                 table = table.assign(**{RECORDED + name: table[name]})
             if name == "language":
                 values[LANGUAGE_LABEL] = values[name]
-            table = _laid_over(
-                table, values, self._new if name == CHANGES else values[name].notna().to_numpy()
-            )
+            table = _laid_over(table, values, values[name].notna().to_numpy())
+        self._warn_of_orphans(table, spans, filled(labels))
         return table
+
+    def _warn_of_orphans(
+        self, table: pd.DataFrame, spans: dict[str, dict[Span, int]], has: np.ndarray
+    ) -> None:
+        """A stretch is known by its frames, so one whose limits have moved starts without its labels."""
+        ranges, lost = table.filter(regex=f"^{RANGE}"), []
+        for number in np.flatnonzero(self._new).tolist():
+            own, stretch = spans[id_ := self.keys[number][0]], _stretch(self.views[number])
+            if not stretch or stretch in own:
+                continue
+            for span in own.keys() - holding(own, stretch):
+                ends = sorted([*span, *stretch])
+                shared = min(span[1], stretch[1]) - max(span[0], stretch[0])
+                if has[own[span]] and shared > (ends[-1] - ends[0]) / 2:
+                    named = (json.loads(text) for text in ranges.iloc[number].dropna())
+                    lost += ["{}[{}:{}]".format(id_, *span)] * all(list(span) not in each for each in named)
+        if lost:
+            warn(f"{len(lost)} stretches lack the labels that they had with other limits, such as {lost[0]}")
 
 
 def with_views(table: pd.DataFrame, earlier: Views, views: Views) -> pd.DataFrame:

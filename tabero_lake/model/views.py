@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ SAME_RATE = 1.01
 
 # Frame numbers: a run, or any frames in any order.
 Frames = range | np.ndarray
+Span = tuple[int, int]  # recorded frames, from the first up to the second
 
 
 def as_array(frames: Frames) -> np.ndarray:
@@ -50,7 +52,7 @@ class View:
     rates: tuple[float, float] | None = None  # the recorded one and its own, once it is resampled
     history: int = 0  # the first recorded frame that an offset may reach back to
     idle_from: int | None = None  # nothing moves from this recorded frame to the last
-    stretch: tuple[int, int] | None = None  # the recorded frames that count as an episode of their own
+    stretch: Span | None = None  # the recorded frames that count as an episode of their own
     to_videos: bool = False  # it ends with the shortest video, so videos of the wrong length can be used
 
     @cached_property
@@ -119,3 +121,9 @@ class View:
 def subject(episode_id: str, view: View | None) -> str:
     """What a label is of: an episode, or one stretch of it."""
     return "{}[{}:{}]".format(episode_id, *view.stretch) if view and view.stretch else episode_id
+
+
+def holding(spans: Iterable[Span], stretch: Span | None) -> list[Span]:
+    """Those that hold a stretch, in the order in which it takes their labels: the shortest first."""
+    found = [span for span in spans if stretch and span[0] <= stretch[0] and stretch[1] <= span[1]]
+    return sorted(found, key=lambda span: (span[1] - span[0], span))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.signals import readable
+from tabero_lake.episodes.tracks import view_of
 from tabero_lake.errors import MissingSignal
 from tabero_lake.physics import deformation, tactile
 
@@ -56,6 +57,8 @@ def _measure(episode: Track) -> dict[str, Any]:
     }
     if episode.stored.num_frames > MOST_FRAMES:
         return row | {f"{peak}_problem": f"past the limit of {MOST_FRAMES:,} frames" for peak in SERIES}
+    # A trimmed or resampled episode keeps its results, so their frames count alike in all of them.
+    frames = episode.recorded_frames - (view_of(episode).stretch or (0,))[0]
     for peak, (signal, title) in SERIES.items():
         try:
             # A view's deformation is still against the first recorded frame.
@@ -65,7 +68,7 @@ def _measure(episode: Track) -> dict[str, Any]:
             # A field that is there but unusable deserves the whole explanation.
             row[f"{peak}_problem"] = str(error) if signals.said(signal) else f"no {title}"
         else:
-            row |= {peak + suffix: value for suffix, value in _deformation_peak(values, title).items()}
+            row |= {peak + key: value for key, value in _deformation_peak(values, frames, title).items()}
     found = readable(signals, "fem_bbox", "markers", "net_force")
     if "fem_bbox" in found:
         row["bbox_delta_peak"] = _peak(deformation.bbox_change(signals.fem_bbox))
@@ -81,18 +84,18 @@ def _asset(nodes_field: str | None, recorded_name: str | None) -> str | None:
     return deformation.asset_of(nodes_field or "") or recorded_name
 
 
-def _deformation_peak(values: np.ndarray, title: str) -> dict[str, Any]:
+def _deformation_peak(values: np.ndarray, frames: np.ndarray, title: str) -> dict[str, Any]:
     """The peak ("") and its frame, or why there is none. `values` is a series, or the nodes."""
     if not values.size:
         return {"_problem": f"no {title}"}
     finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     if not finite.all():
-        frame = int(finite.argmin())
+        frame = int(frames[finite.argmin()])
         return {"_frame": frame, "_problem": f"non-finite {title} at frame {frame}"}
     series = values if values.ndim == 1 else deformation.aligned_deformation(values)[0]
     if not np.isfinite(series).all():
         return {"_problem": f"the {title} of the first frame have no extent"}
-    return {"": float(series.max()), "_frame": int(series.argmax())}
+    return {"": float(series.max()), "_frame": int(frames[series.argmax()])}
 
 
 def _peak(series: np.ndarray) -> float | None:

@@ -14,7 +14,8 @@ from tabero_lake.store.state import HISTORY, LABELS, State
 
 # `value` and `earlier` are JSON. `revision` is kept for frame ranges, which belong to the frames as they were.
 HISTORY_COLUMNS = ["time", "episode_id", "label", "value", "earlier", "revision"]
-CHANGES = "label_changes"  # how many an episode has had, which dates a table that was written out
+# It dates a table that was written out. A stretch counts those of its recording and of all that is cut from it.
+CHANGES = "label_changes"
 DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "text": "string"}
 # So that these mean the same in every lake, however a first value is spelled.
 FIXED_TYPES = {"success": "boolean", "language": "text", "keep": "boolean", "note": "text"}

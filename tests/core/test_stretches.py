@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,8 +38,67 @@ def test_a_stretch_has_its_own_labels_and_hands_them_to_the_stretches_within_it(
     assert trials()[1].row["language"] == "wipe"
     with pytest.raises(LakeError, match="outside this stretch"):
         lake.annotate(trials()[1], range_grasp=(2, 5))
-    with pytest.warns(LakeWarning, match="had labels of their own"):
-        lake.annotate(lake.select("arm")[1], range_trial=[(0, 10), (10, 20), (21, 31)])
+    lake.annotate(lake.select("arm")[1], range_trial=[(0, 10), (19, 31)])
+    with pytest.warns(LakeWarning, match=r"1 stretches lack the labels .*\[20:31\]"):
+        trials().episodes()
+
+
+def test_labels_that_a_computed_range_leaves_behind_are_named(bench):
+    lake = bench[0]
+    lake.select().map(lambda episode: {"range_touch": [(4, 14)]}, store=True)
+    lake.annotate(lake.select().during("touch")[0], keep=False)
+    lake.annotate("arm", range_trial=(3, 15))
+    with warnings.catch_warnings(action="error", category=LakeWarning):
+        lake.select().during("trial").episodes()
+    lake.select().map(lambda episode: {"range_touch": [(3, 13)]}, store=True)
+    with pytest.warns(LakeWarning, match=r"1 stretches lack the labels .*\[4:14\]"):
+        lake.select().during("touch").where("keep is not false")
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_table_of_stretches_changes_only_its_edited_cells_whatever_was_labelled_since(bench, trials, seed):
+    lake, random = bench[0], np.random.default_rng(seed)
+    lake.annotate(lake.select("arm")[1], range_half=(0, 20))
+    choices = {
+        "keep": [True, False, None],
+        "success": [True, False, None],
+        "language": ["lift", "pour", None],
+        "range_grasp": [[(2, 4)], [(3, 5), (22, 25)], None],
+    }
+
+    def label_some():
+        whole = lake.select("arm")[1:2]
+        for _ in range(6):
+            name = random.choice(list(choices))
+            subjects = [whole, whole.during("half"), *trials()][: 1 if name == "range_grasp" else None]
+            lake.annotate(subjects[random.integers(len(subjects))], {name: choices[name][random.integers(3)]})
+
+    label_some()
+    written = trials().episodes()
+    label_some()
+    before = len(lake.label_history())
+    lake.annotate(written.assign(grade=[1, 2, 3]))
+    assert lake.label_history()["label"].tolist()[before:] == ["grade"] * 3
+
+
+@pytest.mark.parametrize("rate", [10, 7.5])
+def test_the_table_of_a_resampled_view_comes_back_with_its_results(soft, tmp_path, rate):
+    soft.annotate(soft.select()[0], range_trial=[(1, 7), (7, 12)])
+    for view in (lambda: soft.select().resample(rate), lambda: soft.select().resample(rate).during("trial")):
+        view().map(lambda episode: {"count": episode.num_frames}, store=True)
+        view().episodes().assign(grade=len(view())).to_csv(tmp_path / "view.csv", index=False)
+        soft.annotate(tmp_path / "view.csv")
+        assert set(view().episodes()["grade"]) == {len(view())}
+        with pytest.raises(LakeError, match="count is computed"):
+            soft.annotate(view().episodes().assign(count=99))
+
+
+def test_a_peaks_frame_counts_recorded_frames_from_the_start_of_its_stretch(soft):
+    soft.annotate(soft.select()[0], range_trial=(2, 12))
+    slow = soft.select().during("trial").resample(10)
+    peak = soft.safety(slow, thresholds={"soft_pastry005": 1}).table["peak_frame"][0]
+    assert 2 + peak == slow[0].recorded_frames[slow[0]["signal.deformation"].argmax()] > 2
 
 
 def test_a_trimmed_or_resampled_episode_is_still_that_episode(soft):

@@ -1,3 +1,4 @@
+import sys
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -154,6 +155,14 @@ def test_stored_names_are_listed_and_removed(lake, cli, tmp_path):
     assert cli("forget", "soft", "far", "derived.x", "--root", lake.root).exit_code == 0
     assert "far" not in lake.episodes() and "derived.x" not in lake.select()[0]
     assert not list(Path(lake.root).rglob("derived.x*"))
+
+
+def test_a_functions_file_may_import_the_modules_beside_it(lake, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "gains.py").write_text("GAIN = 3\n")
+    (tmp_path / "mine.py").write_text("import gains\ndef gain(episode):\n    return gains.GAIN\n")
+    ran = cli("map", "--function", f"{tmp_path}/mine.py:gain", "--root", lake.root, "--workers", 1, "--json")
+    assert [row["gain"] for row in ran.json["episodes"]] == [3] * 6
 
 
 def test_any_setting_that_a_function_uses_is_noticed(lake):
