@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import Bench, Run
@@ -19,14 +20,16 @@ def run(bench: Bench) -> None:
     def score() -> Run:
         return bench.command("safety", "--thresholds", "softvtbench-v1", "--out", out, "--root", root)
 
-    def first_run() -> Run:
-        # A fresh lake has no stored peaks. Its files never change, so links do for a copy.
+    def first_run(job: Callable[[], Run]) -> Run:
+        # A fresh lake has no stored results. Its files never change, so links do for a copy.
         shutil.copytree(
             unscored, bench.scratch(root.name), copy_function=lambda old, new: Path(new).hardlink_to(old)
         )
-        return score()
+        return job()
 
-    ours, baseline = bench.alternate(first_run, lambda: bench.process([sys.executable, BASELINE, recordings]))
+    ours, baseline = bench.alternate(
+        lambda: first_run(score), lambda: bench.process([sys.executable, BASELINE, recordings])
+    )
     expected = json.loads(baseline.result)
     found = {
         f"{row['source_file']}:{row['source_demo']}": row["d_peak"] for row in json.loads(out.read_text())
@@ -41,8 +44,9 @@ def run(bench: Bench) -> None:
     bench.faster("The same again, from the stored peaks", bench.alternate(score)[0], baseline)
     read = [sys.executable, "-c", READ_EVERYTHING, *sorted(recordings.rglob("*.hdf5"))]
     audit, reading = bench.alternate(
-        lambda: bench.command("audit", "--root", root), lambda: bench.process(read)
+        lambda: first_run(lambda: bench.command("audit", "--root", root)), lambda: bench.process(read)
     )
     bench.within("Audit against reading with h5py", audit, reading, 0.3)
     bench.memory("Audit", audit)
+    score()
     bench.memory("Report", bench.command("report", "--out", bench.scratch("report.html"), "--root", root))
