@@ -109,6 +109,13 @@ def test_recipes_need_only_numpy_scipy_and_pillow():
     assert HEAVY & set(ran.stdout.split()) <= {"numpy", "scipy"}
 
 
+def test_a_worker_starts_without_the_libraries_for_tables():
+    modules = ("audit.checks", "safety.peaks", "curation.calling", "episodes.tracks")
+    script = f"import sys, {', '.join(f'tabero_lake.{name}' for name in modules)}; print(*sys.modules)"
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"pandas", "pyarrow", "duckdb", "xarray"} & set(ran.stdout.split())
+
+
 PUBLIC = {
     "Episode": "attrs collection dataset describe file_arrays id index names num_frames read recorded_frames row",
     "Selection": "cut_to_videos dataset during episodes freeze map resample samples similar statistics trim_idle "

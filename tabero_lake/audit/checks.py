@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import json
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 from tabero_lake.audit import behaviour, consistency, conventions, pictures
-from tabero_lake.audit.findings import SEVERITY, Fault
+from tabero_lake.audit.findings import SEVERITY, Fault, findings_row
 from tabero_lake.audit.loading import Loaded, loaded
+from tabero_lake.model.columns import DIGEST
 from tabero_lake.recipes.signals import SIGNALS
 
 if TYPE_CHECKING:
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
 
 # Signals are read whole, so past these sizes only the checks that work in blocks are run.
 MOST_FRAMES, MOST_SIGNAL_BYTES = 500_000, 256 * 2**20
+
+Fingerprint = tuple[str, str | None] | None
 
 _IN_BLOCKS = (consistency.non_finite, consistency.copy_mismatch)
 _OF_SIZES = (consistency.frame_count, consistency.video_length)
@@ -34,16 +39,18 @@ _OF_EACH_ARM = (
 )
 
 
-class Inspection(NamedTuple):
-    faults: list[Fault]
-    fingerprint: tuple[str, str | None] | None
+def inspect_all(equal: dict[str, dict[str, str]], episodes: list[Track]) -> list[dict[str, Any]]:
+    """A row of results for each."""
+    return [_row(each.episode, *_inspect(each)) for each in loaded(episodes, equal)]
 
 
-def inspect_all(equal: dict[str, dict[str, str]], episodes: list[Track]) -> list[Inspection]:
-    return [_inspect(episode) for episode in loaded(episodes, equal)]
+def _row(episode: Track, faults: list[Fault], fingerprint: Fingerprint) -> dict[str, Any]:
+    source = f"{PurePath(episode.stored.row['source_file']).name}, {episode.stored.row['source_demo']}"
+    found = findings_row([{**fault._asdict(), "severity": SEVERITY[fault.check]} for fault in faults])
+    return found | {DIGEST: fingerprint and json.dumps([*fingerprint, source])}
 
 
-def _inspect(loaded: Loaded) -> Inspection:
+def _inspect(loaded: Loaded) -> tuple[list[Fault], Fingerprint]:
     # One object for all checks, because it keeps what it has read.
     episode, signals = loaded.episode, loaded.episode.signals
     faults = [fault for check in _IN_BLOCKS for fault in check(loaded, signals)]
@@ -57,12 +64,12 @@ def _inspect(loaded: Loaded) -> Inspection:
             f"its signals are past the limit of {MOST_FRAMES:,} frames or {MOST_SIGNAL_BYTES >> 20} MiB, so only "
             f"{', '.join(check.__name__ for check in (*_IN_BLOCKS, *_OF_SIZES))} were checked"
         )
-        return Inspection([*faults, Fault("too_large", None, None, message)], None)
+        return [*faults, Fault("too_large", None, None, message)], None
     faults += [fault for check in _OF_THE_EPISODE for fault in check(episode, signals)]
     faults += [fault for arm in signals.each_arm for check in _OF_EACH_ARM for fault in check(episode, arm)]
     order = list(SEVERITY)
     faults.sort(key=lambda fault: order.index(fault.check))
-    found = Inspection(faults, behaviour.fingerprint(episode, signals))
+    found = faults, behaviour.fingerprint(episode, signals)
     # The run goes on holding its episodes.
     episode.held.clear()
     return found

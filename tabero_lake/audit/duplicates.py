@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from tabero_lake.store.lineage import DIGEST
+from tabero_lake.audit.findings import findings_row
+from tabero_lake.model.columns import DIGEST
 
 AUDIT = "audit"
 COLUMNS = {
@@ -16,17 +17,6 @@ COLUMNS = {
     "audit_findings": "string",
     DIGEST: "string",  # JSON: a hash of its motion, the field that holds that, and its source
 }
-
-
-def findings_row(faults: list[dict[str, Any]], duplicate_of: str | None = None) -> dict[str, Any]:
-    errors = sum(fault["severity"] == "error" for fault in faults)
-    return {
-        "audit_errors": errors,
-        "audit_warnings": len(faults) - errors,
-        "audit_checks": ",".join(sorted({fault["check"] for fault in faults})),
-        "duplicate_of": duplicate_of,
-        "audit_findings": json.dumps(faults),
-    }
 
 
 def across(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

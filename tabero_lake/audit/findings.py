@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -80,3 +81,14 @@ def runs(flags: np.ndarray) -> list[tuple[int, int]]:
     """The start and the stop of each stretch of true values."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
     return list(zip(edges[0::2], edges[1::2], strict=True))
+
+
+def findings_row(faults: list[dict[str, Any]], duplicate_of: str | None = None) -> dict[str, Any]:
+    errors = sum(fault["severity"] == "error" for fault in faults)
+    return {
+        "audit_errors": errors,
+        "audit_warnings": len(faults) - errors,
+        "audit_checks": ",".join(sorted({fault["check"] for fault in faults})),
+        "duplicate_of": duplicate_of,
+        "audit_findings": json.dumps(faults),
+    }

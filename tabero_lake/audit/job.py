@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from pathlib import PurePath
-from typing import Any
 
 from tabero_lake.audit.checks import inspect_all
-from tabero_lake.audit.duplicates import AUDIT, COLUMNS, findings_row, with_duplicates
-from tabero_lake.audit.findings import SEVERITY, AuditResult, Finding
+from tabero_lake.audit.duplicates import AUDIT, COLUMNS, with_duplicates
+from tabero_lake.audit.findings import AuditResult, Finding
 from tabero_lake.audit.loading import equal_arrays
 from tabero_lake.episodes import values
-from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.store.job import Job
-from tabero_lake.store.lineage import DIGEST
 
 # Raise it when a check changes, and stored findings are sought again.
 VERSION = "audit-2"
 
 
 def audit(job: Job, selection: Tracks) -> AuditResult:
-    work = partial(_rows, {name: equal_arrays(each) for name, each in selection.snapshots.items()})
+    work = partial(inspect_all, {name: equal_arrays(each) for name, each in selection.snapshots.items()})
     rows, new = values.materialise(job, selection, AUDIT, VERSION, work, COLUMNS, "Auditing")
     # Views and sets are compared with one another. Whole episodes are compared with the lake, at each commit.
     rows = with_duplicates(rows, selection.table)
@@ -46,12 +42,3 @@ def audit(job: Job, selection: Tracks) -> AuditResult:
     ]
     errors = sum(finding.severity == "error" for finding in found)
     return AuditResult(len(selection), errors, len(found) - errors, tuple(found))
-
-
-def _rows(equal: dict[str, dict[str, str]], episodes: list[Track]) -> list[dict[str, Any]]:
-    rows = []
-    for episode, (faults, fingerprint) in zip(episodes, inspect_all(equal, episodes), strict=True):
-        source = f"{PurePath(episode.stored.row['source_file']).name}, {episode.stored.row['source_demo']}"
-        found = findings_row([{**fault._asdict(), "severity": SEVERITY[fault.check]} for fault in faults])
-        rows.append(found | {DIGEST: fingerprint and json.dumps([*fingerprint, source])})
-    return rows

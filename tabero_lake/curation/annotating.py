@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.curation.columns import Columns
-from tabero_lake.episodes.ranges import parse_ranges, ranges_text
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.columns import RANGE
+from tabero_lake.model.ranges import parse_ranges, ranges_text
 from tabero_lake.model.text import check_column_name
 from tabero_lake.model.views import subject
 from tabero_lake.runtime import cells

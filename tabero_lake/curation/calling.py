@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabero_lake.episodes.episode import Episode
-from tabero_lake.episodes.ranges import parse_ranges
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import view_of
 from tabero_lake.errors import DamagedLake, LakeError, UsageError
 from tabero_lake.model.columns import RANGE
+from tabero_lake.model.ranges import parse_ranges
 from tabero_lake.model.text import check_column_name
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest

@@ -18,12 +18,13 @@ from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.actions import ACTION_KINDS
 from tabero_lake.model.bindings import DERIVED, ROW
+from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.store import derived, labels
 from tabero_lake.store.derived import PER_EPISODE, ROWS
 from tabero_lake.store.job import Job
-from tabero_lake.store.lineage import DIGEST, READS
+from tabero_lake.store.lineage import READS
 from tabero_lake.store.results import COMPUTED_BY
 from tabero_lake.store.state import COMPUTED, State
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes.ranges import parse_ranges
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import UsageError
+from tabero_lake.model.ranges import parse_ranges
 from tabero_lake.model.views import ORIGIN, START, STOP, STRETCH
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded

@@ -14,7 +14,7 @@ from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
 from tabero_lake.episodes.track import Track
 from tabero_lake.errors import warn
 from tabero_lake.model.bindings import DERIVED
-from tabero_lake.model.columns import RANGE
+from tabero_lake.model.columns import DIGEST, RANGE
 from tabero_lake.model.fields import INSTRUCTION_FIELDS
 from tabero_lake.model.views import (
     IDLE_FROM,
@@ -32,7 +32,7 @@ from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.labels import CHANGES
-from tabero_lake.store.lineage import DIGEST, Facts, Tables, emptied, without_stale
+from tabero_lake.store.lineage import Facts, Tables, emptied, without_stale
 from tabero_lake.store.pinned import Pinned, aside
 from tabero_lake.store.results import episode_of, filled, looked_up, shown, stretch_of, view_key
 from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED

@@ -365,3 +365,9 @@ def for_each(
 
 def each_of(function: Callable[[Track], Result], tracks: list[Track]) -> list[Result]:
     return [function(track) for track in tracks]
+
+
+def with_reads(
+    work: Callable[[list[Track]], list[Result]], tracks: list[Track]
+) -> list[tuple[Result, set[str]]]:
+    return list(zip(work(list(tracks)), (track.reads for track in tracks), strict=True))

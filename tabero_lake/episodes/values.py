@@ -13,7 +13,7 @@ import pandas as pd
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.portions import Portion
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks, in_runs
+from tabero_lake.episodes.tracks import Tracks, in_runs, with_reads
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.recipes.bound import OWN
 from tabero_lake.store.episode_table import concat_tables
@@ -82,7 +82,7 @@ def compute(
 ) -> tuple[list[Result], list[set[str]]]:
     """`work` on Dask, over runs of the episodes at these positions. Also the names that each one read."""
     chosen = (tracks[int(position)] for position in positions)
-    done = in_runs(tracks.runner, partial(_watched, work), chosen, label, **options)
+    done = in_runs(tracks.runner, partial(with_reads, work), chosen, label, **options)
     return [result for result, _ in done], [reads for _, reads in done]
 
 
@@ -165,12 +165,6 @@ def concat_rows(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
         if len(parts) == 1
         else concat_tables(parts).set_axis(np.concatenate([part.index for part in parts]))
     )
-
-
-def _watched(
-    work: Callable[[list[Track]], list[Result]], tracks: list[Track]
-) -> list[tuple[Result, set[str]]]:
-    return list(zip(work(list(tracks)), (track.reads for track in tracks), strict=True))
 
 
 def _own_names(tracks: Tracks) -> dict[str, str]:

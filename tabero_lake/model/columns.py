@@ -8,3 +8,4 @@ RESULT_COLUMN = re.compile(
     r"|duplicate_of|revision"
 )
 RANGE = "range_"  # starts a column of frame ranges
+DIGEST = "digest"  # of an episode's values, in a table of results

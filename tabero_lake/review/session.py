@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.curation.annotating import annotate
-from tabero_lake.episodes.ranges import ranges_text
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
 from tabero_lake.model.columns import RANGE
+from tabero_lake.model.ranges import ranges_text
 from tabero_lake.model.views import View, subject
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.store.labels import CHANGES

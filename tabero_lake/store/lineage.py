@@ -20,7 +20,6 @@ from tabero_lake.model.corrections import BINDING
 from tabero_lake.store.rows import COLUMNS, OVERRIDABLE
 
 READS = "reads"
-DIGEST = "digest"  # of an episode's values, in the table of a derived array
 Tables = dict[str, pd.DataFrame]  # by kind, each with a row for each of the same episodes
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 from tabero_lake.store.snapshot import Snapshot
@@ -67,13 +68,12 @@ class Pinned:
         return Facts(self.table, self.digests, lambda: self.snapshot.binding_facts)
 
     def digests(self, name: str) -> pd.Series | None:
-        from tabero_lake.store.lineage import DIGEST
 
         return None if (table := self.results(name)) is None else table[DIGEST]
 
     def stale(self, bindings: bool = True) -> Tables:
         """Each result in which a row is stale, with those rows emptied."""
-        from tabero_lake.store.lineage import DIGEST, Facts, without_stale
+        from tabero_lake.store.lineage import Facts, without_stale
         from tabero_lake.store.results import KEYS
 
         def facts(tables: Tables) -> Facts:

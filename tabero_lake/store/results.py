@@ -12,11 +12,12 @@ import pandas as pd
 
 from tabero_lake.errors import DamagedLake, UsageError, warn
 from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
 from tabero_lake.store.episode_table import from_parquet, to_parquet
-from tabero_lake.store.lineage import DIGEST, READS
+from tabero_lake.store.lineage import READS
 from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import COMPUTED, HISTORY, LABELS, ResultEntry
