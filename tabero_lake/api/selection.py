@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from tabero_lake.episodes.episode import Episode, track_of
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.tracks import Tracks, cut_to_videos
 from tabero_lake.errors import UsageError
 from tabero_lake.recipes.own import OwnRecipe
 from tabero_lake.runtime.files import PathLike
@@ -163,8 +163,6 @@ class Selection:
 
     def cut_to_videos(self) -> Selection:
         """A view that ends each episode with its shortest video, taking videos and steps to start together."""
-        from tabero_lake.episodes.ranges import cut_to_videos
-
         return Selection(cut_to_videos(self._tracks))
 
     def trim_idle(self, *, pauses: int | None = None) -> Selection:

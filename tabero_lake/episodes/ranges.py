@@ -1,13 +1,11 @@
 """Views of frame ranges. The label `range_NAME` holds an episode's [start, stop) pairs of recorded frames."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.tracks import Tracks, view_of
-from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
+from tabero_lake.errors import LakeError, unknown_name, warn
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.views import View
 from tabero_lake.store.labels import latest_changes
@@ -54,20 +52,6 @@ def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
     kept = stretches[np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])]
     kept.condition = condition
     return kept
-
-
-def cut_to_videos(selection: Tracks) -> Tracks:
-    """End each episode with its shortest video, taking videos and steps to start together."""
-    views = []
-    for episode in selection:
-        view = episode.view
-        if lengths := [video.frames for video in episode.videos.values() if video.status == "wrong_length"]:
-            view = view_of(episode)
-            if (stop := min(view.count, view.first_from(min(lengths)))) < 1:
-                raise UsageError(f"{episode.label} starts after its shortest video ends; leave it out")
-            view = replace(view.narrowed(0, stop), to_videos=True)
-        views.append(view)
-    return selection.viewed(views)
 
 
 def _labelled_revisions(selection: Tracks, column: str) -> dict[tuple[str, str], str]:

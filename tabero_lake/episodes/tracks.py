@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -312,6 +313,20 @@ class Tracks:
 
 def view_of(track: Track) -> View:
     return track.view or View(0, track.length)
+
+
+def cut_to_videos(selection: Tracks) -> Tracks:
+    """End each episode with its shortest video, taking videos and steps to start together."""
+    views = []
+    for episode in selection:
+        view = episode.view
+        if lengths := [video.frames for video in episode.videos.values() if video.status == "wrong_length"]:
+            view = view_of(episode)
+            if (stop := min(view.count, view.first_from(min(lengths)))) < 1:
+                raise UsageError(f"{episode.label} starts after its shortest video ends; leave it out")
+            view = replace(view.narrowed(0, stop), to_videos=True)
+        views.append(view)
+    return selection.viewed(views)
 
 
 def check_one_unit(episodes: Sequence[Track], names: Iterable[str]) -> None:

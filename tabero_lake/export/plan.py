@@ -15,9 +15,8 @@ import numpy as np
 
 from tabero_lake.episodes.columns import Feature, with_usable_frames
 from tabero_lake.episodes.identity import identity
-from tabero_lake.episodes.ranges import cut_to_videos
 from tabero_lake.episodes.spills import Spill, Spiller
-from tabero_lake.episodes.tracks import for_each
+from tabero_lake.episodes.tracks import cut_to_videos, for_each
 from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.export.labels import TRAIN, by_split, label
