@@ -70,7 +70,7 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
         "one_pool": design.one_pool,
         "arm": design.arm,
     }
-    options["other_robots"] = sorted({episode.row["robot"] for episode in kept} - {None, PANDA})
+    options["other_robots"] = sorted({episode.stored.row["robot"] for episode in kept} - {None, PANDA})
     record = {
         "versions": {name: pinned.pin.version.number for name, pinned in selection.pins.items()},
         "suites": suites_of(selection.table),

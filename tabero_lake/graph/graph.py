@@ -242,7 +242,8 @@ class Graph(Contents):
     def _edge_counts(self) -> list[int]:
         counts = np.zeros(ALIGN + 1, np.int64)
         for block in blocks(self.edges.source("rel")):
-            counts += np.bincount(block, minlength=len(counts))
+            # bincount would widen the block eightfold.
+            counts += [np.count_nonzero(block == rel) for rel in range(len(counts))]
         return counts.tolist()
 
     def _node(self, node: int) -> int:
