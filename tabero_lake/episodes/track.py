@@ -101,7 +101,7 @@ class Track(Evaluation):
     def __reduce__(self) -> tuple[Any, ...]:
         return Track, (self.stored, self._row, self.derived, self.view, self._extras), {"usable": self.usable}
 
-    @cached_property
+    @property
     def row(self) -> dict[str, Any]:
         reads = self.reads
         return Noting(self._row, lambda name: reads.add(f"{ROW}{name}"))

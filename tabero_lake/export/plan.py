@@ -208,9 +208,11 @@ def job_digest(selection: Tracks, episodes: Sequence[Track], settings: Any) -> s
         )
         for pinned in selection.pins.values()
     ]
-    rows = [(each.revision, each.view, each.row) for each in episodes]
     settings = settings, identity(dict(selection.own_names))
-    return hashlib.sha256(repr((__version__, sources, rows, settings)).encode()).hexdigest()[:32]
+    digest = hashlib.sha256(repr((__version__, sources, settings)).encode())
+    for each in episodes:
+        digest.update(repr((each.revision, each.view, each.row)).encode())
+    return digest.hexdigest()[:32]
 
 
 def _cameras_shown(layout: Layout, episode: Track) -> list[Recipe]:
