@@ -46,8 +46,7 @@ class Columns:
         return self._labels.setdefault(check_column_name(name).lower(), name)
 
     def computed(self, name: str) -> str:
-        kept = name.lower() in ("reads", "digest") and "is kept for what a stored value has read"
-        if owner := "is a label" if name.lower() in self._labels else kept or self._ours(name):
+        if owner := "is a label" if name.lower() in self._labels else self._ours(name):
             raise UsageError(f"{name} {owner}, so `map` cannot store it; choose another name")
         return self._computed.setdefault(check_column_name(name).lower(), name)
 

@@ -14,7 +14,7 @@ from tabero_lake.curation.calling import Array, Call, Failure, Returned, functio
 from tabero_lake.episodes import values
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.identity import identity
-from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.tracks import Reads, Tracks
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.actions import ACTION_KINDS
 from tabero_lake.model.bindings import DERIVED, ROW
@@ -211,7 +211,7 @@ def _store(
     job: Job,
     selection: Tracks,
     done: Done,
-    reads: dict[int, set[str]],
+    reads: dict[int, Reads],
     maker: str,
     about: dict[str, dict[str, str]],
 ) -> None:
@@ -299,8 +299,8 @@ def _store(
 
 
 def _through_earlier(
-    job: Job, selection: Tracks, reads: dict[int, set[str]], kinds: Iterable[str]
-) -> dict[int, set[str]]:
+    job: Job, selection: Tracks, reads: dict[int, Reads], kinds: Iterable[str]
+) -> dict[int, Reads]:
     """A value that is made of the one that it replaces rests on all that was read for that."""
     own = {kind.replace(COMPUTED, ROW): kind for kind in kinds}
     recordings = [selection.viewed([None] * len(selection))] if any(selection.views) else []
@@ -308,7 +308,7 @@ def _through_earlier(
         for tracks in (selection, *recordings):
             for position, text in values.held(job, tracks, own[name])[READS].dropna().items():
                 if name in reads.get(position, ()):
-                    reads[position].update(json.loads(text))
+                    reads[position] = reads[position].union(json.loads(text))
     return {position: names - own.keys() for position, names in reads.items()}
 
 
@@ -344,7 +344,7 @@ def _check_storable(
     job: Job,
     selection: Tracks,
     done: Done,
-    reads: dict[int, set[str]],
+    reads: dict[int, Reads],
     kinds: dict[str, str],
     about: dict[str, dict[str, str]],
 ) -> None:

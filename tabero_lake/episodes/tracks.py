@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Numbers = Sequence[int] | np.ndarray
+Reads = frozenset[str]
 _FRAMES_PER_TASK = 10_000
 _ROWS_AT_ONCE = 1024
 
@@ -384,5 +385,8 @@ def each_of(function: Callable[[Track], Result], tracks: list[Track]) -> list[Re
 
 def with_reads(
     work: Callable[[list[Track]], list[Result]], tracks: list[Track]
-) -> list[tuple[Result, set[str]]]:
-    return list(zip(work(list(tracks)), (track.reads for track in tracks), strict=True))
+) -> list[tuple[Result, Reads]]:
+    """Episodes that have read the same share one set."""
+    results, distinct = work(list(tracks)), dict[Reads, Reads]()
+    reads = (frozenset(track.reads) for track in tracks)
+    return list(zip(results, (distinct.setdefault(each, each) for each in reads), strict=True))

@@ -13,12 +13,12 @@ import pandas as pd
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.portions import Portion
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks, in_runs, with_reads
+from tabero_lake.episodes.tracks import Reads, Tracks, in_runs, with_reads
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.recipes.bound import OWN
 from tabero_lake.store.episode_table import concat_tables
 from tabero_lake.store.job import Job
-from tabero_lake.store.lineage import READS
+from tabero_lake.store.lineage import READS, SHARED_TEXT
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import COMPUTED_BY, filled, looked_up
 from tabero_lake.store.state import CACHE, ResultEntry, State
@@ -61,7 +61,7 @@ def held(job: LakeView, tracks: Tracks, kind: str) -> pd.DataFrame:
     found = concat_rows(parts).reindex(range(len(tracks)))
     return found.assign(
         **{
-            name: pd.array([None] * len(found), "string")
+            name: pd.array([None] * len(found), SHARED_TEXT)
             for name in (COMPUTED_BY, READS)
             if name not in found
         }
@@ -79,14 +79,14 @@ def compute(
     work: Callable[[list[Track]], list[Result]],
     label: str,
     **options: int,
-) -> tuple[list[Result], list[set[str]]]:
+) -> tuple[list[Result], list[Reads]]:
     """`work` on Dask, over runs of the episodes at these positions. Also the names that each one read."""
     chosen = (tracks[int(position)] for position in positions)
     done = in_runs(tracks.runner, partial(with_reads, work), chosen, label, **options)
     return [result for result, _ in done], [reads for _, reads in done]
 
 
-def noted(tracks: Tracks, reads: Mapping[int, set[str]]) -> pd.Series:
+def noted(tracks: Tracks, reads: Mapping[int, Reads]) -> pd.Series:
     """By position: those names, each with what it now is."""
     found = {}
     for portion in tracks.portions:
@@ -94,7 +94,7 @@ def noted(tracks: Tracks, reads: Mapping[int, set[str]]) -> pd.Series:
         for number, position in enumerate(portion.positions.tolist()):
             if position in reads:
                 found[position] = facts.noted(number, reads[position])
-    return pd.Series(found, dtype="string")
+    return pd.Series(found, dtype=SHARED_TEXT)
 
 
 def materialise(

@@ -179,7 +179,7 @@ class Job(LakeView):
         if kind != HISTORY and not kind.startswith(OF_VIEW):
             rows = results.aligned(rows, self.snapshot_of(name, version))
         file = self._file(name, f"{owner}{'.' * bool(owner)}{kind}.parquet")
-        written = results.write_table(self.collection_folder(name), file, rows)
+        written = results.write_kind(self.collection_folder(name), file, rows)
         earlier = held.get(kind, written)
         reads = [] if kind == LABELS else lineage.may_change_alone(lineage.names_read(rows))
         about = earlier.about | {"reads": reads, "added": owner in state.sets}

@@ -1,6 +1,6 @@
 """The one rule for going stale: a stored value holds while all that was read for it is as it was.
 
-Its row names the episode's revision, and in `reads` each column, derived array and binding that it relied on, with
+Its row names the episode's revision, and in `_reads` each column, derived array and binding that it relied on, with
 what that was at the time.
 """
 
@@ -19,7 +19,9 @@ from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.store.rows import COLUMNS, OVERRIDABLE
 
-READS = "reads"
+READS = "_reads"  # no label or computed column starts like it
+# Most episodes have read the same. This type holds their long note once; Arrow's would for each row.
+SHARED_TEXT = pd.StringDtype("python")
 Tables = dict[str, pd.DataFrame]  # by kind, each with a row for each of the same episodes
 
 
@@ -34,6 +36,7 @@ class Facts:
         more: Mapping[str, str] | None = None,
     ) -> None:
         self._table, self._digests, self._find_bindings = table, digests, bindings
+        self._notes: dict[str, str] = {}
         self._known: dict[str, list[Any] | None] = {
             name: [same] * len(table) for name, same in (more or {}).items()
         }
@@ -45,7 +48,8 @@ class Facts:
         return self._known[name]
 
     def noted(self, position: int, names: Iterable[str]) -> str:
-        return json.dumps({name: known[position] for name in sorted(names) if (known := self.of(name))})
+        note = json.dumps({name: known[position] for name in sorted(names) if (known := self.of(name))})
+        return self._notes.setdefault(note, note)
 
     def stale(self, results: pd.DataFrame) -> np.ndarray:
         stale = np.zeros(len(results), bool)

@@ -17,7 +17,7 @@ from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import read_checked, write_checked
 from tabero_lake.store.episode_table import from_parquet, to_parquet
-from tabero_lake.store.lineage import READS
+from tabero_lake.store.lineage import READS, SHARED_TEXT
 from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import COMPUTED, HISTORY, LABELS, ResultEntry
@@ -43,13 +43,15 @@ def read_kind(folder: Location, kind: str, entry: ResultEntry) -> pd.DataFrame |
 
 def _with_reads(kind: str, entry: ResultEntry, table: pd.DataFrame) -> pd.DataFrame:
     """Formats 1 and 2 did not note what a result had read. Its revision ended in a digest of all named signals."""
-    if "revision" not in table or READS in table or kind == HISTORY:
+    if "revision" not in table or kind == HISTORY:
         return table
+    if READS in table:
+        return table.assign(**{READS: table[READS].astype(object).astype(SHARED_TEXT)})
     parts, held = [revision.partition("+") for revision in table["revision"]], filled(table)
     texts = {stamp: json.dumps({EVERY_NAME: stamp}) for stamp in {stamp for *_, stamp in parts}}
     added = {READS: [texts[stamp] for *_, stamp in parts]}
     added |= {DIGEST: [entry.about["checksum"]] * len(table)} if kind.startswith(DERIVED) else {}
-    columns = {name: pd.Series(values, dtype="string").where(held) for name, values in added.items()}
+    columns = {name: pd.Series(values, dtype=SHARED_TEXT).where(held) for name, values in added.items()}
     return table.assign(revision=[revision for revision, *_ in parts], **columns)
 
 
@@ -79,6 +81,10 @@ def stretch_of(key: str) -> tuple[int, int] | None:
 
 def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
     return ResultEntry(file, write_checked(folder / file, to_parquet(table)))
+
+
+def write_kind(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
+    return write_table(folder, file, table.astype({READS: "category"}) if READS in table else table)
 
 
 def filled(results: pd.DataFrame) -> np.ndarray:

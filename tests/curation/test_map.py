@@ -186,3 +186,11 @@ def test_any_setting_that_a_function_uses_is_noticed(lake):
     assert stored(Detector(3)) == 6
     with pytest.warns(LakeWarning, match="1 other episodes keep a size from a different function"):
         lake.select()[1:].map(Detector(9).size, store=True)
+
+
+@pytest.mark.parametrize("name", ["reads", "digest"])
+def test_a_column_may_be_named_like_what_the_lake_notes_of_it(lake, name):
+    lake.annotate("soft", weight=10)
+    lake.select().map(lambda episode: {name: episode.row["weight"] + episode.index}, store=True)
+    lake.annotate("soft", where="episode_index = 1", weight=20)
+    assert lake.episodes()[name].fillna(-1).tolist() == [10, -1, 12, 13, 14, 15]
