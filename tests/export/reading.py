@@ -1,5 +1,6 @@
 """Plain readers of both formats, which share no code with the writers."""
 
+import hashlib
 import io
 import json
 import struct
@@ -21,7 +22,14 @@ def read_lines(path):
 
 
 def files_of(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder): digest(path.read_bytes()) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def digest(data):
+    """Compared in place of the bytes, so that a failure is short enough to show which file differs."""
+    return hashlib.sha256(data).hexdigest()
 
 
 def decoded(pictures):

@@ -7,7 +7,7 @@ import pytest
 from tabero_lake.errors import Conflict, LakeError, Unsupported
 from tabero_lake.export import plan, staging
 from tabero_lake.export.stage import Stage
-from tests.export.reading import files_of
+from tests.export.reading import digest, files_of
 
 KINDS = ["lerobot", "rlds", "hdf5"]
 
@@ -76,7 +76,9 @@ def test_other_options_and_files_lost_to_a_power_cut_are_not_taken_up(lake, tmp_
 def objects(s3, url):
     prefix = url.removeprefix("s3://") + "/"
     return {
-        Path(key.removeprefix(prefix)): s3.cat_file(key) for key in s3.find(url) if key.startswith(prefix)
+        Path(key.removeprefix(prefix)): digest(s3.cat_file(key))
+        for key in s3.find(url)
+        if key.startswith(prefix)
     }
 
 

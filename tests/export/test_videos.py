@@ -2,9 +2,11 @@ from fractions import Fraction
 from itertools import pairwise
 
 import av
+import numpy as np
 import pytest
 
-from tabero_lake.export.lerobot.videos import copy_video
+from tabero_lake.export.lerobot import videos
+from tabero_lake.export.lerobot.videos import copy_video, encode_video
 from tests import recorders
 from tests.export.reading import read_json
 
@@ -40,6 +42,16 @@ def test_reencoding_makes_every_second_frame_a_keyframe(lake, out):
     assert list(times) == [Fraction(step, 20) for step in range(11)]
     assert all(first or second for first, second in pairwise(keyframes))
     assert [*map(recorders.frame_number, recorders.read_video(out / CAMERA))] == list(range(11))
+
+
+@pytest.mark.parametrize("side", [32, 33, 96])
+def test_the_processor_changes_no_byte_of_an_encoded_video(tmp_path, monkeypatch, side):
+    blocks = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    frames = [blocks[step : step + side, step : step + side] for step in range(11)]
+    encode_video(frames, tmp_path / "vector.mp4", 20, side, side)
+    monkeypatch.setitem(videos._ENCODER_OPTIONS, "x264opts", "asm=0")
+    encode_video(frames, tmp_path / "plain.mp4", 20, side, side)
+    assert packets(tmp_path / "vector.mp4") == packets(tmp_path / "plain.mp4")
 
 
 @pytest.mark.parametrize(("is_open", "copied"), [(0, "yuv420p"), (1, None)])

@@ -30,7 +30,8 @@ def write_video(path, frames, fps=20, **x264):
     """H.264 with B-frames and default keyframe spacing, as Tabero writes it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=fps, options={"preset": "veryfast", **x264})
+        options = {"preset": "veryfast", "x264opts": "cpu-independent=1", **x264}
+        stream = container.add_stream("libx264", rate=fps, options=options)
         codec = stream.codec_context
         codec.height, codec.width = frames.shape[1:3]
         codec.pix_fmt, codec.thread_count = "yuv420p", 1

@@ -9,8 +9,16 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-# LeRobot's own writer also puts a keyframe at every second frame. One thread keeps the bytes reproducible.
-_ENCODER_OPTIONS = {"crf": "18", "preset": "veryfast", "g": "2", "bf": "0", "threads": "1"}
+_ENCODER_OPTIONS = {
+    "crf": "18",
+    "preset": "veryfast",
+    # LeRobot's own writer also puts a keyframe at every second frame.
+    "g": "2",
+    "bf": "0",
+    # These keep the bytes reproducible: x264's vector code for rate control differs between processors.
+    "threads": "1",
+    "x264-params": "cpu-independent=1",
+}
 
 
 def copy_video(source: BinaryIO, path: Path, fps: float, frames: int) -> str | None:
