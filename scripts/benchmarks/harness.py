@@ -27,6 +27,7 @@ class Run:
     seconds: float
     peak: int = 0
     result: Any = None
+    cpu: float = 0  # seconds, of a process and its workers; a busy machine distorts them less
 
 
 class Bench:
@@ -87,13 +88,15 @@ class Bench:
                 [str(each) for each in arguments], stdout=out, stderr=err, env={**os.environ, **(env or {})}
             )
             with _Watcher(psutil.Process(child.pid)) as watcher:
-                child.wait()
+                # RUSAGE_CHILDREN would also count the idle workers of ours that end meanwhile.
+                _, status, usage = os.wait4(child.pid, 0)
+                child.returncode = os.waitstatus_to_exitcode(status)
                 seconds = time.perf_counter() - start
             out.seek(0)
             err.seek(0)
             if child.returncode:
                 raise SystemExit(f"{' '.join(map(str, arguments))} failed:\n{err.read()[-3000:]}")
-            return Run(seconds, watcher.peak, out.read())
+            return Run(seconds, watcher.peak, out.read(), usage.ru_utime + usage.ru_stime)
 
     def call(self, function: Callable[[], Any]) -> Run:
         """Time a call in this process."""

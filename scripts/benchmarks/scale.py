@@ -1,7 +1,6 @@
 """Ten times the usual size; every command at 4,000 demos with videos; and a million tiny episodes."""
 
 import os
-import resource
 import shutil
 import sys
 from pathlib import Path
@@ -95,7 +94,7 @@ def every_command(bench: Bench) -> None:
         ]
 
     def timed(arguments: list[object], out: Path) -> Run:
-        return with_cpu(bench, "-m", "tabero_lake", *arguments, "--root", out / "root")
+        return bench.command(*arguments, "--root", out / "root")
 
     print(f"{10 * count:,} demos of 20 frames with four videos each, against {count}:")
     for pair in zip(*(commands(*item) for item in folders.items()), strict=True):
@@ -103,22 +102,10 @@ def every_command(bench: Bench) -> None:
         name = " ".join(map(str, pair[0][: 2 if pair[0][0] == "export" else 1]))
         ratio = large.seconds / small.seconds
         measured = f"{duration(large.seconds)} against {duration(small.seconds)}, {ratio:.1f} times as long"
-        measured += f" (CPU {large.result[1]:.1f} s against {small.result[1]:.1f} s)"
+        measured += f" (CPU {large.cpu:.1f} s against {small.cpu:.1f} s)"
         bench.row(name, measured, "12 times, in 1 GiB", ratio <= 12 and large.peak <= 2**30, large.peak)
     for name in ("many", "few"):
         bench.scratch(name)
-
-
-def with_cpu(bench: Bench, *arguments: object) -> Run:
-    """Run Python. The result is its output and its CPU time, which a busy machine distorts less."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    ran = bench.process([sys.executable, *arguments])
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return Run(
-        ran.seconds,
-        ran.peak,
-        (ran.result, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime),
-    )
 
 
 def ten_variants(source: Path, target: Path) -> None:
@@ -140,8 +127,8 @@ def a_million(bench: Bench) -> None:
     collections, each = (3, 50) if bench.small else (20, 50_000)
     recordings = bench.generated("tiny", lambda to: tiny_demos(to, range(each)))
     root = bench.scratch("million")
-    ran = with_cpu(bench, "-m", "tabero_lake", "ingest", recordings, "--name", "c0", "--root", root)
-    bench.memory(f"Ingest of {each:,} episodes of 2 frames (CPU {ran.result[1]:.1f} s)", ran)
+    ran = bench.command("ingest", recordings, "--name", "c0", "--root", root)
+    bench.memory(f"Ingest of {each:,} episodes of 2 frames (CPU {ran.cpu:.1f} s)", ran)
     clone(Lake(root), "c0", [f"c{number}" for number in range(1, collections)])
     tiny_demos(extra := bench.scratch("extra"), range(each, each + 1))
 
@@ -164,9 +151,9 @@ def a_million(bench: Bench) -> None:
             "catalog = lambda: __import__('intake').open_catalog(lake.root + '/catalog.yaml')\n"
             f"print({expression})"
         )
-        ran = with_cpu(bench, "-c", script)
-        bench.agree(int(ran.result[0]) == expected, work)
-        bench.row(work, f"{duration(ran.seconds)} (CPU {ran.result[1]:.1f} s)", peak=ran.peak)
+        ran = bench.process([sys.executable, "-c", script])
+        bench.agree(int(ran.result) == expected, work)
+        bench.row(work, f"{duration(ran.seconds)} (CPU {ran.cpu:.1f} s)", peak=ran.peak)
     bench.scratch("million")
 
 
