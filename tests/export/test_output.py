@@ -17,7 +17,7 @@ from tabero_lake.errors import Conflict, LakeError, UsageError
 from tabero_lake.export import plan, staging
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import locate
-from tests.export.reading import files_of
+from tests.export.reading import digest, files_of
 
 
 @pytest.fixture(params=["lerobot", "rlds"])
@@ -124,7 +124,7 @@ def test_a_second_export_to_the_same_folder_is_refused(export, owned):
         stage.write_text("marker", "first")
         with pytest.raises(Conflict, match="another export"):
             export()
-    assert files_of(owned) == {Path("marker"): b"first"}
+    assert files_of(owned) == {Path("marker"): digest(b"first")}
 
 
 def test_replacing_on_a_disk_that_cannot_swap_folders(export, owned, monkeypatch):
