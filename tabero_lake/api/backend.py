@@ -47,9 +47,16 @@ class LakeBackend(BackendEntrypoint):
 
 def _collection(path: str, name: str | None, version: int | str | None) -> Collection:
     from tabero_lake.api.lake import Lake
-    from tabero_lake.store.state import DATA
+    from tabero_lake.store.listings import LISTING
+    from tabero_lake.store.state import DATA, SETS
 
     # The Zarr group that a catalog's Dataset was read from stands for the latest version that has those arrays.
+    path = path.removeprefix("reference://::").removesuffix(LISTING)
+    if frozen := re.fullmatch(rf"(.*)/{DATA}/{SETS}/([^/]+)/(.+)/data\.zarr", path):
+        root, name, data = frozen.groups()
+        if not (entry := Lake(root)._repository.view().state.sets.get(name)) or entry.data != data:
+            raise UsageError(f"{path} is no longer the set {name}; open the catalog again")
+        return Lake(root).collection(name)
     if stored := re.fullmatch(rf"(.*)/{DATA}/([^/]+)/([^/]+/data\.zarr)/?", path):
         root, name, data = stored.groups()
         view = (lake := Lake(root))._repository.view()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,7 @@ class Lake(Reading):
         signals: Mapping[str, str] | None = None,
         keep: int | None = None,
         restore: bool = False,
+        replace: bool = False,
     ) -> IngestReport:
         """Add what is new or changed in these files and folders to the collection `name`.
 
@@ -71,15 +73,19 @@ class Lake(Reading):
         are for episodes that record no rate or instruction, and `signals` is as in `name_signals`.
         A file or demo that is refused gives a warning and is listed in the report; if nothing at all could
         be taken, a LakeError is raised. `keep` frees all but the collection's latest so many versions.
-        `restore` brings back episodes of these files that were dropped.
+        `restore` brings back episodes of these files that were dropped. With `replace`, an unrelated demo at an
+        episode's place drops that episode; otherwise both stay.
         """
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
 
-        options = Options(source and source.lower(), None if fps is None else float(fps), task, restore)
-        garbage.check_keep(keep)
+        options = Options(
+            source and source.lower(), None if fps is None else float(fps), task, restore, replace
+        )
+        spared = garbage.Spared.of(keep, None)
         report = ingest(self._repository, self._runner, listed(paths), name, options, signals or {})
-        garbage.tidy(self._repository, report.collection, keep)
+        if keep is not None:
+            garbage.collect(self._repository, spared, only=report.collection)
         return report
 
     def signals(self, name: str) -> pd.DataFrame:
@@ -109,10 +115,11 @@ class Lake(Reading):
         from tabero_lake.verify.job import verify
 
         with self._repository.job() as job:
-            whole = (
-                list(self._chosen(job, names).pins) if isinstance(names, Selection | Collection) else names
-            )
-            return verify(job, self._runner, whole, sources)
+            if not isinstance(names, Selection | Collection):
+                return verify(job, self._runner, names, sources)
+            chosen = self._chosen(job, names)
+            parts = [part.name for part in chosen.scope.parts if part.frozen or part.name in chosen.pins]
+            return verify(job, self._runner, parts, sources, list(chosen.pins.values()))
 
     def run(
         self,
@@ -181,7 +188,8 @@ class Lake(Reading):
     def copy(self, names: Names, to: PathLike, *, where: str | None = None, restore: bool = False) -> Copied:
         """Put episodes into the lake at `to`, a folder or an s3:// prefix, with their videos, labels and results.
 
-        Run it again to top the copy up. Episodes that were dropped there stay out, unless `restore` is set.
+        A set goes along whole, with its splits. Run it again to top the copy up: where both lakes have a value,
+        the newer one holds. Episodes that were dropped there stay out, unless `restore` is set.
         """
         from tabero_lake.ingest.copying import copy
 
@@ -201,6 +209,7 @@ class Lake(Reading):
         frames: str | None = None,
         within: Names = None,
         encoding: str | None = None,
+        overwrite: bool = False,
         **labels: Any,
     ) -> Annotated:
         """Label episodes: `lake.annotate(selection, keep=False, note="slips")`. None takes a label off.
@@ -211,7 +220,8 @@ class Lake(Reading):
 
         `episodes` may instead be a DataFrame or a file, with `collection`, `episode_id` or `episode_index`,
         and a column for each label. Its rows are sought `within` these names; `encoding` is that of a CSV
-        file that is not Unicode.
+        file that is not Unicode. A file that would bring back a replaced value, and does not say how old it is,
+        needs `overwrite`.
         """
         from tabero_lake.curation import annotating, importing
         from tabero_lake.episodes.matching import KEYS
@@ -229,9 +239,9 @@ class Lake(Reading):
                     raise UsageError(
                         "a table brings its own labels; to label the episodes that it lists, select them"
                     )
-                return importing.annotate_from(
-                    job, self._chosen(job, within, where), read_sheet(episodes, KEYS, encoding)
-                )
+                sheet = read_sheet(episodes, KEYS, encoding)
+                may_be_old = not overwrite and (not is_table(episodes) or "num_frames" in sheet.header)
+                return importing.annotate_from(job, self._chosen(job, within, where), sheet, may_be_old)
             if isinstance(episodes, Episode):
                 chosen = self._select(job, episodes.collection).only(track_of(episodes))
                 return annotating.annotate(job, chosen.where(where), labels, frames)
@@ -252,10 +262,22 @@ class Lake(Reading):
         """Every change to the labels of these episodes: its `time`, the `label`, its `value` and the `earlier` one."""
         from tabero_lake.curation.annotating import history
 
-        return history(
-            self._select(self._repository.view(), names, where),
-            where is None and not isinstance(names, Selection),
-        )
+        selection = self._select(self._repository.view(), names, where)
+        changes = history(selection, where is None and not isinstance(names, Selection))
+        return changes.sort_values("time", kind="stable", ignore_index=True)
+
+    def diff(self, old: Names, new: Names) -> pd.DataFrame:
+        """A row for each difference between two sets, collections, versions (`NAME@VERSION`) or selections.
+
+        `change` is "added", "removed", "changed" (its recording, its corrections or the frames in view) or
+        "relabelled" (a label or its split), and `detail` says what.
+        """
+        from tabero_lake.curation.differences import differences
+
+        with self._repository.job() as job:
+            sides = [self._select(job, names) for names in (old, new)]
+            job.protect(pinned for side in sides for pinned in side.scope.pins.values())
+            return differences(*sides)
 
     def stored(self, names: Names = None) -> pd.DataFrame:
         """The labels, computed columns, derived arrays and caches, and how many `episodes` have each."""
@@ -269,11 +291,11 @@ class Lake(Reading):
 
         with self._repository.job(uses_workers=False) as job:
             holders, sets = job.names(names, sets=True), job.state.sets
-            forget(job, holders, listed(stored))
+            spared = garbage.Spared(but=forget(job, holders, listed(stored)))
         for name in {
             each for holder in holders for each in (sets[holder].pins if holder in sets else [holder])
         }:
-            garbage.collect(self._repository, keep=None, dry_run=False, only=name)
+            garbage.collect(self._repository, spared, only=name)
 
     # Judging demos and policies
 
@@ -385,16 +407,22 @@ class Lake(Reading):
         return figure
 
     def rollouts(
-        self, paths: PathLike | Iterable[PathLike], name: str, *, encoding: str | None = None
+        self,
+        paths: PathLike | Iterable[PathLike],
+        name: str,
+        *,
+        encoding: str | None = None,
+        trained_on: str | None = None,
     ) -> RolloutReport:
         """Add what is new in a policy's evaluation to the run `name`.
 
         A path is SoftVTBench's output of either version, or a CSV or Parquet table with a column `success`.
-        Cut lines, crashes, repeats and missing tasks give warnings, and are listed in the report.
+        Cut lines, crashes, repeats and missing tasks give warnings, and are listed in the report. `trained_on`
+        names the set that the policy learnt from, so that `compare` checks for leaks unasked.
         """
         from tabero_lake.rollouts.storing import store
 
-        return store(self._repository, paths, name, encoding)
+        return store(self._repository, paths, name, encoding, trained_on)
 
     def compare(
         self,
@@ -411,13 +439,15 @@ class Lake(Reading):
 
         `thresholds` limits `d_peak` by asset, as in `safety`, and `threshold` for all assets alike. `demos` adds
         those episodes' curve of safe success. `trained_on` counts the episodes that start from one of these
-        demos; of a set with splits, from its "train" part. `out` names an HTML page, a table, or both.
+        demos; of a set with splits, from its "train" part. It defaults to each run's own set, or else to a set in
+        `demos`. `out` names an HTML page, a table, or both.
         """
         from tabero_lake.api.policies import compare
 
         each = [runs] if isinstance(runs, Selection) else listed(runs)
-        stored = self._repository.view().state.runs
-        return compare(self, stored, each, where, thresholds, threshold, demos, trained_on, out)
+        return compare(
+            self, self._repository.view().state, each, where, thresholds, threshold, demos, trained_on, out
+        )
 
     # Training and exports
 
@@ -628,10 +658,20 @@ class Lake(Reading):
         """Delete a collection with all its versions and results, a frozen set or a run; with `graph`, a graph."""
         garbage.remove(self._repository, name, graph=graph)
 
-    def gc(self, *, keep: int = 1, dry_run: bool = False) -> Freed:
-        """Free abandoned work, and all but each collection's latest `keep` versions. Running jobs are safe."""
-        return garbage.collect(self._repository, keep=keep, dry_run=dry_run)
+    def gc(
+        self,
+        *,
+        keep: int | None = None,
+        older_than: float | str | timedelta | None = None,
+        dry_run: bool = False,
+    ) -> Freed:
+        """Free abandoned work, and what has not been current for 7 days. Sets and running jobs are safe.
+
+        `older_than` replaces the 7 days: a number of days, text such as "12h", or a timedelta. `keep` alone frees
+        all but each collection's latest so many versions, however recent; with `older_than`, both are spared.
+        """
+        return garbage.collect(self._repository, garbage.Spared.of(keep, older_than), dry_run=dry_run)
 
     def rebuild_catalog(self) -> None:
-        """Restore a lost, damaged or forked `catalog.yaml` from `lake/`."""
+        """Restore a lost, damaged or forked `catalog.yaml` from `lake/`, and the tables that follow from others."""
         self._repository.rebuild()

@@ -18,12 +18,12 @@ from tabero_lake.runtime.tables import write_table
 from tabero_lake.safety.parsing import non_negative
 from tabero_lake.safety.rules import PerAssetRule
 from tabero_lake.safety.thresholds import PUBLISHED, ThresholdsLike, load_thresholds
-from tabero_lake.store.state import Results
+from tabero_lake.store.state import State
 
 
 def compare(
     lake: Reading,
-    stored: Results,
+    state: State,
     runs: list[Names],
     where: str | None,
     thresholds: ThresholdsLike | None,
@@ -32,7 +32,7 @@ def compare(
     trained_on: Names,
     out: PathLike | Iterable[PathLike],
 ) -> comparing.Comparison:
-    files = listed(out)
+    files, stored = listed(out), state.runs
     for file in files:
         check_suffix(file, ".html", ".csv", ".parquet", ".json")
     if thresholds is not None and threshold is not None:
@@ -61,7 +61,18 @@ def compare(
     ):
         warn(f"{name} have no d_peak, so no curve; run `tabero-lake safety` first")
     published = PerAssetRule(load_thresholds(PUBLISHED)).tau
-    trained = None if trained_on is None else lake.episodes(trained_on)
+    shown_sets = (
+        [name for name in listed(demos) if name in state.sets]
+        if isinstance(demos, str | list | tuple)
+        else []
+    )
+    trained = {}
+    for name, table in tables.items():
+        own = stored[name].about.get("trained_on") if name in stored else None
+        knows_starts = "demo" in table and table["demo"].notna().any()
+        known = [own] if own in state.sets else shown_sets * bool(knows_starts)
+        if trained_on is not None or known:
+            trained[name] = lake.episodes(known if trained_on is None else trained_on)
     comparison = comparing.compare(tables, tau, published, shown, trained)
     limits = (
         f"{threshold:g}"

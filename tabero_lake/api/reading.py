@@ -74,9 +74,8 @@ class Reading:
         from tabero_lake.episodes import matching
         from tabero_lake.runtime.sheets import read_sheet
 
-        return Selection(
-            matching.listed(self._select(view, None), read_sheet(names, matching.KEYS)).where(where)
-        )
+        listed = matching.listed(self._select(view, None), read_sheet(names, matching.KEYS))
+        return Selection(listed.after(f"the {len(listed)} rows of a table").where(where))
 
     def episodes(self, names: Names = None, *, where: str | None = None) -> pd.DataFrame:
         """The episode table, joined with results and labels. `where` is a SQL condition.
@@ -105,7 +104,12 @@ class Reading:
         if isinstance(names, Iterable) and not isinstance(names, str) and not (names := list(names)):
             return Tracks(Scope(self._repository, []))
         view.check_not_empty()
-        parts = [Part.named(view, name) for name in view.names(names, sets=True)]
+        given = [names] if isinstance(names, str) else names
+        if isinstance(given, list) and any(isinstance(name, str) and "@" in name for name in given):
+            view.names([str(name).partition("@")[0] for name in given], sets=True)
+        else:
+            given = view.names(names, sets=True)
+        parts = [Part.named(view, name) for name in given]
         selection = Tracks(Scope(self._repository, parts))
         len(selection)  # reads the tables now, before `gc` can free results that a later job replaces
         return selection.where(where)

@@ -20,4 +20,10 @@ def _duplicates(tables: dict[str, Any]) -> dict[str, Any]:
     return across(tables)
 
 
-RULES = Rules(RULES_VERSION, reread, _completed, {"audit": _duplicates})
+def _show_set(job: Any, state: Any, name: str) -> None:
+    from tabero_lake.episodes.stock import show_set
+
+    show_set(job, state, name)
+
+
+RULES = Rules(RULES_VERSION, reread, _completed, {"audit": _duplicates}, _show_set)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 from tabero_lake.episodes.episode import Episode, track_of
@@ -11,6 +12,7 @@ from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, cut_to_videos
 from tabero_lake.errors import UsageError
+from tabero_lake.model.text import names_in
 from tabero_lake.recipes.own import OwnRecipe
 from tabero_lake.runtime.files import PathLike
 
@@ -53,7 +55,9 @@ class Selection:
     def __getitem__(self, position: slice | Sequence[int] | np.ndarray) -> Selection: ...
     def __getitem__(self, position: Any) -> Episode | Selection:
         found = self._tracks[position]
-        return Selection(found) if isinstance(found, Tracks) else Episode(found)
+        if isinstance(found, Track):
+            return Episode(found)
+        return Selection(found.after(f"{len(found)} of {len(self)} episodes, by position"))
 
     def episodes(self, where: str | None = None) -> pd.DataFrame:
         """The episode table, with results and labels. `where` is a SQL condition."""
@@ -137,17 +141,20 @@ class Selection:
         group_by: str | Iterable[str] | None = None,
         stratify: str | Iterable[str] | None = None,
         hold_out: str | None = None,
+        note: str | None = None,
     ) -> Selection:
         """Keep these episodes, with their table as it stands, as the set `name`, and return that set.
 
         `splits`, such as {"train": 0.9, "val": 0.1}, adds the column `split`. Variants of one demo stay
         together, and so do episodes that agree in the columns `group_by`. Each value of the columns `stratify`
         is in every split; by default that is each task, unless `group_by` is given. In both, "task" stands for
-        a task. The episodes that meet the SQL condition `hold_out` become the split "test".
+        a task. The episodes that meet the SQL condition `hold_out` become the split "test". An episode keeps
+        the split that an earlier set with the same options gave it, and a dataset's own validation part stays out of
+        training. `note` is kept with the set.
         """
         from tabero_lake.curation.freezing import freeze
 
-        freeze(self._tracks, name, splits, seed, group_by, stratify, hold_out)
+        freeze(self._tracks, name, splits, seed, group_by, stratify, hold_out, note)
         repository = self._tracks.repository
         frozen = Tracks(Scope(repository, [Part.named(repository.view(), name)]))
         return Selection(frozen.changed(own_names=self._tracks.own_names))
@@ -159,11 +166,11 @@ class Selection:
         """
         from tabero_lake.episodes.ranges import during
 
-        return Selection(during(self._tracks, name))
+        return Selection(self._tracks.through(during, name))
 
     def cut_to_videos(self) -> Selection:
         """A view that ends each episode with its shortest video, taking videos and steps to start together."""
-        return Selection(cut_to_videos(self._tracks))
+        return Selection(self._tracks.through(cut_to_videos))
 
     def trim_idle(self, *, pauses: int | None = None) -> Selection:
         """A view without the idle frames at each episode's ends. No gripper change or contact is ever cut.
@@ -173,7 +180,7 @@ class Selection:
         """
         from tabero_lake.training.trimming import trim_idle
 
-        return Selection(trim_idle(self._tracks, pauses=pauses))
+        return Selection(self._tracks.through(trim_idle, pauses=pauses))
 
     def resample(self, rate: float, *, fps: float | None = None) -> Selection:
         """A view at a lower `rate`, in Hz. `fps` is the recorded rate of episodes that record none.
@@ -183,7 +190,7 @@ class Selection:
         """
         from tabero_lake.training.resampling import resample
 
-        return Selection(resample(self._tracks, rate, fps=fps))
+        return Selection(self._tracks.through(resample, rate, fps=fps))
 
     def samples(
         self,
@@ -205,7 +212,7 @@ class Selection:
 
         Cameras are stretched to `image_size`, or with `letterbox` centred on black. `cached` reads them from the
         lake's lossy picture cache, and first builds what it lacks. `normalize` maps names to "mean_std", "min_max"
-        or "quantile", by this selection's statistics or by the given ones. `relative` maps an absolute action to
+        or "quantile", by the selection's `statistics` or by the given ones. `relative` maps an absolute action to
         the state that it is made relative to; True means signal.action to signal.state. The state is subtracted, or
         with `relative_frame="tool"`, the pose is given in the tool's present frame.
         """
@@ -218,10 +225,15 @@ class Selection:
     def statistics(
         self, names: str | Iterable[str] = ("signal.state", "signal.action")
     ) -> dict[str, dict[str, np.ndarray]]:
-        """For each name, the exact min, max, mean, std, quantiles and count of each column, over all frames."""
+        """For each name, the exact min, max, mean, std, quantiles and count of each column, over all frames.
+
+        In a set with splits they are those of its whole training part, whichever of its episodes are selected.
+        Otherwise they are of the selected episodes, without a dataset's own validation part.
+        """
+        from tabero_lake.episodes.splits import of_training_part
         from tabero_lake.training.statistics import statistics
 
-        return statistics(self._tracks, names)
+        return of_training_part(self._tracks.not_empty(), partial(statistics, names=names_in(names)))
 
     def windows(
         self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False

@@ -38,9 +38,8 @@ class Loaded(NamedTuple):
 def equal_arrays(snapshot: Snapshot) -> dict[str, str]:
     """Each per-frame field whose stored bytes are those of an earlier one, with that one."""
     shards = defaultdict(list)
-    for key, checksum in sorted(snapshot.group.checksums.items()):
-        if not key.endswith("zarr.json"):
-            shards[key.rpartition("/")[0]].append((key.rpartition("/")[2], checksum))
+    for key, file in sorted(snapshot.group.shards.items()):
+        shards[key.rpartition("/")[0]].append((key.rpartition("/")[2], file.checksum))
     first: dict[Any, str] = {}
     found = {
         name: first.setdefault((array.spec, *shards[name]), name)

@@ -26,7 +26,7 @@ from tabero_lake.model.version import __version__
 _SECTIONS = {
     "Start": ("sample", "run"),
     "Bring data in": ("ingest", "signals", "drop", "copy"),
-    "Look at it": ("ls", "episodes", "show", "report", "review"),
+    "Look at it": ("ls", "episodes", "diff", "show", "report", "review"),
     "Judge and label it": ("safety", "calibrate", "audit", "map", "annotate", "forget"),
     "Search it": ("similar", "graph"),
     "Train on it": ("freeze", "stats", "cache", "export"),

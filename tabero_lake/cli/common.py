@@ -15,6 +15,8 @@ from tabero_lake.errors import LakeError, LakeWarning, UsageError
 
 Command = Callable[..., None]
 
+# Every other command holds what it reads, which these would then be unable to free.
+_FREEING = ("gc", "rm", "forget", "ingest", "rebuild_catalog")
 _ADVICE = {
     errno.ENOSPC: "free some space and run the command again",
     errno.EDQUOT: "free some quota and run the command again",
@@ -127,7 +129,10 @@ def _with_lake(command: Command) -> Command:
                 raise UsageError("give only one of --workers, --scheduler and --scheduler-file")
             if scheduler or scheduler_file:
                 stack.enter_context(connect(scheduler, scheduler_file))
-            command(lake=Lake(root, workers=workers, progress=True), output=output, **arguments)
+            lake = Lake(root, workers=workers, progress=True)
+            if command.__name__ not in _FREEING:
+                stack.enter_context(lake._repository.holding())
+            command(lake=lake, output=output, **arguments)
 
     return wrapper
 

@@ -109,6 +109,9 @@ def map_(
     "--from", "file", metavar="FILE", help="Take labels from a CSV, workbook, Parquet or JSON file."
 )
 @click.option("--encoding", metavar="NAME", help="Of a CSV file that is not Unicode, such as cp1252.")
+@click.option(
+    "--overwrite", is_flag=True, help="With --from, also take cells that bring back a replaced value."
+)
 @click.option("--history", is_flag=True, help="List every change, with its time and earlier value.")
 @click.option("--out", metavar="FILE", help="With --history, write it to a .csv, .parquet or .json file.")
 @lake_options
@@ -122,6 +125,7 @@ def annotate(
     ranges: tuple[str, ...],
     file: str | None,
     encoding: str | None,
+    overwrite: bool,
     history: bool,
     out: str | None,
 ) -> None:
@@ -149,7 +153,9 @@ def annotate(
         )
         return
     if file is not None:
-        done = lake.annotate(Path(file), within=names or None, where=where, encoding=encoding)
+        done = lake.annotate(
+            Path(file), within=names or None, where=where, encoding=encoding, overwrite=overwrite
+        )
     elif not names and where is None:
         raise UsageError("name a collection, or give --where; to label every episode, give --where true")
     else:
@@ -175,6 +181,7 @@ def annotate(
     help="Put each value in every split, or `none`.  [default: task]",
 )
 @click.option("--hold-out", metavar="SQL", help="These episodes and their variants become the split `test`.")
+@click.option("--note", metavar="TEXT", help="Kept with the set, and shown by `ls SET`.")
 @during_option
 @click.option("--trim-idle", is_flag=True, help="Without the idle frames at each episode's ends.")
 @click.option("--resample", type=float, metavar="HZ", help="At this lower rate.")

@@ -1,4 +1,4 @@
-"""The command that says what the lake holds."""
+"""The commands that say what the lake holds, and how that has changed: ls and diff."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, lake_options
+from tabero_lake.cli.common import Output, job_options, lake_options
 from tabero_lake.cli.text import columns
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
     from tabero_lake.store.view import LakeView
+
+_LISTED = 50
 
 
 @click.command()
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
 def ls(lake: Lake, output: Output, name: str | None) -> None:
     """List what the lake holds.
 
-    Without a NAME, its collections, sets, runs and graphs; with one, that collection's names and versions.
+    Without a NAME, its collections, sets, runs and graphs; with one, that collection's names and versions, or
+    how that set was chosen and how far its collections have moved on.
     """
     view = lake._repository.view()
     if not view.state.commit:
@@ -81,17 +84,28 @@ def _list_lake(view: LakeView, output: Output) -> None:
 
 
 def _list_set(lake: Lake, view: LakeView, name: str, output: Output) -> None:
-    frozen, table = view.state.sets[name], lake.episodes(name)
+    from tabero_lake.curation.differences import moved_on
+
+    frozen, tracks = view.state.sets[name], lake._select(view, name)
+    table = tracks.table
     facts = {"name": name, "episodes": frozen.episodes, "frames": frozen.frames, "created": frozen.created}
     facts |= {
         "versions": {each: pin.version.number for each, pin in frozen.pins.items()},
-        **frozen.table.about,
+        **{key: said for key, said in frozen.table.about.items() if key != "id"},
     }
     if "split" in table:
         facts["split_sizes"] = {split: int(size) for split, size in table["split"].value_counts().items()}
-    output.show(
-        facts, columns(["set", name], [item for item in facts.items() if item[1] and item[0] != "name"], 200)
-    )
+    since = moved_on(tracks, lake._select(view, list(frozen.pins)))
+    rows = [(key, _plain(said)) for key, said in facts.items() if key != "name" and (said or said == 0)]
+    rows = [row for row in rows if row[0] != "where" or "chosen" not in facts]
+    moved = columns([key.replace("_", " ") for key in since[0]], (row.values() for row in since))
+    output.show(facts | {"since": since}, f"{columns(['set', name], rows, 200)}\n\n{moved}")
+
+
+def _plain(said: object) -> object:
+    if isinstance(said, dict):
+        return ", ".join(f"{key}={each}" for key, each in said.items())
+    return "; ".join(said) if isinstance(said, list) else said
 
 
 def _list_collection(lake: Lake, view: LakeView, name: str, output: Output) -> None:
@@ -142,4 +156,31 @@ def _list_collection(lake: Lake, view: LakeView, name: str, output: Output) -> N
     output.show(current | {"fields": fields, "videos": videos, "versions": versions}, "\n\n".join(parts))
 
 
-COMMANDS = [ls]
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--out", metavar="FILE", help="Write every row to a .csv, .parquet or .json file.")
+@job_options
+def diff(lake: Lake, output: Output, old: str, new: str, out: str | None) -> None:
+    """Compare two sets, collections or versions.
+
+    A version is NAME@NUMBER. Each row is an episode that was added, removed, changed or relabelled.
+    """
+    from tabero_lake.runtime.files import TABLE, check_suffix
+    from tabero_lake.runtime.tables import json_rows, write_table
+
+    check_suffix(out, *TABLE)
+    table = lake.diff(old, new)
+    if out:
+        write_table(table, out)
+    rows, counts = (
+        json_rows(table),
+        {str(key): int(each) for key, each in table["change"].value_counts().items()},
+    )
+    lines = [columns(list(table), (row.values() for row in rows[:_LISTED]), 200)] if rows and not out else []
+    lines += [f"... and {len(rows) - _LISTED:,} more; --out writes them all"] * bool(lines and rows[_LISTED:])
+    total = ", ".join(f"{number:,} {change}" for change, number in counts.items()) or "no differences"
+    output.show({"counts": counts, "differences": rows}, "\n".join([*lines, f"From {old} to {new}: {total}"]))
+
+
+COMMANDS = [ls, diff]

@@ -45,11 +45,13 @@ def copy(
 ) -> None:
     """Put episodes into another lake.
 
-    They take their videos, labels and results along. Run it again to top the copy up.
+    They take their videos, labels and results along, and a set its splits. Run it again to top the copy up.
     """
     copied = lake.copy(list(names), to, where=where, restore=restore)
     lines = [
         f"Episodes: {copied.added:,} added, {copied.replaced:,} replaced, {copied.unchanged:,} unchanged"
+        + f", {copied.kept:,} kept as they are there" * bool(copied.kept),
+        *(f"The set {name} is there, as it was frozen" for name in copied.sets),
     ]
     if copied.dropped:
         lines.append(f"Left out {count(copied.dropped, 'episode')} dropped there; --restore brings them back")

@@ -46,6 +46,9 @@ ingest_options = stacked(
 @ingest_options
 @click.option("--restore", is_flag=True, help="Bring back episodes of these files that were dropped.")
 @click.option(
+    "--replace", is_flag=True, help="Drop each episode whose place in its file now holds another demo."
+)
+@click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
 )
 @job_options
@@ -85,6 +88,11 @@ def ingest_text(report: IngestReport) -> str:
     if len(skipped) > _SKIPPED_LISTED:
         lines.append(f"Skipped {len(skipped) - _SKIPPED_LISTED} more; --json lists them")
     lines += [f"Refused {outcome}" for outcome in report.refused]
+    lines += [
+        f"Note: {outcome}"
+        for outcome in report.files
+        if outcome.reason.endswith(") stay") and outcome.status != "skipped"
+    ]
     for kind, tally in report.counts().items():
         lines.append(
             f"{kind.capitalize()}: " + ", ".join(f"{number} {status}" for status, number in tally.items())

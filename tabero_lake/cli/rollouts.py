@@ -23,6 +23,11 @@ _MOST_TASK_ROWS = 60
     "--name", required=True, metavar="RUN", help="The run: one policy, on any suites and conditions."
 )
 @click.option("--encoding", metavar="NAME", help="Of a CSV file that is not Unicode, such as cp1252.")
+@click.option(
+    "--trained-on",
+    metavar="SET",
+    help="The set that the policy learnt from; `compare` then checks for leaks.",
+)
 @lake_options
 def rollouts(lake: Lake, output: Output, **options: Any) -> None:
     """Store a policy's evaluation.

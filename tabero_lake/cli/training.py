@@ -66,10 +66,10 @@ def stats(
 ) -> None:
     """Write exact normalisation statistics as JSON.
 
-    Where there are splits, they are of the split train, unless --where chooses the episodes.
+    Of a set with splits they are those of its whole training part. A dataset's own validation part is left out.
     """
     from tabero_lake.api.selection import tracks_of
-    from tabero_lake.export.labels import TRAIN, training_part
+    from tabero_lake.episodes.splits import TRAIN, of_training_part
     from tabero_lake.physics.statistics import as_lists
     from tabero_lake.runtime.files import replacing
     from tabero_lake.training import resampling, trimming
@@ -85,19 +85,22 @@ def stats(
     if fps is not None and resample is None:
         raise UsageError("--fps needs --resample")
     chosen = tracks_of(selected(lake, names, where))
-    selection = chosen if where else training_part(chosen)
-    split = TRAIN if len(selection) < len(chosen) else None
-    selection = trimming.trim_idle(selection) if trim_idle else selection
-    selection = selection if resample is None else resampling.resample(selection, resample, fps=fps)
-    if form == "openpi":
-        found = as_lists(openpi_statistics(selection, **openpi))
-    else:
-        found = as_lists(statistics(selection, on or ("signal.state", "signal.action")))
+    chosen = chosen.through(trimming.trim_idle) if trim_idle else chosen
+    chosen = chosen if resample is None else chosen.through(resampling.resample, resample, fps=fps)
+
+    def measure(part: Any) -> tuple[Any, Any]:
+        names = on or ("signal.state", "signal.action")
+        return part, as_lists(
+            openpi_statistics(part, **openpi) if form == "openpi" else statistics(part, names)
+        )
+
+    selection, found = of_training_part(chosen, measure)
+    split = None if selection is chosen else TRAIN
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as temporary:
         temporary.write_text(json.dumps({"norm_stats": found} if form == "openpi" else found, indent=1))
     episodes, frames = len(selection), int(selection.table["num_frames"].sum())
-    part = f" (the split {split}; --where chooses others)" if split else ""
+    part = f" (the split {split})" if split else ""
     written = {"path": str(out), "format": form, "keys": list(found)}
     output.show(
         written | {"episodes": episodes, "frames": frames, "split": split},

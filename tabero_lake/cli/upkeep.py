@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tabero_lake.cli.common import Output, job_options, lake_options
 from tabero_lake.cli.text import count, ranges
-from tabero_lake.errors import LakeError
+from tabero_lake.errors import DamagedLake, LakeError
 from tabero_lake.model.text import printable
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
+    from tabero_lake.store.view import LakeView
 
 
 @click.command()
@@ -41,20 +43,21 @@ def verify(lake: Lake, output: Output, names: tuple[str, ...], sources: bool) ->
 @click.option(
     "--keep",
     type=click.IntRange(min=1),
-    default=1,
-    show_default=True,
     metavar="N",
-    help="Versions to keep of each collection.",
+    help="Free all but each collection's latest N versions, however recent. With --older-than, spare them too.",
+)
+@click.option(
+    "--older-than", metavar="AGE", help="Spare what was current since then: 30d, 12h or 0.  [default: 7d]"
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would be freed.")
 @lake_options
-def gc(lake: Lake, output: Output, keep: int, dry_run: bool) -> None:
+def gc(lake: Lake, output: Output, dry_run: bool, **spared: Any) -> None:
     """Free old versions and abandoned work.
 
-    The current version, and whatever a running job reads or writes, always stay. A Dataset or a training run
-    that opened an older version is not a job: keep that version with --keep.
+    What was current in the last 7 days stays, since a Dataset or a training run may still be on it. So does all
+    that a set or a running command needs.
     """
-    freed = lake.gc(keep=keep, dry_run=dry_run)
+    freed = lake.gc(dry_run=dry_run, **spared)
     total = f"{'Would free' if dry_run else 'Freed'} {freed.bytes / 1e6:,.1f} MB in {count(len(freed.paths), 'path')}"
     output.show(asdict(freed), "\n".join([*(freed.paths if dry_run else ()), total]))
 
@@ -75,7 +78,12 @@ def rm(lake: Lake, output: Output, name: str, graph: bool, yes: bool) -> None:
     what = f"{kind} {own_name}"
     if kind in ("collection", "set"):
         held = view.state.sets[name] if kind == "set" else view.state.collections[name].current
-        what += f" ({count(held.episodes, 'episode')})"
+        labels = _label_count(view, name) if kind == "collection" and not yes else 0
+        what += (
+            f" ({count(held.episodes, 'episode')}"
+            + f", and {count(labels, 'label')} with their history" * bool(labels)
+            + ")"
+        )
     try:
         confirmed = yes or click.confirm(f"Delete {what}?", err=True)
     except click.Abort:
@@ -86,10 +94,21 @@ def rm(lake: Lake, output: Output, name: str, graph: bool, yes: bool) -> None:
     output.show({"removed": name}, f"Deleted {what}")
 
 
+def _label_count(view: LakeView, name: str) -> int:
+    from tabero_lake.store.results import read_kind
+    from tabero_lake.store.state import DATA, LABELS
+
+    held = view.state.collections[name].results
+    with suppress(DamagedLake):
+        if (table := read_kind(view.root / DATA / name, LABELS, held)) is not None:
+            return int(table[list(held[LABELS].about["types"])].count().sum())
+    return 0
+
+
 @click.command("rebuild-catalog")
 @lake_options
 def rebuild_catalog(lake: Lake, output: Output) -> None:
-    """Restore a lost, damaged or forked catalog.yaml."""
+    """Restore a lost, damaged or forked catalog.yaml, and its tables."""
     lake.rebuild_catalog()
     names = list(lake)
     output.show({"collections": names}, f"Rebuilt the catalog of {count(len(names), 'collection')}")

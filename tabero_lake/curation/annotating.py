@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,10 @@ from tabero_lake.model.text import check_column_name
 from tabero_lake.model.views import subject
 from tabero_lake.runtime import cells
 from tabero_lake.store import labels
+from tabero_lake.store.episode_table import read_table
+from tabero_lake.store.history import HISTORY_COLUMNS, latest_changes, type_of
 from tabero_lake.store.job import Job
-from tabero_lake.store.labels import HISTORY_COLUMNS
-from tabero_lake.store.results import episode_of, read_table
+from tabero_lake.store.results import episode_of
 from tabero_lake.store.state import HISTORY, State
 
 MAX_TEXT = 32_000  # a spreadsheet's cell holds no more
@@ -103,10 +104,14 @@ def store(job: Job, selection: Tracks, changes: list[Change]) -> Annotated:
     made: dict[str, list[list[Any]]] = {}
 
     def apply(state: State) -> None:
-        time = datetime.now(UTC).isoformat(timespec="microseconds")
         for name, own in by_collection.items():
             history = labels.latest_history(job, state, name)
-            latest = labels.latest_changes(history)
+            latest = latest_changes(history)
+            # Another machine's clock may be ahead, and this change must still be the latest.
+            after = [
+                datetime.fromisoformat(each) + timedelta(microseconds=1) for each in latest["time"].iloc[-1:]
+            ]
+            time = max([datetime.now(UTC), *after]).isoformat(timespec="microseconds")
             held = {(id_, label): rest for _, id_, label, *rest in latest.astype(object).to_numpy().tolist()}
             made[name] = []
             for position, label, value, adds in own:
@@ -148,6 +153,7 @@ def _ranges(episode: Track, earlier: str | None, given: str | None, adds: bool) 
 
 
 def history(selection: Tracks, dropped_too: bool) -> pd.DataFrame:
+    """In the order in which the lake learnt of the changes."""
     tables = [pd.DataFrame(columns=["collection", *HISTORY_COLUMNS], dtype="string")]
     for name, pinned in selection.scope.pins.items():
         if entry := pinned.pin.results.get(HISTORY):
@@ -184,6 +190,6 @@ def _checked(label: str, value: Any, type_: str | None) -> Any:
         )
     if label == "language" and not str(value).strip():
         raise UsageError("language must not be empty; None takes a corrected instruction back")
-    if type_ and len({kind.replace("integer", "number") for kind in (type_, labels.type_of(value))}) > 1:
+    if type_ and len({kind.replace("integer", "number") for kind in (type_, type_of(value))}) > 1:
         raise UsageError(f"{label} holds {type_} values, so it cannot take {value!r:.60}; use another label")
     return value

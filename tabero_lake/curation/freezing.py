@@ -11,17 +11,19 @@ import pandas as pd
 from msgspec.structs import replace
 
 from tabero_lake.curation import splits
+from tabero_lake.curation.remembering import remember
 from tabero_lake.episodes.scope import VIEW, view_to_json
+from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Conflict, LakeError, UsageError
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.text import listed
 from tabero_lake.model.views import OF_VIEW
-from tabero_lake.store.pinned import Pinned
-from tabero_lake.store.results import write_table
-from tabero_lake.store.state import CACHE, SETS, Pin, SetEntry, State
+from tabero_lake.store.episode_table import write_table
+from tabero_lake.store.snapshot import TABLE
+from tabero_lake.store.state import DATA, SETS, SPLITS, Pin, SetEntry, State
 
-SPLIT = "split"
+_NOTE_CHARACTERS = 2000
 Columns = str | Iterable[str] | None
 
 
@@ -33,9 +35,19 @@ def freeze(
     group_by: Columns,
     stratify: Columns,
     hold_out: str | None,
+    note: str | None = None,
 ) -> None:
     table = selection.not_empty().table
-    about: dict[str, Any] = {"from": selection.names, "where": selection.condition}
+    if not isinstance(note, str | None) or len(note or "") > _NOTE_CHARACTERS:
+        raise UsageError(f"a note is text of up to {_NOTE_CHARACTERS:,} characters")
+    parts = selection.scope.listing.parts[selection.places]
+    about: dict[str, Any] = {
+        "from": [part.name for number, part in enumerate(selection.scope.parts) if number in parts],
+        "where": selection.condition,
+        "chosen": [step.text for step in selection.steps],
+        "note": note,
+    }
+    remembered = None
     if not shares and (group_by or stratify):
         raise UsageError(
             "group_by and stratify shape the splits; give those too, as in --split train=0.9,val=0.1"
@@ -49,29 +61,34 @@ def freeze(
             # Where whole tasks stay together, no task can be in every split.
             strata = listed(stratify) if stratify is not None or groups else [splits.TASK]
             shares = dict(shares or {"train": 1.0})
-            assigned = splits.assign(selection, shares, operator.index(seed), groups, strata, hold_out)
+            splits.check_shares(shares)
+            about |= {
+                "splits": {key: float(share) for key, share in shares.items()},
+                "seed": operator.index(seed),
+            }
+            about |= {"group_by": groups, "stratify": strata, "hold_out": hold_out}
+            assigned, remembered = splits.assign(job, selection, about)
             if not any(part.frozen for part in selection.scope.parts):
                 table = table.rename(
                     columns={column: f"attr_{column}" for column in table if column.lower() == SPLIT}
                 )
             table = table.assign(**{SPLIT: pd.array(assigned, "string")})
-            about |= {"splits": {key: float(share) for key, share in shares.items()}, "seed": int(seed)}
-            about |= {"group_by": groups, "stratify": strata, "hold_out": hold_out}
         if any(selection.views):
             table = table.assign(**{VIEW: pd.array(list(map(view_to_json, selection.views)), "string")})
-        folder = job.own(f"{SETS}/{name}")
-        written = replace(
-            write_table(folder, "episodes.parquet", table), file=f"{job.id}/episodes.parquet", about=about
-        )
+        job.own(f"{SETS}/{name}")
+        written = replace(write_table(job.root / DATA / SETS / name, f"{job.id}/{TABLE}", table), about=about)
         created = datetime.now(UTC).isoformat(timespec="seconds")
+        frozen = SetEntry(written, pins, created, len(table), int(table["num_frames"].sum()))
 
         def change(state: State) -> None:
-            if name in state.sets and state.sets[name].table == written:
-                return  # S3 took our earlier attempt, and its answer was lost.
             _check_new(state, name)
-            for collection, pin in pins.items():
-                _check_kept(state, selection.pins[collection], pin)
-            state.sets[name] = SetEntry(written, pins, created, len(table), int(table["num_frames"].sum()))
+            if gone := pins.keys() - state.collections.keys():
+                raise Conflict(
+                    f"`rm` has freed what this selection saw of {min(gone)!r}; select again, then freeze"
+                )
+            state.sets[name] = frozen
+            if remembered is not None:
+                remember(job, state, remembered)
 
         job.commit(change)
 
@@ -89,7 +106,7 @@ def _pins(selection: Tracks) -> dict[str, Pin]:
     for name, pinned in selection.pins.items():
         arrays = [
             {
-                kind: entry.holds
+                kind: entry.holds[:1]
                 for kind, entry in part.pins[name].pin.results.items()
                 if kind.removeprefix(OF_VIEW).startswith(DERIVED)
             }
@@ -102,22 +119,7 @@ def _pins(selection: Tracks) -> dict[str, Pin]:
         results = {
             kind: replace(entry, about={key: value for key, value in entry.about.items() if key != "added"})
             for kind, entry in pinned.pin.results.items()
-            if not kind.startswith(CACHE)
+            if kind != SPLITS
         }
         pins[name] = replace(pinned.pin, results=results)
     return pins
-
-
-def _check_kept(state: State, pinned: Pinned, pin: Pin) -> None:
-    name, folder = pinned.snapshot.name, pinned.snapshot.folder
-    versions = list(state.collections[name].versions) if name in state.collections else []
-    versions += [frozen.pins[name].version for frozen in state.sets.values() if name in frozen.pins]
-    files = [
-        file for entry in (*pin.results.values(), *pin.version.last_results.values()) for file in entry.files
-    ]
-    if pin.version.id not in [version.id for version in versions] or not all(
-        (folder / file).exists() for file in files
-    ):
-        raise Conflict(
-            f"`gc` or `rm` has freed what this selection saw of {name!r}; select again, then freeze"
-        )

@@ -46,8 +46,8 @@ def stored(pins: dict[str, Pinned]) -> pd.DataFrame:
     )
 
 
-def forget(job: Job, holders: list[str], names: Iterable[str]) -> None:
-    """`holders` are collections or sets."""
+def forget(job: Job, holders: list[str], names: Iterable[str]) -> list[str]:
+    """`holders` are collections or sets. Returns the kinds of results that these names are."""
     results = [
         {kind: entry for kind, entry in held.items() if may_go(kind, entry)}
         for held, may_go in _holdings(job.state, holders)
@@ -72,6 +72,7 @@ def forget(job: Job, holders: list[str], names: Iterable[str]) -> None:
                 del held[kind]
 
     job.commit(change)
+    return kinds
 
 
 def _holdings(

@@ -26,8 +26,8 @@ from tabero_lake.model.views import IDLE_FROM, ORIGIN, START, STOP, STRETCH, VIE
 from tabero_lake.runtime import cells
 from tabero_lake.runtime.sheets import Sheet, folded
 from tabero_lake.runtime.tables import json_rows
+from tabero_lake.store.history import CHANGES
 from tabero_lake.store.job import Job
-from tabero_lake.store.labels import CHANGES
 from tabero_lake.store.results import episode_of, stretch_of
 from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 
@@ -53,7 +53,8 @@ class _Case(NamedTuple):
     then: Any
 
 
-def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
+def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -> Annotated:
+    """If the table `may_be_old` and does not say its age, a cell must not bring back a value that was replaced."""
     problems: list[str] = []
     selection, places = _matched(selection, sheet, problems)
     found = [
@@ -65,6 +66,8 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
     then = _as_written(selection, sheet, [(row, place) for _, row, place in found], now)
     spellings = {key: name for name in selection.table for key in (folded(name), name)}
     columns = columns_of(job, selection)
+    undated = may_be_old and CHANGES not in map(folded, sheet.header)
+    replaced = _replaced_values(selection) if undated else {}
     keys = list(zip(selection.table["collection"], subjects(selection), strict=True))
     changes: dict[tuple[tuple[str, str], str], Change] = {}
     notes: Counter[str] = Counter()
@@ -93,6 +96,12 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
         for case in (case for case in cases if _is_edited(case, type_, notes)):
             try:
                 is_range = label.startswith(RANGE)
+                earlier = replaced.get((*keys[case.place], label), ())
+                if any(cells.shows(case.cell, each, _SAVED_DIGITS) for each in earlier):
+                    raise cells.BadCell(
+                        f"it was {case.cell!r:.40} and is now {case.now!r:.40}, and without {CHANGES} the table may "
+                        "be older than that; --overwrite (overwrite=True) takes it as it is"
+                    )
                 for other in _contradictions(case, rows_of[keys[case.place]], type_):
                     raise cells.BadCell(
                         f"row {other} is of the same episode, and lacks this value; rows of stretches need {STRETCH}"
@@ -112,9 +121,7 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet) -> Annotated:
     sheet.refuse(problems, "no label is changed")
     for note, count in (+notes).items():
         warn(note.format(count))
-    dropped = (
-        source.dropped for each in selection.snapshots.values() for source in each.records.sources.values()
-    )
+    dropped = (each.records.dropped for each in selection.snapshots.values())
     if "episode_id" not in map(folded, sheet.header) and any(dropped):
         warn(
             "rows were found by episode_index, which `drop` has renumbered; check that the table is not older"
@@ -195,6 +202,14 @@ def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:
     return True
 
 
+def _replaced_values(selection: Tracks) -> dict[tuple[str, str, str], list[Any]]:
+    found = defaultdict(list)
+    for change in history(selection, dropped_too=True).itertuples():
+        if change.earlier is not None:
+            found[change.collection, change.episode_id, change.label].append(change.earlier)
+    return found
+
+
 def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], now: list[Row]) -> list[Row]:
     """Each episode's labels when `episodes --out` wrote the table. Any other table counts as of now."""
     titles = {folded(title): title for title in sheet.header}
@@ -204,21 +219,23 @@ def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], no
         return [held | _recorded(held) if ours else held for held in now]
     changes = defaultdict(list)
     for change in history(selection, dropped_too=True).itertuples():
-        made = stretch_of(change.episode_id), change.label, change.value
+        made = stretch_of(change.episode_id), change.label, change.value, change.time
         changes[change.collection, episode_of(change.episode_id)].append(made)
     written = []
     for (row, place), held in zip(rows, now, strict=True):
         seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
         stretch = view.stretch if (view := selection.views[place]) else None
         own = [each for each in changes[held["collection"], held["episode_id"]] if stretch or not each[0]]
-        then = {(span, label): value for span, label, value in own[:seen]}
+        then = {
+            (span, label): value for span, label, value, _ in sorted(own[:seen], key=lambda each: each[3])
+        }
         givers = [*holding({span for span, _ in then if span}, stretch), None]
         undone = {
             label: next(
                 (value for span in givers if (value := then.get((span, label))) is not None),
                 held.get(RECORDED + label),
             )
-            for label in {label for span, label, _ in own[seen:] if not span or holding([span], stretch)}
+            for label in {label for span, label, *_ in own[seen:] if not span or holding([span], stretch)}
         }
         written.append(held | undone)
     return written

@@ -21,11 +21,11 @@ from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
-from tabero_lake.store import derived, labels
+from tabero_lake.store import damage, derived, history
 from tabero_lake.store.derived import PER_EPISODE, ROWS
 from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import READS
-from tabero_lake.store.results import COMPUTED_BY
+from tabero_lake.store.results import COMPUTED_BY, episode_of
 from tabero_lake.store.state import COMPUTED, State
 
 _KEYS = ["collection", "episode_index", "episode_id"]
@@ -77,6 +77,8 @@ def map_episodes(
             _store(job, selection, done, dict(zip(pending, reads, strict=True)), maker, about)
             for folder in (call.folders or {}).values():
                 folder.remove()
+    if missing_only and not done:
+        _line_up(selection)
     shown = [name for name in (START, STOP, STRETCH) if name in selection.table and name not in table]
     return pd.concat([selection.table[_KEYS + shown], table], axis=1)
 
@@ -123,7 +125,7 @@ def _stored_values(job: Job, selection: Tracks, maker: str) -> dict[int, dict[st
         for kind in {kind for kinds in wanted.values() for kind in kinds}
         if portion.part.frozen
         for position in portion.positions[~portion.has(kind)].tolist()
-    }
+    } | _with_lost_arrays(job, selection, wanted)
     return {
         position: {
             kind.removeprefix(COMPUTED): found[position][kind] for kind in kinds if kind.startswith(COMPUTED)
@@ -131,6 +133,35 @@ def _stored_values(job: Job, selection: Tracks, maker: str) -> dict[int, dict[st
         for position, kinds in wanted.items()
         if set(kinds) <= found[position].keys() and position not in lacking
     }
+
+
+def _with_lost_arrays(job: Job, selection: Tracks, wanted: dict[int, list[str]]) -> set[int]:
+    lost = set()
+    for portion in selection.portions:
+        holder = portion.pinned if portion.part.frozen else job.pinned(portion.collection)
+        for kind in (kind for kind in holder.pin.results if kind.removeprefix(OF_VIEW).startswith(DERIVED)):
+            if (
+                not (held := derived.Held.of(job, holder, kind)).is_whole
+                and (table := holder.stored(kind)) is not None
+            ):
+                ids = set(table["episode_id"][~held.sound(holder, kind, table)].map(episode_of))
+                positions = zip(portion.positions.tolist(), portion.keys, strict=True)
+                lost |= {
+                    at
+                    for at, (id_, _) in positions
+                    if id_ in ids and kind.removeprefix(OF_VIEW) in wanted.get(at, ())
+                }
+    return lost
+
+
+def _line_up(selection: Tracks) -> None:
+    """Arrays that needed no new values may still lie along the frames of an earlier version, or be damaged."""
+    with selection.repository.job() as job:
+        names = [name for name in selection.pins if name in job.state.collections]
+        if changes := [
+            each for name in names for each in derived.realigned(job, selection.runner, job.snapshot(name))
+        ]:
+            job.commit(lambda state: [change(state) for change in changes])
 
 
 def _stored_kinds(job: Job) -> list[str]:
@@ -142,10 +173,10 @@ def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
     columns = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         cells = [row.get(name) for row in rows]
-        type_ = labels.common_type(
-            name, {labels.type_of(cell) for cell in cells if cell is not None} or {"number"}
+        type_ = history.common_type(
+            name, {history.type_of(cell) for cell in cells if cell is not None} or {"number"}
         )
-        columns[name] = pd.Series(cells, dtype="float64" if type_ == "number" else labels.DTYPES[type_])
+        columns[name] = pd.Series(cells, dtype="float64" if type_ == "number" else history.DTYPES[type_])
     return pd.DataFrame(columns, index=range(len(rows)))
 
 
@@ -296,6 +327,8 @@ def _store(
             )
     if chosen:
         job.commit(change)
+    for name in {each.collection for each, group in packed if group.mends}:
+        damage.restore_shared(selection.repository.view(), name)
 
 
 def _through_earlier(

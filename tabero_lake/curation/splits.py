@@ -1,80 +1,129 @@
-"""Seeded splits that cover every task, and keep the variants of a demo on one side."""
+"""Seeded splits that cover every task, keep the variants of a demo on one side, and hold as data arrives."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import DisjointSet
 
 from tabero_lake.curation.annotating import subjects
-from tabero_lake.episodes.origins import START, origins
+from tabero_lake.curation.remembering import MOTION, WAY, Remembered, way_of
+from tabero_lake.curation.variants import groups_of
+from tabero_lake.episodes.origins import origins
 from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.rates import TASK_KEYS, with_task_wording
-from tabero_lake.episodes.tracks import Tracks, for_each
+from tabero_lake.episodes.splits import SPLIT, TEST, TRAIN, held_out_as, own_splits
+from tabero_lake.episodes.tracks import Tracks, in_runs
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.text import check_column_name
 from tabero_lake.store.checksums import digest
+from tabero_lake.store.job import Job
 
-TASK, HELD_OUT = "task", "test"
+TASK = "task"
+_FRAMES_PER_TASK = 250_000  # only narrow fields are read
 
 
-def assign(
-    selection: Tracks,
-    shares: Mapping[str, float],
-    seed: int,
-    group_by: Sequence[str],
-    stratify: Sequence[str],
-    hold_out: str | None,
-) -> list[str]:
-    """Each episode's split."""
-    _check_shares(shares)
-    table = selection.table
-    strata, together = _keys(table, stratify), _keys(table, group_by)
-    held = set() if hold_out is None else set(matching(table, hold_out).tolist())
-    if hold_out is not None and not held:
-        raise LakeError(f"no selected episode meets {hold_out!r}, so nothing would be held out")
-    groups = _groups(selection, together if group_by else None)
-    ids = [f"{name}/{key}" for name, key in zip(table["collection"], subjects(selection), strict=True)]
+def assign(job: Job, selection: Tracks, options: Mapping[str, Any]) -> tuple[list[str], pd.DataFrame]:
+    """Each episode's split, and the rows to remember. `options` are as a set records them."""
+    shares, table, keys = options["splits"], selection.table, subjects(selection)
+    strata, together = _keys(table, options["stratify"]), _keys(table, options["group_by"])
+    held = _held_out(selection, options["hold_out"])
+    found = in_runs(selection.runner, origins, selection, "Finding variants", _FRAMES_PER_TASK)
+    groups = groups_of(selection, found, _keys(table, [TASK]), together if options["group_by"] else None)
+    ids = [f"{name}/{key}" for name, key in zip(table["collection"], keys, strict=True)]
     # A hash, unlike a generator, gives the same order whatever the order of the episodes and NumPy's version.
-    groups.sort(key=lambda group: digest(f"{seed} {min(ids[place] for place in group)}".encode()))
-    splits = {place: HELD_OUT for group in groups if not held.isdisjoint(group) for place in group}
-    groups = [group for group in groups if group[0] not in splits]
+    groups.sort(key=lambda group: digest(f"{options['seed']} {min(ids[place] for place in group)}".encode()))
+
+    splits = {place: TEST for group in groups if not held.isdisjoint(group) for place in group}
+    groups, motions = [group for group in groups if group[0] not in splits], [each.motion for each in found]
+    theirs, earlier = own_splits(table), Remembered(job, selection.repository, way := way_of(options))
+    training = TRAIN if TRAIN in shares else max(shares, key=shares.__getitem__)
+    settled = Counter[str]()
+    for group in groups:
+        if own := sorted({split for place in group if held_out_as(split := theirs[place]) and split}):
+            splits |= dict.fromkeys(group, _in_shares(own[0], [name for name in shares if name != training]))
+            settled["are in a dataset's own validation part, or must stay with those; select the others"] += (
+                len(group)
+            )
+        elif (
+            given := {split for place in group for split in earlier.of(keys[place], motions[place])}
+            & shares.keys()
+        ):
+            # New demos may join two groups. Nothing that was trained on may validate.
+            splits |= dict.fromkeys(group, training if training in given else min(given))
+            settled["keep the split that an earlier set gave them; choose another seed"] += len(group)
+
+    count, uncovered = _fill(splits, groups, strata, shares)
+    if empty := [name for name in shares if name not in splits.values()]:
+        reasons = "".join(f". {number} episodes {why}" for why, number in settled.items())
+        raise LakeError(
+            f"the split {empty[0]!r} would be empty: {len(groups)} groups of episodes lie in {count} strata. "
+            f"Select more episodes, or split across tasks with `--stratify none` (stratify=[]){reasons}"
+        )
+    if uncovered:
+        warn(
+            f"{uncovered} of {count} {' and '.join(options['stratify'])} groups lack the demos to be in every split"
+        )
+    assigned = [splits[place] for place in range(len(table))]
+    rows = {
+        "collection": table["collection"].tolist(),
+        "episode_id": keys,
+        WAY: way,
+        MOTION: motions,
+        SPLIT: assigned,
+    }
+    return assigned, pd.DataFrame(rows, dtype="string").iloc[
+        sorted(place for group in groups for place in group)
+    ]
+
+
+def _held_out(selection: Tracks, condition: str | None) -> set[int]:
+    if condition is None:
+        return set()
+    held = set(matching(selection.table, condition).tolist())
+    for why, count in selection.undecided(condition).items():
+        raise LakeError(f"{condition!r} would leave {count} episodes in training only because {why}")
+    if not held:
+        raise LakeError(f"no selected episode meets {condition!r}, so nothing would be held out")
+    return held
+
+
+def _in_shares(own: str, names: Sequence[str]) -> str:
+    """The split for what a dataset holds out under this name: one that was asked for, if any means the same."""
+    alike = [name for name in names if held_out_as(name) == held_out_as(own)]
+    return own if own in names else alike[0] if alike else str(held_out_as(own))
+
+
+def _fill(
+    splits: dict[int, str], groups: list[list[int]], strata: Sequence[Hashable], shares: Mapping[str, float]
+) -> tuple[int, int]:
+    """Give each open group the split that its stratum lacks most. Counts the strata, and those that lack one."""
     members = defaultdict(list)
     for group in groups:
         for stratum in dict.fromkeys(strata[place] for place in group):
             members[stratum].append(group)
     uncovered = 0
     for stratum, own in sorted(members.items(), key=lambda item: len(item[1])):
+        own = [group for group in own if splits.get(group[0], next(iter(shares))) in shares]
         sizes = [sum(strata[place] == stratum for place in group) for group in own]
-        counts: Counter[str] = Counter()
+        counts, total = Counter[str](), sum(sizes)
         for group, size in zip(own, sizes, strict=True):
             if group[0] in splits:
                 counts[splits[group[0]]] += size
         for group, size in zip(own, sizes, strict=True):
             if group[0] not in splits:
-                split = max(
-                    shares, key=lambda name: (not counts[name], shares[name] * sum(sizes) - counts[name])
-                )
+                split = max(shares, key=lambda name: (not counts[name], shares[name] * total - counts[name]))
                 splits |= dict.fromkeys(group, split)
                 counts[split] += size
         uncovered += len(+counts) < len(shares)
-    if empty := [name for name in shares if name not in splits.values()]:
-        raise LakeError(
-            f"the split {empty[0]!r} would be empty: {len(groups)} groups of episodes lie in {len(members)} strata. "
-            "Select more episodes, or split across tasks with `--stratify none` (stratify=[])"
-        )
-    if uncovered:
-        warn(
-            f"{uncovered} of {len(members)} {' and '.join(stratify)} groups lack the demos to be in every split"
-        )
-    return [splits[place] for place in range(len(table))]
+    return len(members), uncovered
 
 
-def _check_shares(shares: Mapping[str, float]) -> None:
+def check_shares(shares: Mapping[str, float]) -> None:
     for name, share in shares.items():
         check_column_name(name)
         if not isinstance(share, int | float | np.floating) or not 0 < share <= 1:
@@ -94,34 +143,3 @@ def _keys(table: pd.DataFrame, columns: Sequence[str]) -> list[Hashable]:
         list(dict.fromkeys(wanted))
     ].astype(object)
     return list(map(tuple, keyed.where(keyed.notna(), None).to_numpy().tolist()))
-
-
-def _groups(selection: Tracks, together: list[Hashable] | None) -> list[list[int]]:
-    """Episodes joined by the same source demo, actions or initial state, or by the user's columns."""
-    table, found = selection.table, for_each(selection.runner, origins, selection, "Finding variants")
-    tasks = _keys(table, [TASK])
-    starts = defaultdict(list)
-    for (task, _), origin in dict(
-        zip(zip(tasks, table["episode_id"], strict=True), found, strict=True)
-    ).items():
-        starts[task].append(origin.get(START))
-    # A scene that is always reset alike says nothing of where a demo came from.
-    fixed = {own[0] for own in starts.values() if len(own) > 2 and len(set(own)) == 1}
-    joined = DisjointSet(range(len(table)))
-    firsts: dict[Hashable, int] = {}
-    variants = defaultdict(list)
-    for place, (id_, origin, view) in enumerate(
-        zip(table["episode_id"], found, selection.views, strict=True)
-    ):
-        for mark in (id_, *(mark for mark in origin.items() if mark[1] not in fixed)):
-            variants[mark].append((*((view and view.stretch) or (0, math.inf)), place))
-        if together:
-            joined.merge(place, firsts.setdefault(together[place], place))
-    # A stretch has a split of its own, unless it shares frames with another.
-    for spans in variants.values():
-        end, last = 0, 0
-        for start, stop, place in sorted(spans):
-            if start < end:
-                joined.merge(place, last)
-            end, last = max(end, stop), place
-    return [sorted(group) for group in joined.subsets()]

@@ -24,7 +24,9 @@ from tabero_lake.model.axes import IMAGE
 from tabero_lake.model.bindings import VIDEO
 from tabero_lake.model.text import names_in
 from tabero_lake.store.dimensions import (
+    COLLECTION,
     EPISODE,
+    EPISODE_ID,
     FIELD_SHAPE,
     FRAME,
     IRREGULAR_FIELD,
@@ -32,6 +34,7 @@ from tabero_lake.store.dimensions import (
     Dimensions,
     variable_attrs,
 )
+from tabero_lake.store.listings import LISTING
 from tabero_lake.store.shards import StoredArray, take_runs
 from tabero_lake.store.snapshot import Snapshot
 
@@ -103,6 +106,8 @@ def selection_dataset(selection: Tracks, names: Names = None, *, chunks: Chunks 
     if names is None or EPISODE in dataset.dims:
         coords["frame_start"] = xr.Variable(EPISODE, ends - frames)
         coords["num_frames"] = xr.Variable(EPISODE, frames)
+        if EPISODE_ID not in dataset.variables:
+            coords[EPISODE_ID] = xr.Variable(EPISODE, table[EPISODE_ID].to_numpy(object))
     if "episode_index" not in by_episode and EPISODE_ROW not in coords:
         raise UsageError(
             f"a field is called {EPISODE_ROW}, as a coordinate must be; name the other variables"
@@ -150,7 +155,7 @@ def origin_of(dataset: xr.Dataset) -> Tracks | list[Track]:
     """The episodes that a Dataset was made from, by their rows; none if it no longer says."""
     if origin := dataset.variables["frame_index"].encoding.get(_ORIGIN):
         return origin.episodes
-    if str(source := dataset.encoding.get("source")).endswith("/data.zarr"):
+    if str(source := dataset.encoding.get("source")).endswith(("/data.zarr", f"/data.zarr{LISTING}")):
         # It came from the catalog, through stock readers.
         return origin_of(xr.open_dataset(str(source), engine="tabero_lake"))
     return []
@@ -172,6 +177,8 @@ def _stored_dataset(snapshot: Snapshot, chunks: Chunks) -> xr.Dataset:
             variables[name] = xr.Variable(name, array.read(), dict(about))
             continue
         source = _Rows(partial(take_runs, array.read, gap=array.spec.chunk), array.shape, array.dtype)
+        if name == COLLECTION and name in coordinates:  # it has no shards
+            source = source._replace(take=partial(np.full_like, fill_value=snapshot.name, dtype=object))
         lazy = Lazy(source, dims[name], about, rows.get(dims[name][0], array.spec.shard), array.location.url)
         variables[name] = lazy.coordinate() if name in coordinates else lazy.variable(name, chunks)
     return xr.Dataset(variables, attrs=attrs).set_coords(coordinates)

@@ -31,7 +31,7 @@ from tabero_lake.model.views import (
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.store.derived import FIRST_ROW, DerivedRows, derived_rows
 from tabero_lake.store.episode import StoredEpisode
-from tabero_lake.store.labels import CHANGES
+from tabero_lake.store.history import CHANGES
 from tabero_lake.store.lineage import Facts, Tables, emptied, without_stale
 from tabero_lake.store.pinned import Pinned, aside
 from tabero_lake.store.results import episode_of, filled, looked_up, shown, stretch_of, view_key

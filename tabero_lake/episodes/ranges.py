@@ -8,8 +8,8 @@ from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import LakeError, unknown_name, warn
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.views import View
-from tabero_lake.store.labels import latest_changes
-from tabero_lake.store.results import read_table
+from tabero_lake.store.episode_table import read_table
+from tabero_lake.store.history import latest_changes
 from tabero_lake.store.state import HISTORY
 
 
@@ -40,7 +40,7 @@ def during(selection: Tracks, name: str) -> Tracks:
 
 def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
     """A stretch meets a condition by its own labels and results, or, lacking those, as its recording does."""
-    stretches = during(selection, name)
+    stretches = selection.through(during, name)
     if condition is None or not len(stretches):
         return stretches
     keys = ["collection", "episode_id"]
@@ -51,7 +51,7 @@ def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
     undecided = matching(stretches.table, f"({condition}\n) is null")
     kept = stretches[np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])]
     kept.condition = condition
-    return kept
+    return kept.after(f"where {condition}")
 
 
 def _labelled_revisions(selection: Tracks, column: str) -> dict[tuple[str, str], str]:

@@ -34,6 +34,9 @@ class Part(NamedTuple):
 
     @classmethod
     def named(cls, view: LakeView, name: str, version: int | str | None = None) -> Part:
+        if version is None:
+            name, at, version = name.partition("@")
+            version = version if at else None
         if (frozen := view.state.sets.get(name)) and version is None:
             return cls(name, {each: view.open_pin(each, pin) for each, pin in frozen.pins.items()}, frozen)
         return cls(name, {name: view.pinned(name, version)})
@@ -101,11 +104,14 @@ class Scope:
         }
 
     def _read(self, part: Part) -> tuple[pd.DataFrame, list[View | None] | None]:
-        from tabero_lake.store.results import read_table
+        from tabero_lake.store.episode_table import read_table
 
         if not part.frozen:
             return part.pins[part.name].table, None
         table = read_table(self.repository.root / DATA / SETS / part.name, part.frozen.table)
+        table["frame_start"] = (
+            table["num_frames"].cumsum() - table["num_frames"]
+        )  # among the set's own frames
         if VIEW in table:
             return table.drop(columns=VIEW), msgspec.json.decode(
                 f"[{','.join(table[VIEW].fillna('null'))}]", type=list[View | None]

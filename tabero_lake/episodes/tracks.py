@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -34,10 +34,18 @@ _FRAMES_PER_TASK = 10_000
 _ROWS_AT_ONCE = 1024
 
 
+class Step(NamedTuple):
+    """One thing that a user did to choose episodes. If it made a view, `view` makes the same of other episodes."""
+
+    text: str
+    view: Callable[[Tracks], Tracks] | None = None
+
+
 class Tracks:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.condition: str | None = None
+        self.steps: tuple[Step, ...] = ()
         self.chosen_by: frozenset[str] = (
             frozenset()
         )  # the columns that decided which episodes and frames it has
@@ -49,7 +57,7 @@ class Tracks:
         self._views: list[View | None] | None = None  # None for those of the scope
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("scope", "condition", "chosen_by", "own_names", "blanks", "_places", "_views")
+        kept = ("scope", "condition", "steps", "chosen_by", "own_names", "blanks", "_places", "_views")
         return {name: vars(self)[name] for name in kept}
 
     def __len__(self) -> int:
@@ -80,6 +88,19 @@ class Tracks:
         vars(other).update(attributes)
         return other
 
+    def after(self, text: str) -> Tracks:
+        """The same, with a word on how its episodes were picked."""
+        return self.changed(steps=(*self.steps, Step(text)))
+
+    def through(self, view: Callable[..., Tracks], *given: Any, **options: Any) -> Tracks:
+        """The view that a function makes of it."""
+        arguments = [
+            *map(repr, given),
+            *(f"{key}={each!r}" for key, each in options.items() if each is not None),
+        ]
+        step = Step(f"{view.__name__}({', '.join(arguments)})", partial(_applied, view, given, options))
+        return view(self, *given, **options).changed(steps=(*self.steps, step))
+
     def where(self, condition: str | None) -> Tracks:
         from tabero_lake.episodes.query import matching
 
@@ -89,16 +110,22 @@ class Tracks:
             raise UsageError(f"a condition is SQL text; found {type(condition).__name__}")
         if not self.scope.parts:
             return self
-        narrower = self[matching(self.table, condition)]
+        narrower = self[matching(self.table, condition)].after(f"where {condition}")
         narrower.condition = f"({self.condition}) and ({condition})" if self.condition else condition
-        words = set(re.findall(r"\w+", re.sub(r"'[^']*'", "", condition.lower())))
+        words = _words(condition)
         narrower.chosen_by |= {name for name in self.table if name.lower() in words}
-        if lacking := self.lacking(words):
-            undecided = matching(self.table, f"({condition}\n) is null")
-            for why, mask in lacking.items():
-                if count := int(mask[undecided].sum()):
-                    warn(f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}")
+        for why, count in self.undecided(condition).items():
+            warn(f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}")
         return narrower
+
+    def undecided(self, condition: str) -> dict[str, int]:
+        """By reason, how many episodes neither meet nor fail a condition, for want of a result."""
+        from tabero_lake.episodes.query import matching
+
+        if not (lacking := self.lacking(_words(condition))):
+            return {}
+        places = matching(self.table, f"({condition}\n) is null")
+        return {why: count for why, mask in lacking.items() if (count := int(mask[places].sum()))}
 
     def lacking(self, columns: set[str]) -> dict[str, np.ndarray]:
         """For each job that gives one of these lower-case columns, the rows whose result is missing or stale."""
@@ -310,6 +337,16 @@ class Tracks:
             rows = self.table.iloc[block * _ROWS_AT_ONCE : (block + 1) * _ROWS_AT_ONCE]
             blocks[block] = pa.Table.from_pandas(rows, preserve_index=False, nthreads=1).to_pylist()
         return blocks[block]
+
+
+def _words(condition: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r"'[^']*'", "", condition.lower())))
+
+
+def _applied(
+    view: Callable[..., Tracks], given: tuple[Any, ...], options: dict[str, Any], tracks: Tracks
+) -> Tracks:
+    return view(tracks, *given, **options)
 
 
 def view_of(track: Track) -> View:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tabero_lake.episodes.splits import TRAIN, VAL, splits_of
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
@@ -17,15 +19,13 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
     from tabero_lake.episodes.tracks import Tracks
 
-TRAIN = "train"
-
 _ROUNDED_RATE = 1.1  # --fps may round rates that differ by more than SAME_RATE
 
 
-def by_split(selection: Tracks) -> tuple[list[Track], list[str]]:
+def by_split(selection: Tracks, validates_on_last: bool) -> tuple[list[Track], list[str]]:
     """The episodes, split after split with the training part first, and the split of each."""
     episodes = list(selection)
-    named = _splits(selection, episodes)
+    named = splits_of(selection)
     # A split's name goes into the names of files.
     for split in set(named):
         if split is not None and (split == "all" or not re.fullmatch(r"\w[\w-]{0,63}", split)):
@@ -39,21 +39,22 @@ def by_split(selection: Tracks) -> tuple[list[Track], list[str]]:
     if TRAIN not in splits:
         warn(f"no episode is in the split {TRAIN}, so the statistics are of {', '.join(sorted(set(splits)))}")
     order = sorted(range(len(episodes)), key=lambda place: (splits[place] != TRAIN, splits[place]))
+    if validates_on_last and VAL not in splits:
+        tasks = selection.table["language"].fillna("").tolist()
+        order[: splits.count(TRAIN)] = _with_tasks_last(order[: splits.count(TRAIN)], tasks)
     return [episodes[place] for place in order], [splits[place] for place in order]
 
 
-def training_part(selection: Tracks) -> Tracks:
-    """The episodes that an export's statistics are of."""
-    splits = _splits(selection, list(selection))
-    places = [place for place, split in enumerate(splits) if split in (None, TRAIN)]
-    return selection[places] if 0 < len(places) < len(selection) else selection
-
-
-def _splits(selection: Tracks, episodes: Sequence[Track]) -> list[str | None]:
-    """A set's splits take the place of those that a dataset came with."""
-    frozen = any(part.frozen for part in selection.scope.parts)
-    found = [(frozen and one.row.get("split")) or one.row.get("source_split") for one in episodes]
-    return [split if isinstance(split, str) else None for split in found]
+def _with_tasks_last(order: list[int], tasks: Sequence[object]) -> list[int]:
+    """OpenVLA validates on the last twentieth of a dataset without a split val, so each task gives its share."""
+    if len(order) < 20 or len(counts := Counter(tasks[place] for place in order)) < 2:
+        return order
+    left, turns = counts.copy(), {}
+    for place in order:
+        left[tasks[place]] -= 1
+        turns[place] = left[tasks[place]] / counts[tasks[place]]
+    last = set(sorted(order, key=turns.__getitem__)[: math.ceil(len(order) / 20)])
+    return sorted(order, key=lambda place: (place in last, -turns[place] * (place in last)))
 
 
 def label(episodes: Sequence[Track], options: Options, needs_rate: bool) -> tuple[list[str], float | None]:

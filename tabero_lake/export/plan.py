@@ -16,10 +16,11 @@ import numpy as np
 from tabero_lake.episodes.columns import Feature, with_usable_frames
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.spills import Spill, Spiller
+from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.episodes.tracks import cut_to_videos, for_each
 from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
-from tabero_lake.export.labels import TRAIN, by_split, label
+from tabero_lake.export.labels import by_split, label
 from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import stored_format
 from tabero_lake.export.stage import Stage
@@ -182,9 +183,12 @@ def planned(
     *,
     force: bool,
     needs_rate: bool,
+    validates_on_last: bool = False,
 ) -> Iterator[Plan]:
     """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`."""
-    episodes, splits = by_split(cut_to_videos(selection) if options.cut_to_videos else selection)
+    episodes, splits = by_split(
+        cut_to_videos(selection) if options.cut_to_videos else selection, validates_on_last
+    )
     tasks, fps = label(episodes, options, needs_rate)
     episodes = with_usable_frames(episodes, partial(_cameras_shown, layout))
     lengths = [

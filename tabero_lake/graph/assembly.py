@@ -57,7 +57,7 @@ class Assembly:
 
     def __init__(self, folder: Location, design: Design, runner: Runner) -> None:
         self._design, self._runner, self._scratch = design, runner, folder / "scratch"
-        self._nodes, self._edges = (GroupWriter(folder / group) for group in layout.GROUPS)
+        self._nodes, self._edges = (GroupWriter(folder, group) for group in layout.GROUPS)
         self._kept: list[tuple[Demo, Outcome]] = []
         self._parts: list[tuple[int, Arrays]] = []  # each with its first demo
         self._blocks: list[Arrays] = []
@@ -126,7 +126,7 @@ class Assembly:
 
     def _join(self, writer: GroupWriter, pieces: Mapping[str, Sequence[Spilled]]) -> None:
         arrays, checksums = write_joined(writer.location, pieces, self._runner)
-        writer.checksums |= checksums
+        writer.wrote(checksums)
         for name, array in arrays.items():
             writer.declare(name, array.spec, *layout.description(name))
         self.stored |= arrays

@@ -59,10 +59,9 @@ def run_per_suite(
 
 def open_graph(name: str, folder: Location) -> Graph:
     """Reads the metadata and what there is for each demo, and sees that no shard is missing."""
-    nodes, edges = (Group(folder / group) for group in GROUPS)
-    for array in (*nodes.arrays.values(), *edges.arrays.values()):
-        if missing := set(map(array.spec.key, range(array.spec.shards))) - set(array.location.children()):
-            raise DamagedLake(f"shard {array.location / min(missing)} is missing; build the graph again")
+    nodes, edges = (Group(folder, group) for group in GROUPS)
+    if missing := folder.missing([file.path for group in (nodes, edges) for file in group.shards.values()]):
+        raise DamagedLake(f"shard {folder / min(missing)} is missing; build the graph again")
     place = f"the graph {name!r} at {folder}"
     graph = restore(name, nodes.attrs | nodes.arrays, edges.attrs | edges.arrays, place)
     return replace(graph, revisions=read_json(folder / REVISIONS)) if (folder / REVISIONS).exists() else graph

@@ -1,20 +1,19 @@
-"""Plans and writes a version's Zarr group. A shard that the lake has already is linked, not stored again."""
+"""Plans and writes a version's Zarr group. A shard that the lake has already is not written again."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from tabero_lake.ingest.receipts import Receipt, Receipts
 from tabero_lake.ingest.schema import Column, Extent, Schema, build_schema
-from tabero_lake.ingest.write import GROUP, LinkTask, Rejections, Segment, ShardTask, run_tasks
+from tabero_lake.ingest.write import GROUP, Rejections, Segment, ShardTask, run_tasks
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import dimensions as dim
-from tabero_lake.store.checksums import Checksums
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.groups import GroupWriter
 from tabero_lake.store.placement import Placement
@@ -23,8 +22,8 @@ from tabero_lake.store.shards import StoredArray
 from tabero_lake.store.snapshot import Manifest, Snapshot
 
 _TASK_BYTES = 48 * 2**20
+_RUN_BYTES = 16 * 2**20  # smaller tasks go to a worker together
 _OPEN_BYTES = 16 * 2**10  # opening one small array takes as long as reading this much
-_LINKS_PER_TASK = 256
 
 
 class Contents(NamedTuple):
@@ -33,6 +32,7 @@ class Contents(NamedTuple):
     records: Records
     stored: Sequence[StoredEpisode | None]  # where a lake has each one's arrays; None if its file does
     base: Snapshot | None  # the version before
+    lost: Collection[str] = ()  # the keys of its shards that must be made again from the recordings
 
 
 class _Family(NamedTuple):
@@ -52,19 +52,24 @@ def write_arrays(
     named_as: Manifest | None = None,
 ) -> tuple[Manifest, Rejections]:
     """The group is complete only if nothing was rejected. `named_as` stands in where there is no earlier version."""
-    schema = build_schema(contents.records, contents.base.manifest if contents.base else named_as)
+    base = contents.base
+    specs = {name: array.spec for name, array in base.group.arrays.items()} if base else {}
+    schema = build_schema(contents.records, base.manifest if base else named_as, specs)
     plan = _Plan(folder / job, schema, contents, receipts)
-    writer = GroupWriter(folder / job / GROUP)
-    written: Checksums = {}
+    writer = GroupWriter(folder, f"{job}/{GROUP}", base.group if base else None)
     rejections: Rejections = {}
-    chains = [list(chain) for _, chain in groupby(plan.tasks(), _chain)]
-    for checksums, rejected in runner.map(run_tasks, chains, "Writing"):
-        written |= checksums
+    chains = [list(tasks) for _, tasks in groupby(plan.tasks(), _chain)]
+    runs = batches(chains, [sum(task.cost for task in tasks) for tasks in chains], _RUN_BYTES)
+    for checksums, rejected in runner.map(
+        run_tasks, [list(chain.from_iterable(run)) for run in runs], "Writing"
+    ):
+        writer.wrote(checksums)
         rejections |= rejected
-    if not rejections:
-        writer.checksums |= plan.unchanged | written
-        _share_identical(writer, written)
-        _describe(writer, schema)
+    for key in plan.unchanged:
+        writer.keep(key)
+    checksum = (
+        "" if rejections else _describe(writer, schema, folder.url.rpartition("/")[2], contents.records)
+    )
 
     def placed(unaligned: bool) -> dict[str, tuple[str, Placement]]:
         return {
@@ -74,23 +79,20 @@ def write_arrays(
         }
 
     manifest = Manifest(
-        f"{job}/{GROUP}", schema.frame_chunk, placed(False), sparse=plan.sparse, unaligned=placed(True)
+        f"{job}/{GROUP}",
+        schema.frame_chunk,
+        placed(False),
+        data_checksum=checksum,
+        sparse=plan.sparse,
+        unaligned=placed(True),
     )
     return manifest, rejections
 
 
-def _chain(task: ShardTask | LinkTask) -> object:
+def _chain(task: ShardTask) -> object:
     """NPZ has no random access, so one worker writes in turn the shards that begin in the same episode."""
-    first = task.segments[0] if isinstance(task, ShardTask) and task.segments else None
+    first = task.segments[0] if task.segments else None
     return first.episode_index if first and not first.stored and first.file.endswith(".npz") else object()
-
-
-def _share_identical(writer: GroupWriter, written: Checksums) -> None:
-    """Recorders repeat whole fields. S3 has no links, so there each copy stays."""
-    firsts: dict[str, str] = {}
-    for key, checksum in writer.checksums.items() if writer.location.is_local else ():
-        if firsts.setdefault(checksum, key) != key and key in written:
-            (writer.location / key).copy_from(writer.location / firsts[checksum])
 
 
 class _Plan:
@@ -104,10 +106,10 @@ class _Plan:
             else None
             for n, each in enumerate(contents.stored)
         ]
-        self.unchanged: Checksums = {}
+        self.unchanged: list[str] = []  # the keys of the earlier group's shards that serve as they are
         self.sparse: dict[str, list[int]] = {}
 
-    def tasks(self) -> Iterator[ShardTask | LinkTask]:
+    def tasks(self) -> Iterator[ShardTask]:
         families: dict[_Family, list[Column]] = defaultdict(list)
         for column in self._schema.columns:
             if column.spec.shards:
@@ -116,9 +118,6 @@ class _Plan:
                 )
         for family, columns in families.items():
             yield from self._family_tasks(family, columns)
-        for keys in batches(list(self.unchanged), [1] * len(self.unchanged), _LINKS_PER_TASK):
-            assert self._contents.base is not None
-            yield LinkTask(self._contents.base.group.location, self._job / GROUP, keys)
 
     def _family_tasks(self, family: _Family, columns: list[Column]) -> Iterator[ShardTask]:
         holders: dict[int, list[tuple[Column, float]]] = defaultdict(list)
@@ -136,25 +135,45 @@ class _Plan:
         for shard, held_by in sorted(holders.items()):
             low, high = shard * family.shard_rows, (shard + 1) * family.shard_rows
             inside = np.arange(np.searchsorted(ends, low, "right"), np.searchsorted(along.starts, high))
+            lost = [each for each in held_by if _key(each[0], shard) in self._contents.lost]
+            yield from self._shard_tasks(shard, lost, along, inside, 0, from_files=True)
+            if not (held_by := [each for each in held_by if each not in lost]):
+                continue
             if not moved[inside].any() and min(high, total) == min(high, earlier_total):
-                self._keep(shard, [column for column, _ in held_by])
+                self.unchanged += [_key(column, shard) for column, _ in held_by]
                 continue
             kept = max(
                 0, int(along.starts[inside[moved[inside]]].min(initial=min(total, earlier_total))) - low
             )
             kept -= kept % max(column.spec.chunk for column, _ in held_by)
-            segments = [
-                self._segment(along, n, low, low + kept, high)
-                for n in inside.tolist()
-                if along.rows[n] and ends[n] > low + kept
-            ]
-            span = (segments[0].episode_index, segments[-1].episode_index + 1) if segments else (0, 0)
-            costs = [
-                size + np.ptp(np.searchsorted(self._schema.extents[column.name].episodes, span)) * _OPEN_BYTES
-                for column, size in held_by
-            ]
-            for batch in batches([column for column, _ in held_by], costs, _TASK_BYTES):
-                yield self._task(shard, batch, kept, segments)
+            yield from self._shard_tasks(shard, held_by, along, inside, kept)
+
+    def _shard_tasks(
+        self,
+        shard: int,
+        held_by: list[tuple[Column, float]],
+        along: Extent,
+        inside: np.ndarray,
+        kept: int,
+        from_files: bool = False,
+    ) -> Iterator[ShardTask]:
+        if not held_by:
+            return
+        low, high = (held_by[0][0].spec.shard * number for number in (shard, shard + 1))
+        segments = [
+            self._segment(along, n, low, low + kept, high)
+            for n in inside.tolist()
+            if along.rows[n] and along.starts[n] + along.rows[n] > low + kept
+        ]
+        segments = [segment._replace(stored=None) for segment in segments] if from_files else segments
+        span = (segments[0].episode_index, segments[-1].episode_index + 1) if segments else (0, 0)
+        costs = {
+            column.name: size
+            + np.ptp(np.searchsorted(self._schema.extents[column.name].episodes, span)) * _OPEN_BYTES
+            for column, size in held_by
+        }
+        for batch in batches([column for column, _ in held_by], list(costs.values()), _TASK_BYTES):
+            yield self._task(shard, batch, kept, segments, sum(costs[column.name] for column in batch))
 
     def _along(self, column: Column) -> Extent:
         """All the episodes along the column's first axis, with or without its field."""
@@ -177,11 +196,6 @@ class _Plan:
 
         return np.array([start(self._stayed[n]) for n in along.episodes.tolist()])
 
-    def _keep(self, shard: int, columns: list[Column]) -> None:
-        assert self._contents.base is not None
-        for key in (f"{column.name}/{column.spec.key(shard)}" for column in columns):
-            self.unchanged[key] = self._contents.base.group.checksums[key]
-
     def _segment(self, along: Extent, place: int, shard_start: int, low: int, high: int) -> Segment:
         index, start, rows = (int(each[place]) for each in (along.episodes, along.starts, along.rows))
         record, first = self._contents.records.episodes[index], max(start, low)
@@ -196,7 +210,9 @@ class _Plan:
             record.demo,
         )
 
-    def _task(self, shard: int, columns: list[Column], kept: int, segments: list[Segment]) -> ShardTask:
+    def _task(
+        self, shard: int, columns: list[Column], kept: int, segments: list[Segment], cost: float
+    ) -> ShardTask:
         layouts = {segment.layout for segment in segments}
         held = [self._schema.fields.get(column.name, {}) for column in columns]
         fields = [{number: each[number] for number in layouts if number in each} for each in held]
@@ -204,11 +220,11 @@ class _Plan:
             wanted = {number for each in fields for number in each}
             segments = [segment for segment in segments if segment.layout in wanted]
         earlier = {column.name: self._earlier[column.name] for column in columns if kept}
-        task = ShardTask(self._job, shard, columns, fields, kept, earlier, segments, None)
+        task = ShardTask(self._job, shard, columns, fields, kept, earlier, segments, cost)
         return task._replace(receipt=self._receipt(task))
 
     def _receipt(self, task: ShardTask) -> Receipt | None:
-        records, _, base = self._contents
+        records, base = self._contents.records, self._contents.base
         if self._receipts is None or all(segment.stored for segment in task.segments):
             return None
         sources = [records.sources[records.episodes[each.episode_index].source] for each in task.segments]
@@ -221,6 +237,10 @@ class _Plan:
             [segment._replace(stored=None) for segment in task.segments],
             [(source.digest, source.stamp) for source in sources],
         )
+
+
+def _key(column: Column, shard: int) -> str:
+    return f"{column.name}/{column.spec.key(shard)}"
 
 
 def _same_form(column: Column, base: Snapshot | None) -> StoredArray | None:
@@ -237,7 +257,7 @@ def _same_form(column: Column, base: Snapshot | None) -> StoredArray | None:
     return array if placed_alike and alike else None
 
 
-def _describe(writer: GroupWriter, schema: Schema) -> None:
+def _describe(writer: GroupWriter, schema: Schema, collection: str, records: Records) -> str:
     for column in schema.columns:
         writer.declare(column.name, column.spec, column.dims, column.attrs)
     frames = schema.frames
@@ -264,7 +284,10 @@ def _describe(writer: GroupWriter, schema: Schema) -> None:
         coordinates.append(dim.FIELD_SHAPE)
     for name, values in labels.items():
         writer.add(name, [name], np.array(values, object))
-    writer.finish({"coordinates": " ".join(coordinates)})
+    coordinates += writer.add_origins(
+        collection, [record.id for record in records.episodes], int(frames.sum())
+    )
+    return writer.finish({"coordinates": " ".join(coordinates)})
 
 
 def _true_shapes(schema: Schema, axes: int, episodes: slice) -> np.ndarray:

@@ -1,89 +1,196 @@
-"""What goes with copied episodes: their labels, results and derived arrays. A cache is built again instead."""
+"""What goes with copied episodes: their labels, splits, results and derived arrays. A cache is built again instead."""
 
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
+from tabero_lake.errors import UsageError
+from tabero_lake.ingest.merging import Merge
 from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.store import derived, labels, results
-from tabero_lake.store.episode import StoredEpisode
+from tabero_lake.store.episode_table import read_table
+from tabero_lake.store.history import HISTORY_COLUMNS
 from tabero_lake.store.job import Job
+from tabero_lake.store.lineage import READS
 from tabero_lake.store.pinned import Pinned
-from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import CACHE, HISTORY, LABELS, Pin, State, VersionEntry
+from tabero_lake.store.results import STORED, episode_of
+from tabero_lake.store.state import CACHE, COMPUTED, HISTORY, LABELS, SPLITS, Pin, State
+from tabero_lake.store.view import LakeView
 
 # A part of a commit.
 Change = Callable[[State], None]
+_DESCRIPTION = ("units", "kind", "rule")
 
 
 def carried_results(
-    job: Job, runner: Runner, origin: Pinned, episodes: list[StoredEpisode], snapshot: Snapshot
+    job: Job, runner: Runner, origin: Pinned, merge: Merge, now: LakeView
 ) -> Iterator[Change]:
-    """Nothing is yielded for what `snapshot`'s lake has already."""
-    name = snapshot.name
-    there = job.pinned(name) if name in job.state.collections else None
-    if entry := origin.pin.results.get(HISTORY):
-        history = results.read_table(origin.snapshot.folder, entry)
-        history = history[
-            history["episode_id"].map(results.episode_of).isin({episode.id for episode in episodes})
-        ]
-        if len(history) and not (there and _within(history, labels.latest_history(job, job.state, name))):
-            yield partial(labels.merge_history, job, name=name, changes=history)
-
-    revisions = set(snapshot.revisions)
-    alike = [episode.index for episode in episodes if (episode.id, episode.revision) in revisions]
-    keys = {origin.snapshot.revisions[index] for index in alike}
-    for kind in (OF_VIEW + kind for kind in origin.view_kinds):
-        if (table := origin.stored(kind)) is not None and "added" not in origin.pin.results[kind].about:
-            pairs = zip(table["episode_id"].map(results.episode_of), table["revision"], strict=True)
-            rows = table[[key in keys for key in pairs]]
-            yield from _carried(job, runner, kind, origin, there, rows, snapshot)
-    for kind in origin.kinds:
-        if kind == LABELS or kind.startswith(CACHE) or (table := origin.results(kind)) is None:
+    """Nothing is yielded for what the other lake has already, or has newer. `now` is the first lake."""
+    name, there = merge.snapshot.name, job.ahead(merge.snapshot)
+    for kind, add in ((HISTORY, _add_history), (SPLITS, _add_splits)):
+        # Splits are no part of what a set was frozen with.
+        held = (
+            now.state.collections[name].results
+            if kind == SPLITS and name in now.state.collections
+            else origin.pin.results
+        )
+        if (rows := results.read_kind(origin.snapshot.folder, kind, held)) is not None:
+            rows, theirs = (
+                _renamed(rows, merge),
+                results.read_kind(there.snapshot.folder, kind, there.pin.results),
+            )
+            if len(_lacking(_respelled(rows, job.state), theirs)):
+                yield partial(add, job, name, rows)
+    for kind, rows, about in _results(origin, merge):
+        if kind.startswith(OF_VIEW) and "added" in about:
             continue
-        yield from _carried(job, runner, kind, origin, there, table.iloc[alike], snapshot)
+        rows, about = (
+            _newer(_holding(rows, merge), there.stored(kind)),
+            {key: about[key] for key in _DESCRIPTION if key in about},
+        )
+        if len(rows) and _is_array(kind):
+            packed = derived.repacked(job, runner, there, kind, rows, _arrays(origin, kind, rows), about)
+            yield partial(derived.publish, job, collection=name, name=kind, packed=packed)
+        elif len(rows):
+            yield partial(_store, job, name, kind, rows, about)
 
 
-def _carried(
-    job: Job,
-    runner: Runner,
-    kind: str,
-    origin: Pinned,
-    there: Pinned | None,
-    rows: pd.DataFrame,
-    snapshot: Snapshot,
-) -> Iterator[Change]:
-    if not len(rows := rows[results.filled(rows)]):
-        return
-    theirs = there.stored(kind) if there else None
-    entry = origin.pin.results.get(kind) or origin.pin.version.last_results[kind]
-    about = {key: said for key, said in entry.about.items() if key in ("units", "kind", "rule")}
-    is_array = kind.removeprefix(OF_VIEW).startswith(DERIVED)
-    same = _within(rows.drop(columns=["episode_index", derived.FIRST_ROW], errors="ignore"), theirs)
-    if not is_array:
-        yield from [] if same else [partial(_store, job, snapshot.name, kind, rows, about)]
-    elif not (there and same and there.pin.results[kind].about["content"] == snapshot.content):
-        # The group is packed anew, from the copied rows and those that the other lake has of other episodes.
-        version = VersionEntry(0, job.id, "", len(snapshot.table), 0)
-        holder = Pinned(snapshot, Pin(version, there.pin.results if there else {}, False))
-        arrays = derived.derived_rows(origin, kind, rows)
-        packed = derived.repacked(job, runner, holder, kind, rows, arrays, about)  # type: ignore[arg-type]
-        yield partial(derived.publish, job, collection=snapshot.name, name=kind, packed=packed)
+def frozen_results(job: Job, runner: Runner, origin: Pinned, merge: Merge, owner: str) -> Iterator[Change]:
+    """All that a set has of one collection, as it has it."""
+    name = merge.snapshot.name
+    if entry := origin.pin.results.get(HISTORY):
+        history = _respelled(_renamed(read_table(origin.snapshot.folder, entry), merge), job.state)
+        yield from [lambda state: labels.write_history(job, state, name, history, owner)] * bool(len(history))
+    empty = Pinned(merge.snapshot, Pin(job.version_entry(merge.snapshot, 0), {}, False))
+    for kind, rows, about in _results(origin, merge):
+        packed = derived.Packed(rows, [], about)
+        if _is_array(kind):
+            packed = derived.repacked(
+                job, runner, empty, kind, rows, _arrays(origin, kind, rows), about, owner
+            )
+        if packed.holds or not _is_array(kind):
+            yield partial(_freeze, job, name, kind, packed, owner)
 
 
-def _within(rows: pd.DataFrame, table: pd.DataFrame | None) -> bool:
-    if table is None or not set(rows) <= set(table):
-        return False
-    ours, theirs = (
-        set(pd.util.hash_pandas_object(each[list(rows)].astype(str), index=False)) for each in (rows, table)
+def _results(origin: Pinned, merge: Merge) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """Each kind's rows for the episodes that are equal there, under the ids and revisions that those have."""
+    for kind in (*origin.kinds, *(OF_VIEW + kind for kind in origin.view_kinds)):
+        if kind == LABELS or kind.startswith(CACHE):
+            continue
+        if (table := origin.stored(kind) if kind.startswith(OF_VIEW) else origin.results(kind)) is None:
+            continue
+        keys = zip(table["episode_id"].map(episode_of), table["revision"], strict=True)
+        revisions = pd.Series([merge.revisions.get(key) for key in keys], table.index, "string")
+        rows = table.assign(revision=revisions)[revisions.notna().to_numpy() & results.filled(table)]
+        if len(rows):
+            entry = origin.pin.results.get(kind) or origin.pin.version.last_results[kind]
+            yield kind, _renamed(rows, merge), dict(entry.about)
+
+
+def _renamed(rows: pd.DataFrame, merge: Merge) -> pd.DataFrame:
+    def key_there(key: str) -> str | None:
+        index = merge.places.get(id_ := episode_of(key))
+        return None if index is None else merge.snapshot.records.episodes[index].id + key.removeprefix(id_)
+
+    keys = pd.Series(list(map(key_there, rows["episode_id"])), rows.index, "string")
+    return rows.assign(episode_id=keys)[keys.notna().to_numpy()]
+
+
+def _holding(rows: pd.DataFrame, merge: Merge) -> pd.DataFrame:
+    """Those that read no signal which is read otherwise there."""
+    facts = dict(zip(merge.snapshot.table["episode_id"], merge.snapshot.binding_facts, strict=True))
+    reads = {
+        text: {name: then for name, then in json.loads(text).items() if name.startswith(BINDING)}
+        for text in rows[READS].dropna().unique()
+    }
+    holds = [
+        all(facts[episode_of(key)].get(name, "") == then for name, then in reads.get(text, {}).items())
+        for key, text in zip(rows["episode_id"], rows[READS].fillna(""), strict=True)
+    ]
+    return rows[np.array(holds, bool)]
+
+
+def _newer(rows: pd.DataFrame, theirs: pd.DataFrame | None) -> pd.DataFrame:
+    if theirs is None or rows.empty:
+        return rows
+    held = results.looked_up(theirs, list(zip(rows["episode_id"], rows["revision"], strict=True)))
+    newer = rows[STORED].to_numpy(object) > held[STORED].to_numpy(object, na_value="")
+    if "safe" in rows and "safe" in held:
+        # Scoring without a rule gives no verdict, which is no news to a lake that has one.
+        newer &= (
+            rows["safety_rule"].notna().to_numpy() & rows["safe"].notna().to_numpy()
+            | held["safe"].isna().to_numpy()
+        )
+    return rows[newer]
+
+
+def _lacking(rows: pd.DataFrame, theirs: pd.DataFrame | None) -> pd.DataFrame:
+    if theirs is None:
+        return rows
+    keys = HISTORY_COLUMNS[:4] if "label" in rows else ["way", "episode_id"]
+    return rows[~pd.MultiIndex.from_frame(rows[keys]).isin(pd.MultiIndex.from_frame(theirs[keys]))]
+
+
+def _respelled(history: pd.DataFrame, state: State) -> pd.DataFrame:
+    """SQL ignores the case of a column's name, so a label takes the spelling that it has there."""
+    if "label" not in history:
+        return history
+    spellings = {name.lower(): name for name in labels.label_types(state)}
+    computed = {
+        kind.removeprefix(OF_VIEW).lower() for entry in state.collections.values() for kind in entry.results
+    }
+    for name in (name for name in history["label"].unique() if COMPUTED + name.lower() in computed):
+        raise UsageError(
+            f"{name} is a label here and computed by `map` in the other lake; `forget` it there first"
+        )
+    return history.assign(label=history["label"].map(lambda name: spellings.get(name.lower(), name)))
+
+
+def _add_history(job: Job, name: str, changes: pd.DataFrame, state: State) -> None:
+    history = labels.latest_history(job, state, name)
+    labels.write_history(
+        job, state, name, pd.concat([history, _lacking(_respelled(changes, state), history)])
     )
-    return ours <= theirs
+
+
+def _add_splits(job: Job, name: str, rows: pd.DataFrame, state: State) -> None:
+    theirs = job.latest_results(state, name, SPLITS)
+    job.write_results(state, name, SPLITS, pd.concat([theirs, _lacking(rows, theirs)]))
+
+
+def _is_array(kind: str) -> bool:
+    return kind.removeprefix(OF_VIEW).startswith(DERIVED)
+
+
+def _arrays(origin: Pinned, kind: str, rows: pd.DataFrame) -> list[Any]:
+    return derived.derived_rows(origin, kind, rows)
 
 
 def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, about: dict[str, Any], state: State) -> None:
-    entry = job.write_results(state, name, kind, results.merged(rows, job.latest_results(state, name, kind)))
+    column = kind.removeprefix(OF_VIEW).removeprefix(COMPUTED)
+    others = [*labels.label_types(state)] + [
+        each.removeprefix(OF_VIEW).removeprefix(COMPUTED)
+        for each in state.collections[name].results
+        if each != kind
+    ]
+    for other in (each for each in others if each.lower() == column.lower() and COMPUTED in kind):
+        if other != column or other in labels.label_types(state):
+            raise UsageError(
+                f"{column} is computed by `map` here, and the other lake has {other}; `forget` one of them"
+            )
+    theirs = job.latest_results(state, name, kind)
+    entry = job.write_results(state, name, kind, results.merged(_newer(rows, theirs), theirs))
     entry.about = about | entry.about
+
+
+def _freeze(job: Job, name: str, kind: str, packed: derived.Packed, owner: str, state: State) -> None:
+    written = job.write_results(state, name, kind, packed.table, owner)
+    state.sets[owner].pins[name].results[kind] = replace(written, holds=packed.holds, about=packed.about)

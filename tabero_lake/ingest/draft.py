@@ -1,10 +1,13 @@
-"""The next version's episodes: the earlier ones, with what the scanned files add or replace."""
+"""The next version's episodes: the earlier ones, with what the scanned files add or revise."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tabero_lake.ingest.identity import Match
+from tabero_lake.ingest.recognising import Place, Verdict, description
 from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.ingest.scan import Scan, ScannedDemo
 from tabero_lake.ingest.schema import Admission
@@ -12,13 +15,14 @@ from tabero_lake.ingest.seen import Seen
 from tabero_lake.ingest.write import Rejections
 from tabero_lake.sources import files
 from tabero_lake.store.episode import StoredEpisode
-from tabero_lake.store.records import EpisodeRecord, Records, SourceRecord
+from tabero_lake.store.records import EpisodeRecord, Note, Records, SourceRecord, episode_id
 from tabero_lake.store.rows import episode_row
-from tabero_lake.store.snapshot import Snapshot
 
 DROPPED = "it was dropped; --restore brings it back"
+REVISED = "it changed, and replaces its episode"
 # A file gets the first of these that any of its demos has.
 _TELLING: tuple[Status, ...] = ("ingested", "refused", "unchanged", "skipped")
+_OF_THE_PLACE = ("source_file", "source_demo", "source_split")
 
 
 class Options(NamedTuple):
@@ -26,27 +30,40 @@ class Options(NamedTuple):
     fps: float | None
     task: str | None
     restore: bool = False
+    replace: bool = False
+
+
+class Base(NamedTuple):
+    """The collection before an ingest."""
+
+    records: Records
+    episodes: list[StoredEpisode]
+    damaged: Collection[str]  # files, from its folder
 
 
 class Draft:
     def __init__(
-        self, base: Snapshot | None, version: str, options: Options, seen: Seen, rejections: Rejections
+        self, base: Base, version: str, options: Options, seen: Seen, rejections: Rejections
     ) -> None:
-        self.base, self.seen = base, seen
+        self.earlier, self.damaged, self.seen = base.records, base.damaged, seen
         self._version, self._options, self._rejections = version, options, rejections
-        self._earlier = base.records if base else Records()
-        self.records = Records(dict(self._earlier.sources), list(self._earlier.episodes))
+        self.records = base.records.copy()
         # For each episode, where the lake has its arrays; None if they must be read from its file.
-        self.stored: list[StoredEpisode | None] = list(base.episodes) if base else []
+        self.stored: list[StoredEpisode | None] = list(base.episodes)
+        self.replaced: list[StoredEpisode] = []  # by --replace
         self.found_at: dict[str, str] = {}  # by source key
         self.copies: dict[str, list[str]] = {}  # likewise: where other files have its content
         self.files: list[Outcome] = []
         self.demos: list[Outcome] = []
         self.notices: list[Outcome] = []  # those of `files` that deserve a warning
-        self._admission = Admission(self._earlier.layouts()[0])
-        self._indices: dict[str, dict[str, int]] = {}
-        for index, record in enumerate(self._earlier.episodes):
-            self._indices.setdefault(record.file_key, {})[record.demo] = index
+        self._admission = Admission(self.earlier.layouts()[0])
+        self._indices = {record.id: index for index, record in enumerate(self.earlier.episodes)}
+        self._of_source: dict[str, list[int]] = defaultdict(list)
+        for index, record in enumerate(self.earlier.episodes):
+            self._of_source[record.source].append(index)
+        self._vouched: set[int] = set()  # the episodes that a file was seen to hold
+        self._added: dict[Place, str] = {}  # ids
+        self._keys: dict[str, str] = {}  # by path, what a file's new ids start with
 
     @property
     def changes_arrays(self) -> bool:
@@ -60,18 +77,21 @@ class Draft:
     def changes_records(self) -> bool:
         """A file that was merely touched is no reason for a new version."""
 
-        def lasting(records: Records) -> dict[str, SourceRecord]:
-            return {key: replace(source, stamp="") for key, source in records.sources.items()}
+        def lasting(records: Records) -> tuple[object, ...]:
+            sources = {key: replace(source, stamp="") for key, source in records.sources.items()}
+            return sources, records.episodes, records.dropped
 
-        return self.records.episodes != self._earlier.episodes or lasting(self.records) != lasting(
-            self._earlier
-        )
+        return lasting(self.records) != lasting(self.earlier)
 
     def add(self, matches: list[Match]) -> None:
-        for match in matches:
-            if not match.twin:
-                self._add_file(match)
-        sources = [source for source in self.records.sources.values() if not source.is_former]
+        taken = [match for match in matches if not match.twin and self._add_file(match)]
+        for match in taken:
+            if match.known and match.scan.extras:
+                self._set_apart(match.known)
+            if match.overwritten:
+                self._set_apart(match.overwritten)
+                self.records.sources.pop(match.overwritten.key, None)
+        sources = self.records.live_sources
         by_content = {each: source for source in sources for each in source.earlier}
         by_content |= {source.digest: source for source in sources}
         for match in matches:
@@ -79,18 +99,27 @@ class Draft:
                 self._add_twin(match, by_content.get(match.scan.digest))
         self.records.forget_unused_sources()
 
+    def revise(self, index: int, **changes: Any) -> None:
+        self.records.episodes[index] = replace(
+            self.records.episodes[index], revision=self._version, **changes
+        )
+
+    def _set_apart(self, source: SourceRecord) -> None:
+        """The episodes that a file no longer holds keep its record as it was."""
+        left = [index for index in self._of_source[source.key] if index not in self._vouched]
+        self.records.keep_apart(left, source, self._version)
+
     def _add_twin(self, match: Match, original: SourceRecord | None) -> None:
         """A copy adds nothing, and fares as its original did."""
         file, reason = match.scan.found.path, f"the same content as {match.twin}"
-        if original is None and any(
-            match.scan.digest in each.earlier for each in self._earlier.sources.values()
-        ):
+        held = (each for source in self.earlier.sources.values() for each in (source.digest, *source.earlier))
+        if original is None and match.scan.digest in held:
             reason = (
                 f"an earlier state of {match.twin}, whose demos are now replaced; ingest it again to add it"
             )
             self._report(match, "skipped", reason, notice=True)
         elif original and match.overwritten:
-            self._report(match, "skipped", f"it now has {reason}, so it adds nothing")
+            self._report(match, "skipped", f"it now has {reason}, so it adds nothing", notice=True)
         elif original and original.digest != match.scan.digest:
             self._report(match, "unchanged", f"an earlier state of {match.twin}")
         elif original and original.complete:
@@ -105,159 +134,204 @@ class Draft:
             self.copies.setdefault(original.key, []).append(file)
 
     def _report(self, match: Match, status: Status, reason: str, notice: bool = False) -> None:
-        lost = len(self._indices.get(match.overwritten.key, ())) if match.overwritten else 0
-        if lost:
-            reason = f"{reason}; the recording that was at this path is gone, and its episodes ({lost}) stay"
+        if lost := len(self._of_source[match.overwritten.key]) if match.overwritten else 0:
+            stay = f"the recording that was at this path is gone, and its episodes ({lost}) stay"
+            reason = "; ".join(filter(None, (reason, stay)))
         self.files.append(Outcome(match.scan.found.path, None, status, reason))
-        self.notices += self.files[-1:] if lost or notice else []
+        self.notices += self.files[-1:] if notice else []
 
     def _unchanged_demos(self, file: str, source: SourceRecord) -> list[Outcome]:
-        indices, episodes = self._indices.get(source.key, {}), self.records.episodes
+        episodes = self.records.episodes
+        ids = {
+            episodes[n].demo: episodes[n].id
+            for n in self._of_source[source.key]
+            if episodes[n].source == source.key
+        }
+        dropped = {
+            each.demo: each.id for each in self.records.dropped.values() if each.file_key == source.key
+        }
         return [
-            Outcome(file, demo, "unchanged", "", index)
-            for demo, index in indices.items()
-            if episodes[index].source == source.key
-        ] + [Outcome(file, demo, "skipped", DROPPED) for demo in source.dropped]
+            Outcome(file, demo, "unchanged", "", self._indices[id_])
+            if id_ in self._indices
+            else Outcome(file, demo, "skipped", DROPPED)
+            for demo, id_ in (dropped | source.repeats | ids).items()
+        ]
 
-    def _add_file(self, match: Match) -> None:
+    def _add_file(self, match: Match) -> bool:
+        """Whether it is a source of the collection now."""
         scan, known = match.scan, match.known
         if reason := self._rejections.get((scan.found.resolved, None)):
             self.files.append(Outcome(scan.found.path, None, "refused", reason))
-            return
+            return False
 
-        source = self._source(scan, known)
+        self._keys |= {scan.found.resolved: _key(scan)} if scan.extras else {}
+        source = self._source(match)
         if scan.extras is None:
-            outcomes = self._unchanged_demos(scan.found.path, source)
+            outcomes = [
+                self._with_options(each, source) for each in self._unchanged_demos(scan.found.path, source)
+            ]
         else:
-            outcomes = [self._add_demo(scan, source, demo, demo.name in match.intact) for demo in scan.demos]
+            self._forget_places(source.key)
+            outcomes = [self._add_demo(scan, source, demo, match.verdicts[demo.demo]) for demo in scan.demos]
         statuses: set[Status] = {outcome.status for outcome in (*outcomes, *scan.left_out)}
-        if known or "ingested" in statuses:
-            if known:
-                source = self._succeed(known, source, outcomes)
-                outcomes = [self._with_new_options(outcome, known, source) for outcome in outcomes]
-                statuses |= {outcome.status for outcome in outcomes}
-            # The latest claim on a path comes last, where matching looks first.
-            self.records.sources.pop(source.key, None)
-            self.records.sources[source.key] = replace(source, complete="refused" not in statuses)
+        if is_source := bool(known or any(outcome.status != "refused" for outcome in outcomes)):
+            revised = any(outcome.reason == REVISED for outcome in outcomes)
+            earlier = (*known.earlier, known.digest) if known and not revised else ()
+            self.records.sources[source.key] = replace(
+                source,
+                complete="refused" not in statuses,
+                earlier=tuple(each for each in earlier if each != source.digest),
+            )
             self.found_at[source.key] = scan.found.path
 
         status: Status = min(statuses, key=_TELLING.index) if statuses else "unchanged"
         reason = f"moved from {known.path}" if known and known.path != source.path else ""
-        if known and known.extras != source.extras and status == "unchanged":
+        if known and known.extras.digest != source.extras.digest and status == "unchanged":
             status, reason = "ingested", "what it holds outside its demos changed"
         if status == "refused":
             self.files.append(Outcome(scan.found.path, None, status))
         else:
             self._report(match, status, reason)
         self.demos += outcomes + scan.left_out
+        return is_source
 
-    def _succeed(self, known: SourceRecord, source: SourceRecord, outcomes: list[Outcome]) -> SourceRecord:
-        """The file's new record. Episodes that it lacks, or whose demos are now refused, keep the old one."""
-        indices = self._indices.get(known.key, {})
-        taken = {outcome.demo for outcome in outcomes if outcome.episode_index is not None}
-        if (source.format, source.extras) != (known.format, known.extras):
-            left = [index for demo, index in indices.items() if demo not in taken]
-            self.records.keep_apart(left, known, self._version)
-        for key in {self.records.episodes[index].source for index in indices.values()} - {known.key}:
-            self.records.sources[key] = replace(self.records.sources[key], path=source.path)
-        before = len(self._earlier.episodes)
-        replaced = any(self.stored[index] is None for index in indices.values() if index < before)
-        earlier = () if replaced else (*known.earlier, known.digest)
-        return replace(
-            source,
-            earlier=tuple(each for each in earlier if each != source.digest),
-            dropped=tuple(demo for demo in known.dropped if demo not in taken),
-        )
+    def _forget_places(self, key: str) -> None:
+        """A dropped demo that the file still holds gets its place back. One without a digest has nothing else."""
+        for each in [each for each in self.records.dropped.values() if each.file_key == key and each.content]:
+            self.records.dropped[each.id] = replace(each, file_key="", demo="")
 
-    def _with_new_options(self, outcome: Outcome, known: SourceRecord, source: SourceRecord) -> Outcome:
-        """--fps, --task and --source may change an episode whose demo has not."""
-        if outcome.status != "unchanged" or (index := outcome.episode_index) is None:
-            return outcome
-        record = self.records.episodes[index]
-        before, after = (episode_row(record, each) for each in (replace(known, path=source.path), source))
-        changes = [
-            f"{name} from {before[name]!r} to {after[name]!r}"
-            for name in after
-            if before[name] is not after[name] and before[name] != after[name]
-        ]
-        if not changes:
-            return outcome
-        self.revise(index)
-        return replace(outcome, status="ingested", reason=f"it changed its {' and '.join(changes)}")
-
-    def revise(self, index: int, **changes: Any) -> None:
-        self.records.episodes[index] = replace(
-            self.records.episodes[index], revision=self._version, **changes
-        )
-
-    def _source(self, scan: Scan, known: SourceRecord | None) -> SourceRecord:
+    def _source(self, match: Match) -> SourceRecord:
+        scan, known, options = match.scan, match.known, self._options
         if known is None:
             assert scan.extras is not None
-            key = f"{_stem(scan.found.path).encode(errors='replace').decode()}-{scan.digest[:8]}"
+            key = self._keys[scan.found.resolved]
             while key in self.records.sources:
                 key += "+"
             known = SourceRecord(key, "", "", "", scan.format, scan.extras)
-        same_extras = scan.extras is None or scan.extras.digest == known.extras.digest
+            # Demos that have moved here bring what their file was told, unless others would get it unasked.
+            if all(each.kind != "new" for each in match.verdicts.values()):
+                for episode in [each.episode for each in match.verdicts.values() if each.episode][:1]:
+                    known = replace(known, fps=episode.source.fps, task=episode.source.task)
         return replace(
             known,
             path=scan.found.resolved,
             digest=scan.digest,
             stamp=scan.stamp,
             format=scan.format or known.format,
-            forced=known.forced or self._options.source is not None,
-            extras=known.extras if same_extras else scan.extras or known.extras,
-            fps=self._options.fps or known.fps,
-            task=self._options.task or known.task,
+            forced=known.forced or options.source is not None,
+            extras=self._note(known.extras, scan.extras or known.extras),
+            fps=options.fps or known.fps,
+            task=options.task or known.task,
+            repeats={} if scan.extras else known.repeats,
         )
 
-    def _add_demo(self, scan: Scan, source: SourceRecord, demo: ScannedDemo, intact: bool) -> Outcome:
-        file, index = scan.found.path, self._indices.get(source.key, {}).get(demo.name)
-        if demo.name in source.dropped and not self._options.restore:
-            return Outcome(file, demo.name, "skipped", DROPPED)
-        if index is not None and scan.gaps and (lost := _lost(self.records.episodes[index], demo)):
-            return Outcome(file, demo.name, "refused", f"it has lost {lost}, so its episode stays as it was")
-        if intact and index is not None:
-            earlier = self.records.episodes[index]
-            same_layout = set(earlier.layout) == set(demo.layout)
-            before = (earlier.source, earlier.attrs.digest, earlier.facts, earlier.bindings)
-            if same_layout and before == (source.key, demo.attrs.digest, demo.facts, demo.bindings):
-                return Outcome(file, demo.name, "unchanged", "", index)
-            self.revise(
-                index,
-                source=source.key,
-                layout=earlier.layout if same_layout else demo.layout,
-                facts=demo.facts,
-                short_attrs=demo.short_attrs,
-                attrs=demo.attrs,
-                bindings=demo.bindings,
-            )
-            return Outcome(file, demo.name, "ingested", "its attributes changed", index)
+    def _note(self, old: Note, new: Note) -> Note:
+        return old if old.digest == new.digest and old.file not in self.damaged else new
 
-        if reason := self._rejections.get((source.path, demo.name)) or self._admission.objection(demo.layout):
-            return Outcome(file, demo.name, "refused", reason)
+    def _add_demo(self, scan: Scan, source: SourceRecord, demo: ScannedDemo, verdict: Verdict) -> Outcome:
+        file, old = scan.found.path, verdict.episode
+        if (dropped := verdict.dropped) and not self._options.restore:
+            if self.earlier.dropped[dropped.id].file_key == source.key:
+                self.records.dropped[dropped.id] = replace(dropped, demo=demo.demo)
+            else:
+                source.repeats[demo.demo] = dropped.id
+            return Outcome(file, demo.demo, "skipped", DROPPED)
+        original = old.id if old else dropped.id if dropped else self._added.get(verdict.original or ("", ""))
+        if (verdict.kind == "repeat" or dropped) and original in self._indices:
+            source.repeats[demo.demo] = original
+            return Outcome(file, demo.demo, "unchanged", "", self._indices[original])
+        if old and scan.gaps and (lost := _lost(old.record, demo)) and verdict.kind != "new":
+            return Outcome(file, demo.demo, "refused", f"it has lost {lost}, so its episode stays as it was")
+        if old and verdict.kind == "same" and not verdict.rewrite:
+            return self._keep(file, source, demo, old)
+        if reason := self._rejections.get((source.path, demo.demo)) or self._admission.objection(demo.layout):
+            return Outcome(file, demo.demo, "refused", reason)
+        if old and verdict.kind == "same":
+            self.stored[old.index] = None
+            return self._keep(file, source, demo, old)
+
+        id_ = (
+            old.id
+            if old and verdict.kind == "revision"
+            else dropped.id
+            if dropped
+            else self._new_id(scan, demo)
+        )
+        described = demo.num_frames, demo.layout, demo.facts, demo.short_attrs, demo.attrs
         record = EpisodeRecord(
-            source.key,
-            demo.name,
-            self._version,
-            demo.num_frames,
-            demo.layout,
-            demo.facts,
-            demo.short_attrs,
-            demo.attrs,
-            bindings=demo.bindings,
+            "", "", self._version, *described, bindings=demo.bindings, own_id=id_, mark=demo.mark
         )
-        if index is None:
+        if old and (verdict.kind == "revision" or self._options.replace):
+            index, reason = old.index, REVISED
+            self.replaced += [old] * (verdict.kind == "new")
+            del self._indices[old.id]
+        else:
+            index, reason = len(self.stored), "it was dropped, and is back" if dropped else ""
             self.records.episodes.append(record)
             self.stored.append(None)
-            self._indices.setdefault(source.key, {})[demo.name] = len(self.stored) - 1
-            reason = "it was dropped, and is back" if demo.name in source.dropped else ""
-            return Outcome(file, demo.name, "ingested", reason, len(self.stored) - 1)
-        self.records.episodes[index], self.stored[index] = record, None
-        return Outcome(file, demo.name, "ingested", "it changed, and replaces its episode", index)
+        self.records.episodes[index], self.stored[index] = record.placed(source.key, demo.demo), None
+        self.records.dropped.pop(id_, None)
+        self._indices[id_], self._added[source.path, demo.demo] = index, id_
+        self._vouch(index, source)
+        return Outcome(file, demo.demo, "ingested", reason, index)
+
+    def _keep(self, file: str, source: SourceRecord, demo: ScannedDemo, episode: StoredEpisode) -> Outcome:
+        """The same values, perhaps in another place. Only a change to what is said of them is a new revision."""
+        index, earlier = episode.index, self.earlier.episodes[episode.index]
+        same_layout = set(earlier.layout) == set(demo.layout)
+        self._vouch(index, source)
+        self.records.episodes[index] = replace(
+            earlier.placed(source.key, demo.demo),
+            layout=earlier.layout if same_layout else demo.layout,
+            facts=demo.facts,
+            short_attrs=demo.short_attrs,
+            attrs=self._note(earlier.attrs, demo.attrs),
+            bindings=demo.bindings,
+        )
+        before = description(earlier, episode.source.format), earlier.bindings
+        if not same_layout or before != (description(demo, source.format), demo.bindings):
+            self.revise(index)
+            return Outcome(file, demo.demo, "ingested", "its attributes changed", index)
+        return self._with_options(Outcome(file, demo.demo, "unchanged", "", index), source)
+
+    def _vouch(self, index: int, source: SourceRecord) -> None:
+        self._vouched.add(index)
+        if index >= len(self.earlier.episodes) or self.earlier.episodes[index].source != source.key:
+            self._of_source[source.key].append(index)
+
+    def _with_options(self, outcome: Outcome, source: SourceRecord) -> Outcome:
+        """--fps, --task and --source may change an episode whose demo has not."""
+        if (index := outcome.episode_index) is None or (
+            record := self.records.episodes[index]
+        ).source != source.key:
+            return outcome
+        before, after = (
+            episode_row(record, each)
+            for each in (self.earlier.sources[self.earlier.episodes[index].source], source)
+        )
+        changes = [
+            f"{name} from {before[name]!r} to {after[name]!r}"
+            for name in after
+            if name not in _OF_THE_PLACE and before[name] is not after[name] and before[name] != after[name]
+        ]
+        if not changes:
+            return outcome
+        self.revise(index)
+        return replace(outcome, status="ingested", reason=f"it changed its {' and '.join(changes)}")
+
+    def _new_id(self, scan: Scan, demo: ScannedDemo) -> str:
+        """From the file as it now is, so that no lake gives this id to another demo."""
+        key = self._keys[scan.found.resolved]
+        while (id_ := episode_id(key, demo.demo)) in self._indices or id_ in self.earlier.dropped:
+            key += "+"
+        return id_
 
 
-def _stem(path: str) -> str:
-    return Path(path).stem if files.is_file(path) else files.default_name(path)
+def _key(scan: Scan) -> str:
+    stem = (
+        Path(scan.found.path).stem if files.is_file(scan.found.path) else files.default_name(scan.found.path)
+    )
+    return f"{stem.encode(errors='replace').decode()}-{scan.digest[:8]}"
 
 
 def _lost(earlier: EpisodeRecord, demo: ScannedDemo) -> str | None:

@@ -1,13 +1,16 @@
 """Makes versions without some episodes, and remembers which."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError
 from tabero_lake.ingest.arrays import Contents, write_arrays
+from tabero_lake.ingest.comparing import stored_contents, with_marks
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.store import derived
+from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
-from tabero_lake.store.records import Records
+from tabero_lake.store.records import DroppedRecord, Records
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import State
 
@@ -37,9 +40,13 @@ def drop(job: Job, selection: Tracks) -> Dropped:
             gone[name] = present
     snapshots = [_without(job, job.snapshot(name), set(ids), selection.runner) for name, ids in gone.items()]
 
+    arrays = [each for snapshot in snapshots for each in derived.realigned(job, selection.runner, snapshot)]
+
     def change(state: State) -> None:
         for snapshot in snapshots:
             job.store_version(state, snapshot)
+        for publish in arrays:
+            publish(state)
 
     state = job.commit(change) if snapshots else job.state
     return Dropped(gone, {name: state.collections[name].current.number for name in gone})
@@ -53,12 +60,29 @@ def check_whole(selection: Tracks, verb: str) -> None:
         )
 
 
+def dropped_records(
+    episodes: list[StoredEpisode], marked: Records, job: str, runner: Runner
+) -> dict[str, DroppedRecord]:
+    """`marked` are the records of the version that these episodes are in."""
+    return {
+        episode.id: DroppedRecord(
+            episode.id,
+            *(("", "") if episode.source.is_former else (episode.source.key, episode.record.demo)),
+            marked.episodes[episode.index].mark,
+            content.values if content else "",
+            job,
+        )
+        for episode, content in zip(episodes, stored_contents(episodes, runner), strict=True)
+    }
+
+
 def _without(job: Job, base: Snapshot, ids: set[str], runner: Runner) -> Snapshot:
+    records = with_marks(base, runner)
+    records.dropped |= dropped_records(
+        [each for each in base.episodes if each.id in ids], records, job.id, runner
+    )
     kept = [episode for episode in base.episodes if episode.id not in ids]
-    records = Records(dict(base.records.sources), [episode.record for episode in kept])
-    for record in (record for record in base.records.episodes if record.id in ids):
-        source = records.sources[record.file_key]
-        records.sources[source.key] = replace(source, dropped=(*source.dropped, record.demo))
+    records.episodes = [records.episodes[episode.index] for episode in kept]
     records.forget_unused_sources()
     manifest, _ = write_arrays(
         job.collection_folder(base.name), job.id, Contents(records, kept, base), runner

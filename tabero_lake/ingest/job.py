@@ -2,16 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from tabero_lake.errors import UsageError, unknown_name, warn
+from tabero_lake.errors import DamagedLake, UsageError, unknown_name, warn
 from tabero_lake.ingest import naming
 from tabero_lake.ingest.arrays import Contents, write_arrays
+from tabero_lake.ingest.comparing import with_marks
 from tabero_lake.ingest.discover import Discovery, discover
-from tabero_lake.ingest.draft import DROPPED, Draft, Options
-from tabero_lake.ingest.identity import Identities, Match
+from tabero_lake.ingest.draft import DROPPED, Base, Draft, Options
+from tabero_lake.ingest.dropping import dropped_records
+from tabero_lake.ingest.identity import Match, match
 from tabero_lake.ingest.receipts import Receipts
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan
@@ -25,11 +29,12 @@ from tabero_lake.runtime.files import PathLike
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import demo_order
 from tabero_lake.sources.files import absolute, default_name, exists
+from tabero_lake.store import damage
 from tabero_lake.store.job import Job
-from tabero_lake.store.records import SourceRecord
+from tabero_lake.store.records import Records, SourceRecord
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Manifest, Snapshot
-from tabero_lake.store.state import DATA, EXPORTS, check_name, safe_name
+from tabero_lake.store.state import DATA, EXPORTS, LABELS, check_name, safe_name
 
 
 def ingest(
@@ -74,23 +79,34 @@ class _Ingest:
         new = {
             name: text for name, text in named.items() if text is None or text != earlier.signals.get(name)
         }
-        told = naming.with_named(earlier, new)
-        identities = Identities(base, self._seen, self._runner)
+        told = naming.with_named(earlier, new, job.id)
+        before = self._before(found)
         scanned = scan_sources(
-            found.candidates, identities.sources, self._options, self._seen, self._receipts, self._runner
+            found.candidates, before, self._options, self._seen, self._receipts, self._runner
         )
         scans = [scan for scan in scanned if isinstance(scan, Scan)]
-        draft, manifest = self._write(identities.match(scans))
+        matches = match(before.records, before.episodes, scans, self._options.replace, self._runner)
+        draft, manifest = self._write(before, matches)
+        draft.records.dropped |= {
+            id_: replace(each, file_key="", demo="")
+            for id_, each in dropped_records(draft.replaced, before.records, job.id, self._runner).items()
+        }
         videos = attach_videos(draft, self._folder, job.id, self._runner)
 
-        version, sources = job.state.collections[self._name].current if base else None, identities.sources
-        if manifest and (draft.changes_records or told != earlier):
+        version, sources = (
+            job.state.collections[self._name].current if base else None,
+            before.records.live_sources,
+        )
+        mended = base and (manifest != earlier or not base.table_files().keys().isdisjoint(before.damaged))
+        if manifest and (draft.changes_records or told != earlier or mended):
             snapshot = job.write_snapshot(self._name, draft.records, manifest.named_as(told))
             naming.check_named(job, self._repository, snapshot, named)
             if base:
                 naming.check_replaced(base, snapshot)
             version, sources = job.publish_version(snapshot), list(draft.records.sources.values())
             self._warn_about_episodes(draft, snapshot)
+        if before.damaged:
+            self._finish_mending(before.damaged)
         self._receipts.discard()
         if version:
             self._remember(scans, sources)
@@ -115,23 +131,65 @@ class _Ingest:
             raise NothingIngested(report)
         return report
 
-    def _write(self, matches: list[Match]) -> tuple[Draft, Manifest | None]:
+    def _before(self, found: Discovery) -> Base:
+        """Damage is sought only where this ingest may mend it, so an append does not pay for the search."""
+        if not (base := self._base):
+            return Base(Records(), [], ())
+        root, entry, damaged = self._job.root, self._job.state.collections[self._name], set()
+        paths = {source.path for source in base.records.sources.values()}
+        if damage.reported(root, self._name) or any(each.resolved in paths for each in found.candidates):
+            tables = {each.file: each.checksum for each in (entry.shown, entry.results.get(LABELS)) if each}
+            damaged = damage.damaged(root, self._name, base.files() | tables)
+        return Base(with_marks(base, self._runner), base.episodes, damaged)
+
+    def _write(self, before: Base, matches: list[Match]) -> tuple[Draft, Manifest | None]:
         """Damage inside an array shows only when it is read; we then plan again without that demo."""
         base, rejections = self._base, Rejections()
         while True:
-            draft = Draft(base, self._job.id, self._options, self._seen, rejections)
+            draft = Draft(before, self._job.id, self._options, self._seen, rejections)
             draft.add(matches)
-            if not draft.changes_arrays:
+            lost = self._mendable(draft)
+            if not draft.changes_arrays and not lost:
                 return draft, base.manifest if base else None
-            contents = Contents(draft.records, draft.stored, base)
+            contents = Contents(draft.records, draft.stored, base, lost)
             manifest, rejected = write_arrays(
                 self._folder, self._job.id, contents, self._runner, self._receipts
             )
-            rejected |= _changed_meanwhile(draft)
+            rejected |= _changed_meanwhile(draft, {index for indices in lost.values() for index in indices})
             if not rejected:
                 return draft, manifest
+            if rejected.keys() <= rejections.keys():
+                raise DamagedLake(
+                    f"{self._name!r} cannot be mended from {min(rejected)[0]}: {rejected[min(rejected)]}"
+                )
             rejections |= rejected
             (self._folder / manifest.data).remove()
+
+    def _mendable(self, draft: Draft) -> dict[str, tuple[int, ...]]:
+        """The damaged files of the group, by key, whose episodes' recordings are as they were when last read."""
+        if not (base := self._base) or not draft.damaged:
+            return {}
+        lost = {
+            key: base.episodes_in(key) for key, file in base.group.files.items() if file.path in draft.damaged
+        }
+        sources = {
+            n: draft.records.sources[draft.records.episodes[n].source] for own in lost.values() for n in own
+        }
+        stamps = {path: stamp_now(path) for path in {source.path for source in sources.values()}}
+        gone = {n for n, source in sources.items() if source.is_former or stamps[source.path] != source.stamp}
+        if gone:
+            warn(
+                f"damage to {len(gone)} episodes stays, such as episode {min(gone)}: {sources[min(gone)].path} is gone "
+                "or has changed; ingest it from where it now lies, or drop those episodes"
+            )
+        return {key: indices for key, indices in lost.items() if gone.isdisjoint(indices)}
+
+    def _finish_mending(self, damaged: Collection[str]) -> None:
+        job, name = self._job, self._name
+        entry = job.state.collections[name]
+        if any(each and each.file in damaged for each in (entry.shown, entry.results.get(LABELS))):
+            job.commit(partial(job.mend_tables, names=[name]))
+        damage.restore_shared(self._repository.view(), name)
 
     def _remember(self, scans: list[Scan], sources: list[SourceRecord]) -> None:
         recorded = {(source.path, source.stamp) for source in sources}
@@ -183,11 +241,11 @@ class _Ingest:
                 )
 
 
-def _changed_meanwhile(draft: Draft) -> Rejections:
+def _changed_meanwhile(draft: Draft, mended: set[int]) -> Rejections:
     read = {
         record.source
-        for record, stored in zip(draft.records.episodes, draft.stored, strict=True)
-        if not stored
+        for index, (record, stored) in enumerate(zip(draft.records.episodes, draft.stored, strict=True))
+        if not stored or index in mended
     }
     sources = (draft.records.sources[key] for key in read)
     return {(each.path, None): CHANGED_WHILE_READ for each in sources if stamp_now(each.path) != each.stamp}

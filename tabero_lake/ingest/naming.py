@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import structs
 
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.track import Track
@@ -32,10 +31,9 @@ from tabero_lake.recipes.names import is_new
 from tabero_lake.recipes.recipe import Input, Recipe
 from tabero_lake.recipes.signals import openness, signal
 from tabero_lake.store.job import Job
-from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Manifest, Snapshot
-from tabero_lake.store.state import Pin, State, VersionEntry
+from tabero_lake.store.state import State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,8 +56,15 @@ def tidied(named: Named, fields: set[str]) -> dict[str, str | None]:
     }
 
 
-def with_named(manifest: Manifest, named: Named, ids: set[str] | None = None) -> Manifest:
+def with_named(manifest: Manifest, named: Named, job: str, ids: set[str] | None = None) -> Manifest:
     """For these episodes, or for all. For each episode the latest word on a signal holds."""
+    for name, text in named.items():
+        if (told := _with_named(manifest, {name: text}, ids)) != manifest:
+            manifest = told.dating(name, told.dates(name) | dict.fromkeys(ids or [None], job))  # type: ignore[list-item]
+    return manifest
+
+
+def _with_named(manifest: Manifest, named: Named, ids: set[str] | None) -> Manifest:
     for name, text in named.items():
         own, usual = manifest.excepted(name), manifest.signals.get(name, "")
         if text is None and not usual and not (own if ids is None else own.keys() & ids):
@@ -156,7 +161,7 @@ def name_signals(job: Job, repository: Repository, chosen: dict[str, set[str] | 
         tidy = tidied(
             named, {each for path, (own, _) in base.manifest.variables.items() for each in (path, own)}
         )
-        if (manifest := with_named(base.manifest, tidy, ids)) != base.manifest:
+        if (manifest := with_named(base.manifest, tidy, job.id, ids)) != base.manifest:
             snapshots.append(job.write_snapshot(name, base.records, manifest))
             check_named(job, repository, snapshots[-1], tidy, ids)
 
@@ -174,12 +179,7 @@ def check_named(
     """Read each signal once in each kind of episode, so that what cannot hold fails now and not in a later job."""
     if not named:
         return
-    entry = job.state.collections.get(snapshot.name)
-    version = structs.replace(entry.current, episodes=len(snapshot.table), last_results={}) if entry else None
-    pin = Pin(
-        version or VersionEntry(0, job.id, "", len(snapshot.table), 0), entry.results if entry else {}, False
-    )
-    pinned = Pinned(snapshot, pin)
+    pinned = job.ahead(snapshot)
     tracks = Tracks(Scope(repository, [Part(snapshot.name, {snapshot.name: pinned})]))
     tracks = tracks if ids is None else tracks[tracks.table["episode_id"].isin(ids).to_numpy()]
     for name in dict.fromkeys(

@@ -19,6 +19,7 @@ from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of,
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
 from tabero_lake.sources.opening import looks_like_recording, open_container
 from tabero_lake.store.checksums import digest, digest_file
+from tabero_lake.store.content import mark, marked_field
 from tabero_lake.store.records import Note, NoteWriter
 
 CHANGED_WHILE_READ = (
@@ -30,13 +31,14 @@ _TABLE_ATTRIBUTES = 200
 
 
 class ScannedDemo(NamedTuple):
-    name: str
+    demo: str
     num_frames: int
     layout: Layout
     facts: Facts
     short_attrs: dict[str, Any]
     attrs: Note
     bindings: Bindings
+    mark: str
 
 
 @dataclass
@@ -58,6 +60,7 @@ class ScanTask(NamedTuple):
     known_digests: frozenset[str]
     folder: Location
     notes_file: str
+    held_notes: list[Note]  # those that the collection has of these files
 
 
 def scan_files(task: ScanTask) -> list[Scan | Outcome]:
@@ -85,7 +88,7 @@ def _digest(source: str) -> str:
 class _Scanner:
     def __init__(self, task: ScanTask) -> None:
         self._task = task
-        self.notes = NoteWriter(task.folder, task.notes_file)
+        self.notes = NoteWriter(task.folder, task.notes_file, task.held_notes)
         self._layouts: dict[Layout, Layout] = {}
 
     def scan(self, found: Found, forced: str | None) -> Scan | Outcome:
@@ -168,7 +171,16 @@ class _Scanner:
             _short(demo),
             attrs,
             bindings_of(adapter, layout, facts, frames),
+            _mark(demo, layout, frames),
         )
+
+
+def _mark(demo: Demo, layout: Layout, frames: int) -> str:
+    field = marked_field(layout)
+    try:
+        return mark(frames, field and demo.read(field.path))
+    except READ_ERRORS:
+        return ""  # writing it meets the same error, and names the field
 
 
 def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tabero_lake.errors import LakeError
 from tabero_lake.ingest.discover import Found
-from tabero_lake.ingest.draft import Options
+from tabero_lake.ingest.draft import Base, Options
 from tabero_lake.ingest.receipts import Receipt, Receipts
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.ingest.scan import Scan, ScannedDemo, ScanTask, scan_files
@@ -17,26 +17,31 @@ from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.sources.adapters import RULES_VERSION
 from tabero_lake.sources.files import stamp
 from tabero_lake.store.checksums import digest
-from tabero_lake.store.records import Note, SourceRecord
+from tabero_lake.store.records import Note
 
 _FILES_PER_TASK = 64
 
 
 def scan_sources(
     candidates: list[Found],
-    sources: list[SourceRecord],
+    base: Base,
     options: Options,
     seen: Seen,
     receipts: Receipts,
     runner: Runner,
 ) -> list[Scan | Outcome]:
     """A file is opened only if its content is new, or if the collection lacks demos of it that are wanted."""
+    records, sources = base.records, base.records.live_sources
+    notes: dict[str, list[Note]] = {key: [source.extras] for key, source in records.sources.items()}
+    for record in records.episodes:
+        notes[record.source].append(record.attrs)
     settled = [
         source
         for source in sources
         if source.complete
         and options.source in (None, source.format)
-        and not (options.restore and source.dropped)
+        and not (options.restore and records.dropped)
+        and not any(note.file in base.damaged for note in notes[source.key])
     ]
     digests = frozenset(source.digest for source in settled)
     outgrown = {each for source in settled for each in source.earlier}
@@ -57,9 +62,13 @@ def scan_sources(
     tasks = []
     for number, files in enumerate(batches(unread, [1] * len(unread), per_task)):
         formats = {found: options.source or forced.get(found.resolved) for found in files}
-        task = ScanTask(formats, digests, receipts.collection, f"{receipts.job}/attrs/{number}.jsonl.gz")
+        own = (by_path[found.resolved].key for found in files if found.resolved in by_path)
+        held = [note for key in own for note in notes[key] if note.file not in base.damaged]
+        task = ScanTask(
+            formats, digests, receipts.collection, f"{receipts.job}/attrs/{number}.jsonl.gz", held
+        )
         stamps = [stamp_now(found.resolved) for found in files]
-        tasks.append((task, receipts.of(RULES_VERSION, number, formats, stamps, known)))
+        tasks.append((task, receipts.of(RULES_VERSION, number, formats, stamps, known, held)))
     for (task, _), scans in zip(tasks, runner.map(_scan_once, tasks, "Scanning"), strict=True):
         results |= zip(task.files, scans, strict=True)
     return [results[found] for found in candidates]
@@ -76,12 +85,13 @@ def _scan_once(work: tuple[ScanTask, Receipt]) -> list[Scan | Outcome]:
     """Worker side."""
     task, receipt = work
     if taken := receipt.take():
-        return [_from_json(each, task.notes_file) for each in taken[1]]
+        return [_from_json(each, task) for each in taken[1]]
     results = scan_files(task)
     # A refusal, such as of a file in use, may not hold the next time.
     refused = any(isinstance(each, Outcome) and each.status == "refused" for each in results)
     if not refused and any(isinstance(each, Scan) and each.extras for each in results):
-        notes = {task.notes_file.partition("/")[2]: digest((task.folder / task.notes_file).read())}
+        file = task.folder / task.notes_file
+        notes = {task.notes_file.partition("/")[2]: digest(file.read())} if file.exists() else {}
         receipt.leave(notes, [_to_json(each) for each in results])
     return results
 
@@ -101,15 +111,19 @@ def _to_json(result: Scan | Outcome) -> dict[str, Any]:
     }
 
 
-def _from_json(stored: dict[str, Any], notes_file: str) -> Scan | Outcome:
+def _from_json(stored: dict[str, Any], task: ScanTask) -> Scan | Outcome:
+    def note(listed: list[Any]) -> Note:
+        return held.get(listed[3]) or Note(task.notes_file, *listed[1:])
+
+    held = {each.digest: each for each in task.held_notes}
     if "status" in stored:
         return Outcome(**stored)
     layouts = [layout_from_json(layout) for layout in stored.pop("layouts")]
     for demo in stored["demos"]:
         demo["layout"], demo["bindings"] = layouts[demo["layout"]], bindings_from_json(demo["bindings"])
-        demo["attrs"] = Note(notes_file, *demo["attrs"][1:])
+        demo["attrs"] = note(demo["attrs"])
     stored["found"] = Found(*stored["found"])
-    stored["extras"] = stored["extras"] and Note(notes_file, *stored["extras"][1:])
+    stored["extras"] = stored["extras"] and note(stored["extras"])
     stored["demos"] = [ScannedDemo(**demo) for demo in stored["demos"]]
     stored["left_out"] = [Outcome(**outcome) for outcome in stored["left_out"]]
     return Scan(**stored)

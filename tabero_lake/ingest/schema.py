@@ -125,8 +125,8 @@ class Admission:
         return None
 
 
-def build_schema(records: Records, earlier: Manifest | None) -> Schema:
-    """A variable keeps the name that it has in `earlier`, and as far as it can, its placement."""
+def build_schema(records: Records, earlier: Manifest | None, specs: Mapping[str, ArraySpec]) -> Schema:
+    """A variable keeps the name that it has in `earlier`, and as far as it can, its placement and its shards."""
     episodes = _Episodes(records)
     placed, apart = (earlier.variables, earlier.unaligned) if earlier else ({}, {})
     taken = {
@@ -169,7 +169,7 @@ def build_schema(records: Records, earlier: Manifest | None) -> Schema:
         for column in columns
     ]
     return Schema(
-        columns,
+        [replace(column, spec=column.spec.continuing(specs.get(column.name))) for column in columns],
         frame_chunk,
         dimensions.labels,
         frames,
@@ -241,6 +241,8 @@ def _column(
     spec = ArraySpec.sized((int(length), *row_shape), type_, item_bytes, shard=most)
     if tile := _tile(own_rows, row_shape, item_bytes):
         spec = _tiled(spec._replace(tile=tile, shard=most), item_bytes, extent)
+    else:
+        spec = spec.for_appends(item_bytes, per_episode=leading == EPISODE)
 
     meaning = _agreed_meaning(name, variants, len(row_shape))
     dims = (leading or dimensions.generated(f"{name}_row"), *dimensions.of(name, row_shape, meaning.axes))

@@ -38,6 +38,7 @@ class _Copy(NamedTuple):
     earlier: Video | None
     folder: Location
     file: str
+    mends: bool  # the file of `earlier` is damaged
 
 
 def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) -> dict[str, Outcome]:
@@ -58,12 +59,39 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
                 fps = episode_row(record, draft.records.sources[record.source])["fps"]
                 file = f"{version}/videos/{index}/{_file_name(name, number)}.mp4"
                 by_file[source.path].append(
-                    _Copy(index, name, source, record.num_frames, fps, earlier, folder, file)
+                    _Copy(
+                        index,
+                        name,
+                        source,
+                        record.num_frames,
+                        fps,
+                        earlier,
+                        folder,
+                        file,
+                        bool(earlier and earlier.file in draft.damaged),
+                    )
                 )
 
     runs = batches(list(by_file.values()), map(len, by_file.values()), _VIDEOS_PER_TASK)
+    # Videos are paired by number, and may have stayed behind when demos were renumbered or recorded again.
+    strays = {
+        (video.source, video.digest): index
+        for index, (was, now) in enumerate(zip(draft.earlier.episodes, draft.records.episodes, strict=False))
+        if was.id == now.id and (was.demo != now.demo or draft.records.sources[now.source].is_former)
+        for video in was.videos.values()
+        if not video.span and video.frames
+    }
     results = (result for run in runner.map(_copy_all, runs, "Copying videos") for result in run)
     for copy, result in zip((copy for copies in by_file.values() for copy in copies), results, strict=True):
+        owner = (
+            strays.get((result.source, result.digest), copy.episode)
+            if isinstance(result, Video)
+            else copy.episode
+        )
+        if owner != copy.episode:
+            result = (
+                f"it shows episode {owner}, whose demo no longer has this number; rename or record it again"
+            )
         outcome = _take(draft, copy, result)
         outcomes[outcome.file] = min(
             outcomes[outcome.file], outcome, key=lambda each: _TELLING.index(each.status)
@@ -87,7 +115,9 @@ def _pairings(draft: Draft) -> Iterator[Pairing]:
 
 
 def _is_current(draft: Draft, earlier: Video | None, source: VideoSource) -> bool:
-    if earlier is None or (earlier.source, earlier.span, earlier.kind, earlier.quantisation) != (
+    if earlier is None or earlier.file in draft.damaged:
+        return False
+    if (earlier.source, earlier.span, earlier.kind, earlier.quantisation) != (
         source.path,
         source.span,
         source.kind,
@@ -205,8 +235,10 @@ def _piece(file: Location, joined: VideoReader | None, span: str) -> tuple[bytes
 def _keep(copy: _Copy, data: bytes, cut_to: int | None) -> Video | str:
     video, earlier = _described(copy, data, cut_to), copy.earlier
     if earlier and earlier.digest == video.digest:
+        if copy.mends:
+            (copy.folder / earlier.file).replace(data)
         return video._replace(file=earlier.file)
-    if earlier and (fault := _worse(video, earlier, data)):
+    if earlier and not copy.mends and (fault := _worse(video, earlier, data)):
         return f"it changed, and {fault}; the lake keeps its earlier copy"
     (copy.folder / copy.file).write(data)
     return video

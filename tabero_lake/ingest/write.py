@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.errors import DamagedLake
 from tabero_lake.ingest.receipts import Receipt
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, read_failure
 from tabero_lake.ingest.schema import Column
@@ -50,40 +49,23 @@ class ShardTask(NamedTuple):
     kept: int  # this many leading rows are as in the `earlier` arrays
     earlier: dict[str, StoredArray]
     segments: list[Segment]  # the other rows
-    receipt: Receipt | None
+    cost: float  # about the bytes that it reads
+    receipt: Receipt | None = None
 
 
-class LinkTask(NamedTuple):
-    source: Location
-    group: Location
-    keys: list[str]
-
-
-def run_tasks(tasks: list[ShardTask | LinkTask]) -> tuple[Checksums, Rejections]:
+def run_tasks(tasks: list[ShardTask]) -> tuple[Checksums, Rejections]:
     """The checksums are those of the shards that were written."""
     checksums: Checksums = {}
     rejections: Rejections = {}
     with closing(_LatestFile()) as files:
         for task in tasks:
-            if isinstance(task, LinkTask):
-                _link(task)
-            elif taken := task.receipt and task.receipt.take():
+            if taken := task.receipt and task.receipt.take():
                 checksums |= taken[0]
             else:
                 writer = _ShardWriter(task, files)
                 rejections |= writer.read()
                 checksums |= {} if rejections else writer.write()
     return {path.removeprefix(f"{GROUP}/"): checksum for path, checksum in checksums.items()}, rejections
-
-
-def _link(task: LinkTask) -> None:
-    def link(key: str) -> None:
-        try:
-            (task.group / key).copy_from(task.source / key)
-        except FileNotFoundError:
-            raise DamagedLake(f"shard {task.source / key} is missing; run `tabero-lake verify`") from None
-
-    task.group.each(link, task.keys)
 
 
 class _LatestFile:

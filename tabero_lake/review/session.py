@@ -19,7 +19,7 @@ from tabero_lake.model.columns import RANGE
 from tabero_lake.model.ranges import ranges_text
 from tabero_lake.model.views import View, subject
 from tabero_lake.runtime.tables import json_rows
-from tabero_lake.store.labels import CHANGES
+from tabero_lake.store.history import CHANGES
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.results import KEYS, episode_of, stretch_of

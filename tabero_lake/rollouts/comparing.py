@@ -61,7 +61,7 @@ def compare(
     tau: Tau | None,
     published: Tau,
     demos: Mapping[str, pd.DataFrame],
-    trained_on: pd.DataFrame | None,
+    trained_on: Mapping[str, pd.DataFrame],
 ) -> Comparison:
     """Without `tau`, v0.1 runs are judged by the `published` thresholds, and collections as `safety` left them."""
     sides = {name: _judged(name, table, tau, published) for name, table in runs.items()}
@@ -74,9 +74,13 @@ def compare(
         ignore_index=True,
     )
     overall = _rates(table, ["name"]).set_index("name").loc[list(sides)].reset_index()
-    if trained_on is not None:
+    if trained_on:
         overall["leaked"] = pd.array(
-            [_leaked(name, side, trained_on) for name, side in sides.items()], "Int64"
+            [
+                _leaked(name, side, trained_on[name]) if name in trained_on else None
+                for name, side in sides.items()
+            ],
+            "Int64",
         )
     pairs, differing, unpaired = [], [], []
     for a, b in combinations(sides, 2):

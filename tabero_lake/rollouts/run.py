@@ -25,7 +25,7 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.sources.evaluations import STEP_SIGNALS, steps
 from tabero_lake.store.checksums import read_checked
-from tabero_lake.store.results import read_table
+from tabero_lake.store.episode_table import read_table
 from tabero_lake.store.state import DATA, RUNS
 from tabero_lake.store.view import LakeView
 

@@ -14,15 +14,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tabero_lake.errors import Conflict, LakeError, UsageError, warn
+from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.attempts import EPISODE_KEYS, PROTOCOL_KEYS, Attempt, Found, Problem
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.evaluations import TASKS_PER_SUITE, read_evaluation
 from tabero_lake.store.checksums import digest, read_json, write_checked
-from tabero_lake.store.episode_table import build_table
+from tabero_lake.store.episode_table import build_table, write_table
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.results import write_table
 from tabero_lake.store.state import DATA, RUNS, ResultEntry, State, check_name
 
 _COLUMNS = {
@@ -50,7 +49,11 @@ class RolloutReport:
 
 
 def store(
-    repository: Repository, paths: PathLike | Iterable[PathLike], name: str, encoding: str | None
+    repository: Repository,
+    paths: PathLike | Iterable[PathLike],
+    name: str,
+    encoding: str | None,
+    trained_on: str | None,
 ) -> RolloutReport:
     found = Found()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
@@ -61,6 +64,11 @@ def store(
     with repository.job(create=True, uses_workers=False) as job:
         _check_free(job.state, name)
         folder, base = job.root / DATA / RUNS / name, job.state.runs.get(name)
+        if trained_on is not None and trained_on not in job.state.sets:
+            raise LakeError(unknown_name("set", trained_on, job.state.sets))
+        policy = (
+            {"trained_on": known} if (known := trained_on or (base and base.about.get("trained_on"))) else {}
+        )
         earlier: list[Kept] = read_json(folder / base.holds[0], base.about["attempts"]) if base else []
         kept = earlier + _new_attempts(
             found.attempts, {each["key"] for each in earlier}, job.own(f"{RUNS}/{name}")
@@ -70,7 +78,7 @@ def store(
         problems = defaultdict(list)
         for kind, place in [*found.problems, *_gaps(episodes, rows)]:
             problems[kind].append(place)
-        if len(kept) > len(earlier):
+        if len(kept) > len(earlier) or (base and not policy.items() <= base.about.items()):
             attempts = f"{job.id}/attempts.json.gz"
             checksum = write_checked(folder / attempts, gzip.compress(json.dumps(kept).encode()))
             logs = sorted({each["log"].rpartition("/")[0] for each in kept if each["log"]})
@@ -79,6 +87,7 @@ def store(
                 table,
                 holds=[attempts, *logs],
                 about={
+                    **policy,
                     "episodes": len(rows),
                     "attempts": checksum,
                     "problems": {kind: len(places) for kind, places in problems.items()},

@@ -8,7 +8,7 @@ import shutil
 import stat
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -96,6 +96,15 @@ class Location:
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function` of each item, where it mostly waits for this storage. Requests to a server overlap."""
         return list(map(function, items)) if self.is_local else _overlapped(function, items)
+
+    def missing(self, paths: Collection[str]) -> set[str]:
+        """Those of these files below it that are not there."""
+        there = self.each(lambda path: (self / path).exists(), paths)
+        return {path for path, found in zip(paths, there, strict=True) if not found}
+
+    def discard(self) -> None:
+        """Delete this file where that is allowed. Otherwise it is left to `gc`."""
+        self.remove()
 
     def children(self) -> list[str]:
         try:
@@ -286,6 +295,15 @@ class S3Location(Location):
 
     def copy_from(self, source: Self) -> None:
         self._call("cp_file", source.url, self.url)
+
+    def missing(self, paths: Collection[str]) -> set[str]:
+        if len(paths) <= _AT_ONCE:
+            return super().missing(paths)
+        return set(paths) - self.objects().keys()
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError, PermissionError):
+            self._call("rm_file", self.url)
 
     def children(self) -> list[str]:
         try:

@@ -131,7 +131,7 @@ def _last_rule(job: Job, selection: Tracks, name: str) -> Rule:
         if "rule" in entry.about:
             return recalled(entry.about["rule"])
         # Format 2 kept a rule only in the rows that it judged.
-        table = read_kind(selection.pins[name].snapshot.folder, SAFETY, entry)
+        table = read_kind(selection.pins[name].snapshot.folder, SAFETY, {SAFETY: entry})
         if table is not None and (rows := json_rows(table[table["safe"].notna()])):
             taus = {row["asset"]: row["tau"] for row in rows if row["tau"] is not None}
             published = rows[-1]["thresholds"] == PUBLISHED

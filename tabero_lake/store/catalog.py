@@ -6,7 +6,6 @@ our entries grow with the lake, so they are written as lines of JSON in sealed b
 
 import json
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -17,15 +16,17 @@ from tabero_lake.errors import LakeError
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import check_format, digest
+from tabero_lake.store.listings import LISTING, PARTS, stock_address
 from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import (
-    ALL_EPISODES,
     DATA,
     GRAPHS,
     HISTORY,
     LABELS,
     RUNS,
+    SET_GROUPS,
     SETS,
+    CollectionEntry,
     State,
     is_joined,
     to_json,
@@ -44,6 +45,7 @@ _OPEN, _METHOD = (
     "{func(intake.readers.readers:XArrayDatasetReader)}",
     "{func(intake.readers.transform:Method)}",
 )
+_FUNCTION = "{func(intake.readers.convert:GenericFunc)}"
 # Values stay as recorded: nothing is masked, scaled or read as a date.
 _UNCHUNKED = {
     "chunks": None,
@@ -148,119 +150,136 @@ def _without_ours(document: Document) -> Document:
     }
 
 
-def _sections(state: State) -> Document:
-    aliases, entries, data = {}, {}, {}
-    for name, path, metadata, chunks in _entries(state):
-        aliases[name] = name
-        key = name + _DIRECT * bool(chunks)
-        datatype = "Parquet" if path.endswith(".parquet") else "Zarr"
-        data[_INNER + key] = {
+class _Sections:
+    """Our part of the catalog. Paths start at lake/."""
+
+    def __init__(self) -> None:
+        self.aliases: Document = {}
+        self.entries: Document = {}
+        self.data: Document = {}
+
+    def table(self, name: str, folder: str, file: str, about: str) -> None:
+        self._data(name, "Parquet", folder, file, PARTS if file.endswith(LISTING) else None)
+        self._add(name, "readers:PandasParquet", {"args": [_reference(name)]}, _TABLE, {"description": about})
+
+    def group(self, name: str, folder: str, path: str, listed: bool, metadata: Document) -> None:
+        self._data(name, "Zarr", folder, path + LISTING * listed, "" if listed else None)
+        arguments: Document = {"args": [_reference(name)], **_UNCHUNKED, "chunks": {}}
+        self._add(name, "readers:XArrayDatasetReader", arguments, _DATASET, metadata)
+
+    def frames(
+        self,
+        name: str,
+        folder: str,
+        path: str,
+        listed: bool,
+        chunks: Document,
+        about: Document,
+        rows: str = "",
+    ) -> None:
+        """NAME is the opened store, which says where it came from, with Dask arrays assigned to it.
+
+        So its coordinates stay out of Dask, as `groupby` needs. Asked at once for chunks that are smaller than a
+        shard, xarray would warn, and with the stored shards in a variable's encoding, `to_zarr` fails on a slice.
+        The encoding goes last, because xarray 2025.7 loads an array outside Dask in dropping it.
+        `rows` is the group that says which rows of its collections a set has.
+        """
+        direct, chunked, chosen = name + _DIRECT, f"{_INNER}{name}.chunked", f"{name}.rows"
+        self._data(direct, "Zarr", folder, path + LISTING * listed, "" if listed else None)
+        opened = [[_OPEN, [_reference(direct)], _UNCHUNKED]]
+        if rows:
+            self._data(chosen, "Zarr", folder, rows + LISTING, "")
+            self._pipeline(f"{_INNER}{chosen}.read", {}, [_OPEN, [_reference(chosen)], _UNCHUNKED])
+            opened.append([_METHOD, [], {"method_name": "isel", "indexers": _reference(f"{chosen}.read")}])
+        chunking = [_METHOD, [], {"method_name": "chunk", "chunks": chunks, "token": f"{folder}/{path}"}]
+        assigning = [_METHOD, [], {"method_name": "assign", "variables": f"{{data({chunked})}}"}]
+        self._pipeline(name, about, *opened, assigning)
+        self._pipeline(direct, {"description": f"{name} without Dask"}, *opened)
+        self._pipeline(
+            chunked, {}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking, _DROP_ENCODING
+        )
+
+    def joined(self, name: str, tables: list[str], about: str) -> None:
+        """These entries end to end, so that no commit has to write the rows of other collections."""
+        parts = {str(number): f"{{data({table})}}" for number, table in enumerate(tables)}
+        joining = [_FUNCTION, [], {"func": "{func(pandas:concat)}", "ignore_index": True}]
+        self._pipeline(_INNER + name, {}, ["{func(builtins:dict)}", [], parts], joining, output=_TABLE)
+        self._pipeline(name, {"description": about}, [_reference(name), [], {}], output=_TABLE)
+
+    def _pipeline(self, name: str, about: Document, *steps: list[Any], output: str = _DATASET) -> None:
+        self._add(
+            name, "convert:Pipeline", {"steps": steps, "out_instances": [output] * len(steps)}, output, about
+        )
+
+    def _add(self, name: str, reader: str, arguments: Document, output: str, metadata: Document) -> None:
+        self.aliases |= {} if _is_inner(name) else {name: name}
+        self.entries[name] = {
+            "reader": f"intake.readers.{reader}",
+            "kwargs": arguments,
+            "output_instance": output,
+            "metadata": metadata,
+            "user_parameters": {},
+        }
+
+    def _data(self, name: str, datatype: str, folder: str, path: str, inside: str | None) -> None:
+        """`inside` is the place within a listing, and None for a plain file or folder."""
+        top = f"{{CATALOG_DIR}}/{DATA}/{folder}".removesuffix("/")
+        url, options = (f"{top}/{path}", None) if inside is None else stock_address(top, path, inside)
+        self.data[_INNER + name] = {
             "datatype": f"intake.readers.datatypes:{datatype}",
-            "kwargs": {"url": f"{{CATALOG_DIR}}/{DATA}/{path}"},
+            "kwargs": {"url": url} | ({"storage_options": options} if options else {}),
             "metadata": {},
             "user_parameters": {},
         }
-        if datatype == "Parquet":
-            entries[name] = _entry("readers:PandasParquet", {"args": [_reference(key)]}, _TABLE, metadata)
-        elif not chunks:
-            arguments: dict[str, Any] = {"args": [_reference(key)], **_UNCHUNKED, "chunks": {}}
-            entries[name] = _entry("readers:XArrayDatasetReader", arguments, _DATASET, metadata)
-        else:
-            entries |= _collection_entries(name, chunks, path, metadata)
-    return {"aliases": aliases, "entries": entries, "data": data}
 
 
-def _collection_entries(name: str, chunks: dict[str, int], token: str, metadata: dict[str, Any]) -> Document:
-    """NAME is the opened store, which says where it came from, with Dask arrays assigned to it.
-
-    So its coordinates stay out of Dask, as `groupby` needs. Asked at once for chunks that are smaller than a shard,
-    xarray would warn, and with the stored shards in a variable's encoding, `to_zarr` fails on a slice.
-    The encoding goes last, because xarray 2025.7 loads an array outside Dask in dropping it.
-    """
-    direct, chunked = name + _DIRECT, f"{_INNER}{name}.chunked"
-    opened = [_OPEN, [_reference(direct)], _UNCHUNKED]
-
-    def pipeline(about: dict[str, Any], *steps: list[Any]) -> dict[str, Any]:
-        return _entry(
-            "convert:Pipeline", {"steps": steps, "out_instances": [_DATASET] * len(steps)}, _DATASET, about
-        )
-
-    chunking = [_METHOD, [], {"method_name": "chunk", "chunks": chunks, "token": token}]
-    assigning = [_METHOD, [], {"method_name": "assign", "variables": f"{{data({chunked})}}"}]
-    return {
-        direct: pipeline({}, opened),
-        chunked: pipeline({}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking, _DROP_ENCODING),
-        name: pipeline(metadata, opened, assigning),
-    }
-
-
-def _entry(reader: str, arguments: dict[str, Any], output: str, metadata: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "reader": f"intake.readers.{reader}",
-        "kwargs": arguments,
-        "output_instance": output,
-        "metadata": metadata,
-        "user_parameters": {},
-    }
-
-
-def _entries(state: State) -> Iterator[tuple[str, str, dict[str, Any], dict[str, int]]]:
+def _sections(state: State) -> Document:
+    ours = _Sections()
     for name, entry in state.collections.items():
-        version = entry.current
-        about = f"{version.episodes} episodes, {version.frames} frames"
-        yield (
-            name,
-            f"{name}/{entry.data}",
-            {"description": about, "version": version.number},
-            dict(entry.chunks),
-        )
-        yield (
-            f"{name}.episodes",
-            f"{name}/{version.folder}/{TABLE}",
-            {"description": f"Episode table of {name}"},
-            {},
-        )
-        for kind, result in entry.results.items():
-            about = f"Latest {kind} results of {name}; empty for episodes added or changed since"
-            about = {LABELS: f"Labels of {name}", HISTORY: f"Every change to the labels of {name}"}.get(
-                kind, about
-            )
-            if is_joined(kind) or kind == HISTORY:
-                yield f"{name}.{kind}", f"{name}/{result.file}", {"description": about}, {}
-            elif kind.startswith(DERIVED):
-                stale = result.about["content"] != entry.content
-                about = f"{kind} of {name}" + "; OUT OF DATE: episodes have changed since" * stale
-                yield (
-                    f"{name}.{kind}",
-                    f"{name}/{result.holds[0]}",
-                    {"description": about, "stale": stale},
-                    {},
-                )
+        _add_collection(ours, name, entry)
     for name, frozen in state.sets.items():
         about = f"Frozen set of {frozen.episodes} episodes of {', '.join(frozen.pins)}"
-        yield f"{name}.episodes", f"{SETS}/{name}/{frozen.table.file}", {"description": about}, {}
+        ours.table(f"{name}.episodes", f"{SETS}/{name}", (frozen.shown or frozen.table).file, about)
+        if frozen.data:
+            data, rows = (f"{SETS}/{name}/{frozen.data}/{part}" for part in SET_GROUPS)
+            ours.frames(name, "", data, True, frozen.chunks, {"description": about}, rows)
     for name, run in state.runs.items():
-        yield (
-            f"{name}.rollouts",
-            f"{RUNS}/{name}/{run.file}",
-            {"description": f"Rollouts of the run {name}"},
-            {},
-        )
-    if state.episodes:
-        yield (
-            "episodes",
-            f"{ALL_EPISODES}/{state.episodes.file}",
-            {"description": "Episodes of all collections"},
-            {},
+        ours.table(f"{name}.rollouts", f"{RUNS}/{name}", run.file, f"Rollouts of the run {name}")
+    if state.collections:
+        ours.joined(
+            "episodes", [f"{name}.episodes" for name in state.collections], "Episodes of all collections"
         )
     for name, graph in state.graphs.items():
         stale = state.is_stale(name)
-        about = f"graph of {', '.join(graph.built_from)}" + (
-            "; OUT OF DATE: episodes have changed since" * stale
+        about = (
+            f"graph of {', '.join(graph.built_from)}" + "; OUT OF DATE: episodes have changed since" * stale
         )
         for part in ("nodes", "edges"):
             metadata = {"description": f"{part.capitalize()} of the {about}", "stale": stale}
-            yield f"{name}.{part}", f"{GRAPHS}/{name}/{graph.id}/{part}.zarr", metadata, {}
+            ours.group(
+                f"{name}.{part}", f"{GRAPHS}/{name}/{graph.id}", f"{part}.zarr", graph.listed, metadata
+            )
+    return vars(ours)
+
+
+def _add_collection(ours: _Sections, name: str, entry: CollectionEntry) -> None:
+    """Until a collection of an earlier format has its table, its groups have no listings either."""
+    version, listed = entry.current, bool(entry.shown)
+    about = {
+        "description": f"{version.episodes} episodes, {version.frames} frames",
+        "version": version.number,
+    }
+    ours.frames(name, name, entry.data, listed, entry.chunks, about)
+    table = entry.shown.file if entry.shown else f"{version.folder}/{TABLE}"
+    ours.table(f"{name}.episodes", name, table, f"Episodes of {name}, with their labels and results")
+    for kind, result in entry.results.items():
+        if is_joined(kind) or kind == HISTORY:
+            usual = f"Latest {kind} results of {name}; empty for episodes added or changed since"
+            texts = {LABELS: f"Labels of {name}", HISTORY: f"Every change to the labels of {name}"}
+            ours.table(f"{name}.{kind}", name, result.file, texts.get(kind, usual))
+        elif kind.startswith(DERIVED) and result.about["content"] == entry.content:
+            metadata = {"description": f"{kind} of {name}", "stale": False}
+            ours.group(f"{name}.{kind}", name, result.holds[0], listed, metadata)
 
 
 def _reference(key: str) -> str:

@@ -11,7 +11,7 @@ import xxhash
 from tabero_lake.errors import DamagedLake, LakeError
 from tabero_lake.runtime.location import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # By path from the folder that they describe.
 Checksums = dict[str, str]
@@ -51,7 +51,7 @@ def read_json(file: Location, checksum: str | None = None) -> Any:
 
 def parse_json(data: bytes, file: Location) -> Any:
     try:
-        return json.loads(gzip.decompress(data) if file.url.endswith(".gz") else data)
+        return json.loads(gzip.decompress(data) if ".json.gz" in file.url.rpartition("/")[2] else data)
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise DamagedLake(f"{file} is corrupt: {error}") from None
 

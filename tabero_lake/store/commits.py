@@ -156,7 +156,6 @@ class CommitLog:
                 rivals = state.sets if kind == "collection" else state.collections if kind == "set" else ()
                 if each in rivals or state.holdings(kind).setdefault(each, entry) != entry:
                     differing.append(each)
-        state.episodes = None
         differences = f"; its {', '.join(differing[:8])} differ from the catalog's" * bool(differing)
         warn(
             f"what only the fork had is back in the catalog{differences}. Intake opens the fork as {name}, and `gc` "
@@ -224,7 +223,7 @@ class CommitLog:
 
 
 def _propose(base: bytes | None, document: catalog.Document, state: State) -> _Proposal:
-    upgrades = state.format_version if state.format_version != FORMAT_VERSION else None
+    upgrades = state.format_version if 0 < state.format_version < FORMAT_VERSION else None
     state.format_version, state.commit = FORMAT_VERSION, state.commit + 1
     state.lineage = [*state.lineage, uuid.uuid4().hex[:8]][-_LINEAGE:]
     return _Proposal(base, state, catalog.render(document, state), upgrades)

@@ -8,6 +8,7 @@ from tabero_lake.store.checksums import digest
 
 FRAME = "frame"
 EPISODE = "episode"
+COLLECTION, EPISODE_ID = "collection", "episode_id"  # coordinates that give way to a field of the same name
 COORDINATES = ("frame_start", "num_frames", "episode_index", "frame_index")
 FIELD_SHAPE = "field_shape"
 IRREGULAR_FIELD = "irregular_field"

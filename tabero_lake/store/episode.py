@@ -1,5 +1,6 @@
 """A handle on one stored episode, small enough to send to a worker."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,12 +11,13 @@ import numpy as np
 from tabero_lake.errors import LakeError, unknown_name
 from tabero_lake.model.bindings import VIDEO
 from tabero_lake.model.fields import Attributes, Field
-from tabero_lake.model.values import unpack
+from tabero_lake.model.values import from_stored, unpack
 from tabero_lake.model.videos import Video
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import videos
-from tabero_lake.store.placement import Variable, read_field
+from tabero_lake.store.placement import Variable, read_field, rows_shape
 from tabero_lake.store.records import EpisodeRecord, SourceRecord
+from tabero_lake.store.shards import Block, StoredArray
 
 
 @dataclass(frozen=True)
@@ -124,3 +126,20 @@ class StoredEpisode:
 
     def video_frames(self, suffix: str, frames: Iterable[int]) -> Iterator[np.ndarray]:
         return videos.video_frames(self.storage.folder, self.videos[suffix], frames)
+
+
+def read_together(wanted: Iterable[tuple[StoredEpisode, str | None]]) -> list[np.ndarray | None]:
+    """Fields of numbers, by path. Each array is asked once for all its episodes, which on S3 is a request a shard."""
+    found: list[tuple[np.ndarray, Field] | None] = []
+    requests: dict[StoredArray, list[Block]] = defaultdict(list)
+    for episode, path in wanted:
+        if path is None:
+            found.append(None)
+            continue
+        name, placement, array = episode.storage.variables[path]
+        rows = np.empty(rows_shape(episode.fields[name].shape, placement, array.ndim), array.dtype)
+        requests[array].append((episode.first_row(path), rows))
+        found.append((rows, episode.fields[name]))
+    if requests:
+        next(iter(requests)).location.each(lambda array: array.read_into(requests[array]), requests)
+    return [each and from_stored(each[0].reshape(each[1].shape), each[1].type) for each in found]

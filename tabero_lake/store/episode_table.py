@@ -6,9 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tabero_lake.runtime.location import Location
+from tabero_lake.store.lineage import READS, SHARED_TEXT
+from tabero_lake.store.listings import PART_ROWS, read_parts, write_parts
 from tabero_lake.store.rows import COLUMNS
+from tabero_lake.store.state import ResultEntry
 
 
 def build_table(rows: Sequence[dict[str, Any]], types: Mapping[str, str] = COLUMNS) -> pd.DataFrame:
@@ -38,13 +43,34 @@ def concat_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(aligned or [build_table([])], ignore_index=True)
 
 
-def to_parquet(table: pd.DataFrame) -> bytes:
-    return table.to_parquet(index=False, compression="zstd")
+def write_table(
+    folder: Location, path: str, table: pd.DataFrame, *earlier: ResultEntry | None
+) -> ResultEntry:
+    """In parts of a fixed number of rows. Those that `earlier` tables have are not written again."""
+    # The long notes of what was read are mostly one shared text, which Arrow would copy for every row.
+    notes = table[READS].to_numpy(object, na_value=None) if READS in table else None
+    table = table if notes is None else table.assign(**{READS: pd.array([None] * len(table), "string")})
+    whole, parts = pa.Table.from_pandas(table, preserve_index=False, nthreads=1), []
+    for start in range(0, max(1, len(table)), PART_ROWS):
+        part = whole.slice(start, PART_ROWS).combine_chunks()
+        if notes is not None:
+            own = pa.array(notes[start : start + PART_ROWS], pa.string())
+            part = part.set_column(part.column_names.index(READS), READS, own)
+        pq.write_table(part, sink := pa.BufferOutputStream(), compression="zstd")
+        parts.append(sink.getvalue().to_pybytes())
+    return write_parts(folder, path, parts, *earlier)
 
 
-def from_parquet(data: bytes) -> pd.DataFrame:
+def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
     # Read directly: pandas' own route imports pyarrow.dataset, and threads gain nothing at this size.
-    return pq.ParquetFile(io.BytesIO(data)).read(use_threads=False).to_pandas(use_threads=False)
+    parts, notes, shared = [], [], dict[str, str]()
+    for data in read_parts(folder, entry):
+        part = pq.ParquetFile(io.BytesIO(data)).read(use_threads=False)
+        if has_notes := READS in part.column_names:
+            notes += [shared.setdefault(text, text) for text in part[READS].to_pylist()]
+        parts.append(part.drop_columns(READS) if has_notes else part)
+    table = pa.concat_tables(parts).to_pandas(use_threads=False)
+    return table.assign(**{READS: pd.array(notes, SHARED_TEXT)}) if has_notes else table
 
 
 def _share_a_type(columns: list[pd.Series]) -> bool:

@@ -1,4 +1,4 @@
-"""Zarr groups with consolidated metadata, and a list of checksums beside each."""
+"""Zarr groups with consolidated metadata, each with a listing of its files beside it."""
 
 import json
 import math
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tabero_lake.errors import DamagedLake
 from tabero_lake.model.values import TEXT
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import (
@@ -15,28 +16,114 @@ from tabero_lake.store.checksums import (
     Checksums,
     check_digest,
     check_format,
+    digest,
     parse_json,
     read_checked,
     read_json,
-    write_checked,
 )
-from tabero_lake.store.shards import SHARD_BYTES, ArraySpec, StoredArray, encode_shard
+from tabero_lake.store.dimensions import COLLECTION, EPISODE, EPISODE_ID, FRAME
+from tabero_lake.store.listings import LISTING, File, Listing, write_unless_held
+from tabero_lake.store.shards import SHARD_BYTES, SHARD_ROWS, ArraySpec, StoredArray, encode_shard
 
 FORMAT_ATTRIBUTE = "tabero_lake_format_version"
+METADATA = "zarr.json"
+_CHECKSUMS = ".checksums.json"  # what formats 1 and 2 had in place of a listing
+_ADDED = ".added"  # holds the coordinates that a group of those formats has gained
 _TEXT_BYTES = 64
 _CHUNK_BYTES = 2**20
+_EPISODES_PER_SHARD = 2048
+
+
+class Group:
+    def __init__(
+        self,
+        folder: Location,
+        path: str,
+        checksum: str | None = None,
+        sparse: Mapping[str, list[int]] | None = None,
+    ) -> None:
+        """`checksum` is that of its metadata. `sparse` has the shards of each array that has only some."""
+        self.folder, self.path, self.location = folder, path, folder / path
+        listed, file = folder / (path + LISTING), self.location / METADATA
+        try:
+            self._listing: Listing | None = Listing.read(listed)
+            text = self._listing.texts[METADATA].encode()
+        except DamagedLake:
+            if not (folder / (path + _CHECKSUMS)).exists():
+                raise
+            self._listing, text = None, read_checked(file)
+        document = parse_json(text, file)
+        check_format(document.get("attributes", {}).get(FORMAT_ATTRIBUTE), file)
+        if not self._listing:
+            check_digest(text, checksum or self.files[METADATA].checksum, file)
+        elif checksum and checksum != self._listing.plain.get(METADATA):
+            check_digest(text, checksum, listed)
+        self.attrs: dict[str, Any] = document["attributes"]
+        self.metadata: dict[str, dict[str, Any]] = document["consolidated_metadata"]["metadata"]
+        self.arrays: dict[str, StoredArray] = {}
+        for name, metadata in self.metadata.items():
+            held = frozenset(sparse[name]) if sparse and name in sparse else None
+            in_place = not self._listing or f"{name}/{METADATA}" in self._listing.plain
+            self.arrays[name] = StoredArray(
+                self.location / name,
+                ArraySpec.from_metadata(metadata),
+                held,
+                None if in_place else (folder, path),
+            )
+
+    @property
+    def is_listed(self) -> bool:
+        return self._listing is not None
+
+    @cached_property
+    def files(self) -> dict[str, File]:
+        """By key: its shards, and the metadata that lie in its folder."""
+        own = self._listing.plain if self._listing else read_json(self.folder / (self.path + _CHECKSUMS))
+        plain = {key: File(f"{self.path}/{key}", checksum) for key, checksum in own.items()}
+        return plain | (self._listing.files if self._listing else {})
+
+    @property
+    def shards(self) -> dict[str, File]:
+        return {key: file for key, file in self.files.items() if not key.endswith(METADATA)}
+
+    def paths_in_use(self) -> set[str]:
+        """Its own folder and what lies beside that, and its files in the folders of earlier jobs."""
+        elsewhere = (file.path for file in self._listing.files.values()) if self._listing else ()
+        own = {self.path + suffix for suffix in ("", LISTING, _CHECKSUMS, _ADDED)}
+        return own | {path for path in elsewhere if not path.startswith(f"{self.path}/")}
+
+    def write_listing(self, collection: str = "", ids: Sequence[str] = ()) -> None:
+        """For a group of an earlier format, which stays as it is. A collection's gains the coordinates of today."""
+        if self._listing:
+            return
+        writer = GroupWriter(self.folder, self.path + _ADDED)
+        writer.arrays, attrs = dict(self.metadata), self.attrs
+        if collection:
+            added = writer.add_origins(collection, ids, self.arrays["frame_index"].shape[0])
+            attrs = attrs | {"coordinates": " ".join([attrs["coordinates"], *added])}
+        plain = {key: file.checksum for key, file in self.files.items() if key.endswith(METADATA)}
+        listing = Listing(self.shards | writer.files, writer.texts(attrs), plain)
+        (self.folder / (self.path + LISTING)).replace(listing.to_bytes())
+        self.folder.flush([self.path + _ADDED, self.path + LISTING])
 
 
 class GroupWriter:
-    """Collects the arrays of one group. Their shards may be written elsewhere and reported in `checksums`."""
+    """Collects the arrays of one group. Their shards may be written by others, or be an `earlier` group's."""
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
-        self.checksums: Checksums = {}
-        self._arrays: dict[str, dict[str, Any]] = {}
+    def __init__(self, folder: Location, path: str, earlier: Group | None = None) -> None:
+        self.folder, self.path, self.location = folder, path, folder / path
+        self.files: dict[str, File] = {}
+        self.arrays: dict[str, dict[str, Any]] = {}
+        self._earlier = earlier.files if earlier else {}
+
+    def wrote(self, checksums: Checksums) -> None:
+        self.files |= {key: File(f"{self.path}/{key}", checksum) for key, checksum in checksums.items()}
+
+    def keep(self, key: str) -> None:
+        self.files[key] = self._earlier[key]
 
     def declare(self, name: str, spec: ArraySpec, dims: Sequence[str], attrs: Mapping[str, Any]) -> None:
-        self._arrays[name] = spec.metadata(dims, dict(attrs))
+        self.arrays[name] = spec.metadata(dims, dict(attrs))
 
     def add(
         self, name: str, dims: Sequence[str], values: np.ndarray, attrs: Mapping[str, Any] | None = None
@@ -55,60 +142,72 @@ class GroupWriter:
     ) -> None:
         """Write an array whose rows are made a shard at a time."""
         type_, item_bytes = (TEXT, _TEXT_BYTES) if dtype.kind in "OUT" else (dtype.name, dtype.itemsize)
-        # Such arrays are mostly read whole, so they get few, large chunks.
-        chunk = max(1, min(shape[0], _CHUNK_BYTES // max(1, math.prod(shape[1:]) * item_bytes)))
-        chunks_per_shard = min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-shape[0] // chunk)))
-        spec = ArraySpec(shape, type_, chunk, chunk * chunks_per_shard)
+        # Such arrays are mostly read whole, so they get few, large chunks. Along `episode` they grow at the end.
+        grows = dims[0] == EPISODE
+        fitting = _CHUNK_BYTES // max(1, math.prod(shape[1:]) * item_bytes)
+        chunk = max(1, min(shape[0], fitting, _EPISODES_PER_SHARD if grows else fitting))
+        chunks = 1 if grows else min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-shape[0] // chunk)))
+        spec = ArraySpec(shape, type_, chunk, chunk * chunks)
         self.declare(name, spec, dims, attrs or {})
         for shard in range(spec.shards):
             data = encode_shard(spec, rows(slice(shard * spec.shard, (shard + 1) * spec.shard)))
-            self._write(f"{name}/{spec.key(shard)}", data)
+            key = f"{name}/{spec.key(shard)}"
+            self.files[key] = write_unless_held(
+                self.folder, f"{self.path}/{key}", data, self._earlier.get(key)
+            )
 
-    def finish(self, attrs: Mapping[str, Any]) -> None:
-        files = [
-            (f"{name}/zarr.json", json.dumps(metadata).encode()) for name, metadata in self._arrays.items()
-        ]
-        self.location.each(lambda file: self._write(*file), files)
+    def add_origins(self, collection: str, ids: Sequence[str], frames: int) -> list[str]:
+        """The coordinates that say whose its frames are, unless a field has such a name."""
+        taken = {
+            each.casefold() for name, one in self.arrays.items() for each in (name, *one["dimension_names"])
+        }
+        if COLLECTION not in taken:
+            # As the fill value of an array without shards, it takes no space.
+            self.declare(COLLECTION, ArraySpec((frames,), TEXT, SHARD_ROWS, SHARD_ROWS), [FRAME], {})
+            self.arrays[COLLECTION]["fill_value"] = collection
+        if EPISODE_ID not in taken:
+            self.add(EPISODE_ID, [EPISODE], np.array(ids, object))
+        return [name for name in (COLLECTION, EPISODE_ID) if name not in taken]
+
+    def texts(self, attrs: Mapping[str, Any]) -> dict[str, str]:
         group = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {**attrs, FORMAT_ATTRIBUTE: FORMAT_VERSION},
-            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": self._arrays},
+            "attributes": {FORMAT_ATTRIBUTE: FORMAT_VERSION, **attrs},
+            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": self.arrays},
         }
-        self._write("zarr.json", json.dumps(group).encode())
-        checksums_file(self.location).write(json.dumps(self.checksums, indent=0, sort_keys=True).encode())
+        nodes = {f"{name}/{METADATA}": metadata for name, metadata in self.arrays.items()} | {METADATA: group}
+        return {key: json.dumps(node) for key, node in nodes.items()}
 
-    def _write(self, key: str, data: bytes) -> None:
-        self.checksums[key] = write_checked(self.location / key, data)
+    def finish(self, attrs: Mapping[str, Any], *, as_folder: bool = True) -> str:
+        """Returns the checksum of its metadata. `as_folder` makes it a plain Zarr store too, where that is free."""
+        if as_folder:
+            self._share_identical()
+        if as_folder and self.folder.is_local:
+            self._link()
+        texts, plain = self.texts(attrs), {}
+        # A folder that lacks some shards must not open, since Zarr would fill them in.
+        if as_folder and all(file.path == f"{self.path}/{key}" for key, file in self.files.items()):
+            self.location.each(lambda key: (self.location / key).write(texts[key].encode()), texts)
+            plain = {key: digest(text.encode()) for key, text in texts.items()}
+        (self.folder / (self.path + LISTING)).write(Listing(self.files, texts, plain).to_bytes())
+        return digest(texts[METADATA].encode())
 
+    def _share_identical(self) -> None:
+        """Recorders repeat whole fields."""
+        firsts: dict[str, File] = {}
+        own = {key: file for key, file in self.files.items() if file.path.startswith(f"{self.path}/")}
+        repeats = {key: file for key, file in own.items() if firsts.setdefault(file.checksum, file) != file}
+        self.files |= {key: firsts[file.checksum] for key, file in repeats.items()}
+        self.folder.each(lambda file: (self.folder / file.path).discard(), repeats.values())
 
-class Group:
-    def __init__(
-        self, location: Location, checksum: str | None = None, sparse: Mapping[str, list[int]] | None = None
-    ) -> None:
-        """`checksum` is that of its zarr.json; giving it saves reading the whole list.
-
-        `sparse` has the shards of each array that has only some.
-        """
-        held = {name: frozenset(shards) for name, shards in (sparse or {}).items()}
-        self.location = location
-        file = location / "zarr.json"
-        text = read_checked(file)
-        document = parse_json(text, file)
-        check_format(document.get("attributes", {}).get(FORMAT_ATTRIBUTE), file)
-        check_digest(text, checksum or self.checksums["zarr.json"], file)
-        self.attrs: dict[str, Any] = document["attributes"]
-        self.metadata: dict[str, dict[str, Any]] = document["consolidated_metadata"]["metadata"]
-        self.arrays = {
-            name: StoredArray(location / name, ArraySpec.from_metadata(metadata), held.get(name))
-            for name, metadata in self.metadata.items()
-        }
-
-    @cached_property
-    def checksums(self) -> Checksums:
-        return read_json(checksums_file(self.location))
-
-
-def checksums_file(group: Location) -> Location:
-    """Beside the group, since Zarr readers warn about foreign files inside one."""
-    return group.suffixed(".checksums.json")
+    def _link(self) -> None:
+        for key, file in self.files.items():
+            if file.path != (own := f"{self.path}/{key}"):
+                try:
+                    (self.folder / own).copy_from(self.folder / file.path)
+                except FileNotFoundError:
+                    raise DamagedLake(
+                        f"shard {self.folder / file.path} is missing; `tabero-lake verify` names what mends it"
+                    ) from None
+                self.files[key] = file._replace(path=own)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +14,16 @@ from tabero_lake.errors import Conflict, DamagedLake, LakeError
 from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.location import Location
-from tabero_lake.store import leases
+from tabero_lake.store import damage, leases, past
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.commits import CommitLog
+from tabero_lake.store.groups import Group
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.records import Records
-from tabero_lake.store.snapshot import MANIFEST, RECORDS, TABLE, Manifest, Rules, Snapshot
+from tabero_lake.store.snapshot import MANIFEST, TABLE, Manifest, Rules, Snapshot
 from tabero_lake.store.state import (
-    ALL_EPISODES,
     DATA,
     GRAPHS,
-    HISTORY,
     LABELS,
     CollectionEntry,
     GraphState,
@@ -34,6 +33,8 @@ from tabero_lake.store.state import (
     State,
     VersionEntry,
     check_name,
+    group_of,
+    is_by_episode,
     is_joined,
     new_job_id,
     own_stamp,
@@ -98,10 +99,19 @@ class Job(LakeView):
         check_name(name, "graph", self.state.graphs)
         return self.own(f"{GRAPHS}/{name}")
 
-    def write_snapshot(self, name: str, records: Records, manifest: Manifest) -> Snapshot:
-        snapshot = Snapshot(name, self.collection_folder(name), self.id, self.id, self.rules)
-        self._snapshots[name, self.id] = snapshot
-        return snapshot.write(records, manifest)
+    def write_snapshot(self, name: str, records: Records, manifest: Manifest, aside: str = "") -> Snapshot:
+        """`aside` is the subfolder of a version that only a set will hold."""
+        version = f"{self.id}/{aside}".removesuffix("/")
+        snapshot = Snapshot(name, self.collection_folder(name), version, version, self.rules)
+        self._snapshots[name, version] = snapshot
+        return snapshot.write(
+            records, manifest, self.snapshot(name) if name in self.state.collections else None
+        )
+
+    def ahead(self, snapshot: Snapshot) -> Pinned:
+        """A version that is not yet published, with the results that its collection has."""
+        entry = self.state.collections.get(snapshot.name)
+        return Pinned(snapshot, Pin(self.version_entry(snapshot, 0), entry.results if entry else {}, False))
 
     def publish_version(self, snapshot: Snapshot) -> VersionEntry:
         return (
@@ -118,24 +128,19 @@ class Job(LakeView):
                 "published; run the command again"
             )
         state.check_free(name, "collection")
-        size, left_behind = self._sizes(snapshot, base.current if base else None)
-        version = VersionEntry(
-            number=entry.current.number + 1 if entry else 1,
-            id=self.id,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            episodes=len(snapshot.table),
-            frames=int(snapshot.table["num_frames"].sum()),
-            rules=self.rules.version,
-            bytes=size,
-        )
+        version = self.version_entry(snapshot, entry.current.number + 1 if entry else 1)
         history, results = (entry.versions, entry.results) if entry else ([], {})
         if entry:
-            entry.current.own_bytes = left_behind
             entry.current.last_results = {
                 kind: result for kind, result in results.items() if is_joined(kind) and kind != LABELS
             }
         state.collections[name] = CollectionEntry(
-            [*history, version], snapshot.content, snapshot.manifest.data, snapshot.chunks, dict(results)
+            [*history, version],
+            snapshot.content,
+            snapshot.manifest.data,
+            snapshot.chunks,
+            dict(results),
+            entry.shown if entry else None,
         )
         self._realign(state, name)
         if entry and self.snapshot_of(name, entry.current).revisions == snapshot.revisions:
@@ -147,11 +152,20 @@ class Job(LakeView):
                 if graph.reads and graph.built_from.get(name) == entry.content:
                     graph.built_from[name] = snapshot.content
 
+    def version_entry(self, snapshot: Snapshot, number: int) -> VersionEntry:
+        created, frames = (
+            datetime.now(UTC).isoformat(timespec="seconds"),
+            int(snapshot.table["num_frames"].sum()),
+        )
+        return VersionEntry(
+            number, snapshot.version, created, len(snapshot.table), frames, snapshot.rules.version
+        )
+
     def store_results(
         self, state: State, name: str, kind: str, rows: pd.DataFrame, owner: str = ""
     ) -> ResultEntry:
         """Within a commit. Other episodes than those of `rows` keep their results of this kind."""
-        from tabero_lake.store.results import covered, merged
+        from tabero_lake.store.results import covered, dated, merged
 
         stored = self.latest_results(state, name, kind, owner)
         overtaken = not owner and state.collections[name].content != self.state.collections[name].content
@@ -161,25 +175,25 @@ class Job(LakeView):
                 f"another job has stored {kind} results for newer episodes of {name!r}, which these would "
                 "be mixed with; run the command again"
             )
-        return self.write_results(state, name, kind, merged(rows, stored), owner)
+        return self.write_results(state, name, kind, merged(dated(rows, stored, self.id), stored), owner)
 
     def latest_results(self, state: State, name: str, kind: str, owner: str = "") -> pd.DataFrame | None:
         from tabero_lake.store.results import read_kind
 
-        entry = state.holder(name, owner)[0].get(kind)
-        return read_kind(self.root / DATA / name, kind, entry) if entry else None
+        return read_kind(self.root / DATA / name, kind, state.holder(name, owner)[0])
 
     def write_results(
         self, state: State, name: str, kind: str, rows: pd.DataFrame, owner: str = ""
     ) -> ResultEntry:
         """Within a commit: `rows` become all the results of this kind. What the earlier entry held is kept."""
         from tabero_lake.store import lineage, results
+        from tabero_lake.store.episode_table import write_table
 
         held, version = state.holder(name, owner)
-        if kind != HISTORY and not kind.startswith(OF_VIEW):
+        if is_by_episode(kind):
             rows = results.aligned(rows, self.snapshot_of(name, version))
-        file = self._file(name, f"{owner}{'.' * bool(owner)}{kind}.parquet")
-        written = results.write_kind(self.collection_folder(name), file, rows)
+        file = self.file(name, f"{owner}{'.' * bool(owner)}{kind}.parquet")
+        written = write_table(self.collection_folder(name), file, rows, held.get(kind))
         earlier = held.get(kind, written)
         reads = [] if kind == LABELS else lineage.may_change_alone(lineage.names_read(rows))
         about = earlier.about | {"reads": reads, "added": owner in state.sets}
@@ -195,12 +209,26 @@ class Job(LakeView):
         def change(state: State) -> None:
             check_name(name, "graph", state.graphs)
             built_from = {collection: pinned.snapshot.content for collection, pinned in pins.items()}
-            state.graphs[name] = GraphState(self.id, built_from, json.loads(json.dumps(summary)), stamps)
+            state.graphs[name] = GraphState(
+                self.id, built_from, json.loads(json.dumps(summary)), stamps, True
+            )
             for collection in pins.keys() & state.collections.keys():
                 if pins[collection].pin.results != state.collections[collection].results:
                     _check_graph(state.graphs[name], self.current(state, collection), reads)
 
         self.commit(change)
+
+    def mend_tables(self, state: State, names: Iterable[str] | None = None) -> None:
+        """Within a commit: write again what is damaged of the labels' table, and of what the catalog shows."""
+        for name in state.collections if names is None else names:
+            with suppress(DamagedLake):
+                if (labels := self.latest_results(state, name, LABELS)) is not None:
+                    self.write_results(state, name, LABELS, labels)
+                self._show_collection(state, name)
+        for name, frozen in state.sets.items() if names is None else ():
+            with suppress(DamagedLake):
+                frozen.data = ""
+                self.rules.show_set(self, state, name)
 
     def drop(self, name: str, *, graph: bool) -> None:
         """Take a collection, a set, a run or a graph out of the catalog. Its files are left to gc."""
@@ -215,19 +243,20 @@ class Job(LakeView):
         def guarded(state: State) -> None:
             # The log asks again only once it has proved that the last attempt was not taken.
             self._may_have_committed = committed_before
-            versions = {name: replace(entry.current) for name, entry in state.collections.items()}
-            sets, held = dict(state.sets), _files_of(state.pins())
-            results = {name: dict(entry.results) for name, entry in state.collections.items()}
+            before, sets = past.remembered(state), dict(state.sets)
+            versions = {name: entry.current for name, entry in before.collections.items()}
+            results = {name: entry.results for name, entry in before.collections.items()}
             change(state)
             new_sets = [frozen for name, frozen in state.sets.items() if frozen is not sets.get(name)]
-            self._secure([pin for frozen in new_sets for pin in frozen.pins.items()], held)
+            self._secure([pin for frozen in new_sets for pin in frozen.pins.items()], before)
             self._bring_up_to_date(state)
             for _ in range(2):  # what is related may have been read, and what is stale related
                 self._sweep(state, results, versions)
                 if not self._relate(state, results):
                     break
-            self._write_all_episodes(state, versions)
-            self.root.flush(sorted(self._folders))
+            self._show(state, before)
+            state.episodes = None
+            self.root.flush([*sorted(self._folders), *past.note(self.root, before, state)])
             if not self._lease.file.exists():
                 raise Conflict("gc took this job for abandoned and removed its work; run the command again")
             self._may_have_committed = True
@@ -236,36 +265,31 @@ class Job(LakeView):
         self._commits += 1
         return state
 
-    def _file(self, parent: str, name: str) -> str:
+    def file(self, parent: str, name: str) -> str:
         """A path in this job's folder that none of its earlier commits has published."""
         again = self._written_in.setdefault((parent, name), self._commits) != self._commits
         return f"{self.id}/{self._commits}/{name}" if again else f"{self.id}/{name}"
 
-    def _sizes(self, snapshot: Snapshot, base: VersionEntry | None) -> tuple[int, int]:
-        """The bytes of a new version, and those that only the one before it holds."""
-        folder, added = snapshot.folder, snapshot.folder.size([self.id])
-        if base is None:
-            return added, 0
-        earlier = self.snapshot_of(snapshot.name, base)
-        left = [f"{earlier.home}/{file}" for file in (MANIFEST, RECORDS, TABLE)]
-        left += [earlier.manifest.data] * (earlier.manifest.data != snapshot.manifest.data)
-        before = base.bytes or folder.size(sorted(earlier.files_in_use()))
-        return max(0, before - folder.size(left)) + added, folder.bytes_held_by(left)
-
-    def _secure(self, pins: list[tuple[str, Pin]], held: set[tuple[str, str]]) -> None:
+    def _secure(self, pins: list[tuple[str, Pin]], before: State) -> None:
         """A new set may pin what the lake has let go of since it was selected. Prove that it is still there."""
-        loose = {(name, file) for name, file in _files_of(pins) - held if not file.startswith(self.id)}
+        loose = _files_of(pins) - _files_of(before.pins()) if pins else set()
+        loose = {(name, file) for name, file in loose if not file.startswith(self.id)}
         if not loose:
             return
         self._lease.hold(self.state, pins)
         # A gc that starts from now on sees the lease, and one that has ended shows in the files.
-        if any(claim.collects for claim in leases.survey(self.root)[0].values()):
-            raise Conflict("gc is running, and may be freeing what was selected; run the command again")
+        leases.wait_for_collectors(self.root)
         for name, pin in pins:
-            if (name, f"{pin.version.folder}/{MANIFEST}") in loose:
-                loose |= {(name, file) for file in self.snapshot_of(name, pin.version).files_in_use()}
-        for name, file in sorted(loose):
-            if not (self.root / DATA / name / file).exists():
+            folder, files = self.root / DATA / name, {file for each, file in loose if each == name}
+            try:
+                if f"{pin.version.folder}/{MANIFEST}" in files:
+                    files |= self.snapshot_of(name, pin.version).files().keys()
+                for entry in (entry for entry in pin.tables if entry.file in files):
+                    files |= damage.files_of(folder, entry).keys()
+                freed = bool(folder.missing(files - {hold for entry in pin.tables for hold in entry.holds}))
+            except DamagedLake:
+                freed = True
+            if freed:
                 raise LakeError(
                     f"`gc` or `rm` has freed part of {name!r} since it was selected; select it again"
                 )
@@ -273,23 +297,31 @@ class Job(LakeView):
     def _bring_up_to_date(self, state: State) -> None:
         """Store what newer rules say of older episodes, so that readers need not derive it each time."""
         for name, entry in state.collections.items():
-            if entry.current.rules >= self.rules.version:
-                continue
-            earlier, home = self.snapshot_of(name, entry.current), self._file(name, "reread")
-            try:
-                records = earlier.records
-            except DamagedLake:
-                continue  # `verify` names it, and it must not block work on the others
-            snapshot = Snapshot(name, self.collection_folder(name), earlier.version, home, self.rules)
-            self._snapshots[name, home] = snapshot.write(records, earlier.manifest)
-            entry.current.home, entry.current.rules = home, self.rules.version
-            if snapshot.content != entry.content:
+            snapshot = self._reread(name, entry.current) if entry.current.rules < self.rules.version else None
+            if snapshot and snapshot.content != entry.content:
                 entry.content = snapshot.content
                 self._realign(state, name)
+        for frozen in (frozen for frozen in state.sets.values() if not frozen.shown):
+            # A set keeps the reading that it was frozen with, so that must be on record.
+            for name, pin in frozen.pins.items():
+                if not pin.version.rules:
+                    pin.version = replace(pin.version)
+                    pin.current &= not self._reread(name, pin.version)
+
+    def _reread(self, name: str, version: VersionEntry) -> Snapshot | None:
+        earlier, home = self.snapshot_of(name, version), self.file(name, f"reread-{version.number}")
+        try:
+            records = earlier.records
+        except DamagedLake:
+            return None  # `verify` names it, and it must not block work on the others
+        snapshot = Snapshot(name, self.collection_folder(name), earlier.version, home, self.rules)
+        self._snapshots[name, home] = snapshot.write(records, earlier.manifest)
+        version.home, version.rules = home, self.rules.version
+        return snapshot
 
     def _realign(self, state: State, name: str) -> None:
         results = state.collections[name].results
-        for kind in [kind for kind in results if kind != HISTORY and not kind.startswith(OF_VIEW)]:
+        for kind in list(filter(is_by_episode, results)):
             if (rows := self.latest_results(state, name, kind)) is None:
                 del results[kind]
             else:
@@ -342,18 +374,51 @@ class Job(LakeView):
                 changed = bool(self.write_results(state, name, kind, table))
         return changed
 
-    def _write_all_episodes(self, state: State, before: dict[str, VersionEntry]) -> None:
-        now = {name: entry.current.folder for name, entry in state.collections.items()}
-        if now == {name: version.folder for name, version in before.items()} and (state.episodes or not now):
-            return
-        from tabero_lake.store import results
-        from tabero_lake.store.all_episodes import all_episodes
+    def _show(self, state: State, before: State) -> None:
+        """Write what stock readers need and this commit has outdated, or an earlier format lacked."""
+        for name, entry in state.collections.items():
+            was = before.collections.get(name)
+            if (
+                entry.shown
+                and was
+                and was.current == entry.current
+                and _same_columns(was.results, entry.results)
+            ):
+                continue
+            try:
+                self._show_collection(state, name)
+            except DamagedLake:
+                # An older table must not pass for this commit's. Damage elsewhere must not block the commit.
+                if entry.shown:
+                    raise
+        for name, frozen in state.sets.items():
+            if not frozen.shown or name not in before.sets or before.sets[name].pins != frozen.pins:
+                with suppress(DamagedLake) if name in before.sets and not frozen.shown else nullcontext():
+                    self.rules.show_set(self, state, name)
+        for name, graph in (item for item in state.graphs.items() if not item[1].listed):
+            with suppress(DamagedLake):
+                for part in ("nodes.zarr", "edges.zarr"):
+                    Group(self.root / DATA / GRAPHS / name / graph.id, part).write_listing()
+                graph.listed = True
 
-        self.own(ALL_EPISODES)
-        table = all_episodes(self, state, before)
-        state.episodes = results.write_table(
-            self.root / DATA / ALL_EPISODES, self._file(ALL_EPISODES, TABLE), table
-        )
+    def _show_collection(self, state: State, name: str) -> None:
+        from tabero_lake.store.episode_table import write_table
+        from tabero_lake.store.results import shown
+
+        entry, pinned = state.collections[name], self.current(state, name)
+        if not entry.shown:
+            pinned.snapshot.group.write_listing(name, pinned.snapshot.table["episode_id"].tolist())
+            for path in filter(None, map(group_of, entry.results.values())):
+                with suppress(DamagedLake):
+                    Group(pinned.snapshot.folder, path).write_listing()
+        # A result's column that follows from others, and so from labels, is the same in its own table.
+        for kind in (kind for kind in pinned.kinds if is_joined(kind) and kind != LABELS):
+            if (rows := pinned.results(kind)) is not None:
+                columns = [each for each in shown(kind, rows) if not rows[each].equals(pinned.table[each])]
+                if columns:
+                    self.write_results(state, name, kind, rows.assign(**pinned.table[columns]))
+        folder, file = self.collection_folder(name), self.file(name, f"shown.{TABLE}")
+        entry.shown = write_table(folder, file, pinned.table, entry.shown, pinned.snapshot.entry(TABLE))
 
     def own(self, parent: str) -> Location:
         """This job's own folder below a folder of lake/. All in it is flushed to disk before each commit."""
@@ -365,6 +430,12 @@ class Job(LakeView):
         if self._write_error:
             raise self._write_error
         (self.root / DATA).check_swaps()
+
+
+def _same_columns(first: Results, second: Results) -> bool:
+    return first == second or all(
+        first.get(kind) == second.get(kind) for kind in filter(is_joined, first | second)
+    )
 
 
 def _stamps(pinned: Pinned, names: Iterable[str]) -> dict[str, str]:

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import msgspec
 import psutil
 
-from tabero_lake.errors import LakeError
+from tabero_lake.errors import Conflict, LakeError
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.state import DATA, JOB_ID, Pin, State, to_json
 
 HEARTBEAT_SECONDS = 60
 ABANDONED_SECONDS = 3600
+PATIENCE_SECONDS = 600
 
 
 class Claim(NamedTuple):
@@ -95,6 +96,17 @@ def survey(root: Location) -> tuple[dict[str, Claim], dict[str, Location]]:
         else:
             abandoned[job] = file
     return running, abandoned
+
+
+def wait_for_collectors(root: Location) -> None:
+    """Until each `gc` that is running now has ended."""
+    waiting = {job for job, claim in survey(root)[0].items() if claim.collects}
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while waiting:
+        if time.monotonic() > deadline:
+            raise Conflict("gc is still running, and may be freeing what was selected; run the command again")
+        time.sleep(0.1)
+        waiting &= survey(root)[0].keys()
 
 
 def _is_running(lease: dict[str, Any]) -> bool:

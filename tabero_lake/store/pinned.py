@@ -10,7 +10,7 @@ from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import HISTORY, LABELS, Pin, is_joined
+from tabero_lake.store.state import LABELS, Pin, is_by_episode, is_joined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ class Pinned:
     def kinds(self) -> list[str]:
         """Of the results that have a row for each episode."""
         held = {**self.pin.version.last_results, **self.pin.results}
-        return [kind for kind in held if kind != HISTORY and not kind.startswith(OF_VIEW)]
+        return [kind for kind in held if is_by_episode(kind)]
 
     @property
     def view_kinds(self) -> list[str]:
@@ -48,10 +48,13 @@ class Pinned:
             from tabero_lake.store import results
 
             # An earlier version falls back on the results that it had, for episodes that have changed since.
-            entries = [self.pin.results.get(kind), self.pin.version.last_results.get(kind)]
-            read = [results.read_kind(self.snapshot.folder, kind, entry) for entry in entries if entry]
+            held = (self.pin.results, self.pin.version.last_results)
+            read = [results.read_kind(self.snapshot.folder, kind, each) for each in held]
             tables = [table for table in read if table is not None]
-            if tables and kind in self.kinds and not (self.pin.current and not self.snapshot.is_outdated):
+            in_order = (
+                self.pin.current and not self.snapshot.is_outdated and all("collection" in t for t in tables)
+            )
+            if tables and kind in self.kinds and not in_order:
                 tables = [results.aligned(results.merged(*tables), self.snapshot)]
             self._read[kind] = tables[0] if tables else None
         return self._read[kind]

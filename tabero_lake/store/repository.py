@@ -1,12 +1,14 @@
 """The way into a lake's storage."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from tabero_lake.errors import LakeError
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 from tabero_lake.store import leases
+from tabero_lake.store.checksums import FORMAT_VERSION
 from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.job import Job
 from tabero_lake.store.snapshot import Rules
@@ -19,9 +21,28 @@ class Repository:
         self.root = root
         self.log = CommitLog(root)
         self.runner, self._rules = runner, rules
+        self._holding: ExitStack | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Repository, (self.root, self.runner, self._rules)
 
     def view(self) -> LakeView:
+        if stack := self._holding:
+            self._holding, job = None, Job(self.root, self.log, self._rules)
+            if job.state.commit:
+                stack.callback(job.close)
+                job.start()
+                return job
         return LakeView(self.root, self.log.state(), self._rules)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Until it ends, `gc` spares the commit that is viewed first."""
+        try:
+            with ExitStack() as self._holding:
+                yield
+        finally:
+            self._holding = None
 
     @contextmanager
     def job(self, *, create: bool = False, uses_workers: bool = True) -> Iterator[Job]:
@@ -38,12 +59,18 @@ class Repository:
             job.close()
 
     def rebuild(self) -> None:
+        """The catalog from its copies, and the tables that follow from others."""
         self.log.rebuild()
-        self.restore_table()
+        if self.log.state().collections:
+            with self.job(uses_workers=False) as job:
+                job.commit(job.mend_tables)
 
-    def restore_table(self) -> None:
-        """Write the table of all episodes, if a commit had to do without it."""
-        if (state := self.log.state()).collections and not state.episodes:
+    def complete(self) -> None:
+        """Write what the catalog needs, if a commit had to do without it."""
+        state = self.log.state()
+        if state.format_version == FORMAT_VERSION and not all(
+            each.shown for each in state.collections.values()
+        ):
             with self.job(uses_workers=False) as job:
                 job.commit(lambda state: None)
 

@@ -15,51 +15,70 @@ from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.checksums import read_checked, write_checked
-from tabero_lake.store.episode_table import from_parquet, to_parquet
+from tabero_lake.store.episode_table import read_table
+from tabero_lake.store.history import latest_labels
 from tabero_lake.store.lineage import READS, SHARED_TEXT
 from tabero_lake.store.rows import OVERRIDABLE
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import COMPUTED, HISTORY, LABELS, ResultEntry
+from tabero_lake.store.state import COMPUTED, HISTORY, LABELS, ResultEntry, Results
 
 KEYS = ["collection", "episode_index", "episode_id", "revision"]
 COMPUTED_BY = "computed_by"  # the function behind a row, and all that it returned
+STORED = "_stored"  # the id of the job that gave a row its values
 
 
-def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
-    return from_parquet(read_checked(folder / entry.file, entry.checksum))
-
-
-def read_kind(folder: Location, kind: str, entry: ResultEntry) -> pd.DataFrame | None:
-    """All but labels can be computed again, so damage to them must not block the job that would."""
+def read_kind(folder: Location, kind: str, held: Results) -> pd.DataFrame | None:
+    """Labels follow from their history. The others can be computed again, so damage must not block that job."""
+    if kind not in held:
+        return None
     try:
-        return _with_reads(kind, entry, read_table(folder, entry))
+        return _as_of_today(kind, held[kind], read_table(folder, held[kind]))
     except DamagedLake as error:
-        if kind in (LABELS, HISTORY):
+        if kind == LABELS:
+            return latest_labels(read_table(folder, held[HISTORY]))[0]
+        if kind == HISTORY:
             raise
         warn(f"results count as missing until their job runs again, since {error}")
         return None
 
 
-def _with_reads(kind: str, entry: ResultEntry, table: pd.DataFrame) -> pd.DataFrame:
-    """Formats 1 and 2 did not note what a result had read. Its revision ended in a digest of all named signals."""
-    if "revision" not in table or kind == HISTORY:
+def _as_of_today(kind: str, entry: ResultEntry, table: pd.DataFrame) -> pd.DataFrame:
+    """Formats 1 and 2 noted no reads and no date. A result's revision ended in a digest of all named signals."""
+    if "revision" not in table or kind == HISTORY or {READS, STORED} <= set(table):
         return table
-    if READS in table:
-        return table.assign(**{READS: table[READS].astype(object).astype(SHARED_TEXT)})
-    parts, held = [revision.partition("+") for revision in table["revision"]], filled(table)
-    texts = {stamp: json.dumps({EVERY_NAME: stamp}) for stamp in {stamp for *_, stamp in parts}}
-    added = {READS: [texts[stamp] for *_, stamp in parts]}
-    added |= {DIGEST: [entry.about["checksum"]] * len(table)} if kind.startswith(DERIVED) else {}
-    columns = {name: pd.Series(values, dtype=SHARED_TEXT).where(held) for name, values in added.items()}
-    return table.assign(revision=[revision for revision, *_ in parts], **columns)
+    added, held = {STORED: [entry.file.partition("/")[0]] * len(table)}, filled(table)
+    if READS not in table:
+        parts = [revision.partition("+") for revision in table["revision"]]
+        texts = {stamp: json.dumps({EVERY_NAME: stamp}) for stamp in {stamp for *_, stamp in parts}}
+        added |= {READS: [texts[stamp] for *_, stamp in parts]}
+        added |= {DIGEST: [entry.about["checksum"]] * len(table)} if kind.startswith(DERIVED) else {}
+        table = table.assign(revision=[revision for revision, *_ in parts])
+    return table.assign(
+        **{name: pd.Series(values, dtype=SHARED_TEXT).where(held) for name, values in added.items()}
+    )
+
+
+def dated(rows: pd.DataFrame, earlier: pd.DataFrame | None, job: str) -> pd.DataFrame:
+    """With the job that stored each row. One that is as it was keeps its date, so that it never passes for newer."""
+    rows = rows.drop(columns=STORED, errors="ignore")
+    columns = [name for name in rows if name not in KEYS[:2]]
+    known = {}
+    if earlier is not None and set(columns) <= set(earlier):
+        earlier = earlier[earlier["episode_id"].isin(rows["episode_id"])]
+        known = dict(zip(fingerprints(earlier[columns]), earlier[STORED], strict=True))
+    dates = [known.get(each, job) for each in fingerprints(rows[columns])] if known else job
+    return rows.assign(**{STORED: pd.Series(dates, rows.index, "string").where(filled(rows))})
+
+
+def fingerprints(rows: pd.DataFrame) -> list[int]:
+    return pd.util.hash_pandas_object(rows.astype(object).where(rows.notna(), None), index=False).tolist()
 
 
 def shown(kind: str, results: pd.DataFrame) -> list[str]:
     """The columns that it adds to the episode table."""
     if kind.startswith(COMPUTED):
         return [kind.removeprefix(COMPUTED)]
-    hidden = (*KEYS, *OVERRIDABLE, *(() if kind == LABELS else (COMPUTED_BY, READS, DIGEST)))
+    hidden = (*KEYS, *OVERRIDABLE, *(() if kind == LABELS else (COMPUTED_BY, READS, DIGEST, STORED)))
     return [name for name in results if name not in hidden]
 
 
@@ -77,14 +96,6 @@ def stretch_of(key: str) -> tuple[int, int] | None:
     """The recorded frames in the key of a stretch."""
     found = re.search(r"\[(\d+):(\d+)\]$", key)
     return (int(found[1]), int(found[2])) if found else None
-
-
-def write_table(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
-    return ResultEntry(file, write_checked(folder / file, to_parquet(table)))
-
-
-def write_kind(folder: Location, file: str, table: pd.DataFrame) -> ResultEntry:
-    return write_table(folder, file, table.astype({READS: "category"}) if READS in table else table)
 
 
 def filled(results: pd.DataFrame) -> np.ndarray:

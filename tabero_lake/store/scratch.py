@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -87,14 +87,17 @@ def write_joined(
 
 
 def write_rows(
-    group: Location, arrays: Mapping[str, tuple[ArraySpec, np.ndarray, Sequence[Rows | None]]], runner: Runner
+    group: Location,
+    arrays: Mapping[str, tuple[ArraySpec, np.ndarray, Sequence[Rows | None]]],
+    runner: Runner,
+    kept: Container[int] = (),
 ) -> Checksums:
-    """Each array is pieces of these lengths, where None is fill values. It is written shard by shard on Dask."""
+    """Each array is pieces of these lengths, where None is fill values. Dask writes its shards but those `kept`."""
     shards = []
     for name, (spec, lengths, pieces) in arrays.items():
         ends = np.cumsum(lengths)
         starts = ends - lengths
-        for shard in range(spec.shards):
+        for shard in (shard for shard in range(spec.shards) if shard not in kept):
             low, high = shard * spec.shard, (shard + 1) * spec.shard
             inside = range(np.searchsorted(ends, low, "right"), np.searchsorted(starts, high))
             within = [(int(starts[n]), int(ends[n]), each) for n in inside if (each := pieces[n])]

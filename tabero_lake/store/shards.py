@@ -18,12 +18,15 @@ from numcodecs import VLenUTF8, blosc
 from tabero_lake.errors import DamagedLake
 from tabero_lake.model.values import TEXT
 from tabero_lake.runtime.location import Location
+from tabero_lake.store.listings import LISTING, listed_files
 
 CHUNK_BYTES = 64 * 2**10
 CHUNK_ROWS = 256
 SHARD_BYTES = 32 * 2**20
 SHARD_ROWS = 8192
 _LEVEL = 1
+# An append writes each array's last shard again, so a shard is no longer than it takes to reach both of these.
+_APPENDED_BYTES, _APPENDED_FRAMES = 2**20, 1024
 _ABSENT = 2**64 - 1
 
 # A first row, and values from there on. They may be narrower than the array, and then are its leading corner.
@@ -58,6 +61,18 @@ class ArraySpec(NamedTuple):
             return min(most, 1 << max(0, (budget // row_bytes).bit_length() - 1))
 
         return cls(shape, type_, rows(CHUNK_BYTES, chunk), rows(SHARD_BYTES, shard))
+
+    def for_appends(self, item_bytes: int, *, per_episode: bool = False) -> "ArraySpec":
+        fitting = _APPENDED_BYTES // max(1, math.prod(self.shape[1:]) * item_bytes)
+        rows = max(self.chunk, 1 if per_episode else _APPENDED_FRAMES, 1 << max(0, fitting.bit_length() - 1))
+        return self._replace(shard=min(self.shard, rows))
+
+    def continuing(self, earlier: "ArraySpec | None") -> "ArraySpec":
+        """With the shards of an earlier array that differs in nothing else but its length, so that those serve."""
+        if earlier is None or self.tile or earlier.shape[1:] != self.shape[1:]:
+            return self
+        longer = earlier._replace(shape=self.shape)
+        return longer if longer._replace(shard=self.shard) == self else self
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, Any]) -> "ArraySpec":
@@ -193,9 +208,18 @@ def encode_blocks(spec: ArraySpec, blocks: Iterable[Block], encoded: dict[int, b
 class StoredArray:
     """Reads only the chunks that it is asked for, and raises DamagedLake rather than return a wrong value."""
 
-    def __init__(self, location: Location, spec: ArraySpec, held: Container[int] | None = None) -> None:
-        """`held` are the shards that have a file, if some have none because no episode has rows in them."""
-        self.location, self.spec = location, spec
+    def __init__(
+        self,
+        location: Location,
+        spec: ArraySpec,
+        held: Container[int] | None = None,
+        listed_in: tuple[Location, str] | None = None,
+    ) -> None:
+        """`held` are the shards that have a file, if some have none because no episode has rows in them.
+
+        `listed_in` is its group's folder and path, unless all its shards lie in `location`.
+        """
+        self.location, self.spec, self.listed_in = location, spec, listed_in
         self.held = range(spec.shards) if held is None else held
         self.shape, self.dtype, self.ndim = spec.shape, spec.dtype, len(spec.shape)
         self._chunk_shape, self._chunks_per_shard = spec.chunk_shape, spec.chunks_per_shard
@@ -230,6 +254,13 @@ class StoredArray:
                 for place, part in parts:
                     part[...] = scratch[place]
 
+    def file(self, shard: int) -> Location:
+        if not self.listed_in:
+            return self.location / self.spec.key(shard)
+        folder, group = self.listed_in
+        key = f"{self.location.url.rpartition('/')[2]}/{self.spec.key(shard)}"
+        return folder / listed_files(folder / (group + LISTING))[key].path
+
     def leading_chunks(self, shard: int, rows: int) -> dict[int, bytes]:
         """The chunks of a shard's first rows, checked but still encoded, to be written again as they are."""
         count = rows // self.spec.chunk * math.prod(self.spec.grid)
@@ -241,7 +272,7 @@ class StoredArray:
             if not 0 <= shard < self.spec.shards:
                 raise IndexError(f"{self.location} has only {self.shape[0]} rows")
             return {}
-        file = self.location / self.spec.key(shard)
+        file = self.file(shard)
         try:
             return _read_chunks(file, self._chunks_per_shard, chunks)
         except FileNotFoundError:

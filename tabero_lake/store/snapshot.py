@@ -18,17 +18,18 @@ from tabero_lake.store.checksums import (
     check_digest,
     check_format,
     digest,
-    read_checked,
+    parse_json,
     read_json,
-    write_checked,
 )
 from tabero_lake.store.dimensions import FRAME
 from tabero_lake.store.episode import Storage, StoredEpisode
-from tabero_lake.store.groups import Group
+from tabero_lake.store.groups import METADATA, Group
+from tabero_lake.store.listings import parts_of, read_parts, write_parts
 from tabero_lake.store.placement import Placement, Variable, rows_shape
 from tabero_lake.store.records import EpisodeRecord, Records
 from tabero_lake.store.rows import episode_rows
 from tabero_lake.store.shards import ArraySpec
+from tabero_lake.store.state import ResultEntry, State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +45,7 @@ class Manifest:
     frame_chunk: int  # frames per Dask chunk
     variables: dict[str, tuple[str, Placement]]  # name and placement, by source path
     signals: dict[str, str] = field(default_factory=dict)  # those that the user named
-    checksums: Checksums = field(default_factory=dict)
+    checksums: Checksums = field(default_factory=dict)  # of RECORDS and TABLE
     data_checksum: str = ""  # of the group's zarr.json
     format_version: int = FORMAT_VERSION
     rules: int = 0  # the version of the recorders' rules that its records follow
@@ -53,6 +54,9 @@ class Manifest:
     unaligned: dict[str, tuple[str, Placement]] = field(default_factory=dict)
     # Those that the user named for some episodes: by signal and text, their ids. "" exempts them from `signals`.
     exceptions: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    # When each was last named or taken back, for `copy`: by signal and job, the ids. None is the whole collection.
+    named_in: dict[str, dict[str, list[str] | None]] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)  # of RECORDS and TABLE, unless they lie beside it
 
     def excepted(self, signal: str) -> dict[str, str]:
         return {id_: text for text, ids in self.exceptions.get(signal, {}).items() for id_ in ids}
@@ -68,7 +72,24 @@ class Manifest:
         )
 
     def named_as(self, other: Manifest) -> Manifest:
-        return replace(self, signals=other.signals, exceptions=other.exceptions)
+        return replace(self, signals=other.signals, exceptions=other.exceptions, named_in=other.named_in)
+
+    def dates(self, signal: str) -> dict[str | None, str]:
+        """The job that last named a signal: for the whole collection (None), and for single episodes since."""
+        dates: dict[str | None, str] = {}
+        for job, ids in sorted(self.named_in.get(signal, {}).items()):
+            dates |= dict.fromkeys(ids, job) if ids else {None: job}
+        return dates
+
+    def dating(self, signal: str, dates: dict[str | None, str]) -> Manifest:
+        whole, by_job = dates.get(None, ""), dict[str, Any]()
+        for id_, job in dates.items():
+            if id_ and job > whole:
+                by_job.setdefault(job, []).append(id_)
+        by_job = {job: sorted(ids) for job, ids in by_job.items()} | ({whole: None} if whole else {})
+        return replace(
+            self, named_in={key: each for key, each in (self.named_in | {signal: by_job}).items() if each}
+        )
 
 
 class Rules(NamedTuple):
@@ -78,6 +99,9 @@ class Rules(NamedTuple):
     reread: Callable[[StoredEpisode], EpisodeRecord]  # applies them to an older episode
     completed: Callable[[pd.DataFrame], pd.DataFrame]  # adds the columns that follow from others in their row
     related: dict[str, Callable[[dict[str, pd.DataFrame]], dict[str, pd.DataFrame]]]  # see `Job._relate`
+    show_set: Callable[
+        [Any, State, str], None
+    ]  # within a job's commit, gives a set its entries in the catalog
 
 
 class Snapshot:
@@ -88,26 +112,39 @@ class Snapshot:
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.name, self.folder, self.version, self.home, self.rules)
 
-    def write(self, records: Records, manifest: Manifest) -> Snapshot:
+    def write(self, records: Records, manifest: Manifest, base: Snapshot | None = None) -> Snapshot:
         """Describe a version whose arrays are written. It stays invisible until it is published."""
-        from tabero_lake.store.episode_table import build_table, to_parquet
+        from tabero_lake.store.episode_table import build_table, write_table
 
         self.records = records
         self.table = build_table(self.rows)
-        home = self.folder / self.home
-        files = {RECORDS: records.to_bytes(), TABLE: to_parquet(self.table)}
+        entries = {
+            RECORDS: write_parts(
+                self.folder,
+                f"{self.home}/{RECORDS}",
+                records.to_parts(),
+                base.entry(RECORDS) if base else None,
+            ),
+            TABLE: write_table(
+                self.folder, f"{self.home}/{TABLE}", self.table, base.entry(TABLE) if base else None
+            ),
+        }
         self.manifest = replace(
             manifest,
-            checksums={file: write_checked(home / file, content) for file, content in files.items()},
-            data_checksum=manifest.data_checksum
-            or digest((self.folder / manifest.data / "zarr.json").read()),
+            checksums={name: entry.checksum for name, entry in entries.items()},
+            paths={name: entry.file for name, entry in entries.items()},
             format_version=FORMAT_VERSION,
             rules=self.rules.version,
         )
-        document = {key: value for key, value in vars(self.manifest).items() if value or key != "exceptions"}
-        sealed = document | {"checksum": digest(json.dumps(document).encode())}
-        (home / MANIFEST).write(json.dumps(sealed, indent=1).encode())
+        sealed = vars(self.manifest) | {"checksum": digest(json.dumps(vars(self.manifest)).encode())}
+        (self.folder / self.home / MANIFEST).write(json.dumps(sealed).encode())
         return self
+
+    def entry(self, name: str) -> ResultEntry:
+        """That of its RECORDS or its TABLE."""
+        return ResultEntry(
+            self.manifest.paths.get(name, f"{self.home}/{name}"), self.manifest.checksums[name]
+        )
 
     @property
     def is_outdated(self) -> bool:
@@ -125,9 +162,8 @@ class Snapshot:
 
     @cached_property
     def stored_records(self) -> Records:
-        return Records.from_json(
-            read_json(self.folder / self.home / RECORDS, self.manifest.checksums[RECORDS])
-        )
+        parts = read_parts(self.folder, self.entry(RECORDS))
+        return Records.from_parts(parse_json(part, self.folder / self.home / RECORDS) for part in parts)
 
     @cached_property
     def records(self) -> Records:
@@ -135,7 +171,7 @@ class Snapshot:
         if not self.is_outdated:
             return stored
         episodes = self._episodes(stored, episode_rows(self.name, stored))
-        return Records(stored.sources, [self.rules.reread(episode) for episode in episodes])
+        return Records(stored.sources, [self.rules.reread(episode) for episode in episodes], stored.dropped)
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
@@ -143,15 +179,15 @@ class Snapshot:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        from tabero_lake.store.episode_table import build_table, from_parquet
+        from tabero_lake.store.episode_table import build_table, read_table
 
         if self.is_outdated:
             return build_table(self.rows)
-        return from_parquet(read_checked(self.folder / self.home / TABLE, self.manifest.checksums[TABLE]))
+        return read_table(self.folder, self.entry(TABLE))
 
     @cached_property
     def group(self) -> Group:
-        return Group(self.folder / self.manifest.data, self.manifest.data_checksum, self.manifest.sparse)
+        return Group(self.folder, self.manifest.data, self.manifest.data_checksum, self.manifest.sparse)
 
     @property
     def chunks(self) -> dict[str, int]:
@@ -248,13 +284,38 @@ class Snapshot:
             found.append(shared[key])
         return found
 
-    def files_in_use(self) -> set[str]:
-        """Files and groups of this version, from the collection's folder. Some lie in earlier versions' folders."""
-        used = {f"{self.home}/{file}" for file in (MANIFEST, TABLE, RECORDS)}
-        used |= {self.manifest.data, f"{self.manifest.data}.checksums.json"}
-        used |= {source.extras.file for source in self.stored_records.sources.values()}
-        for record in self.stored_records.episodes:
-            used |= {record.attrs.file, *(video.file for video in record.videos.values())}
+    def files(self) -> dict[str, str | None]:
+        """All that this version needs, from the collection's folder, with the checksum of each that has one."""
+        return {**dict(self.group.files.values()), **self.table_files(), **self.stored_records.files()}
+
+    def table_files(self) -> dict[str, str]:
+        entries = [self.entry(RECORDS), self.entry(TABLE)]
+        parts = (part for entry in entries for part in parts_of(self.folder, entry))
+        return {entry.file: entry.checksum for entry in entries} | dict(parts)
+
+    def episodes_in(self, key: str) -> tuple[int, ...]:
+        """The episodes that have recorded values in a file of the group."""
+        name, _, file = key.rpartition("/")
+        if file == METADATA:
+            return ()
+        array, found = self.group.arrays[name], []
+        low = int(file.split(".")[1]) * array.spec.shard
+        for episode in self.episodes:
+            variables = episode.storage.variables
+            for own in (each for each in episode.record.layout if variables[each.path].array is array):
+                start = episode.first_row(own.path)
+                rows = rows_shape(own.with_frames(episode.num_frames).shape, variables[own.path].placement)[0]
+                found += [episode.index] * (max(start, low) < min(start + rows, low + array.spec.shard))
+        return tuple(found)
+
+    def paths_in_use(self, seen: set[str]) -> set[str]:
+        """As `files`, with whole folders where it can. Parts of records that were `seen` are not read again."""
+        records, table = (parts_of(self.folder, self.entry(name)) for name in (RECORDS, TABLE))
+        used = {f"{self.home}/{MANIFEST}", *(self.entry(name).file for name in (RECORDS, TABLE))}
+        used |= {part.path for part in (*records, *table)} | self.group.paths_in_use()
+        for part in (part for part in records if part.path not in seen):
+            used |= Records.from_parts([read_json(self.folder / part.path, part.checksum)]).files().keys()
+        seen |= {part.path for part in records}
         return used
 
 

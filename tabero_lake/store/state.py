@@ -8,19 +8,23 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, LakeError, UsageError
 from tabero_lake.model.bindings import ROW
 from tabero_lake.model.views import OF_VIEW
-from tabero_lake.store.checksums import FORMAT_VERSION
 
 DATA = "lake"
 EXPORTS = "exports"  # beside DATA; where `run` puts its files
 GRAPHS = "_graphs"
 SETS = "_sets"
+SET_GROUPS = (
+    "data.zarr",
+    "rows.zarr",
+)  # of the catalog's Dataset of a set: its arrays, and which rows it has
 RUNS = "_runs"
-ALL_EPISODES = "_episodes"
-SEEN = "_seen"  # NAME.json, a hint that spares ingest from hashing a touched file again
+ALL_EPISODES = "_episodes"  # formats 1 and 2 kept a table of all collections there
+SEEN = "_seen"  # hints: the files that need no hashing again, and those that `verify` found damaged
 # What a lake holds by name, and the start of its folder's path below DATA.
 KINDS = {"collection": "", "set": f"{SETS}/", "run": f"{RUNS}/", "graph": f"{GRAPHS}/"}
 JOB_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
@@ -28,29 +32,21 @@ _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 
 # Kinds of results. One that ends in a dot is followed by a name.
 LABELS, HISTORY, COMPUTED, CACHE = "labels", "history", "computed.", "cache."
+SPLITS = "splits"  # the split that each episode has been given, for each way of splitting
 MEASURES = "peaks"  # what a job keeps for itself
-# Left out while empty, so that the state of a format 1 lake is written as it was read.
-_OPTIONAL = {
-    "holds",
-    "about",
-    "last_results",
-    "rules",
-    "home",
-    "bytes",
-    "own_bytes",
-    "sets",
-    "runs",
-    "lineage",
-    "reads",
-}
 
 
 def is_joined(kind: str) -> bool:
     """Whether results of this kind are columns of the episode table."""
-    return kind.startswith(COMPUTED) or ("." not in kind and kind not in (HISTORY, MEASURES))
+    return kind.startswith(COMPUTED) or ("." not in kind and kind not in (HISTORY, MEASURES, SPLITS))
 
 
-class _Record(msgspec.Struct, forbid_unknown_fields=True):
+def is_by_episode(kind: str) -> bool:
+    """Whether a table of this kind has a row for each episode of its version, in their order."""
+    return kind not in (HISTORY, SPLITS) and not kind.startswith(OF_VIEW)
+
+
+class _Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A damaged key must not pass for an absent one, or `gc` would free what it names."""
 
 
@@ -70,6 +66,11 @@ class ResultEntry(_Record):
 Results = dict[str, ResultEntry]
 
 
+def group_of(entry: ResultEntry) -> str | None:
+    """The Zarr group that a table's rows point into."""
+    return next((path for path in entry.holds if path.endswith(".zarr")), None)
+
+
 class VersionEntry(_Record):
     number: int
     id: str
@@ -79,8 +80,8 @@ class VersionEntry(_Record):
     rules: int = 0  # the version of the recorders' rules that its records follow
     home: str = ""  # the job that wrote its records again under newer rules
     last_results: Results = {}  # as they stood when the next version came
-    bytes: int = 0
-    own_bytes: int = 0  # those that the next version does not share
+    bytes: int = 0  # this and the next are format 2's, and mean nothing now
+    own_bytes: int = 0
 
     @property
     def folder(self) -> str:
@@ -96,6 +97,7 @@ class Pin(_Record):
     version: VersionEntry
     results: Results
     current: bool  # the results have a row for each episode of this very version
+    frozen: bool = False  # it is a set's, so later rules do not change how its signals are read
 
     @property
     def tables(self) -> list[ResultEntry]:
@@ -108,6 +110,7 @@ class CollectionEntry(_Record):
     data: str
     chunks: dict[str, int]
     results: Results = {}
+    shown: ResultEntry | None = None  # the catalog's table: its episodes with their labels and results
 
     @property
     def current(self) -> VersionEntry:
@@ -120,6 +123,12 @@ class SetEntry(_Record):
     created: str
     episodes: int
     frames: int
+    shown: ResultEntry | None = None  # the catalog's table, with what the set has gained
+    data: str = ""  # the folder of the catalog's Dataset, from SETS/NAME
+    chunks: dict[str, int] = {}
+
+    def __post_init__(self) -> None:
+        self.pins = {name: replace(pin, frozen=True) for name, pin in self.pins.items()}
 
 
 class GraphState(_Record):
@@ -127,12 +136,13 @@ class GraphState(_Record):
     built_from: dict[str, str]  # each collection's content then; "" once something that it read has changed
     summary: dict[str, Any]
     reads: dict[str, dict[str, str]] = {}  # by collection, a digest of each such name
+    listed: bool = False  # its groups have listings
 
 
 class State(_Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 0  # until the first commit
     commit: int = 0
-    episodes: ResultEntry | None = None  # the table of all collections, from ALL_EPISODES
+    episodes: ResultEntry | None = None  # from ALL_EPISODES
     collections: dict[str, CollectionEntry] = {}
     graphs: dict[str, GraphState] = {}
     sets: dict[str, SetEntry] = {}
@@ -190,20 +200,17 @@ class State(_Record):
 
 def to_json(value: object) -> str:
     """One line of ASCII, for anything made of the records above."""
-
-    def fields(record: _Record) -> dict[str, Any]:
-        return {
-            name: item
-            for name, item in msgspec.structs.asdict(record).items()
-            if item or name not in _OPTIONAL
-        }
-
-    return json.dumps(value, default=fields, separators=(",", ":"))
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
 
 
 def new_job_id() -> str:
-    """Names everything that one job writes, so no two jobs ever share a file."""
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+    """Names everything that one job writes, so no two jobs ever share a file. A later id sorts later."""
+    return moment(time.time()) + uuid.uuid4().hex[:3]
+
+
+def moment(seconds: float) -> str:
+    """The start of the id of a job at this time."""
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(seconds))}-{int(seconds % 1 * 16**5):05x}"
 
 
 def check_name(name: str, kind: str, existing: Iterable[str]) -> None:

@@ -67,7 +67,11 @@ class LakeView:
         return self.open_pin(name, Pin(found[-1], entry.results, found[-1] is entry.current))
 
     def open_pin(self, name: str, pin: Pin) -> Pinned:
-        return Pinned(self.snapshot_of(name, pin.version), pin)
+        snapshot = self.snapshot_of(name, pin.version)
+        if pin.frozen and 0 < pin.version.rules < self.rules.version:
+            rules = self.rules._replace(version=pin.version.rules)
+            snapshot = Snapshot(name, snapshot.folder, snapshot.version, snapshot.home, rules)
+        return Pinned(snapshot, pin)
 
     def snapshot(self, name: str, version: int | str | None = None) -> Snapshot:
         return self.pinned(name, version).snapshot

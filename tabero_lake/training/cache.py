@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,10 +30,11 @@ from tabero_lake.physics.pictures import encode
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.runtime.cluster import batches
 from tabero_lake.runtime.location import Location
+from tabero_lake.store import damage
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import READS
-from tabero_lake.store.results import filled
+from tabero_lake.store.results import KEYS, filled
 from tabero_lake.store.state import CACHE, DATA, State, safe_name
 
 QUALITY = 90
@@ -125,11 +127,22 @@ def _build(selection: Tracks, name: str, fit: Fit) -> tuple[pd.DataFrame, int]:
     kind = f"{CACHE}{plain}.{fit.size[0]}x{fit.size[1]}" + "-letterbox" * fit.letterbox
     recordings = selection.viewed([None] * len(selection)) if any(selection.views) else selection
 
+    lost: set[str] = set()
+
     def found() -> pd.DataFrame:
-        return values.held(selection.repository.view(), recordings, kind).reindex(columns=list(_COLUMNS))
+        view = selection.repository.view()
+        rows = values.held(view, recordings, kind).reindex(columns=[*_COLUMNS, READS])
+        for collection, own in rows.dropna(subset="file").groupby(selection.table["collection"]):
+            lost.update(
+                damage.damaged(
+                    view.root, str(collection), dict(zip(own["file"], own["checksum"], strict=True))
+                )
+            )
+        return rows.assign(file=rows["file"].mask(rows["file"].isin(lost)))
 
     first = ~selection.table.duplicated(["collection", "episode_id"]).to_numpy()
     if not (missing := np.flatnonzero((files := found())["file"].isna().to_numpy() & first).tolist()):
+        _keep_for_sets(recordings, kind, about, files)
         return files, 0
     weights = [selection[place].length for place in missing]
     with selection.repository.job() as job:
@@ -141,18 +154,47 @@ def _build(selection: Tracks, name: str, fit: Fit) -> tuple[pd.DataFrame, int]:
             rows, reads = values.compute(selection, wave, work, f"Caching {camera}", frames_per_task=1)
             table = pd.DataFrame(rows, wave).astype(_COLUMNS)
             table[READS] = values.noted(recordings, dict(zip(wave, reads, strict=True)))
-            job.commit(partial(_publish, job, about, values.targets(job, recordings, kind, table)))
+            job.commit(partial(_publish, job, about, lost, values.targets(job, recordings, kind, table)))
     if (files := found())["file"].isna().any():
         raise Conflict(f"another job changed the episodes or {kind} while it was built; run this again")
+    _keep_for_sets(recordings, kind, about, files)
     return files, len(missing)
 
 
-def _publish(job: Job, about: dict[str, Any], targets: list[values.Target], state: State) -> None:
+def _keep_for_sets(recordings: Tracks, kind: str, about: dict[str, Any], files: pd.DataFrame) -> None:
+    """A set holds the files that it trains on, also those that were built for its collection."""
+    view, lacking = recordings.repository.view(), []
+    for portion in (
+        each for each in recordings.portions if each.part.frozen and each.part.name in view.state.sets
+    ):
+        held = view.open_pin(
+            portion.collection, view.state.sets[portion.part.name].pins[portion.collection]
+        ).stored(kind)
+        rows = files.loc[portion.positions].assign(**pd.DataFrame(portion.keys, portion.positions, KEYS[2:]))
+        if len(
+            rows := rows[~rows["file"].isin([] if held is None else held["file"])].drop_duplicates(
+                "episode_id"
+            )
+        ):
+            lacking.append(values.Target(portion.collection, portion.part.name, kind, rows.astype(_COLUMNS)))
+    if lacking:
+        with (
+            suppress(OSError),
+            recordings.repository.job(uses_workers=False) as job,
+        ):  # the lake may be read-only
+            job.commit(partial(_publish, job, about, None, lacking))
+
+
+def _publish(
+    job: Job, about: dict[str, Any], lost: set[str] | None, targets: list[values.Target], state: State
+) -> None:
     for collection, owner, kind, rows in targets:
-        if (earlier := job.latest_results(state, collection, kind, owner)) is not None:
+        if lost is not None and (earlier := job.latest_results(state, collection, kind, owner)) is not None:
             # Where another job was first, its files stay, as it may be training on them.
             same = set(
-                earlier.loc[filled(earlier), ["episode_id", "revision", READS]].itertuples(index=False)
+                earlier.loc[
+                    filled(earlier) & ~earlier["file"].isin(lost), ["episode_id", "revision", READS]
+                ].itertuples(index=False)
             )
             rows = rows[
                 [key not in same for key in rows[["episode_id", "revision", READS]].itertuples(index=False)]
@@ -191,7 +233,6 @@ def _pictures(file: Location, frames: list[int]) -> Iterator[np.ndarray]:
         sound = False
     if not sound:
         raise DamagedLake(
-            f"{file} of the picture cache is missing or corrupt; remove that cache with `tabero-lake forget`, "
-            "and make the samples again"
+            f"{file} of the picture cache is missing or corrupt; run `tabero-lake verify`, and make the samples again"
         )
     return (np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])) for jpeg in jpegs)

@@ -12,6 +12,7 @@ import numpy as np
 from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
+from tabero_lake.episodes.splits import of_training_part
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
@@ -59,9 +60,7 @@ class Samples(Batches):
     def __init__(
         self, selection: Tracks, grid: Grid, readers: dict[str, Reader], keys: dict[str, _Key]
     ) -> None:
-        # A frame in which a lag leaves one name without a value is no sample. Other names' offsets may reach it.
-        low, self._stops = Bounds.common(each.bounds for each in readers.values())
-        self._starts = np.maximum(low, 0)
+        self._starts, self._stops = _sampled(readers.values())
         super().__init__(np.maximum(0, self._stops - self._starts))
         if not len(self):
             raise Unsupported("the lags of these names leave no frame in which all have a value")
@@ -162,8 +161,15 @@ class Samples(Batches):
         return self._keys[name], values
 
     def _measure(self, name: str) -> Statistics:
-        key, episodes = self._keys[name], list(self._selection)
-        for episode, low, high in zip(episodes, self._starts, self._stops, strict=True):
+        return of_training_part(self._selection, partial(self._measure_in, name))
+
+    def _measure_in(self, name: str, selection: Tracks) -> Statistics:
+        key, episodes, bounds = self._keys[name], list(selection), (self._starts, self._stops)
+        if selection is not self._selection:
+            selection.one_rate()
+            grid = Grid(selection)
+            bounds = _sampled(reader(selection, grid, each) for each in self._readers)
+        for episode, low, high in zip(episodes, *bounds, strict=True):
             episode.usable = range(low, high)
         rows = partial(_rows, name, key.offsets, key.relative)
         found = statistics_of(
@@ -229,6 +235,12 @@ def samples(
         if cached and each.is_picture and not each.is_depth and selection[0].camera(name):
             readers[name] = CachedPictures(selection, grid, name, fit, each)
     return found
+
+
+def _sampled(readers: Iterable[Reader]) -> tuple[np.ndarray, np.ndarray]:
+    """A frame in which a lag leaves one name without a value is no sample. Other names' offsets may reach it."""
+    low, high = Bounds.common(each.bounds for each in readers)
+    return np.maximum(low, 0), high
 
 
 def _checked_offsets(offsets: Mapping[str, Any]) -> dict[str, Offsets]:

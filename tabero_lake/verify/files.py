@@ -9,11 +9,11 @@ from typing import NamedTuple
 from tabero_lake.errors import DamagedLake
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import digest, digest_file, read_json
-from tabero_lake.store.groups import checksums_file
-from tabero_lake.store.placement import rows_shape
+from tabero_lake.store.damage import files_of
+from tabero_lake.store.groups import Group
 from tabero_lake.store.records import Note
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import ResultEntry
+from tabero_lake.store.state import ResultEntry, group_of
 
 
 class Expected(NamedTuple):
@@ -50,18 +50,15 @@ def faults_of(batch: list[Expected]) -> list[str | None]:
 
 
 def group_files(folder: Location, group: str) -> Iterator[Expected]:
-    for key, checksum in read_json(checksums_file(folder / group)).items():
-        yield Expected(folder, f"{group}/{key}", checksum)
+    yield from (Expected(folder, *file) for file in Group(folder, group).files.values())
 
 
 def result_files(folder: Location, entry: ResultEntry) -> Iterator[Expected]:
-    """A table, and what it holds: Zarr groups, and the files that its rows name."""
+    """A table, and what it holds: a Zarr group, or the files that its rows name."""
     yield Expected(folder, entry.file, entry.checksum)
-    groups = [path for path in entry.holds if f"{path}.checksums.json" in entry.holds]
-    for group in groups:
-        yield from group_files(folder, group)
-    if entry.holds and not groups:
-        from tabero_lake.store.results import read_table
+    yield from (Expected(folder, *file) for file in files_of(folder, entry).items() if file[0] != entry.file)
+    if entry.holds and not group_of(entry):
+        from tabero_lake.store.episode_table import read_table
 
         for row in read_table(folder, entry).dropna(subset="file").to_dict("records"):
             yield Expected(folder, row["file"], row.get("checksum"), (row["episode_index"],))
@@ -69,7 +66,7 @@ def result_files(folder: Location, entry: ResultEntry) -> Iterator[Expected]:
 
 def run_files(folder: Location, entry: ResultEntry) -> Iterator[Expected]:
     """A run's table, its list of attempts, and their logs, which are named by their checksums."""
-    yield Expected(folder, entry.file, entry.checksum)
+    yield from (Expected(folder, *file) for file in files_of(folder, entry).items())
     yield Expected(folder, entry.holds[0], entry.about["attempts"])
     for attempt in read_json(folder / entry.holds[0], entry.about["attempts"]):
         if log := attempt["log"]:
@@ -78,9 +75,8 @@ def run_files(folder: Location, entry: ResultEntry) -> Iterator[Expected]:
 
 def version_files(snapshot: Snapshot) -> Iterator[Expected]:
     folder = snapshot.folder
-    for file, checksum in snapshot.manifest.checksums.items():
-        yield Expected(folder, f"{snapshot.home}/{file}", checksum)
-    yield from group_files(folder, snapshot.manifest.data)
+    yield from (Expected(folder, *file) for file in snapshot.table_files().items())
+    yield from (Expected(folder, *file) for file in dict.fromkeys(snapshot.group.files.values()))
     records = snapshot.stored_records
     notes = defaultdict(list)
     for note in (*(s.extras for s in records.sources.values()), *(e.attrs for e in records.episodes)):
@@ -92,26 +88,11 @@ def version_files(snapshot: Snapshot) -> Iterator[Expected]:
 def episodes_in(snapshot: Snapshot, file: str) -> tuple[int, ...]:
     """The episodes that lose something with this file."""
     records = snapshot.stored_records
-    if not file.startswith(f"{snapshot.manifest.data}/"):
-        return tuple(
-            index
-            for index, record in enumerate(records.episodes)
-            if file in (record.attrs.file, records.sources[record.source].extras.file)
-            or any(video.file == file for video in record.videos.values())
-        )
-    name, _, key = file.removeprefix(f"{snapshot.manifest.data}/").rpartition("/")
-    if key == "zarr.json":
-        return ()
-    array = snapshot.group.arrays[name]
-    low = int(key.split(".")[1]) * array.spec.shard
-    spans = {}
-    for episode in snapshot.episodes:
-        variables = episode.storage.variables
-        if field := next((f for f in episode.fields.values() if variables[f.path].array is array), None):
-            rows = rows_shape(field.shape, variables[field.path].placement)[0]
-            spans[episode.index] = episode.first_row(field.path), rows
-        elif name in ("episode_index", "frame_index"):
-            spans[episode.index] = episode.frame_start, episode.num_frames
+    if keys := [key for key, each in snapshot.group.files.items() if each.path == file]:
+        return tuple(sorted({index for key in keys for index in snapshot.episodes_in(key)}))
     return tuple(
-        n for n, (start, rows) in spans.items() if max(start, low) < min(start + rows, low + array.spec.shard)
+        index
+        for index, record in enumerate(records.episodes)
+        if file in (record.attrs.file, records.sources[record.source].extras.file)
+        or any(video.file == file for video in record.videos.values())
     )

@@ -1,15 +1,17 @@
 """One run of `verify`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 
 from tabero_lake.errors import DamagedLake, UsageError
 from tabero_lake.model.text import listed
 from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.location import Location
+from tabero_lake.store import damage
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import ALL_EPISODES, DATA, RUNS, SETS
+from tabero_lake.store.state import DATA, RUNS, SET_GROUPS, SETS
 from tabero_lake.store.view import LakeView, Names
 from tabero_lake.verify.files import (
     Expected,
@@ -26,9 +28,14 @@ _FILES_PER_TASK = 256
 _COMPARED_BYTES = 128 * 2**20
 
 
-def verify(view: LakeView, runner: Runner, names: Names, sources: bool) -> Verification:
-    """Current versions and sets, with their results; with no names, the runs and graphs too."""
-    state, data, checker = view.state, view.root / DATA, _Checker(runner)
+def verify(
+    view: LakeView, runner: Runner, names: Names, sources: bool, held: Sequence[Pinned] = ()
+) -> Verification:
+    """Current versions and sets, with their results; with no names, the runs and graphs too.
+
+    `held` are the very versions of a selection, which stand in place of their collections' current ones.
+    """
+    state, data, checker = view.state, view.root / DATA, _Checker(view.root, runner)
     if not state.runs:
         view.check_not_empty()
     if not (asked := listed(names)) and names is not None:
@@ -42,11 +49,17 @@ def verify(view: LakeView, runner: Runner, names: Names, sources: bool) -> Verif
         if kind == "run":
             checker.check(name, run_files(data / RUNS / name, state.runs[name]))
         elif kind == "set":
-            checker.check(name, result_files(data / SETS / name, state.sets[name].table))
+            frozen = state.sets[name]
+            for table in filter(None, (frozen.table, frozen.shown)):
+                checker.check(name, result_files(data / SETS / name, table))
+            for group in (f"{SETS}/{name}/{frozen.data}/{part}" for part in SET_GROUPS if frozen.data):
+                checker.check(name, (each for each in group_files(data, group) if each.file.startswith(SETS)))
             for collection, pin in state.sets[name].pins.items():
                 checker.check_version(name, view.open_pin(collection, pin))
         else:
-            pinned = view.pinned(name)
+            pinned = next((each for each in held if each.snapshot.name == name), None) or view.pinned(name)
+            if shown := state.collections[name].shown:
+                checker.check(name, result_files(pinned.snapshot.folder, shown))
             intact = checker.check_version(name, pinned)
             if sources and intact:
                 checker.compare(pinned.snapshot)
@@ -59,14 +72,12 @@ def verify(view: LakeView, runner: Runner, names: Names, sources: bool) -> Verif
         for name in state.graphs:
             for part in ("nodes.zarr", "edges.zarr"):
                 checker.check(name, group_files(view.graph(name).folder, part))
-        if state.episodes:
-            checker.check("episodes", result_files(data / ALL_EPISODES, state.episodes))
     return Verification(checker.files, checker.compared, tuple(checker.problems))
 
 
 class _Checker:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, root: Location, runner: Runner) -> None:
+        self._root, self._runner = root, runner
         self.files = self.compared = 0
         self.problems: list[Problem] = []
         # A set shares most files with its collections. Each is read once, and reported for all that need it.
@@ -91,7 +102,14 @@ class _Checker:
         faults = [fault for run in self._runner.map(faults_of, runs, "Verifying") for fault in run]
         self._faults |= zip(unread, faults, strict=True)
         self.files += len(unread)
-        for each in expected:
+        faulty = [each for each in expected if self._faults[each]]
+        if (
+            faulty
+            and (owner := faulty[0].folder.url.removeprefix(f"{self._root}/{DATA}/"))[0] != "_"
+            and "/" not in owner
+        ):
+            damage.report(self._root, owner, [each.file for each in faulty])
+        for each in faulty:
             if fault := self._faults[each]:
                 episodes = each.episodes
                 with suppress(DamagedLake):
@@ -101,20 +119,24 @@ class _Checker:
         return len(self.problems) == before
 
     def compare(self, snapshot: Snapshot) -> None:
-        from tabero_lake.verify.sources import Batch, compare
+        from tabero_lake.verify.sources import LOST_DEMOS, Batch, compare
 
         tasks = []
-        demos = {key: set(source.dropped) for key, source in snapshot.records.sources.items()}
+        demos = {key: set(source.repeats) for key, source in snapshot.records.sources.items()}
         for record in snapshot.records.episodes:
-            demos[record.file_key].add(record.demo)
+            demos[record.source].add(record.demo)
+        for dropped in snapshot.records.dropped.values():
+            demos.get(dropped.file_key, set()).add(dropped.demo)
         by_file = sorted(snapshot.episodes, key=lambda episode: episode.source.key)
         for key, run in groupby(by_file, lambda episode: episode.source.key):
             episodes = list(run)
             sizes = [sum(field.nbytes for field in episode.fields.values()) for episode in episodes]
             first, *rest = batches(episodes, sizes, _COMPARED_BYTES)
-            # What a file holds outside its demos is compared with its latest record only.
-            whole = None if episodes[0].source.is_former else demos[key]
-            tasks += [Batch(first, whole), *(Batch(run, None) for run in rest)]
+            if (source := episodes[0].source).is_former:
+                indices = tuple(episode.index for episode in episodes)
+                self.problems.append(Problem(snapshot.name, "warning", source.path, LOST_DEMOS, indices))
+            else:
+                tasks += [Batch(first, demos[key]), *(Batch(run, None) for run in rest)]
         for compared, problems in self._runner.map(compare, tasks, "Comparing"):
             self.compared += compared
             self.problems += problems

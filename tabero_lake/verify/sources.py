@@ -21,9 +21,12 @@ from tabero_lake.sources import files
 from tabero_lake.sources.container import READ_ERRORS, Attributes, demo_order
 from tabero_lake.store.checksums import digest, digest_file
 from tabero_lake.store.episode import StoredEpisode
+from tabero_lake.store.listings import LISTING, stock_address
+from tabero_lake.store.shards import StoredArray
 from tabero_lake.verify.problems import Problem, Severity
 from tabero_lake.verify.recordings import Contents, Recording, open_recording
 
+LOST_DEMOS = "no longer holds some of its demos"
 _AHEAD_BYTES = 64 * 2**20  # over all fields
 
 
@@ -63,7 +66,7 @@ def compare(batch: Batch) -> tuple[int, list[Problem]]:
     except (*READ_ERRORS, DamagedLake) as error:
         return 0, [problem("error", f"could not be compared: {error}", batch.episodes)]
     if gone := [episode for episode in batch.episodes if episode not in present]:
-        problems.append(problem("warning", "no longer holds some of its demos", gone))
+        problems.append(problem("warning", LOST_DEMOS, gone))
     return len(present), problems
 
 
@@ -95,7 +98,7 @@ def _differences(recording: Recording, episodes: list[StoredEpisode]) -> Iterato
             share = _AHEAD_BYTES // max(8, len(episode.storage.variables))
             for name, field in episode.fields.items():
                 if field.path in arrays:
-                    rows = stored_rows(episode.storage.variables[field.path].array.location.url, share)
+                    rows = stored_rows(episode.storage.variables[field.path].array, share)
                     if difference := _field_difference(episode, name, arrays[field.path](), rows):
                         texts.append(f"field {field.path} {difference}")
             yield from ((episode, text) for text in texts)
@@ -219,8 +222,12 @@ def _same_attribute(recorded: Any, stored: Any) -> bool:
 class _StoredRows:
     """Reads ahead, since zarr-python is slow on many small reads."""
 
-    def __init__(self, url: str, ahead_bytes: int) -> None:
-        self._array = zarr.open_array(url, mode="r")
+    def __init__(self, array: StoredArray, ahead_bytes: int) -> None:
+        url, options = array.location.url, None
+        if array.listed_in:
+            folder, group = array.listed_in
+            url, options = stock_address(folder.url, group + LISTING, url.rpartition("/")[2])
+        self._array = zarr.open_array(url, mode="r", storage_options=options)
         # A text may be an encoded picture.
         item_bytes = 2**14 if self._array.dtype.kind in "OT" else self._array.dtype.itemsize
         self._ahead = min(16384, ahead_bytes // max(1, math.prod(self._array.shape[1:]) * item_bytes))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.spills import gather
+from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import warn
 from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
-from tabero_lake.export.labels import TRAIN
 from tabero_lake.export.lerobot import metadata
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.episodes.spills import Spiller, gather
+from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
 from tabero_lake.export.clips import Clip
-from tabero_lake.export.labels import TRAIN
 from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
@@ -51,7 +51,17 @@ def export(
     layout = partial(layouts.libero, options)
     if options.layout == "standard":
         layout = partial(layouts.standard, with_own_time(selection, options))
-    with planned(runner, selection, folder, _KIND, options, layout, force=force, needs_rate=False) as plan:
+    with planned(
+        runner,
+        selection,
+        folder,
+        _KIND,
+        options,
+        layout,
+        force=force,
+        needs_rate=False,
+        validates_on_last=True,
+    ) as plan:
         stage = plan.stage
         runs = plan.runs(
             sum(one.nbytes * (_JPEG_SHARE if one.kind == "rgb" else 1) for one in plan.features.values())
@@ -148,7 +158,8 @@ def _notes(plan: Plan) -> Iterator[str]:
     yield from plan.conversion_notes()
     if TRAIN in plan.splits and "val" not in plan.splits:
         yield (
-            "There is no split val, so OpenVLA holds out the last 5% of the episodes, whatever their tasks; "
+            "There is no split val, so OpenVLA holds out the last 5% of the episodes, to which each task gives "
+            "its share; "
             "to choose them, export a set frozen with --split train=0.9,val=0.1"
         )
 

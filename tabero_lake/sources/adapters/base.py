@@ -82,6 +82,8 @@ class Adapter:
     action_path: ClassVar[str] = "actions"
     default_fps: ClassVar[float | None] = None  # what the recorder's documentation says; --fps overrides it
     whole_file: ClassVar[bool] = False  # one demo per file, with its fields at the top level
+    # Fields that only number a demo in its dataset. Where there are some, the dataset's record of it does too.
+    numbering: ClassVar[tuple[str, ...]] = ()
 
     def recognises(self, paths: Collection[str], file_attrs: Attributes) -> bool:
         """`paths` are those of the arrays in the file's demos."""

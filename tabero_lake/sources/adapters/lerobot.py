@@ -23,6 +23,7 @@ _UNSTATED = "LeRobot does not say what the columns of observation.state hold, or
 
 class LeRobot(Adapter):
     name = "lerobot"
+    numbering = ("index", "episode_index", "task_index")
 
     def facts(self, demo: Demo) -> Facts:
         info, number = described(demo, "info.json"), int(demo.name.removeprefix("episode_"))
