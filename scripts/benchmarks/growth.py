@@ -68,7 +68,7 @@ def appends(bench: Bench) -> None:
                 opened["data/demo_0/actions"][0, 0] = day
             seconds.append(bench.call(partial(lake.ingest, file, "days")).seconds)
     (files, size), part = holdings(root), max(1, count // 10)
-    lake.gc()
+    lake.gc(older_than=0)
     bench.agree([episode["actions"][0, 0] for episode in lake.select("days")] == [*range(count)], "episodes")
     first, last = np.median(seconds[:part]), np.median(seconds[-part:])
     kept, kept_size = holdings(root)

@@ -185,7 +185,7 @@ def main(prefix: str, folder: Path, weed: str) -> None:
         # Whatever that worker still had to write may now arrive, after the commit.
         ip("-n", f"{prefix}switch", "link", "set", "lost", "up")
         pipeline(lake, "s3://lakes/exports")
-        lake.gc()
+        lake.gc(older_than=0)
         client.close()
         lake = Lake(lake.root, workers=1)
         check_values(lake, local, files, bucket, folder / "exports")

@@ -59,6 +59,8 @@ def gc(lake: Lake, output: Output, dry_run: bool, **spared: Any) -> None:
     """
     freed = lake.gc(dry_run=dry_run, **spared)
     total = f"{'Would free' if dry_run else 'Freed'} {freed.bytes / 1e6:,.1f} MB in {count(len(freed.paths), 'path')}"
+    if spared == {"keep": None, "older_than": None}:
+        total += "\nWhat was current in the last 7 days stays; `--older-than 0` frees that too"
     output.show(asdict(freed), "\n".join([*(freed.paths if dry_run else ()), total]))
 
 

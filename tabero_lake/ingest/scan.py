@@ -19,7 +19,7 @@ from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of,
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
 from tabero_lake.sources.opening import looks_like_recording, open_container
 from tabero_lake.store.checksums import digest, digest_file
-from tabero_lake.store.content import mark, marked_field
+from tabero_lake.store.content import MARKED_ROWS, mark, marked_field
 from tabero_lake.store.records import Note, NoteWriter
 
 CHANGED_WHILE_READ = (
@@ -178,7 +178,10 @@ class _Scanner:
 def _mark(demo: Demo, layout: Layout, frames: int) -> str:
     field = marked_field(layout)
     try:
-        return mark(frames, field and demo.read(field.path))
+        return mark(
+            frames,
+            demo.container.read(demo.name, field.path, slice(0, min(frames, MARKED_ROWS))) if field else None,
+        )
     except READ_ERRORS:
         return ""  # writing it meets the same error, and names the field
 

@@ -6,6 +6,7 @@ our entries grow with the lake, so they are written as lines of JSON in sealed b
 
 import json
 import re
+from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
@@ -199,9 +200,27 @@ class _Sections:
             chunked, {}, [f"{{data({direct})}}", [], {}], _DROP_COORDINATES, chunking, _DROP_ENCODING
         )
 
-    def joined(self, name: str, tables: list[str], about: str) -> None:
-        """These entries end to end, so that no commit has to write the rows of other collections."""
-        parts = {str(number): f"{{data({table})}}" for number, table in enumerate(tables)}
+    def joined(self, name: str, tables: dict[str, dict[str, str]], about: str) -> None:
+        """These entries end to end, so that no commit has to write the rows of other collections.
+
+        Each has the kinds of its columns. Those that SQL cannot tell apart become one, as text if their kinds differ.
+        """
+        spellings, kinds, parts = dict[str, str](), defaultdict[str, set[str]](set), {}
+        for column, kind in (item for own in tables.values() for item in own.items()):
+            kinds[spellings.setdefault(column.lower(), column)].add(kind.replace("i", "f"))
+        for number, (table, own) in enumerate(tables.items()):
+            renamed = {column: spellings[column.lower()] for column in own if column not in kinds}
+            texts = {each: "string" for column in own if len(kinds[each := spellings[column.lower()]]) > 1}
+            if renamed or texts:
+                steps = [
+                    {"method_name": "rename", "columns": renamed},
+                    {"method_name": "astype", "dtype": texts},
+                ]
+                source, table = f"{{data({table})}}", f"{_INNER}{table}.joined"
+                self._pipeline(
+                    table, {}, [source, [], {}], *([_METHOD, [], step] for step in steps), output=_TABLE
+                )
+            parts[str(number)] = f"{{data({table})}}"
         joining = [_FUNCTION, [], {"func": "{func(pandas:concat)}", "ignore_index": True}]
         self._pipeline(_INNER + name, {}, ["{func(builtins:dict)}", [], parts], joining, output=_TABLE)
         self._pipeline(name, {"description": about}, [_reference(name), [], {}], output=_TABLE)
@@ -246,9 +265,12 @@ def _sections(state: State) -> Document:
     for name, run in state.runs.items():
         ours.table(f"{name}.rollouts", f"{RUNS}/{name}", run.file, f"Rollouts of the run {name}")
     if state.collections:
-        ours.joined(
-            "episodes", [f"{name}.episodes" for name in state.collections], "Episodes of all collections"
-        )
+        said = {name: entry.shown.about if entry.shown else {} for name, entry in state.collections.items()}
+        tables = {
+            f"{name}.episodes": dict(zip(each.get("columns", ()), each.get("kinds", ""), strict=True))
+            for name, each in said.items()
+        }
+        ours.joined("episodes", tables, "Episodes of all collections")
     for name, graph in state.graphs.items():
         stale = state.is_stale(name)
         about = (

@@ -13,6 +13,7 @@ from tabero_lake.model.values import to_stored
 from tabero_lake.store.episode import StoredEpisode, read_together
 
 Read = Callable[[str, slice], np.ndarray]  # rows of the field at a path
+MARKED_ROWS = 1024
 _NARROW_BYTES = 1024
 
 
@@ -37,7 +38,7 @@ def marked_field(layout: Layout) -> Field | None:
 
 def mark(frames: int, values: np.ndarray | None) -> str:
     """Equal demos have equal marks, so only those need to be compared."""
-    data = b"" if values is None else values.astype(values.dtype.newbyteorder("<")).tobytes()
+    data = b"" if values is None else values[:MARKED_ROWS].astype(values.dtype.newbyteorder("<")).tobytes()
     return xxhash.xxh3_64_hexdigest(data, frames)
 
 

@@ -20,6 +20,7 @@ from tabero_lake.store.commits import CommitLog
 from tabero_lake.store.groups import Group
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.records import Records
+from tabero_lake.store.rows import COLUMNS
 from tabero_lake.store.snapshot import MANIFEST, TABLE, Manifest, Rules, Snapshot
 from tabero_lake.store.state import (
     DATA,
@@ -418,7 +419,9 @@ class Job(LakeView):
                 if columns:
                     self.write_results(state, name, kind, rows.assign(**pinned.table[columns]))
         folder, file = self.collection_folder(name), self.file(name, f"shown.{TABLE}")
-        entry.shown = write_table(folder, file, pinned.table, entry.shown, pinned.snapshot.entry(TABLE))
+        written = write_table(folder, file, pinned.table, entry.shown, pinned.snapshot.entry(TABLE))
+        kinds = {column: type_.kind for column, type_ in pinned.table.dtypes.items() if column not in COLUMNS}
+        entry.shown = replace(written, about={"columns": list(kinds), "kinds": "".join(kinds.values())})
 
     def own(self, parent: str) -> Location:
         """This job's own folder below a folder of lake/. All in it is flushed to disk before each commit."""

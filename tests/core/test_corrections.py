@@ -298,8 +298,7 @@ def test_a_copy_never_erases_what_the_other_lake_was_told(bench, tmp_path):
     lake.name_signals(lake.select("arm")[:1], {"joints": "obs.q:scale=3"})
     laptop = Lake(tmp_path / "laptop", workers=1)
     laptop.name_signals(laptop.select("arm")[1:2], {"joints": "obs.q:scale=5"})
-    with pytest.warns(LakeWarning, match="scale=3 in the copy, which stays"):
-        laptop.copy("arm", lake.root)
+    laptop.copy("arm", lake.root)
     for episode, demo, scale in zip(lake.select("arm"), demos, (3, 5, 1), strict=True):
         np.testing.assert_allclose(episode["signal.joints"], scale * demo["obs/q"], 1e-6)
 

@@ -146,7 +146,7 @@ def test_values_that_are_mapped_on_a_set_show_in_it_and_never_change_what_it_had
         return {"high": episode["signal.joints"].max(), "bent": abs(episode["signal.joints"])}
 
     lake.select("v1").map(measures, store=True)
-    lake.gc()
+    lake.gc(older_than=0)
     frozen = lake.select("v1")
     assert frozen.episodes()["high"].tolist() == [demo["obs/q"].max() for demo in demos]
     np.testing.assert_array_equal(

@@ -166,7 +166,7 @@ def test_a_stretch_has_its_own_results_and_never_shows_its_recordings(soft):
     assert "derived.count" not in soft.select()[1]
     frozen = trials.freeze("parts")
     soft.forget("soft", ["count", "frames"])
-    soft.gc()
+    soft.gc(older_than=0)
     assert frozen[1]["derived.count"].tolist() == list(range(14)) and soft.verify().ok
     assert soft.episodes("parts")["frames"].tolist() == [2, 14]
 

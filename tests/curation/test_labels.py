@@ -73,7 +73,7 @@ def test_labels_survive_appends_replaced_demos_and_gc(tmp_path):
     write_tabero(tmp_path / "in", seed=3)
     write_tabero(tmp_path / "in", task=1)
     lake.ingest(tmp_path / "in", "soft")
-    lake.gc()
+    lake.gc(older_than=0)
     assert column(lake, "keep") == [None, True, None, None]
     with pytest.warns(LakeWarning, match="changed or restored after their range_grasp"):
         assert lake.select().during("grasp")[0].recorded_frames.tolist() == [2, 3, 4]

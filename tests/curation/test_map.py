@@ -37,7 +37,7 @@ def test_scalars_become_columns_and_arrays_become_names(lake, files):
     assert "slip_peak" not in lake.episodes()
 
     lake.select(where="success").map(slip, store=True)
-    lake.gc()
+    lake.gc(older_than=0)
     with pytest.warns(LakeWarning, match="2 of 6 episodes .* long results are missing"):
         long = lake.select(where="long")
     assert [episode.index for episode in long] == [2, 5]
@@ -61,14 +61,14 @@ def test_only_what_is_missing_or_stale_is_computed_again(tmp_path):
     lake.select().map(slip, store=True)
     write_tabero(tmp_path / "in", task=0, seed=5, lengths=(6, 4))
     files.append(write_tabero(tmp_path / "in", task=2))
-    lake.ingest(files, "soft")
+    lake.ingest(files, "soft", replace=True)
     assert lake.episodes()["slip_peak"].notna().tolist() == [False, False, True, True, False, False]
     np.testing.assert_allclose(lake.select()[3]["derived.slip"], expected_slip(files)[3], rtol=1e-5)
 
     CALLS.clear()
     table = lake.select().map(slip, store=True, missing_only=True)
     assert CALLS == [0, 1, 4, 5]
-    lake.gc()
+    lake.gc(older_than=0)
     for episode, peak, expected in zip(lake.select(), table["slip_peak"], expected_slip(files), strict=True):
         np.testing.assert_allclose(episode["derived.slip"], expected, rtol=1e-5)
         assert episode.row["slip_peak"] == peak == pytest.approx(expected.max())
@@ -104,7 +104,7 @@ def test_a_failure_names_the_episode_and_shows_the_users_traceback(lake, workers
         LakeError, match=r"(?s)fragile failed on soft episode 4 .*1 / \(episode.index - 4\).*ZeroDivision"
     ):
         selection.map(fragile, store=True)
-    assert lake.stored().empty and lake.gc().paths == ()
+    assert lake.stored().empty and lake.gc(older_than=0).paths == ()
     with pytest.warns(LakeWarning, match="failed on 1 episodes.*episode 4"):
         table = selection.map(fragile, store=True, errors="skip")
     assert table["inverse"].isna().tolist() == [False] * 4 + [True, False]

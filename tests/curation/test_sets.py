@@ -21,7 +21,7 @@ def test_a_set_gives_the_same_episodes_values_and_table_whatever_happens(tmp_pat
     lake.safety(threshold_max=0, threshold_rms=0)
     lake.annotate("soft", language="changed")
     lake.forget("soft", "derived.x")
-    lake.gc()
+    lake.gc(older_than=0)
 
     again = Lake(lake.root, workers=1).select("v1", where="safe")
     pd.testing.assert_frame_equal(again.episodes(), table)
@@ -44,7 +44,7 @@ def test_a_set_gives_the_same_episodes_values_and_table_whatever_happens(tmp_pat
 def test_what_gc_has_freed_cannot_be_frozen(lake, tmp_path):
     old = lake.select()
     lake.ingest(write_tabero(tmp_path / "more", task=2), "soft")
-    lake.gc()
+    lake.gc(older_than=0)
     with pytest.raises(LakeError, match="freed"):
         old.freeze("late")
 

@@ -103,7 +103,7 @@ def test_a_grown_dataset_appends_and_a_cut_video_replaces_nothing(lake, folder):
     (folder / JOINED).write_bytes((folder / JOINED).read_bytes()[:500])
     with pytest.warns(LakeWarning, match="keeps its earlier copy"):
         lake.ingest(folder)
-    lake.gc()
+    lake.gc(older_than=0)
     assert [shown(episode, CAMERA) for episode in lake.select("rec")] == FRAMES
 
 

@@ -135,10 +135,10 @@ def test_a_node_leads_to_its_pictures_until_its_episode_changes(tmp_path):
     with pytest.raises(LakeError, match="does not know its lake"):
         load_npz(tmp_path / "out").stretch(node)
 
-    lake.ingest(write_libero(tmp_path / "files", lengths=(9, 15), seed=5), name="libero")
+    lake.ingest(write_libero(tmp_path / "files", lengths=(9, 15), seed=5), name="libero", replace=True)
     with pytest.warns(match="stale"):
         np.testing.assert_array_equal(lake.graph().stretch(node, 99)["obs.agentview_rgb"], recorded[frame:])
-    lake.gc()
+    lake.gc(older_than=0)
     with pytest.warns(match="stale"), pytest.raises(LakeError, match="has changed or gone"):
         lake.graph().stretch(node)
 

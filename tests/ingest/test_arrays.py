@@ -135,7 +135,7 @@ def test_identical_shards_are_stored_once_also_after_an_append(lake, folder, sma
         values = task(number, 24)["actions"]
         fields = {"actions": values + 1, "obs/x": values, "extras/x": values}
         lake.ingest(write_generic(folder / f"{number}.hdf5", [fields]), "rec")
-    lake.gc()
+    lake.gc(older_than=0)
 
     inodes = {
         name: [path.stat().st_ino for path in sorted((group_of(lake) / name).glob("c.*"))]
@@ -176,11 +176,11 @@ def test_ragged_and_sparse_fields_survive_appends_replacements_and_drops(
             numbers = {int(rng.choice(list(held) or [0])), len(files), len(files) + 1}
             changes = {number: made() for number in sorted(numbers)}
             files, held = files | changes, held | changes
-            assert lake.ingest(write_generic(folder / "rec.hdf5", files)).refused == ()
+            assert lake.ingest(write_generic(folder / "rec.hdf5", files), replace=True).refused == ()
         for episode, demo in zip(lake.select("rec"), held.values(), strict=True):
             for path, values in demo.arrays.items():
                 assert_same(episode[path.replace("/", ".")], values, (step, episode.index, path))
-    lake.gc()
+    lake.gc(older_than=0)
     assert_round_trip(lake, "rec", list(held.values()))
 
 

@@ -49,7 +49,16 @@ def test_a_moved_root_opens_from_another_folder_without_the_package(lake, folder
 
     assert found.pop("markers") == expected.tolist()
     assert found == {
-        "entries": ["episodes", "other", "other.episodes", "soft", "soft.episodes", "soft.safety"],
+        "entries": [
+            "episodes",
+            "other",
+            "other.direct",
+            "other.episodes",
+            "soft",
+            "soft.direct",
+            "soft.episodes",
+            "soft.safety",
+        ],
         "lazy": True,
         "frames": [7, 11],
         "collections": ["soft", "soft", "other", "other"],

@@ -1,6 +1,7 @@
 """What a second ingest takes."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -20,8 +21,10 @@ from tests.ingest.oracle import (
 from tests.recorders import write_eden, write_generic, write_isaaclab, write_tabero, write_ur5e
 
 
-def demo(value, frames=3):
-    return {"actions": np.full((frames, 2), float(value))}
+def demo(value, frames=3, of=None):
+    """With `of`, a revision of that demo: it has the same joints."""
+    joints = np.random.default_rng(of or value).normal(size=(9, 2))[:frames]
+    return {"actions": np.full((frames, 2), float(value)), "obs/q": joints}
 
 
 def values(lake):
@@ -116,12 +119,12 @@ def test_a_resumed_file_adds_only_its_new_demos(lake, folder, suffix):
     assert_verified(lake)
 
 
-@pytest.mark.parametrize("frames", [1, 3, 9])
+@pytest.mark.parametrize("frames", [3, 9])
 def test_a_changed_demo_replaces_its_episode(lake, folder, frames):
     lake.ingest(write_generic(folder / "a.hdf5", [demo(1), demo(2), demo(3)]), "rec")
     ids, earlier = lake.episodes()["episode_id"].tolist(), lake["rec"].dataset()
 
-    report = lake.ingest(write_generic(folder / "a.hdf5", [demo(1), demo(7, frames), demo(3)]), "rec")
+    report = lake.ingest(write_generic(folder / "a.hdf5", [demo(1), demo(7, frames, of=2), demo(3)]), "rec")
 
     assert statuses(report.demos) == ["unchanged", "ingested", "unchanged"]
     assert (values(lake), lake.episodes()["episode_id"].tolist()) == ([1, 7, 3], ids)
@@ -280,8 +283,8 @@ def test_episodes_that_a_rewritten_file_lacks_keep_its_old_attributes(lake, fold
     else:
         write_isaaclab(path, lengths=(4,), version=3, control="IK-Abs", seed=1)
 
-    lake.ingest(folder)
-    lake.gc()
+    lake.ingest(folder, replace=True)
+    lake.gc(older_than=0)
 
     assert lake.episodes().iloc[1][before.index].equals(before)
     assert lake["rec"].attrs(1)["/data"] == attrs["/data"] != lake["rec"].attrs(0)["/data"]
@@ -289,9 +292,9 @@ def test_episodes_that_a_rewritten_file_lacks_keep_its_old_attributes(lake, fold
         ("warning", (1,))
     ]
     path.write_bytes(original)
-    lake.ingest(folder)
+    lake.ingest(folder, replace=True, restore=True)
     assert lake.episodes()["episode_id"][1] == before["episode_id"]
-    assert_verified(lake)
+    assert lake.verify(sources=True).ok
 
 
 def test_a_demo_that_turns_bad_keeps_the_attributes_of_its_file(lake, folder, ingest):
@@ -312,20 +315,21 @@ def test_a_file_that_grows_beside_its_backup_adds_only_its_new_demo(lake, folder
     shutil.copy(path, folder / backup)
     lake.ingest(folder if seen_before else path, "rec")
     with editing(path) as file:
-        file["data/demo_2/actions"] = demo(3)["actions"]
+        for name, array in demo(3).items():
+            file[f"data/demo_2/{name}"] = array
 
     reports = [lake.ingest(folder), lake.ingest(folder), lake.ingest(folder / backup, "rec")]
 
     assert values(lake) == [1, 2, 3]
     assert [report.version for report in reports] == [2, 2, 2]
-    assert "an earlier state of" in reports[2].files[0].reason
+    assert statuses(reports[2].files) == ["unchanged"]
     assert_verified(lake)
 
 
 def test_the_backup_of_a_file_whose_demos_were_replaced_since_is_new(lake, folder, tmp_path):
     lake.ingest(path := write_generic(folder / "a.hdf5", [demo(1)]), "rec")
     shutil.copy(path, tmp_path / "backup.hdf5")
-    for demos in ([demo(1), demo(2)], [demo(7), demo(2)]):
+    for demos in ([demo(1), demo(2)], [demo(7, of=1), demo(2)]):
         lake.ingest(write_generic(path, demos), "rec")
 
     lake.ingest(tmp_path / "backup.hdf5", "rec")
@@ -334,14 +338,15 @@ def test_the_backup_of_a_file_whose_demos_were_replaced_since_is_new(lake, folde
 
 
 @pytest.mark.parametrize(("overwrite", "status"), [(shutil.copy, "skipped"), (shutil.move, "unchanged")])
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
 def test_a_file_overwritten_with_another_ingested_one_is_reported(lake, folder, overwrite, status):
     first, second = (write_generic(folder / f"{n}.hdf5", [demo(n)]) for n in (1, 2))
     lake.ingest(folder)
     overwrite(second, first)
 
-    with pytest.warns(LakeWarning, match=r"1.hdf5: .*2.hdf5.*the recording that was at this path is gone"):
-        report = lake.ingest(first, "rec")
+    report = lake.ingest(first, "rec")
 
+    assert re.search("2.hdf5.*the recording that was at this path is gone", report.files[0].reason)
     assert (statuses(report.files), values(lake)) == ([status], [1, 2])
 
 

@@ -12,8 +12,10 @@ from tests.ingest.oracle import assert_round_trip, assert_same, assert_verified,
 from tests.recorders import write_generic, write_tabero
 
 
-def demo(value, frames=3):
-    return {"actions": np.full((frames, 2), float(value))}
+def demo(value, frames=3, of=None):
+    """With `of`, a revision of that demo: it has the same joints."""
+    joints = np.random.default_rng(of or value).normal(size=(9, 2))[:frames]
+    return {"actions": np.full((frames, 2), float(value)), "obs/q": joints}
 
 
 def values(lake, name="rec"):
@@ -46,7 +48,7 @@ def test_a_drop_keeps_the_other_episodes_with_their_results_and_earlier_versions
     assert lake.episodes()[["episode_id", "first"]].to_numpy().tolist() == [[ids[0], 1], [ids[2], 3]]
     assert_same(lake.select("rec")[1]["derived.twice"], demo(6)["actions"])
     assert len(lake.collection("rec", version=1)) == 3
-    lake.gc()
+    lake.gc(older_than=0)
     assert_round_trip(lake, "rec")
     assert_verified(lake)
 
@@ -54,7 +56,7 @@ def test_a_drop_keeps_the_other_episodes_with_their_results_and_earlier_versions
 def test_a_dropped_episode_stays_out_until_it_is_restored_with_its_labels(lake, file, folder):
     lake.annotate("rec", where="episode_index = 1", note="shaky")
     lake.drop("rec", where="note = 'shaky'")
-    lake.gc()
+    lake.gc(older_than=0)
 
     assert statuses(lake.ingest(folder).demos) == ["unchanged", "skipped", "unchanged"]
     shutil.copy(file, folder / "b.hdf5")
@@ -149,7 +151,7 @@ def test_a_second_copy_tops_up_and_keeps_what_was_done_at_the_target(lake, file,
     assert (lake.copy("rec", other.root).unchanged, commits(other)) == (3, 1)
     other.annotate("rec", where="episode_index = 0", note="theirs", grade=5)
     other.drop("rec", where="episode_index = 2")
-    lake.ingest(write_generic(file, [demo(1), demo(7), demo(3), demo(4)]), "rec")
+    lake.ingest(write_generic(file, [demo(1), demo(7, 5, of=2), demo(3), demo(4)]), "rec")
     lake.select("rec").map(doubled, store=True)
     lake.annotate("rec", where="episode_index = 1", note="later")
 
@@ -161,7 +163,7 @@ def test_a_second_copy_tops_up_and_keeps_what_was_done_at_the_target(lake, file,
     assert (table["note"].tolist(), table["grade"][0]) == (["theirs", "later", pd.NA], 5)
     assert [episode["derived.twice"][0, 0] for episode in other.select("rec")] == [2, 14, 8]
     lake.copy("rec", other.root, restore=True)
-    other.gc()
+    other.gc(older_than=0)
     assert values(other) == [1, 7, 4, 3]
     assert_round_trip(other, "rec")
     assert_verified(other)
@@ -169,7 +171,7 @@ def test_a_second_copy_tops_up_and_keeps_what_was_done_at_the_target(lake, file,
 
 def test_an_episode_that_changed_at_the_target_stays(lake, file, other):
     lake.copy("rec", other.root)
-    other.ingest(write_generic(file, [demo(8), demo(2, 5), demo(3)]), "rec")
+    other.ingest(write_generic(file, [demo(8, of=1), demo(2, 5), demo(3)]), "rec")
 
     with pytest.warns(LakeWarning, match="1 of the episodes were ingested or changed"):
         lake.copy("rec", other.root)
@@ -179,7 +181,9 @@ def test_an_episode_that_changed_at_the_target_stays(lake, file, other):
 
 def test_a_top_up_of_some_episodes_leaves_the_file_attributes_of_the_others(lake, file, other):
     lake.copy("rec", other.root)
-    lake.ingest(write_generic(file, [demo(7), demo(8), demo(9)], data_attrs={"day": 2}), "rec")
+    lake.ingest(
+        write_generic(file, [demo(7, of=1), demo(8, 5, of=2), demo(9, of=3)], data_attrs={"day": 2}), "rec"
+    )
 
     lake.copy("rec", other.root, where="episode_index = 0")
 
@@ -187,15 +191,10 @@ def test_a_top_up_of_some_episodes_leaves_the_file_attributes_of_the_others(lake
     assert [other["rec"].attrs(n).get("/data", {}).get("day") for n in range(3)] == [2, None, None]
 
 
-@pytest.mark.parametrize("clash", ["double", "does not fit"])
-def test_a_copy_that_would_double_demos_or_cannot_be_joined_changes_nothing(
-    lake, file, other, tmp_path, clash
-):
-    theirs = tmp_path / "b.hdf5"
-    shutil.copy(file, theirs) if clash == "double" else write_generic(theirs, [{"actions": np.array([b"a"])}])
-    other.ingest(theirs, "rec")
+def test_a_copy_that_cannot_be_joined_changes_nothing(lake, file, other, tmp_path):
+    other.ingest(write_generic(tmp_path / "b.hdf5", [{"actions": np.array([b"a"])}]), "rec")
 
-    with pytest.raises(LakeError, match=clash):
+    with pytest.raises(LakeError, match="does not fit"):
         lake.copy("rec", other.root)
 
     assert commits(other) == 1

@@ -30,6 +30,7 @@ def killed(lake, folder, tmp_path, monkeypatch):
         return run_tasks(tasks)
 
     with monkeypatch.context() as patch:
+        patch.setattr(arrays, "_RUN_BYTES", 0)
         patch.setattr(arrays, "run_tasks", snapshotting)
         lake.ingest(folder)
     return Lake(tmp_path / "killed", workers=1)

@@ -201,7 +201,7 @@ def test_random_files_survive_ingest_append_and_replacement(lake, folder, seed):
             demos[number] = random_demo(rng, habits)
         for number, held in files.items():
             write_generic(folder / f"{number}.hdf5", held, compression="gzip" if step % 2 else None)
-        assert lake.ingest(folder).refused == ()
+        assert lake.ingest(folder, replace=True).refused == ()
 
     assert len(lake["rec"]) == sum(map(len, files.values()))
     assert_round_trip(lake, "rec")

@@ -24,7 +24,7 @@ def intact(tmp_path_factory):
     lake.select("soft").map(doubled, store=True)
     lake.cache("soft", image_size=16)
     lake.rollouts(write_v1(folder / "run"), "touch")
-    lake.gc()
+    lake.gc(older_than=0)
     assert lake.verify().problems == ()
     return folder / "root"
 

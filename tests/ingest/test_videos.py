@@ -120,7 +120,7 @@ def test_videos_stay_when_their_sources_go(lake, folder):
     video_path(file, 0, CAMERA).unlink()
 
     lake.ingest(folder)
-    lake.gc()
+    lake.gc(older_than=0)
 
     assert frame_number(lake["rec"].episode(0)[VARIABLE][3].values) == 3
 
@@ -189,7 +189,7 @@ def test_a_damaged_source_video_never_replaces_the_good_copy(lake, folder, damag
 
     with pytest.warns(LakeWarning, match="keeps its earlier copy"):
         report = lake.ingest(folder)
-    lake.gc()
+    lake.gc(older_than=0)
 
     assert (statuses(report.files), report.version) == (["unchanged", "refused"], 1)
     assert [frame_number(frame) for frame in lake.select("rec")[0][VARIABLE]] == list(range(6))

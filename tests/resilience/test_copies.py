@@ -20,7 +20,7 @@ def test_a_copy_goes_to_s3_and_its_labels_come_back(s3_root, tmp_path):
         assert lake.copy("soft", s3_root).added == 2
     remote.annotate("soft", where="episode_index = 3", note="from afar")
     remote.drop("soft", where="episode_index = 0")
-    remote.gc()
+    remote.gc(older_than=0)
 
     assert remote.copy("soft", lake.root).unchanged == 3
 

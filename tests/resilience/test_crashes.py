@@ -77,13 +77,13 @@ def test_sigkill_leaves_the_old_state_or_the_new_and_a_rerun_finishes(case, cli)
 
         assert cli(*scenarios.command(case.job, case.folder, root)).exit_code == 0
         lake = Lake(root, workers=1)
-        lake.gc()
+        lake.gc(older_than=0)
         (root / "catalog.yaml").unlink()
         lake.rebuild_catalog()
         assert scenarios.seen(root) == case.new, case.events[step]
         assert (
             lake.verify().problems,
-            lake.gc().paths,
+            lake.gc(older_than=0).paths,
             list((root / "lake/_jobs").glob("*Z-*[!p].json")),
         ) == ((), (), [])
     assert (outcomes[0], outcomes[-1]) == (case.old, case.new)

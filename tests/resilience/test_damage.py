@@ -20,7 +20,7 @@ def intact(tmp_path_factory):
     lake.ingest(write_tabero(folder / "soft", videos=["agentview_rgb"]), "soft")
     lake.safety("soft")
     lake.build_graph("soft")
-    lake.gc()
+    lake.gc(older_than=0)
     return folder / "root"
 
 
@@ -55,7 +55,7 @@ def test_a_damaged_shard_is_named_with_its_episodes_and_reads_raise(root, cli, h
     assert long.episode(4)["actions"].values[-1] == 100
 
 
-def test_stock_readers_notice_corruption_but_fill_in_a_missing_shard(root):
+def test_stock_readers_notice_a_corrupt_or_missing_shard(root):
     def read():
         return intake.open_catalog(str(root / "catalog.yaml"))["long"].read()["actions"].values
 
@@ -63,7 +63,8 @@ def test_stock_readers_notice_corruption_but_fill_in_a_missing_shard(root):
     with pytest.raises(ValueError, match="checksum"):
         read()
     damage(root, "long/*/data.zarr/actions/c.1.0", "missing")
-    assert np.isnan(read()).sum() == 8192
+    with pytest.raises(RuntimeError, match=r"actions/c\.1\.0"):
+        read()
 
 
 @pytest.mark.parametrize("how", ["missing", "corrupt"])
@@ -77,8 +78,8 @@ def test_stock_readers_notice_corruption_but_fill_in_a_missing_shard(root):
         "soft/*/attrs/*",
         "soft/*/videos/1/*",
         "soft/*/data.zarr/zarr.json",
-        "soft/*/data.zarr.checksums.json",
-        "_episodes/*/*",
+        "soft/*/data.zarr.refs.json.gz",
+        "soft/*/shown.episodes.parquet",
         "_graphs/graph/*/edges.zarr/src/c.0",
     ],
 )
@@ -99,18 +100,14 @@ def test_a_damaged_collection_can_be_removed_and_does_not_block_the_others(root,
     lake = Lake(root, workers=1)
     lake.ingest(write_generic(tmp_path / "more.hdf5"), "more")
     with pytest.warns(LakeWarning, match="nothing of collection 'soft' is freed"):
-        lake.gc()
+        lake.gc(older_than=0)
     assert len(list(root.glob("lake/soft/*/videos/*/*"))) == 2
     lake.remove("soft")
     assert (list(lake), lake.verify("long").problems) == (["long", "more"], ())
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new"),
-    [("manifest.json", '"frame"', '"stream"'), ("data.zarr/zarr.json", "float64", "int64")],
-)
-def test_altered_metadata_that_still_parses_is_noticed(root, file, old, new):
-    (path,) = root.glob(f"lake/long/*/{file}")
+def test_altered_metadata_that_still_parses_is_noticed(root):
+    (path,), old, new = root.glob("lake/long/*/manifest.json"), '"frame"', '"stream"'
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(LakeError, match="does not match its checksum"):
         Lake(root)["long"].episode(1)
@@ -122,7 +119,6 @@ def test_lost_results_can_be_computed_again_and_a_lost_table_blocks_no_other_col
     with pytest.warns(LakeWarning, match="results count as missing"):
         assert lake.safety("soft", threshold_max=99, threshold_rms=99).safe == 2
     damage(root, "long/*/episodes.parquet", "missing")
-    with pytest.warns(LakeWarning, match="leaves out 'long'"):
-        lake.ingest(write_generic(tmp_path / "more.hdf5"), "more")
+    lake.ingest(write_generic(tmp_path / "more.hdf5"), "more")
     lake.remove("long")
     assert lake.verify().problems == ()

@@ -81,7 +81,7 @@ def test_a_commit_whose_answer_is_lost_succeeds_though_others_have_moved_on(prox
         proxy.answer = lambda request, forward: forward()
         forward()
         lake.ingest(write_tabero(tmp_path / "later", task=1, seed=1, edit=few_fields), "soft")
-        lake.gc()
+        lake.gc(older_than=0)
         return refusal(500, "InternalError")
 
     proxy.answer = held
@@ -182,7 +182,7 @@ def test_denied_deletions_fail_aloud_and_a_later_gc_frees_the_space(proxy, s3, s
 
     assert (ran.exit_code, "denied the deletion" in ran.stderr) == (1, True)
     proxy.answer = lambda request, forward: forward()
-    lake.gc()
+    lake.gc(older_than=0)
     assert objects(s3, f"{s3_root}/lake/a") == []
 
 

@@ -88,7 +88,7 @@ def test_gc_just_before_a_commit_takes_nothing_from_the_job(any_root, files, ove
     lake = Lake(any_root, workers=1)
     lake.ingest(files[0], "a")
     lake.ingest(files[1], "a")
-    overtaken_by(lake.gc)
+    overtaken_by(lambda: lake.gc(older_than=0))
     lake.ingest(files[2], "a")
     assert ([version["number"] for version in lake.versions("a")], lake.verify(sources=True).problems) == (
         [2, 3],

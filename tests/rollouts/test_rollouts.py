@@ -39,7 +39,7 @@ def test_a_run_has_every_field_and_takes_only_what_is_new(lake, tmp_path, cli):
     )
     done = lake.rollouts([shutil.copytree(first, tmp_path / "moved"), shifted], "a")
     assert (done.episodes, done.added, done.replaced, done.problems) == (100, 50, 0, {})
-    lake.gc()
+    lake.gc(older_than=0)
     row = lake.episodes("a", where="condition = 'heavy' and task_id = 7").iloc[0]
     assert (row["ood_level"], json.loads(row["ood_actual_parameters"]), row["run_seed"], row["asset"]) == (
         2,
@@ -83,7 +83,7 @@ def test_version_1_follows_its_summary_and_keeps_the_steps(lake, tmp_path):
     )
     assert (done.episodes, done.successes, done.unknown) == (4, 2, 1)
     shutil.rmtree(tmp_path / "v1")
-    lake.gc()
+    lake.gc(older_than=0)
     run = lake.evaluation("old")
     assert run.episodes()[["demo", "d_peak", "attempts"]].to_numpy().tolist()[:2] == [
         ["demo_10", 0.4, 2],

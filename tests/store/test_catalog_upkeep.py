@@ -31,7 +31,7 @@ def test_an_entry_of_the_user_survives_every_kind_of_commit(lake, root, tmp_path
     lake.ingest(write_tabero(tmp_path / "third", task=2, seed=2), "soft")
     lake.safety()
     lake.build_graph()
-    lake.gc()
+    lake.gc(older_than=0)
     catalog = assert_entry_is_there(root)
     assert catalog["soft"].read().sizes["episode"] == len(catalog["soft.safety"].read()) == 5
     lake.remove("soft")
@@ -45,7 +45,13 @@ def test_a_lake_joins_a_catalog_that_was_there_first(root, tmp_path):
     lake.ingest(write_tabero(tmp_path / "first"), "soft")
     with pytest.raises(LakeError, match="an entry 'notes' that someone added"):
         lake.ingest(tmp_path / "first", "notes")
-    assert sorted(assert_entry_is_there(root)) == ["episodes", "notes", "soft", "soft.episodes"]
+    assert sorted(assert_entry_is_there(root)) == [
+        "episodes",
+        "notes",
+        "soft",
+        "soft.direct",
+        "soft.episodes",
+    ]
 
 
 @pytest.mark.parametrize("damage", [None, "", "entries: [unclosed", "version: 2\n"])
@@ -87,7 +93,7 @@ def test_an_older_catalog_that_is_put_back_cannot_undo_commits(lake, root, tmp_p
     assert file.stat().st_mode & 0o777 == 0o664
     file.write_bytes(old)
     with pytest.raises(LakeError, match="is older than the lake; run `tabero-lake rebuild-catalog`"):
-        lake.gc()
+        lake.gc(older_than=0)
     lake.rebuild_catalog()
     assert (list(lake), lake.verify().problems) == (["soft", "newer"], ())
 
@@ -103,5 +109,5 @@ def test_with_damaged_copies_nothing_is_deleted(lake, root):
     (root / "catalog.yaml").unlink()
     shutil.rmtree(root / "lake/_commits")
     with pytest.raises(LakeError, match="the catalog and its copies are gone"):
-        lake.gc()
+        lake.gc(older_than=0)
     assert len(list(root.glob("lake/soft/*/manifest.json"))) == 2

@@ -8,7 +8,6 @@ import subprocess
 import warnings
 
 import intake
-import numpy as np
 import psutil
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
@@ -17,10 +16,9 @@ from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.errors import Conflict
 from tabero_lake.runtime import location
 from tabero_lake.runtime.location import Location
-from tabero_lake.store import commits, garbage, leases
+from tabero_lake.store import commits, leases
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import State, new_job_id
-from tests.recorders import write_generic
 from tests.store.small import files, recording, values
 
 
@@ -52,7 +50,7 @@ def test_a_root_copied_over_another_stops_all_work_and_loses_neither_side(
             work()
     with warnings.catch_warnings(action="ignore"):
         lake.rebuild_catalog()
-    lake.gc()
+    lake.gc(older_than=0)
 
     assert (values(lake.select()), lake.verify().problems) == ([1, 2, 3], ())
     assert len(intake.open_catalog(str(root / "catalog.yaml"))["episodes"].read()) == 3
@@ -69,12 +67,12 @@ def test_where_both_sides_changed_a_collection_the_fork_stays_readable_until_it_
     copy_over(tmp_path / "local", root)
     with pytest.warns(LakeWarning, match="its a differ"):
         lake.rebuild_catalog()
-    lake.gc()
+    lake.gc(older_than=0)
 
     (fork,) = root.glob("catalog.fork-*")
     assert intake.open_catalog(str(fork))["a"].read()["actions"][::3, 0].values.tolist() == [1, 2, 3]
     fork.unlink()
-    assert lake.gc().bytes > 0
+    assert lake.gc(older_than=0).bytes > 0
     assert (values(lake.select()), lake.verify().problems) == ([1, 2, 4], ())
 
 
@@ -82,7 +80,7 @@ def test_a_mirror_that_is_topped_up_is_no_fork(lake, root, tmp_path):
     for number in range(3):
         lake.annotate("a", round=number)
         mirror = copy_over(root, tmp_path / "mirror")
-    mirror.gc()
+    mirror.gc(older_than=0)
     assert list(mirror.episodes()["round"]) == [2, 2]
 
 
@@ -94,7 +92,7 @@ def test_a_fork_too_old_for_the_lineage_still_stops_gc(lake, root, tmp_path, mon
         local._repository.log.commit(lambda state: None)
     copy_over(tmp_path / "local", root)
     with pytest.raises(LakeError, match="is a fork"):
-        lake.gc()
+        lake.gc(older_than=0)
 
 
 def test_what_a_damaged_commit_published_is_not_taken_for_garbage(lake, root):
@@ -103,7 +101,7 @@ def test_what_a_damaged_commit_published_is_not_taken_for_garbage(lake, root):
     with pytest.warns(LakeWarning, match="commit 1 is restored"):
         lake.rebuild_catalog()
     with pytest.raises(LakeError, match="is a damaged commit"):
-        lake.gc()
+        lake.gc(older_than=0)
     assert len(list(root.glob("lake/a/*/manifest.json"))) == 2
 
 
@@ -123,7 +121,7 @@ def test_a_first_commit_that_failed_does_not_pass_for_a_lost_catalog(root, tmp_p
         patch.setattr(Location, "swap", full)
         lake.ingest(recording(tmp_path, 1), "a")
     lake.ingest(recording(tmp_path, 1), "a")
-    assert lake.gc().bytes > 0
+    assert lake.gc(older_than=0).bytes > 0
     assert (values(lake.select()), list((root / "lake/_jobs").iterdir())) == ([1], [])
 
 
@@ -146,7 +144,7 @@ def test_an_s3_path_is_never_a_pattern(monkeypatch):
 
 @pytest.mark.parametrize("rival", ["gc", "rm"])
 @pytest.mark.parametrize(
-    "moment", [(Snapshot, "files_in_use"), (Location, "bytes_held_by"), (os, "rmdir")], ids=lambda at: at[1]
+    "moment", [(Snapshot, "paths_in_use"), (Location, "bytes_held_by"), (os, "rmdir")], ids=lambda at: at[1]
 )
 @pytest.mark.filterwarnings("error::tabero_lake.LakeWarning")
 def test_gc_succeeds_while_another_deletes_the_same_files(lake, tmp_path, monkeypatch, rival, moment):
@@ -155,13 +153,13 @@ def test_gc_succeeds_while_another_deletes_the_same_files(lake, tmp_path, monkey
 
     def overtaken(*arguments, **options):
         monkeypatch.undo()
-        lake.gc() if rival == "gc" else lake.remove("a")
+        lake.gc(older_than=0) if rival == "gc" else lake.remove("a")
         return original(*arguments, **options)
 
     monkeypatch.setattr(*moment, overtaken)
     lake.gc(keep=2)
-    lake.gc()
-    assert lake.gc().paths == ()
+    lake.gc(older_than=0)
+    assert lake.gc(older_than=0).paths == ()
     assert (values(lake.select()), lake.verify().ok) == ([1, 2, 3], True) if rival == "gc" else not list(lake)
 
 
@@ -175,7 +173,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", folder], check=True)
 
 
-@pytest.mark.parametrize("command", [["gc"], ["rm", "a", "--yes"]])
+@pytest.mark.parametrize("command", [["gc", "--older-than", "0"], ["rm", "a", "--yes"]])
 def test_a_full_disk_can_be_freed(small_disk, tmp_path, cli, command):
     lake = Lake(small_disk / "root", workers=1)
     for value, name in enumerate("baa"):
@@ -188,7 +186,7 @@ def test_a_full_disk_can_be_freed(small_disk, tmp_path, cli, command):
 
     assert ran.exit_code == 0, ran.stderr
     assert shutil.disk_usage(small_disk).free > 0
-    assert values(lake.select()) == ([0, 1, 2] if command == ["gc"] else [0])
+    assert values(lake.select()) == ([0, 1, 2] if command[0] == "gc" else [0])
     assert len(intake.open_catalog(f"{lake.root}/catalog.yaml")["episodes"].read()) == len(lake.select())
     assert lake.verify().problems == ()
 
@@ -197,25 +195,26 @@ def test_a_job_keeps_gc_from_the_older_version_that_it_was_given(lake):
     first = lake.collection("a", version=1).select()
 
     def collects_midway(episode):
-        lake.gc()
+        lake.gc(older_than=0)
         return episode["actions"][0, 0]
 
     assert list(first.map(collects_midway)["collects_midway"]) == [1]
-    assert any("data.zarr" in path for path in lake.gc().paths)
+    assert any("data.zarr" in path for path in lake.gc(older_than=0).paths)
 
 
-def test_a_set_is_not_frozen_on_files_that_a_running_gc_may_be_freeing(lake, root):
+def test_a_freeze_waits_for_a_gc_that_may_be_freeing_what_it_selected(lake, root, monkeypatch):
     lake.annotate("a", keep=True)
     selection = lake.select("a")
     lake.annotate("a", keep=False)
     collector = leases.Lease(Location(root), new_job_id(), collects=True)
     collector.hold(State())
-    with pytest.raises(Conflict, match="gc is running"):
+    with monkeypatch.context() as patch, pytest.raises(Conflict, match="gc is still running"):
+        patch.setattr(leases, "PATIENCE_SECONDS", 0)
         selection.freeze("v1")
-    collector.release()
 
+    monkeypatch.setattr(leases.time, "sleep", lambda _: collector.release())
     selection.freeze("v1")
-    lake.gc()
+    lake.gc(older_than=0)
     assert (list(lake.episodes("v1")["keep"]), lake.verify().problems) == ([True, True], ())
 
 
@@ -231,7 +230,7 @@ def test_a_job_whose_process_is_hidden_is_not_taken_for_dead(lake, monkeypatch, 
         (work := job.graph_folder("g") / "half").write(b"x")
         monkeypatch.setattr(os, "kill", of_another_user)
         monkeypatch.setattr(psutil, "Process", unlisted)
-        lake.gc()
+        lake.gc(older_than=0)
         assert work.exists()
 
 
@@ -243,15 +242,15 @@ def test_only_a_process_of_this_very_machine_counts_as_gone(lake, root):
         (file,) = (root / "lake/_jobs").iterdir()
         lease = json.loads(file.read_text()) | {"pid": ended.pid}
         file.write_text(json.dumps(lease | {"machine": lease["machine"].split()[0] + " another boot"}))
-        lake.gc()
+        lake.gc(older_than=0)
         assert work.exists()
         file.write_text(json.dumps(lease))
-        lake.gc()
+        lake.gc(older_than=0)
         assert not work.exists()
 
 
 def test_rm_takes_a_set_and_a_run_by_name(lake, root, cli):
-    from tabero_lake.store.results import write_table
+    from tabero_lake.store.episode_table import write_table
     from tabero_lake.store.state import RUNS
 
     lake.select("a").freeze("v1")
@@ -274,23 +273,10 @@ def test_rm_takes_a_set_and_a_run_by_name(lake, root, cli):
     assert (files(root / "lake/_sets"), files(root / "lake/_runs"), values(lake.select())) == ({}, {}, [1, 2])
 
 
-def test_a_note_names_gc_once_old_versions_outweigh_the_data_and_keep_frees_them(lake, root, tmp_path):
-    def append(seed, **options):
-        noise = np.random.default_rng(seed).random((100, 500 if seed == 0 else 1))
-        return lake.ingest(write_generic(tmp_path / f"n{seed}.hdf5", [{"actions": noise}]), "big", **options)
-
-    with warnings.catch_warnings(record=True, action="always") as notes:
-        for seed in range(3):
-            append(seed)
-        assert not [note for note in notes if "gc" in str(note.message)]
-    with pytest.warns(LakeWarning, match=r"earlier versions of 'big' hold 1\.\d MB beside its 0\.\d MB.*gc"):
-        append(3)
-
-    append(4, keep=2)
-    assert [[version["number"] for version in lake.versions(name)] for name in ("a", "big")] == [
-        [1, 2],
-        [4, 5],
-    ]
+def test_keep_frees_the_older_versions_of_that_collection_alone(lake, root, tmp_path):
+    for value in range(3, 7):
+        lake.ingest(recording(tmp_path, value), "big", keep=2 if value == 6 else None)
+    assert [[each["number"] for each in lake.versions(name)] for name in ("a", "big")] == [[1, 2], [3, 4]]
     assert (len(list(root.glob("lake/big/*/manifest.json"))), lake.verify().problems) == (2, ())
     with pytest.raises(LakeError, match="keep must be 1 or more"):
-        garbage.check_keep(0)
+        lake.gc(keep=0)

@@ -65,6 +65,6 @@ def test_the_lake_opens_it_whole(root):
 def test_it_can_be_added_to(root, tmp_path):
     lake = Lake(root, workers=1)
     lake.ingest(write_generic(tmp_path / "new.hdf5", [{"actions": np.float32([[20, 21]])}]), "odd")
-    lake.gc()
+    lake.gc(older_than=0)
     assert lake["odd"].dataset()["actions"][:, 0].values.tolist() == [0, 2, 4, 10, 12, 20]
     assert lake.verify().problems == ()

@@ -60,7 +60,7 @@ def test_the_lake_opens_it_whole(root):
 def test_it_can_be_added_to_and_gc_spares_its_set(root, tmp_path):
     lake = Lake(root, workers=1)
     lake.ingest(write_generic(tmp_path / "new.hdf5", [{"actions": np.float32([[50, 51]])}]), "arm")
-    lake.gc()
+    lake.gc(older_than=0)
     assert lake["arm"].dataset()["actions"][:, 0].values.tolist() == [*FIRSTS, 50]
     assert_the_set_is_whole(lake)
     assert lake.verify().problems == ()
@@ -92,6 +92,6 @@ def test_its_views_named_signals_results_and_caches_hold(viewed, tmp_path):
     # What they read was not noted, so any correction makes them stale.
     viewed.name_signals(viewed.select("arm")[:1], {"extra": "obs.dent"})
     assert ["derived.sum" in episode for episode in viewed.select("arm")] == [False, True, True, False]
-    viewed.gc()
+    viewed.gc(older_than=0)
     assert_the_views_are_whole(viewed)
     assert viewed.verify().ok

@@ -121,9 +121,9 @@ class Store(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            self.lake.gc()
+            self.lake.gc(older_than=0)
             self.matches_the_model()
-            assert self.lake.gc().paths == ()
+            assert self.lake.gc(older_than=0).paths == ()
             assert not self.model.collections or self.lake.verify().problems == ()
         finally:
             shutil.rmtree(self.folder)
@@ -151,7 +151,7 @@ class Store(RuleBasedStateMachine):
             if not raced:
                 raced.append(True)
                 if rival == "gc":
-                    self.lake.gc()
+                    self.lake.gc(older_than=0)
                 elif rival == "label" and name in self.model.collections:
                     self.annotate(sorted(self.model.collections).index(name), 0, None)
                 else:
@@ -275,7 +275,7 @@ class Store(RuleBasedStateMachine):
             killed(lambda: self.lake.copy(name, mirror.root), mirror.root, kill)
             assert (found := observed(mirror)) == before or rows <= set(found[name])
         self.lake.copy(name, mirror.root)
-        mirror.gc()
+        mirror.gc(older_than=0)
         assert rows <= set(observed(mirror)[name])
 
     @rule(keep=st.integers(1, 2), fate=FATES)

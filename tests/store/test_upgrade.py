@@ -60,10 +60,10 @@ def test_reading_changes_no_file(root, tmp_path, cli):
 def test_the_first_write_upgrades_in_one_commit_says_so_and_changes_no_value(root, tmp_path):
     lake, before, earlier = Lake(root, workers=1), everything(root), files(root)
     commit = lake._repository.log.state().commit
-    with pytest.warns(LakeWarning, match="upgraded from format 1 to 2"):
+    with pytest.warns(LakeWarning, match="upgraded from format 1 to 3"):
         lake.ingest(recording(tmp_path, 1), "new")
 
-    assert (format_of(root), lake._repository.log.state().commit) == (2, commit + 1)
+    assert (format_of(root), lake._repository.log.state().commit) == (3, commit + 1)
     assert not any(lake._repository.view().snapshot(name).is_outdated for name in lake)
     data = {path: content for path, content in earlier.items() if "_commits" not in path and "lake/" in path}
     assert data.items() <= files(root).items()

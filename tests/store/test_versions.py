@@ -1,6 +1,8 @@
 """Versions, gc and rm."""
 
+import gzip
 import json
+import re
 import shutil
 
 import intake
@@ -45,7 +47,7 @@ def test_a_reader_keeps_its_version_through_a_replacement(lake, root, tmp_path):
 
     write_tabero(tmp_path / "first", lengths=(5, 6, 8), seed=9)
     with pytest.warns(LakeWarning, match="videos are missing, failed or do not fit"):
-        assert lake.ingest(tmp_path / "first", "soft").frames == 28
+        assert lake.ingest(tmp_path / "first", "soft", replace=True).frames == 28
 
     np.testing.assert_array_equal(collection.dataset()["actions"][:18], expected)
     np.testing.assert_array_equal(stock["actions"][:18], expected)
@@ -54,25 +56,27 @@ def test_a_reader_keeps_its_version_through_a_replacement(lake, root, tmp_path):
 
 def test_gc_frees_old_versions_and_keeps_what_the_current_one_shares(lake, root, cli):
     before = {path: path.stat() for path in files(root)}
-    planned = cli("gc", "--dry-run", "--root", root, "--json").json
+    planned = cli("gc", "--older-than", 0, "--dry-run", "--root", root, "--json").json
     assert files(root) == set(before)
     assert lake.gc(keep=2, dry_run=True).bytes < planned["bytes"]
 
-    freed = lake.gc()
+    freed = lake.gc(older_than=0)
 
     assert (list(freed.paths), freed.bytes) == (planned["paths"], planned["bytes"])
     # Identical shards are links to one file, which is freed once, with its last name.
-    held = {stat.st_ino for path, stat in before.items() if path.exists() or "_commits" in path.parts}
+    held = {
+        stat.st_ino for path, stat in before.items() if path.exists() or {"_commits", "_past"} & {*path.parts}
+    }
     assert freed.bytes == sum({s.st_ino: s.st_size for s in before.values() if s.st_ino not in held}.values())
     assert [version["number"] for version in lake.versions("soft")] == [2]
     assert lake.verify(sources=True).problems == ()
     assert frame_number(lake["soft"].episode(1)["video.agentview_rgb"][4].values) == 4
-    assert lake.gc().paths == ()
+    assert lake.gc(older_than=0).paths == ()
 
 
 def test_a_reader_of_a_freed_version_gets_an_error_and_no_fill_values(lake):
     dataset = lake.collection("soft", version=1).dataset()
-    lake.gc()
+    lake.gc(older_than=0)
     with pytest.raises(LakeError, match="`gc` has freed this version"):
         dataset["actions"].load()
 
@@ -85,11 +89,11 @@ def test_gc_spares_what_a_running_job_reads_and_writes(lake, tmp_path):
         unfinished.write(b"work in hand")
         lake.ingest(write_tabero(tmp_path / "third", task=2, seed=2), "soft")
 
-        lake.gc()
+        lake.gc(older_than=0)
 
         np.testing.assert_array_equal(episode.read("actions"), expected)
         assert unfinished.exists()
-    assert any("data.zarr" in path for path in lake.gc().paths)
+    assert any("data.zarr" in path for path in lake.gc(older_than=0).paths)
 
 
 def test_a_silent_job_on_another_machine_is_abandoned_and_cannot_publish(lake, root):
@@ -98,10 +102,10 @@ def test_a_silent_job_on_another_machine_is_abandoned_and_cannot_publish(lake, r
         (file,) = (root / "lake" / "_jobs").iterdir()
         lease = json.loads(file.read_text()) | {"machine": "elsewhere"}
         file.write_text(json.dumps(lease))
-        assert not any("_graphs" in path for path in lake.gc().paths)
+        assert not any("_graphs" in path for path in lake.gc(older_than=0).paths)
 
         file.write_text(json.dumps(lease | {"heartbeat": lease["heartbeat"] - leases.ABANDONED_SECONDS - 1}))
-        assert f"lake/_graphs/g/{job.id}" in lake.gc().paths
+        assert f"lake/_graphs/g/{job.id}" in lake.gc(older_than=0).paths
         with pytest.raises(Conflict, match="abandoned"):
             job.publish_graph("g", {}, set(), {})
 
@@ -111,7 +115,7 @@ def test_gc_leaves_foreign_files_alone(lake, root):
     for path in foreign:
         path.parent.mkdir(exist_ok=True)
         path.write_text("keep")
-    lake.gc()
+    lake.gc(older_than=0)
     lake.remove("soft")
     assert all(path.exists() for path in foreign)
 
@@ -127,7 +131,7 @@ def test_rm_asks_first(lake, root, cli, tmp_path):
 
     assert not files(root / "lake" / "soft")
     catalog = intake.open_catalog(str(root / "catalog.yaml"))
-    assert sorted(catalog) == ["episodes", "kept", "kept.episodes"]
+    assert sorted(catalog) == ["episodes", "kept", "kept.direct", "kept.episodes"]
     assert list(catalog["episodes"].read()["collection"]) == ["kept"]
     assert "unknown collection 'soft'" in cli("rm", "soft", "--yes", "--root", root).stderr
 
@@ -145,14 +149,11 @@ def test_rm_of_a_graph_and_of_the_last_collection(lake, root, cli):
     )
 
 
-@pytest.mark.parametrize("file", ["catalog.yaml", "manifest.json", "data.zarr/zarr.json"])
+@pytest.mark.parametrize("file", ["catalog.yaml", "manifest.json", "data.zarr.refs.json.gz"])
 def test_an_unknown_format_version_is_refused_by_name(lake, root, file):
     for path in root.rglob(file):
-        path.write_text(
-            path.read_text()
-            .replace('format_version": 2', 'format_version": 9')
-            .replace("format_version: 2", "format_version: 9")
-        )
+        unpack, pack = (gzip.decompress, gzip.compress) if file.endswith(".gz") else (bytes, bytes)
+        path.write_bytes(pack(re.sub(rb'(format_version"?: )3', rb"\g<1>9", unpack(path.read_bytes()))))
     with pytest.raises(LakeError, match="has format version 9, and this release reads format version 1"):
         lake["soft"].dataset()
 
@@ -161,5 +162,5 @@ def test_a_copied_root_is_a_lake_of_its_own(lake, root, tmp_path):
     copy = Lake(shutil.copytree(root, tmp_path / "copy 副本"), workers=1)
     shutil.rmtree(root)
     copy.ingest(write_tabero(tmp_path / "third", task=2, seed=2), "soft")
-    copy.gc()
+    copy.gc(older_than=0)
     assert (len(copy["soft"]), copy.verify(sources=True).problems) == (5, ())

@@ -50,11 +50,11 @@ def test_it_is_used_only_on_request_listed_and_freed(lake, cli):
     assert done == {"cameras": ["agentview_rgb"], "videos": 3, "built": 2, "bytes": size}
     listed = cli("ls", "--root", lake.root, "--json").json["caches"]
     assert [(each["cache"], each["bytes"]) for each in listed] == [(KIND, size)]
-    lake.gc()
+    lake.gc(older_than=0)
     assert numbers(lake.select("soft")) == [*range(5), *range(4), *range(6)] and len(files(lake)) == 3
     assert cli("verify", "--root", lake.root, "--workers", 1).exit_code == 0
     lake.forget("soft", KIND)
-    lake.gc()
+    lake.gc(older_than=0)
     assert not files(lake)
 
 
@@ -78,10 +78,10 @@ def test_a_changed_episode_is_cached_anew_and_a_set_keeps_its_own(lake, tmp_path
     frozen = lake.select("soft").freeze("v1")
     numbers(frozen)
     changed = write_tabero(tmp_path / "in", lengths=(5, 4, 8), rigid=True, videos=["agentview_rgb"])
-    lake.ingest(changed, "soft")
+    lake.ingest(changed, "soft", replace=True)
     assert lake.cache("soft", image_size=(32, 48)).built == 1
-    assert lake.cache("v1", image_size=(32, 48)).built == 1
-    lake.gc()
+    assert lake.cache("v1", image_size=(32, 48)).built == 0
+    lake.gc(older_than=0)
     assert [lake.cache(name, image_size=(32, 48)).built for name in ("soft", "v1")] == [0, 0]
     assert (numbers(lake.select("soft"))[9:], numbers(lake.select("v1"))[9:]) == ([*range(8)], [*range(6)])
 
@@ -104,7 +104,7 @@ def test_damage_is_never_shown_as_a_picture(trained_on, place):
     damaged[place or 0] ^= 0xFF
     file.write_bytes(damaged)
     try:
-        with pytest.raises(LakeError, match=r"missing or corrupt.*forget"):
+        with pytest.raises(LakeError, match=r"missing or corrupt.*verify"):
             samples[:]
     finally:
         file.write_bytes(sound)

@@ -94,7 +94,7 @@ def test_stats_take_the_training_part(arm, cli, tmp_path):
     assert "the split train" in cli(*command).stdout
     frames = table["num_frames"][table["split"] == "train"].sum()
     assert json.loads((tmp_path / "s.json").read_text())[ACTION]["count"] == [frames] and frames < 22
-    assert cli(*command, "--where", "true", "--json").json["frames"] == 22
+    assert cli(*command, "--where", "split = 'val'", "--json").json["frames"] == frames
 
 
 def test_a_camera_that_an_assignment_displaces_is_named(tmp_path):
