@@ -24,6 +24,7 @@ NAMES = (
     "memory",
     "growth",
     "commits",
+    "appending",
     "scale",
 )
 

@@ -61,6 +61,7 @@ def measure(bench: Bench) -> None:
     bench.within("The same in a process that has its libraries loaded", *opened, 2)
     opened = both(lambda lake: bench.call(lambda: Lake(lake.root)["c0"].dataset()), repeats)
     bench.within("The same through Lake", *opened, 2)
+    bench.within(f"One annotation {beside}", *both(label, 1 if bench.small else 21), 1.5)
     labelled, appended = bench.alternate(lambda: label(lakes[1]), lambda: append(lakes[1]), repeats=repeats)
     bench.within("One annotation against a one-episode append", labelled, appended, 0.2)
 

@@ -15,7 +15,7 @@ from tabero_lake.model.values import TEXT, from_stored, to_stored
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import READ_ERRORS, Container
 from tabero_lake.sources.opening import open_container
-from tabero_lake.store.checksums import Checksums, write_checked
+from tabero_lake.store.checksums import Checksums, digest
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.placement import rows_shape
 from tabero_lake.store.shards import Block, StoredArray, encode_blocks
@@ -60,7 +60,7 @@ def run_tasks(tasks: list[ShardTask]) -> tuple[Checksums, Rejections]:
     with closing(_LatestFile()) as files:
         for task in tasks:
             if taken := task.receipt and task.receipt.take():
-                checksums |= taken[0]
+                checksums |= taken[1]
             else:
                 writer = _ShardWriter(task, files)
                 rejections |= writer.read()
@@ -110,17 +110,21 @@ class _ShardWriter:
         return rejections
 
     def write(self) -> Checksums:
-        checksums = dict(self._task.job.each(self._write, self._task.columns))
-        if self._task.receipt:
-            self._task.receipt.leave(checksums)
+        """Of shards with the same bytes only the first gets a file, which the group's writer then shares."""
+        task, checksums, distinct = self._task, Checksums(), dict[str, tuple[str, bytes]]()
+        for path, data in task.job.each(self._encode, task.columns):
+            checksums[path] = digest(data)
+            distinct.setdefault(checksums[path], (path, data))
+        task.job.each(lambda file: (task.job / file[0]).write(file[1]), distinct.values())
+        if task.receipt:
+            task.receipt.leave({path: checksum for checksum, (path, _) in distinct.items()}, checksums)
         return checksums
 
-    def _write(self, column: Column) -> tuple[str, str]:
+    def _encode(self, column: Column) -> tuple[str, bytes]:
         task = self._task
         kept = task.earlier[column.name].leading_chunks(task.shard, task.kept) if task.kept else {}
         path = f"{GROUP}/{column.name}/{column.spec.key(task.shard)}"
-        data = encode_blocks(column.spec, self._blocks.pop(column.name), kept)
-        return path, write_checked(task.job / path, data)
+        return path, encode_blocks(column.spec, self._blocks.pop(column.name), kept)
 
     def _wanted(self, segment: Segment) -> Iterator[_Wanted]:
         for column, fields in zip(self._task.columns, self._task.fields, strict=True):

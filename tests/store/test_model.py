@@ -1,21 +1,20 @@
-"""The store against a plain model, under any order of changes, kills, races and gc."""
+"""Two lakes against a plain model, under any order of changes to them and their files, kills, races and gc."""
 
 import itertools
 import os
 import shutil
 import sys
 import tempfile
+import uuid
 import warnings
 from copy import deepcopy
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import h5py
+import intake
 import numpy as np
-import pandas as pd
 import pytest
-import yaml
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -28,62 +27,20 @@ from hypothesis.stateful import (
 )
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.runtime.location import Location
+from tabero_lake.runtime.location import S3Location, locate
+from tests.recorders import write_generic
+from tests.store.model import Model, arrays_of, assert_holds, assert_the_catalog_agrees, through_lake
 
-NAMES = st.sampled_from("ab")
 PICK = st.integers(0, 11)
-# What befalls an operation: nothing, a kill at its nth change to the disk or at its commit, or a rival's commit.
-FATES = st.one_of(
-    st.sampled_from([None, "before commit", "after commit"]),
-    st.sampled_from(["gc", "label", "append"]),
-    st.integers(0, 30),
-)
+MAIN, LAPTOP = 0, 1
+# What befalls an operation: nothing, a kill at its nth change to the storage or at its commit, or a rival's commit.
+KILLS = st.one_of(st.sampled_from([None, None, "before commit", "after commit"]), st.integers(1, 30))
+FATES = st.one_of(KILLS, st.sampled_from(["gc", "label", "append"]))
+EDITS = ("grow", "revise", "delete first", "reverse", "record again", "rename", "rename and grow", "copy")
 
 
-@dataclass
-class Episode:
-    value: int  # of every element of its actions; no two demos ever share one
-    label: int | None = None
-    doubled: int | None = None  # what `map` stored, as a column and as an array
-    dropped: bool = False
-
-
-@dataclass
-class Model:
-    collections: dict = field(default_factory=dict)  # name -> (file, demo) -> Episode
-    sets: dict = field(default_factory=dict)  # name -> (collection, rows)
-
-    def kept(self, name):
-        return [episode for episode in self.collections[name].values() if not episode.dropped]
-
-    def rows(self, name):
-        return [(each.value, each.label, each.doubled) for each in self.kept(name)]
-
-    def expected(self):
-        return {name: self.rows(name) for name in self.collections} | {
-            name: rows for name, (_, rows) in self.sets.items()
-        }
-
-
-def frames_of(value):
-    return 2 + value % 3
-
-
-def double(episode):
-    return {"doubled": int(episode["actions"][0, 0]) * 2, "twice": episode["actions"][:, 0] * 2}
-
-
-def observed(lake):
-    state, found = lake._repository.log.state(), {}
-    for name in (*state.collections, *state.sets):
-        found[name] = []
-        for episode in lake.select(name):
-            value, doubled = int(episode["actions"][0, 0]), episode.row.get("doubled")
-            assert episode["actions"].tolist() == [[value] * 2] * frames_of(value)
-            if doubled is not None:
-                assert episode["derived.twice"].tolist() == [doubled] * frames_of(value)
-            found[name].append((value, episode.row.get("label"), doubled))
-    return found
+def stamp(number, episode):
+    return {"mapped": number, "series": np.full(episode.num_frames, float(number))}
 
 
 def killed(action, root, when):
@@ -91,20 +48,28 @@ def killed(action, root, when):
     if child := os.fork():
         assert os.waitpid(child, 0)[1] == 0
         return
-    changes, committed = itertools.count(), []
+    changes, committed, call = itertools.count(), [], S3Location._call
+
+    def changing(commits):
+        if when in (next(changes), commits and "before commit", bool(committed) and "after commit"):
+            os._exit(0)
+        committed.extend([True] * commits)
 
     def hook(event, details):
-        changing = event in ("os.rename", "os.link", "os.remove") or (
+        writes = event in ("os.rename", "os.link", "os.remove") or (
             event == "open" and details[2] & os.O_WRONLY
         )
-        if changing and str(details[0]).startswith(root):
-            commits = event == "os.rename" and "catalog" in str(details[0])
-            if when in (next(changes), commits and "before commit", bool(committed) and "after commit"):
-                os._exit(0)
-            committed.extend([True] * commits)
+        if writes and str(details[0]).startswith(root):
+            changing(event == "os.rename" and "catalog" in str(details[0]))
+
+    def request(location, method, *arguments, **options):
+        if method in ("pipe_file", "rm_file") or arguments[:1] == ("put_object",):
+            changing(location.url.endswith("catalog.yaml"))
+        return call(location, method, *arguments, **options)
 
     try:
         sys.addaudithook(hook)
+        S3Location._call = request
         action()
         os._exit(0)
     finally:
@@ -112,198 +77,259 @@ def killed(action, root, when):
 
 
 class Store(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, top):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
-        self.lake, self.model = Lake(self.folder / "root", workers=1), Model()
-        self.files = {}  # path -> (collection, each demo's value)
+        self.lakes = [Lake(f"{top}/{uuid.uuid4().hex}", workers=1), Lake(self.folder / "laptop", workers=1)]
+        self.models, self.checked = [Model(), Model()], [None, None]
+        self.files = {}  # path -> (collection, each demo's take and value)
+        self.readers = [[], []]  # open Datasets, each with its episodes
         self.numbers = itertools.count(1)
 
     def teardown(self):
         try:
-            self.lake.gc(older_than=0)
+            for side in (side for side in (MAIN, LAPTOP) if self.models[side].collections):
+                self.free(side)
+                self.checked[side] = None
+                assert self.lakes[side].gc(older_than=0).paths == ()
+                assert self.lakes[side].verify().problems == ()
             self.matches_the_model()
-            assert self.lake.gc(older_than=0).paths == ()
-            assert not self.model.collections or self.lake.verify().problems == ()
         finally:
             shutil.rmtree(self.folder)
 
-    def attempt(self, action, effect, fate=None, name=None):
+    def attempt(self, side, action, effect, fate=None, name=None):
         """Whatever its fate, an operation happens wholly or not at all, and running it again finishes it."""
         if fate in ("gc", "label", "append"):
-            self.race(action, fate, name)
+            self.race(side, action, fate, name)
         elif fate is not None:
-            after = deepcopy(self.model)
+            after = deepcopy(self.models[side])
             effect(after)
-            killed(action, self.lake.root, fate if isinstance(fate, str) else fate + 1)
-            found = observed(self.lake)
-            assert found in (self.model.expected(), after.expected())
-            if found == self.model.expected():
+            killed(action, self.lakes[side].root, fate)
+            found = through_lake(self.lakes[side])
+            assert found in (self.models[side].expected(), after.expected())
+            if found == self.models[side].expected():
                 action()
         else:
             action()
-        effect(self.model)
+        effect(self.models[side])
+        self.checked[side] = None
 
-    def race(self, action, rival, name):
-        swap, raced = Location.swap, []
+    def race(self, side, action, rival, name):
+        storage = type(locate(self.lakes[side].root))
+        swap, raced = storage.swap, []
 
         def overtaken(*arguments):
             if not raced:
                 raced.append(True)
                 if rival == "gc":
-                    self.lake.gc(older_than=0)
-                elif rival == "label" and name in self.model.collections:
-                    self.annotate(sorted(self.model.collections).index(name), 0, None)
+                    self.free(side)
+                elif rival == "label" and name in self.models[side].collections:
+                    self.label(side, name, 0, None)
                 else:
                     self.append("c" if name != "c" else "b", 1, None)
             return swap(*arguments)
 
-        with mock.patch.object(Location, "swap", overtaken):
+        with mock.patch.object(storage, "swap", overtaken):
             action()
 
+    def free(self, side):
+        self.readers[side].clear()
+        self.lakes[side].gc(older_than=0)
+
     def ingest(self, path, fate):
-        name, values = self.files[path]
-        with h5py.File(path, "w") as file:
-            for demo, value in enumerate(values):
-                file[f"data/demo_{demo}/actions"] = np.full((frames_of(value), 2), value, "f4")
+        name, demos = self.files[path]
+        write_generic(path, [arrays_of(*demo) for demo in demos])
+        self.attempt(
+            MAIN,
+            lambda: self.lakes[MAIN].ingest(path, name),
+            lambda model: model.ingest(name, demos),
+            fate,
+            name,
+        )
+
+    def new_demo(self):
+        return (take := next(self.numbers)), take
+
+    def new_path(self):
+        return self.folder / f"{next(self.numbers)}.hdf5"
+
+    def pick(self, number, sets=False):
+        """A lake, and one of its names."""
+        held = [
+            (side, name)
+            for side, model in enumerate(self.models)
+            for name in (*model.collections, *(model.sets if sets else ()))
+        ]
+        return sorted(held)[number % len(held)]
+
+    def episode(self, side, name, position):
+        kept = self.models[side].kept(name)
+        return kept[position % len(kept)].take, self.lakes[side].select(name)[[position % len(kept)]]
+
+    def label(self, side, name, position, fate):
+        (take, selection), number = self.episode(side, name, position), next(self.numbers)
 
         def effect(model):
-            episodes = model.collections.setdefault(name, {})
-            for demo, value in enumerate(values):
-                episode = episodes.setdefault((path, demo), Episode(value))
-                if episode.value != value:
-                    episode.value, episode.doubled = value, None
+            model.collections[name][take].label = number
 
-        self.attempt(lambda: self.lake.ingest(path, name), effect, fate, name)
+        rival = "gc" if fate == "label" else fate  # a rival label would be older, with a larger number
+        self.attempt(side, lambda: self.lakes[side].annotate(selection, label=number), effect, rival, name)
 
-    def pick(self, choices, number):
-        return sorted(choices)[number % len(choices)]
-
-    def pick_episode(self, collection, position):
-        name = self.pick(self.model.collections, collection)
-        value = (kept := self.model.kept(name))[position % len(kept)].value
-        key = next(key for key, each in self.model.collections[name].items() if each.value == value)
-        return name, key, self.lake.select(name)[[position % len(kept)]]
+    def holds_any(self):
+        return any(model.collections for model in self.models)
 
     @initialize()
     def start(self):
-        self.append("a", 2, None)
+        self.append("a", 3, None)
 
-    @rule(name=NAMES, demos=st.integers(1, 2), fate=FATES)
+    @rule(name=st.sampled_from("ab"), demos=st.integers(1, 3), fate=FATES)
     def append(self, name, demos, fate):
-        path = self.folder / f"{next(self.numbers)}.hdf5"
-        self.files[path] = name, [next(self.numbers) for _ in range(demos)]
+        self.files[path := self.new_path()] = name, [self.new_demo() for _ in range(demos)]
         self.ingest(path, fate)
 
     @precondition(lambda self: self.files)
-    @rule(file=PICK, demo=st.integers(0, 2), fate=FATES)
-    def change_or_add_a_demo(self, file, demo, fate):
-        path = self.pick(self.files, file)
-        name, values = self.files[path]
-        if not self.model.collections[name].get((path, min(demo, len(values))), Episode(0)).dropped:
-            values[demo : demo + 1] = [next(self.numbers)]
-        self.ingest(path, fate)
+    @rule(file=PICK, edits=st.lists(st.sampled_from(EDITS), min_size=1, max_size=3), fate=FATES)
+    def edit_a_file(self, file, edits, fate):
+        path = sorted(self.files)[file % len(self.files)]
+        name, demos = self.files[path]
+        for edit in edits:
+            if edit == "copy":
+                self.lakes[MAIN].ingest(shutil.copy(path, self.new_path()), name)
+            if edit.startswith("rename"):
+                del self.files[path]
+                self.files[path := path.rename(self.new_path())] = name, demos
+            if edit.endswith("grow"):
+                demos.append(self.new_demo())
+            if edit == "revise" and not self.models[MAIN].collections[name][demos[-1][0]].dropped:
+                demos[-1] = demos[-1][0], next(self.numbers)
+            if edit == "delete first" and len(demos) > 1:
+                del demos[0]
+            if edit == "reverse":
+                demos.reverse()
+            if edit == "record again":
+                demos[:] = [self.new_demo() for _ in demos]
+            self.ingest(path, fate)
 
-    @precondition(lambda self: self.files)
-    @rule(file=PICK)
-    def ingest_a_copy_of_a_file(self, file):
-        path = self.pick(self.files, file)
-        self.lake.ingest(shutil.copy(path, self.folder / f"{next(self.numbers)}.hdf5"), self.files[path][0])
+    @precondition(holds_any)
+    @rule(choice=PICK, position=PICK, fate=FATES)
+    def annotate(self, choice, position, fate):
+        self.label(*self.pick(choice), position, fate)
 
-    @precondition(lambda self: self.model.collections)
-    @rule(collection=PICK, position=PICK, fate=FATES)
-    def annotate(self, collection, position, fate):
-        name, key, selection = self.pick_episode(collection, position)
-        label = next(self.numbers)
+    @precondition(holds_any)
+    @rule(choice=PICK, position=PICK, fate=FATES)
+    def map(self, choice, position, fate):
+        side, name = self.pick(choice)
+        (take, selection), number = self.episode(side, name, position), next(self.numbers)
 
         def effect(model):
-            model.collections[name][key].label = label
+            model.collections[name][take].mapped = number
 
-        self.attempt(lambda: self.lake.annotate(selection, label=label), effect, fate, name)
+        self.attempt(side, lambda: selection.map(partial(stamp, number), store=True), effect, fate, name)
 
-    @precondition(lambda self: self.model.collections)
-    @rule(collection=PICK, position=PICK, fate=FATES)
-    def map(self, collection, position, fate):
-        name, key, selection = self.pick_episode(collection, position)
-
-        def effect(model):
-            model.collections[name][key].doubled = model.collections[name][key].value * 2
-
-        self.attempt(lambda: selection.map(double, store=True), effect, fate, name)
-
-    @precondition(lambda self: self.model.collections)
-    @rule(collection=PICK, fate=FATES)
-    def freeze(self, collection, fate):
-        name, frozen = self.pick(self.model.collections, collection), f"set{next(self.numbers)}"
-        selection, held = self.lake.select(name), (name, self.model.rows(name))
+    @precondition(holds_any)
+    @rule(choice=PICK, step=st.sampled_from([1, 2, -1]), fate=FATES)
+    def freeze(self, choice, step, fate):
+        (side, name), frozen = self.pick(choice), f"set{next(self.numbers)}"
+        selection, held = (
+            self.lakes[side].select(name)[::step],
+            deepcopy(self.models[side].kept(name)[::step]),
+        )
         self.attempt(
-            lambda: selection.freeze(frozen), lambda model: model.sets.update({frozen: held}), fate, name
+            side,
+            lambda: selection.freeze(frozen),
+            lambda model: model.sets.update({frozen: (name, held)}),
+            fate,
+            name,
         )
 
-    @precondition(lambda self: self.model.collections)
+    @precondition(holds_any)
     @rule(choice=PICK, fate=FATES)
     def remove(self, choice, fate):
-        name = self.pick([*self.model.collections, *self.model.sets], choice)
-        if any(name == collection for collection, _ in self.model.sets.values()):
+        side, name = self.pick(choice, sets=True)
+        if any(name == collection for collection, _ in self.models[side].sets.values()):
             with pytest.raises(LakeError, match="the frozen set"):
-                self.lake.remove(name)
+                self.lakes[side].remove(name)
             return
 
         def effect(model):
             (model.sets if name in model.sets else model.collections).pop(name)
 
-        self.attempt(lambda: self.lake.remove(name), effect, fate, name)
-        self.files = {path: file for path, file in self.files.items() if file[0] != name}
+        self.readers[side].clear()
+        self.attempt(side, lambda: self.lakes[side].remove(name), effect, fate, name)
+        self.files = {path: file for path, file in self.files.items() if (MAIN, file[0]) != (side, name)}
 
-    @precondition(lambda self: self.model.collections)
-    @rule(collection=PICK, position=PICK, fate=FATES)
-    def drop(self, collection, position, fate):
-        name, key, selection = self.pick_episode(collection, position)
+    @precondition(holds_any)
+    @rule(choice=PICK, position=PICK, fate=FATES)
+    def drop(self, choice, position, fate):
+        side, name = self.pick(choice)
+        take, selection = self.episode(side, name, position)
 
         def effect(model):
-            model.collections[name][key].dropped = True
+            model.collections[name][take].dropped = True
 
-        if len(self.model.kept(name)) > 1:
-            self.attempt(lambda: self.lake.drop(selection), effect, fate, name)
+        if len(self.models[side].kept(name)) > 1:
+            self.attempt(side, lambda: self.lakes[side].drop(selection), effect, fate, name)
 
-    @precondition(lambda self: self.model.collections)
-    @rule(collection=PICK, kill=st.sampled_from([None, 5, 15, "before commit", "after commit"]))
-    def copy(self, collection, kill):
-        name, mirror = self.pick(self.model.collections, collection), Lake(self.folder / "mirror", workers=1)
-        before, rows = observed(mirror), set(self.model.rows(name))
-        if kill is not None:
-            killed(lambda: self.lake.copy(name, mirror.root), mirror.root, kill)
-            assert (found := observed(mirror)) == before or rows <= set(found[name])
-        self.lake.copy(name, mirror.root)
-        mirror.gc(older_than=0)
-        assert rows <= set(observed(mirror)[name])
+    @precondition(holds_any)
+    @rule(choice=PICK, kill=KILLS)
+    def copy(self, choice, kill):
+        side, name = self.pick(choice, sets=True)
+        ours, theirs = self.models[side], self.models[1 - side]
+        collection, episodes = (
+            ours.sets.get(name, [name])[0],
+            sorted(ours.kept(name), key=partial(self.rank, side, name)),
+        )
+        # Whether a drop has gone along depends on which files were copied, which the model does not follow.
+        if any(ours.collections[collection][each.take].dropped for each in episodes) or (
+            side == LAPTOP
+            and not {each.take for each in episodes} <= theirs.collections.get(collection, {}).keys()
+        ):
+            return
 
-    @rule(keep=st.integers(1, 2), fate=FATES)
-    def collect(self, keep, fate):
-        self.attempt(lambda: self.lake.gc(keep=keep), lambda model: None, fate)
+        def effect(model):
+            model.receive(collection, episodes)
+            model.sets |= {name: deepcopy(ours.sets[name])} if name in ours.sets else {}
+
+        self.attempt(1 - side, lambda: self.lakes[side].copy(name, self.lakes[1 - side].root), effect, kill)
+
+    def rank(self, side, name, episode):
+        """Episodes arrive in the order of their collection."""
+        model = self.models[side]
+        return list(model.collections[model.sets.get(name, [name])[0]]).index(episode.take)
+
+    @precondition(holds_any)
+    @rule(choice=PICK)
+    def open_readers(self, choice):
+        side, name = self.pick(choice, sets=True)
+        stock = intake.open_catalog(f"{self.lakes[side].root}/catalog.yaml")[name].read()
+        episodes = deepcopy(self.models[side].kept(name))
+        self.readers[side] += [(stock, episodes), (self.lakes[side][name].dataset(), episodes)]
+
+    @precondition(holds_any)
+    @rule(choice=PICK, options=st.sampled_from([{}, {}, {"keep": 2}, {"older_than": 0}]), fate=FATES)
+    def collect(self, choice, options, fate):
+        side, _ = self.pick(choice)
+        if options:
+            self.readers[side].clear()
+        self.attempt(side, lambda: self.lakes[side].gc(**options), lambda model: None, fate)
 
     @invariant()
     def matches_the_model(self):
-        assert observed(self.lake) == self.model.expected()
-
-    @invariant()
-    def the_catalog_names_only_what_is_there(self):
-        data = yaml.load((self.folder / "root/catalog.yaml").read_bytes(), yaml.CSafeLoader)["data"]
-        paths = {key: each["kwargs"]["url"].format(CATALOG_DIR=self.lake.root) for key, each in data.items()}
-        assert all(Path(path).exists() for path in paths.values())
-        frames = [frames_of(each.value) for name in self.lake for each in self.model.kept(name)]
-        assert (
-            list(pd.read_parquet(paths["tabero-lake/episodes"], columns=["num_frames"])["num_frames"])
-            == frames
-        )
+        for side, (lake, model) in enumerate(zip(self.lakes, self.models, strict=True)):
+            if self.checked[side] != model and (model.collections or side == MAIN):
+                assert through_lake(lake) == model.expected()
+                assert_the_catalog_agrees(lake.root, model)
+                for dataset, episodes in self.readers[side][-4:]:
+                    assert_holds(dataset, episodes)
+                self.checked[side] = deepcopy(model)
 
 
 @pytest.mark.slow
-def test_the_store_does_what_the_model_does():
+def test_the_store_does_what_the_model_does(any_root):
     """$TABERO_LAKE_EXAMPLES runs more."""
     limits = settings(
-        max_examples=int(os.environ.get("TABERO_LAKE_EXAMPLES", 8)),
-        stateful_step_count=14,
+        max_examples=int(os.environ.get("TABERO_LAKE_EXAMPLES", 3 if "://" in any_root else 8)),
+        stateful_step_count=16,
         derandomize=True,
         deadline=None,
         database=None,
@@ -311,4 +337,4 @@ def test_the_store_does_what_the_model_does():
         suppress_health_check=list(HealthCheck),
     )
     with warnings.catch_warnings(action="ignore"):
-        run_state_machine_as_test(Store, settings=limits)
+        run_state_machine_as_test(partial(Store, any_root), settings=limits)

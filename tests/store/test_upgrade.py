@@ -36,7 +36,8 @@ def everything(root):
     for name in ("odd", "soft"):
         for version in lake.versions(name):
             collection = lake.collection(name, version=version["number"])
-            arrays = {key: np.asarray(each).tolist() for key, each in collection.dataset().variables.items()}
+            dataset = collection.dataset().drop_vars(["collection", "episode_id"], errors="ignore")
+            arrays = {key: np.asarray(each).tolist() for key, each in dataset.variables.items()}
             found[name, version["id"]] = repr((version, collection.episodes().to_dict("list"), arrays))
     graph = lake.graph()
     edges = intake.open_catalog(str(root / "catalog.yaml"))["graph.edges"].read()
@@ -101,7 +102,7 @@ def test_a_kill_at_any_step_of_the_upgrade_spoils_nothing(root, tmp_path):
         assert lake.verify().problems == ()
         if formats[-1] == 1:
             assert everything(root) == before
-    assert (process.exitcode, formats[0], formats[-1]) == (0, 1, 2)
+    assert (process.exitcode, formats[0], formats[-1]) == (0, 1, 3)
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +156,7 @@ def test_the_earlier_release_refuses_it_and_its_running_job_cannot_spoil_it(root
         lake.ingest(recording(tmp_path, 1), "new")
         lake.gc(keep=9)
         refusals = old.communicate("\n")[0].splitlines()
-    assert ["has format version 2" in line and "upgrade tabero-lake" in line for line in refusals] == [
+    assert ["has format version 3" in line and "upgrade tabero-lake" in line for line in refusals] == [
         True
     ] * 4
 
