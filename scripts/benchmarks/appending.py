@@ -102,27 +102,30 @@ def on_s3(bench: Bench, weed: str) -> None:
 
     recordings = bench.recordings()
     size = sum(file.stat().st_size for file in recordings.rglob("*.hdf5"))
-    with tempfile.TemporaryDirectory() as folder, seaweedfs(weed, Path(folder)) as variables:
-        with mock.patch.dict(os.environ, variables):
-            (root := location.locate("s3://lakes/bench"))._call("mkdir", "lakes")
-            lake = Lake(root.url, workers=1)
-            episodes = lake.ingest(recordings, "soft").episodes
-            stored, on_disk = root.size(["lake"]), sum(held(bench.lake()).values())
-            measured = f"{stored / size:.2f} of the recordings, against {on_disk / size:.2f} on a disk"
-            bench.row("The workload's size on S3", measured, "as on a disk", stored <= 1.01 * on_disk)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        seaweedfs(weed, Path(folder)) as variables,
+        mock.patch.dict(os.environ, variables),
+    ):
+        (root := location.locate("s3://lakes/bench"))._call("mkdir", "lakes")
+        lake = Lake(root.url, workers=1)
+        episodes = lake.ingest(recordings, "soft").episodes
+        stored, on_disk = root.size(["lake"]), sum(held(bench.lake()).values())
+        measured = f"{stored / size:.2f} of the recordings, against {on_disk / size:.2f} on a disk"
+        bench.row("The workload's size on S3", measured, "as on a disk", stored <= 1.01 * on_disk)
 
-            with requests() as counts:
-                lake.ingest(demo := one_demo(bench, 380), "soft")
-            added = f"{(root.size(['lake']) - stored) / 1e6:.1f} MB for a recording of {demo.stat().st_size / 1e6:.1f} MB"
-            measured = f"{counts.total():,} requests, {counts['CopyObject']} of them copies; {added}"
-            bench.row(f"One episode onto {episodes} there", measured, "no copy", not counts["CopyObject"])
+        with requests() as counts:
+            lake.ingest(demo := one_demo(bench, 380), "soft")
+        added = f"{(root.size(['lake']) - stored) / 1e6:.1f} MB for {demo.stat().st_size / 1e6:.1f} MB"
+        measured = f"{counts.total():,} requests, {counts['CopyObject']} of them copies; {added}"
+        bench.row(f"One episode onto {episodes} there", measured, "no copy", not counts["CopyObject"])
 
-            with requests() as counts:
-                lake.select("soft").freeze("v1", splits={"train": 0.9, "val": 0.1})
-            each = counts.total() / (episodes + 1)
-            bench.row(
-                "freeze --split there",
-                f"{counts.total():,} requests, {each:.2f} an episode",
-                "under 1",
-                each < 1,
-            )
+        with requests() as counts:
+            lake.select("soft").freeze("v1", splits={"train": 0.9, "val": 0.1})
+        each = counts.total() / (episodes + 1)
+        bench.row(
+            "freeze --split there",
+            f"{counts.total():,} requests, {each:.2f} an episode",
+            "under 1",
+            each < 1,
+        )

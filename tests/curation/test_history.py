@@ -301,6 +301,6 @@ def test_a_table_of_unknown_age_does_not_undo_a_newer_label(arm, tmp_path):
     arm.annotate("arm", grade=1)
     arm.episodes("arm")[["episode_id", "grade"]].to_csv(sheet := tmp_path / "grades.csv", index=False)
     arm.annotate(arm.select("arm")[0], grade=2)
-    with pytest.raises(LakeError, match="it was '1' and is now 2.*--overwrite"):
+    with pytest.raises(LakeError, match=r"it was '1' and is now 2.*--overwrite"):
         arm.annotate(sheet)
     assert arm.annotate(sheet, overwrite=True).values == 1

@@ -59,7 +59,11 @@ def seen(root):
     found = {}
     for name in catalog:
         data = catalog[name].read()
-        columns = {key: np.asarray(data[key]).tolist() for key in data.keys() if key != "revision", "_stored"}  # noqa: SIM118
+        columns = {
+            key: np.asarray(data[key]).tolist()
+            for key in list(data.keys())
+            if key not in ("revision", "_stored")
+        }
         found[name] = hashlib.sha256(repr(sorted(columns.items())).encode()).hexdigest()
     export = Path(root, "export")
     files = sorted(file for file in export.rglob("*") if file.is_file() and "provenance" not in file.name)

@@ -129,7 +129,7 @@ def test_a_catalogs_dataset_still_leads_to_its_episodes(mixed):
     for name in ("soft", "two"):
         xr.testing.assert_allclose(
             *(
-                safety.squeeze(each).reset_coords(drop=True)
+                safety.marker_displacement(each).reset_coords(drop=True)
                 for each in (catalog(mixed)[name].read(), mixed[name].dataset())
             )
         )
