@@ -70,7 +70,9 @@ def read_table(folder: Location, entry: ResultEntry) -> pd.DataFrame:
             notes += [shared.setdefault(text, text) for text in part[READS].to_pylist()]
         parts.append(part.drop_columns(READS) if has_notes else part)
     table = pa.concat_tables(parts).to_pandas(use_threads=False)
-    return table.assign(**{READS: pd.array(notes, SHARED_TEXT)}) if has_notes else table
+    if has_notes:
+        table.insert(part.column_names.index(READS), READS, pd.array(notes, SHARED_TEXT))
+    return table
 
 
 def _share_a_type(columns: list[pd.Series]) -> bool:

@@ -26,7 +26,7 @@ SHARD_BYTES = 32 * 2**20
 SHARD_ROWS = 8192
 _LEVEL = 1
 # An append writes each array's last shard again, so a shard is no longer than it takes to reach both of these.
-_APPENDED_BYTES, _APPENDED_FRAMES = 2**20, 1024
+_APPENDED_BYTES, _APPENDED_FRAMES = 2**18, 1024
 _ABSENT = 2**64 - 1
 
 # A first row, and values from there on. They may be narrower than the array, and then are its leading corner.

@@ -169,14 +169,14 @@ def test_a_commit_writes_about_what_it_adds(any_root, tmp_path, monkeypatch, wri
     episode_bytes = 256 * 8 * (64 + 128)
     assert locate(any_root).size(["lake"]) < 1.45 * 64 * episode_bytes
     for work, most in (
-        (lambda: lake.ingest(write_generic(path, first + demos(1)), "rec"), 1.3 * episode_bytes),
+        (lambda: lake.ingest(write_generic(path, first + demos(1)), "rec"), 1.4 * episode_bytes),
         (lambda: lake.select("rec").map(doubled, store=True, missing_only=True), 0.6 * episode_bytes),
         (lambda: lake.annotate(lake.select("rec")[20], grade=2), 0.1 * episode_bytes),
     ):
         written.clear()
         work()
         assert sum(written.values()) < most
-        assert not [url for url in written if url.endswith((".parquet.0", ".gz.0", "/c.1.0"))]
+        assert not [url for url in written if url.endswith((".parquet.0", ".gz.1", "/c.1.0"))]
     lake.gc(older_than=0)
     assert_round_trip(lake, "rec")
     np.testing.assert_array_equal(

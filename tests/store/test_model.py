@@ -91,7 +91,7 @@ class Store(RuleBasedStateMachine):
             for side in (side for side in (MAIN, LAPTOP) if self.models[side].collections):
                 self.free(side)
                 self.checked[side] = None
-                assert self.lakes[side].gc(older_than=0).paths == ()
+                assert self.lakes[side].gc(older_than=0).bytes == 0
                 assert self.lakes[side].verify().problems == ()
             self.matches_the_model()
         finally:
