@@ -83,6 +83,8 @@ def ingest_data(report: IngestReport) -> dict[str, Any]:
 
 
 def ingest_text(report: IngestReport) -> str:
+    from tabero_lake.ingest.report import REVISED
+
     skipped = report.with_status("skipped")
     lines = [f"Skipped {outcome}" for outcome in skipped[:_SKIPPED_LISTED]]
     if len(skipped) > _SKIPPED_LISTED:
@@ -97,8 +99,8 @@ def ingest_text(report: IngestReport) -> str:
         lines.append(
             f"{kind.capitalize()}: " + ", ".join(f"{number} {status}" for status, number in tally.items())
         )
-    if replaced := sum(outcome.status == "ingested" and bool(outcome.reason) for outcome in report.demos):
-        lines[-1] += f"; {replaced} of those ingested had changed, and replace their episodes"
+    if revised := sum(outcome.reason == REVISED for outcome in report.demos):
+        lines[-1] += f"; {revised} of those ingested had changed, and replace their episodes"
     if report.version is not None:
         holds = f"{count(report.episodes, 'episode')}, {count(report.frames, 'frame')}"
         lines.append(f"Collection {report.collection}, version {report.version}: {holds}")

@@ -21,10 +21,11 @@ from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.columns import DIGEST
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
-from tabero_lake.store import damage, derived, history
+from tabero_lake.store import derived, history
 from tabero_lake.store.derived import PER_EPISODE, ROWS
 from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import READS
+from tabero_lake.store.restoring import restore_older
 from tabero_lake.store.results import COMPUTED_BY, episode_of
 from tabero_lake.store.state import COMPUTED, State
 
@@ -162,6 +163,8 @@ def _line_up(selection: Tracks) -> None:
             each for name in names for each in derived.realigned(job, selection.runner, job.snapshot(name))
         ]:
             job.commit(lambda state: [change(state) for change in changes])
+        for name in names:
+            restore_older(selection.repository, name, False)
 
 
 def _stored_kinds(job: Job) -> list[str]:
@@ -327,8 +330,8 @@ def _store(
             )
     if chosen:
         job.commit(change)
-    for name in {each.collection for each, group in packed if group.mends}:
-        damage.restore_shared(selection.repository.view(), name)
+    for name in {each.collection for each, _ in packed}:
+        restore_older(selection.repository, name, any(group.mends for _, group in packed))
 
 
 def _through_earlier(

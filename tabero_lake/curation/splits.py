@@ -13,18 +13,17 @@ import pandas as pd
 from tabero_lake.curation.annotating import subjects
 from tabero_lake.curation.remembering import MOTION, WAY, Remembered, way_of
 from tabero_lake.curation.variants import groups_of
-from tabero_lake.episodes.origins import origins
+from tabero_lake.episodes.origins import origins_of
 from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.rates import TASK_KEYS, with_task_wording
-from tabero_lake.episodes.splits import SPLIT, TEST, TRAIN, held_out_as, own_splits
-from tabero_lake.episodes.tracks import Tracks, in_runs
+from tabero_lake.episodes.splits import SPLIT, TEST, held_out_as, own_splits, training_split
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.text import check_column_name
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.job import Job
 
 TASK = "task"
-_FRAMES_PER_TASK = 250_000  # only narrow fields are read
 
 
 def assign(job: Job, selection: Tracks, options: Mapping[str, Any]) -> tuple[list[str], pd.DataFrame]:
@@ -32,7 +31,7 @@ def assign(job: Job, selection: Tracks, options: Mapping[str, Any]) -> tuple[lis
     shares, table, keys = options["splits"], selection.table, subjects(selection)
     strata, together = _keys(table, options["stratify"]), _keys(table, options["group_by"])
     held = _held_out(selection, options["hold_out"])
-    found = in_runs(selection.runner, origins, selection, "Finding variants", _FRAMES_PER_TASK)
+    found = origins_of(selection)
     groups = groups_of(selection, found, _keys(table, [TASK]), together if options["group_by"] else None)
     ids = [f"{name}/{key}" for name, key in zip(table["collection"], keys, strict=True)]
     # A hash, unlike a generator, gives the same order whatever the order of the episodes and NumPy's version.
@@ -41,7 +40,8 @@ def assign(job: Job, selection: Tracks, options: Mapping[str, Any]) -> tuple[lis
     splits = {place: TEST for group in groups if not held.isdisjoint(group) for place in group}
     groups, motions = [group for group in groups if group[0] not in splits], [each.motion for each in found]
     theirs, earlier = own_splits(table), Remembered(job, selection.repository, way := way_of(options))
-    training = TRAIN if TRAIN in shares else max(shares, key=shares.__getitem__)
+    earlier.link_shortened(found, keys)
+    training = training_split(shares)
     settled = Counter[str]()
     for group in groups:
         if own := sorted({split for place in group if held_out_as(split := theirs[place]) and split}):
@@ -54,7 +54,7 @@ def assign(job: Job, selection: Tracks, options: Mapping[str, Any]) -> tuple[lis
             & shares.keys()
         ):
             # New demos may join two groups. Nothing that was trained on may validate.
-            splits |= dict.fromkeys(group, training if training in given else min(given))
+            splits |= dict.fromkeys(group, training if training and training in given else min(given))
             settled["keep the split that an earlier set gave them; choose another seed"] += len(group)
 
     count, uncovered = _fill(splits, groups, strata, shares)

@@ -7,10 +7,12 @@ import numpy as np
 import xxhash
 
 from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, in_runs
 from tabero_lake.model.values import unpack
 from tabero_lake.store.episode import read_together
 from tabero_lake.store.records import read_notes
 
+_FRAMES_PER_TASK = 250_000  # only narrow fields are read
 _FEWEST_ROWS = 3  # distinct ones; less is no evidence
 _RUN = 8  # rows that are sought together where single rows repeat, as a keyboard's do
 _MOST_CANDIDATES = 64
@@ -26,7 +28,11 @@ class Origin(NamedTuple):
         return xxhash.xxh3_128_hexdigest(self.rows.tobytes()) if len(self.rows) else None
 
 
-def origins(episodes: list[Track]) -> list[Origin]:
+def origins_of(selection: Tracks) -> list[Origin]:
+    return in_runs(selection.runner, _origins, selection, "Finding variants", _FRAMES_PER_TASK)
+
+
+def _origins(episodes: list[Track]) -> list[Origin]:
     """From the recorded values, so that no correction hides a variant. Each array is read once for them all."""
     stored = [episode.stored for episode in episodes]
     motions = read_together(zip(stored, map(_motion_path, episodes), strict=True))

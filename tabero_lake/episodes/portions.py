@@ -216,7 +216,7 @@ class Portion:
             [spans[id_][span] for span in holding(spans[id_], _stretch(view) if new else None)]
             for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True)
         ]
-        counts = labels[CHANGES].to_numpy(np.int64)
+        counts = labels[CHANGES].fillna(0).to_numpy(np.int64)
         totals = {id_: counts[list(rows.values())].sum() for id_, rows in spans.items()}
         changes += [
             totals[id_] * bool(_stretch(view)) for (id_, _), view in zip(self.keys, self.views, strict=True)

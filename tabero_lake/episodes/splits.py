@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -25,6 +26,12 @@ def held_out_as(split: object) -> str | None:
     """VAL or TEST, if a split's name says that it is not for training."""
     found = _HELD_OUT.search(split) if isinstance(split, str) else None
     return found and (VAL if found[1] else TEST)
+
+
+def training_split(shares: Mapping[str, float]) -> str | None:
+    """TRAIN, or else the largest split whose name does not say otherwise."""
+    names = [name for name in shares if not held_out_as(name)]
+    return TRAIN if TRAIN in names else max(names, key=shares.__getitem__, default=None)
 
 
 def own_splits(table: pd.DataFrame) -> list[str | None]:
@@ -54,7 +61,12 @@ def training_part(selection: Tracks) -> Tracks:
     episodes but for a dataset's own validation part."""
     if _has_splits(selection) and all(part.frozen for part in selection.scope.parts):
         whole = Tracks(selection.scope).changed(own_names=selection.own_names)
-        if len(train := whole[[place for place, split in enumerate(splits_of(whole)) if split == TRAIN]]):
+        splits = splits_of(whole)
+        shares = next(
+            (part.frozen.table.about.get("splits") for part in selection.scope.parts if part.frozen), None
+        )
+        name = training_split(shares or Counter(filter(None, splits)))
+        if name and len(train := whole[[place for place, split in enumerate(splits) if split == name]]):
             for step in (step for step in selection.steps if step.view):
                 train = step.view(train)  # type: ignore[misc]
             if len(train):

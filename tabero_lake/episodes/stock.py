@@ -54,7 +54,9 @@ def show_set(job: Job, state: State, name: str) -> None:
 class _Frames:
     def __init__(self, tracks: Tracks, job: Job, folder: str) -> None:
         self._tracks, self._dataset = tracks, selection_dataset(tracks, chunks=None)
-        self._data, self._rows = (GroupWriter(job.root / DATA, f"{folder}/{part}") for part in SET_GROUPS)
+        self._data, self._rows = (
+            GroupWriter(job.root / DATA, f"{folder}/{part}", as_folder=False) for part in SET_GROUPS
+        )
         self._examples = tracks.examples
 
     def write(self) -> dict[str, int]:
@@ -67,8 +69,8 @@ class _Frames:
             ):
                 left_out.append(str(name))
         attrs = {"coordinates": " ".join(str(name) for name in dataset.coords if name not in dataset.dims)}
-        self._data.finish(attrs | ({LEFT_OUT: " ".join(left_out)} if left_out else {}), as_folder=False)
-        self._rows.finish({}, as_folder=False)
+        self._data.finish(attrs | ({LEFT_OUT: " ".join(left_out)} if left_out else {}))
+        self._rows.finish({})
         chunks: dict[str, int] = {}
         for snapshot in self._tracks.snapshots.values():
             for dim, rows in snapshot.chunks.items():

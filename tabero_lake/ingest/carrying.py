@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.errors import UsageError
 from tabero_lake.ingest.merging import Merge
 from tabero_lake.model.bindings import DERIVED
@@ -36,12 +37,9 @@ def carried_results(
     """Nothing is yielded for what the other lake has already, or has newer. `now` is the first lake."""
     name, there = merge.snapshot.name, job.ahead(merge.snapshot)
     for kind, add in ((HISTORY, _add_history), (SPLITS, _add_splits)):
-        # Splits are no part of what a set was frozen with.
-        held = (
-            now.state.collections[name].results
-            if kind == SPLITS and name in now.state.collections
-            else origin.pin.results
-        )
+        # A set keeps the labels that it was frozen with, and its episodes' collection gets today's.
+        of_today = name in now.state.collections and (kind == SPLITS or origin.pin.frozen)
+        held = now.state.collections[name].results if of_today else origin.pin.results
         if (rows := results.read_kind(origin.snapshot.folder, kind, held)) is not None:
             rows, theirs = (
                 _renamed(rows, merge),
@@ -135,7 +133,7 @@ def _newer(rows: pd.DataFrame, theirs: pd.DataFrame | None) -> pd.DataFrame:
 def _lacking(rows: pd.DataFrame, theirs: pd.DataFrame | None) -> pd.DataFrame:
     if theirs is None:
         return rows
-    keys = HISTORY_COLUMNS[:4] if "label" in rows else ["way", "episode_id"]
+    keys = HISTORY_COLUMNS[:4] if "label" in rows else ["way", "episode_id", SPLIT]
     return rows[~pd.MultiIndex.from_frame(rows[keys]).isin(pd.MultiIndex.from_frame(theirs[keys]))]
 
 

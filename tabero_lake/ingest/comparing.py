@@ -17,7 +17,7 @@ from tabero_lake.sources import files
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import READ_ERRORS, VideoSource
 from tabero_lake.sources.opening import open_container
-from tabero_lake.store.content import Content, Read, as_bytes, content_of, marks_of, reader_of
+from tabero_lake.store.content import Content, Read, as_bytes, content_of, marked_field, marks_of, reader_of
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import Records
 from tabero_lake.store.snapshot import Snapshot
@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 Look = dict[str, np.ndarray]  # by camera, a thumbnail of its middle picture
 _TASK_BYTES = 256 * 2**20
 _TASK_FRAMES = 200_000
+_SETTLED = 0.05  # of its range; an array that moves less in its second half has come to rest
 _THUMBNAIL, _OTHER_PICTURE = (16, 16), 24  # encoding again moves no block of a thumbnail by that many levels
 
 
@@ -129,12 +130,18 @@ def _are_continued(pairs: list[Succession]) -> list[bool]:
 def _continues(pair: Succession, read: Read) -> bool:
     """Whether the demo starts with all the episode's arrays, or with one that no other recording would have."""
     new, stored, keeps_all = {field.path: field for field in pair.new.fields}, reader_of(pair.old), True
+    motion = (marked := marked_field(pair.old.record.layout)) and marked.path
     for old in sorted(pair.old.fields.values(), key=lambda field: field.nbytes):
         if old.path in ADAPTERS[pair.new.format].numbering:
             continue
         if not (old.path in new and _starts_with(new[old.path], read, old, stored)):
             keeps_all = False
-        elif old.role != "episode" and old.shape and old.nbytes and _is_its_own(old, stored, pair.neighbour):
+        elif (
+            old.role != "episode"
+            and old.shape
+            and old.nbytes
+            and _is_its_own(old, stored, pair.neighbour, old.path == motion)
+        ):
             return True
     return keeps_all
 
@@ -155,12 +162,16 @@ def _starts_with(longer: Field, read: Read, field: Field, stored: Read) -> bool:
     )
 
 
-def _is_its_own(field: Field, stored: Read, neighbour: StoredEpisode | None) -> bool:
+def _is_its_own(field: Field, stored: Read, neighbour: StoredEpisode | None, is_motion: bool) -> bool:
     """Unrelated recordings share constants, clocks, flags, and how an untouched scene settles."""
     values = stored(field.path, field.blocks()[0])
     rows = values.reshape(len(values), -1)
     if len({as_bytes(row, field.type) for row in rows}) < (2 if rows.shape[1] > 1 else 3):
         return False
+    if rows.dtype.kind == "f" and len(rows) > 5 and not is_motion:
+        with np.errstate(all="ignore"):
+            if np.ptp(rows[len(rows) // 2 :], axis=0).max() < _SETTLED * np.ptp(rows, axis=0).max():
+                return False
     if rows.shape[1] == 1 and rows.dtype.kind in "iuf":
         steps = np.diff(rows[:, 0].astype(float))
         if np.allclose(steps, steps[0], rtol=0.01, atol=0):

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tabero_lake.ingest.evidence import Place, description
 from tabero_lake.ingest.identity import Match
-from tabero_lake.ingest.recognising import Place, Verdict, description
-from tabero_lake.ingest.report import Outcome, Status
+from tabero_lake.ingest.recognising import Verdict
+from tabero_lake.ingest.report import REVISED, Outcome, Status
 from tabero_lake.ingest.scan import Scan, ScannedDemo
 from tabero_lake.ingest.schema import Admission
 from tabero_lake.ingest.seen import Seen
@@ -16,13 +17,12 @@ from tabero_lake.ingest.write import Rejections
 from tabero_lake.sources import files
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import EpisodeRecord, Note, Records, SourceRecord, episode_id
-from tabero_lake.store.rows import episode_row
+from tabero_lake.store.rows import episode_row, is_of_split, lacking_splits
 
 DROPPED = "it was dropped; --restore brings it back"
-REVISED = "it changed, and replaces its episode"
 # A file gets the first of these that any of its demos has.
 _TELLING: tuple[Status, ...] = ("ingested", "refused", "unchanged", "skipped")
-_OF_THE_PLACE = ("source_file", "source_demo", "source_split")
+_GIVEN = ("fps", "task")
 
 
 class Options(NamedTuple):
@@ -86,8 +86,13 @@ class Draft:
     def add(self, matches: list[Match]) -> None:
         taken = [match for match in matches if not match.twin and self._add_file(match)]
         for match in taken:
-            if match.known and match.scan.extras:
-                self._set_apart(match.known)
+            if match.known and match.scan.extras and (lost := self._set_apart(match.known)):
+                at = next(n for n, each in enumerate(self.files) if each.file == match.scan.found.path)
+                stay = f"it no longer holds some demos, and their episodes ({lost}) stay"
+                if self.files[at].status != "refused" and self.records.sources[match.known.key].complete:
+                    self.files[at] = replace(
+                        self.files[at], reason="; ".join(filter(None, (self.files[at].reason, stay)))
+                    )
             if match.overwritten:
                 self._set_apart(match.overwritten)
                 self.records.sources.pop(match.overwritten.key, None)
@@ -104,10 +109,11 @@ class Draft:
             self.records.episodes[index], revision=self._version, **changes
         )
 
-    def _set_apart(self, source: SourceRecord) -> None:
+    def _set_apart(self, source: SourceRecord) -> int:
         """The episodes that a file no longer holds keep its record as it was."""
         left = [index for index in self._of_source[source.key] if index not in self._vouched]
         self.records.keep_apart(left, source, self._version)
+        return len(left)
 
     def _add_twin(self, match: Match, original: SourceRecord | None) -> None:
         """A copy adds nothing, and fares as its original did."""
@@ -136,7 +142,14 @@ class Draft:
     def _report(self, match: Match, status: Status, reason: str, notice: bool = False) -> None:
         if lost := len(self._of_source[match.overwritten.key]) if match.overwritten else 0:
             stay = f"the recording that was at this path is gone, and its episodes ({lost}) stay"
-            reason = "; ".join(filter(None, (reason, stay)))
+            forgotten = [
+                f"give --{name} again if {said!r} still holds"
+                for name in _GIVEN
+                if not match.twin
+                and (said := getattr(match.overwritten, name))
+                and not getattr(self._options, name)
+            ]
+            reason = "; ".join(filter(None, (reason, *forgotten, stay)))
         self.files.append(Outcome(match.scan.found.path, None, status, reason))
         self.notices += self.files[-1:] if notice else []
 
@@ -208,10 +221,6 @@ class Draft:
             while key in self.records.sources:
                 key += "+"
             known = SourceRecord(key, "", "", "", scan.format, scan.extras)
-            # Demos that have moved here bring what their file was told, unless others would get it unasked.
-            if all(each.kind != "new" for each in match.verdicts.values()):
-                for episode in [each.episode for each in match.verdicts.values() if each.episode][:1]:
-                    known = replace(known, fps=episode.source.fps, task=episode.source.task)
         return replace(
             known,
             path=scan.found.resolved,
@@ -239,6 +248,7 @@ class Draft:
         original = old.id if old else dropped.id if dropped else self._added.get(verdict.original or ("", ""))
         if (verdict.kind == "repeat" or dropped) and original in self._indices:
             source.repeats[demo.demo] = original
+            self._tell(self._indices[original], demo.facts)
             return Outcome(file, demo.demo, "unchanged", "", self._indices[original])
         if old and scan.gaps and (lost := _lost(old.record, demo)) and verdict.kind != "new":
             return Outcome(file, demo.demo, "refused", f"it has lost {lost}, so its episode stays as it was")
@@ -269,6 +279,8 @@ class Draft:
             index, reason = len(self.stored), "it was dropped, and is back" if dropped else ""
             self.records.episodes.append(record)
             self.stored.append(None)
+        if old and verdict.kind == "revision":
+            record = replace(record, told=old.record.told, other_ids=old.record.other_ids)
         self.records.episodes[index], self.stored[index] = record.placed(source.key, demo.demo), None
         self.records.dropped.pop(id_, None)
         self._indices[id_], self._added[source.path, demo.demo] = index, id_
@@ -287,12 +299,24 @@ class Draft:
             short_attrs=demo.short_attrs,
             attrs=self._note(earlier.attrs, demo.attrs),
             bindings=demo.bindings,
+            told=self.records.episodes[index].told,
         )
+        if earlier.file_key != source.key:
+            given = {name: said for name in _GIVEN if (said := getattr(episode.source, name))}
+            self._tell(
+                index, earlier.facts, {name: said for name, said in given.items() if name not in earlier.told}
+            )
         before = description(earlier, episode.source.format), earlier.bindings
         if not same_layout or before != (description(demo, source.format), demo.bindings):
             self.revise(index)
             return Outcome(file, demo.demo, "ingested", "its attributes changed", index)
         return self._with_options(Outcome(file, demo.demo, "unchanged", "", index), source)
+
+    def _tell(self, index: int, facts: dict[str, Any], given: dict[str, Any] | None = None) -> None:
+        """An episode keeps what another place of its demo says of its split."""
+        record = self.records.episodes[index]
+        if told := lacking_splits(record, facts) | (given or {}):
+            self.records.episodes[index] = replace(record, told=record.told | told)
 
     def _vouch(self, index: int, source: SourceRecord) -> None:
         self._vouched.add(index)
@@ -305,14 +329,25 @@ class Draft:
             record := self.records.episodes[index]
         ).source != source.key:
             return outcome
+        earlier = self.earlier.episodes[index]
+        was = self.earlier.sources[earlier.source]
+        # Another value for its own file replaces what it has brought from elsewhere.
+        changed = [
+            name for name in _GIVEN if was.key == source.key and getattr(was, name) != getattr(source, name)
+        ]
+        told = {name: said for name, said in record.told.items() if name not in changed}
+        self.records.episodes[index] = replace(record, told=told)
         before, after = (
-            episode_row(record, each)
-            for each in (self.earlier.sources[self.earlier.episodes[index].source], source)
+            episode_row(replace(record, told=earlier.told), was),
+            episode_row(self.records.episodes[index], source),
         )
         changes = [
             f"{name} from {before[name]!r} to {after[name]!r}"
             for name in after
-            if name not in _OF_THE_PLACE and before[name] is not after[name] and before[name] != after[name]
+            if name != "source_file"
+            and not is_of_split(name)
+            and before[name] is not after[name]
+            and before[name] != after[name]
         ]
         if not changes:
             return outcome

@@ -1,18 +1,22 @@
 """Makes versions without some episodes, and remembers which."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.errors import UsageError
+from tabero_lake.errors import DamagedLake, UsageError
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import stored_contents, with_marks
+from tabero_lake.ingest.evidence import description
+from tabero_lake.ingest.mending import beyond_reach, lost_in
 from tabero_lake.runtime.cluster import Runner
-from tabero_lake.store import derived
+from tabero_lake.store import damage, derived
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import DroppedRecord, Records
 from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import State
+from tabero_lake.store.view import LakeView
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,33 @@ def dropped_records(
             marked.episodes[episode.index].mark,
             content.values if content else "",
             job,
+            description=description(episode.record, episode.source.format),
+            language=episode.record.facts.get("language"),
+            videos=tuple(
+                video.digest for video in episode.videos.values() if not video.span and video.frames
+            ),
         )
         for episode, content in zip(episodes, stored_contents(episodes, runner), strict=True)
     }
+
+
+def with_digests(records: Records, job: Job, name: str, runner: Runner) -> Records:
+    """Format 2 knew a dropped demo only by its place. A set or an earlier version may still have its values."""
+    pins = [pin for each, pin in job.state.pins() if each == name and not pin.current]
+    pins += [frozen.pins[name] for frozen in job.state.sets.values() if name in frozen.pins]
+    for pin in pins:
+        if not (unknown := {id_ for id_, each in records.dropped.items() if not each.mark}):
+            break
+        with suppress(DamagedLake):
+            snapshot = LakeView(job.root, job.state, job.rules).snapshot_of(name, pin.version)
+            if not unknown.isdisjoint(snapshot.table["episode_id"]):
+                held = [each for each in snapshot.episodes if each.id in unknown]
+                for id_, each in dropped_records(held, with_marks(snapshot, runner), "", runner).items():
+                    was = records.dropped[id_]
+                    records.dropped[id_] = replace(
+                        each, file_key=was.file_key, demo=was.demo, job=was.job, copied=was.copied
+                    )
+    return records
 
 
 def _without(job: Job, base: Snapshot, ids: set[str], runner: Runner) -> Snapshot:
@@ -84,7 +112,12 @@ def _without(job: Job, base: Snapshot, ids: set[str], runner: Runner) -> Snapsho
     kept = [episode for episode in base.episodes if episode.id not in ids]
     records.episodes = [records.episodes[episode.index] for episode in kept]
     records.forget_unused_sources()
-    manifest, _ = write_arrays(
-        job.collection_folder(base.name), job.id, Contents(records, kept, base), runner
-    )
+    # Those that share a damaged shard with a dropped one are read from their recordings.
+    lost = lost_in(base, damage.damaged(job.root, base.name, dict(base.group.files.values())))
+    unread = {index for own in lost.values() for index in own} - beyond_reach(lost, base.records).keys()
+    stored = [None if episode.index in unread else episode for episode in kept]
+    contents = Contents(records, stored, base, [key for key, own in lost.items() if not own])
+    manifest, rejected = write_arrays(job.collection_folder(base.name), job.id, contents, runner)
+    for (path, _), why in rejected.items():
+        raise DamagedLake(f"a damaged shard of {base.name!r} cannot be made again from {path}: {why}")
     return job.write_snapshot(base.name, records, manifest.named_as(base.manifest))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from tabero_lake.ingest.evidence import Evidence
 from tabero_lake.ingest.recognising import Recogniser, Verdict
 from tabero_lake.ingest.scan import Scan
 from tabero_lake.runtime.cluster import Runner
@@ -31,8 +32,13 @@ def match(
     def is_gone(path: str, digest: str) -> bool:
         return content_now.get(path, digest) != digest or not files.exists(path)
 
-    recogniser = Recogniser(records, stored, [scan for scan in scans if scan.extras], runner)
-    claims = _claims(sources, scans, recogniser, replace, lambda source: is_gone(source.path, source.digest))
+    def is_vacant(source: SourceRecord) -> bool:
+        return is_gone(source.path, source.digest)
+
+    recogniser = Recogniser(
+        records, Evidence(records, stored, [scan for scan in scans if scan.extras], runner), is_vacant
+    )
+    claims = _claims(sources, scans, recogniser, replace, is_vacant)
     claimed = {source.key for source in claims.values()}
     now_at = {source.key: scans[number].found.resolved for number, source in claims.items()}
     holders = {each: now_at.get(source.key, source.path) for source in sources for each in source.earlier}
@@ -48,10 +54,13 @@ def match(
         matches.append(Match(scan, known, twin, overwritten))
         holders.setdefault(scan.digest, path)
 
-    opened = [(each.scan, each.known) for each in matches if each.scan.extras and not each.twin]
-    # A source that is claimed by its digest holds all that it held, wherever it now lies.
+    opened = [each for each in matches if each.scan.extras and not each.twin]
+    keys = {each.scan.found.resolved: each.known.key if each.known else "" for each in opened}
+    # A source that is claimed by its digest, and so not opened, holds all that it held.
+    reopened = set(keys.values())
     verdicts = recogniser.verdicts(
-        opened, lambda source: source.key not in claimed and is_gone(source.path, source.digest)
+        keys,
+        lambda source: source.key in reopened if source.key in claimed else is_vacant(source),
     )
     return [
         each._replace(
@@ -95,8 +104,16 @@ def _claims(
     for number, scan in enumerate(scans):
         claim(number, held if (held := by_content.get(scan.digest)) and is_gone(held) else None)
     for number, scan in changed:
-        for key, _ in recogniser.shared(scan).most_common():
-            claim(number, by_key[key] if key in by_key and is_gone(by_key[key]) else None)
+        # A file that merges several is none of them, since it would hand one's --task to its new demos.
+        if (
+            len(
+                gone := [
+                    by_key[key] for key in recogniser.shared(scan) if key in by_key and is_gone(by_key[key])
+                ]
+            )
+            == 1
+        ):
+            claim(number, gone[0])
     for number, source in at_old_paths if replace else ():
         claim(number, source)
     return claims

@@ -14,8 +14,9 @@ from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import with_marks
 from tabero_lake.ingest.discover import Discovery, discover
 from tabero_lake.ingest.draft import DROPPED, Base, Draft, Options
-from tabero_lake.ingest.dropping import dropped_records
+from tabero_lake.ingest.dropping import dropped_records, with_digests
 from tabero_lake.ingest.identity import Match, match
+from tabero_lake.ingest.mending import Lost, beyond_reach, lost_in
 from tabero_lake.ingest.receipts import Receipts
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan
@@ -33,6 +34,7 @@ from tabero_lake.store import damage
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import Records, SourceRecord
 from tabero_lake.store.repository import Repository
+from tabero_lake.store.restoring import restore_older
 from tabero_lake.store.snapshot import Manifest, Snapshot
 from tabero_lake.store.state import DATA, EXPORTS, LABELS, check_name, safe_name
 
@@ -80,7 +82,7 @@ class _Ingest:
             name: text for name, text in named.items() if text is None or text != earlier.signals.get(name)
         }
         told = naming.with_named(earlier, new, job.id)
-        before = self._before(found)
+        before = self._before()
         scanned = scan_sources(
             found.candidates, before, self._options, self._seen, self._receipts, self._runner
         )
@@ -105,7 +107,7 @@ class _Ingest:
                 naming.check_replaced(base, snapshot)
             version, sources = job.publish_version(snapshot), list(draft.records.sources.values())
             self._warn_about_episodes(draft, snapshot)
-        if before.damaged:
+        if base:
             self._finish_mending(before.damaged)
         self._receipts.discard()
         if version:
@@ -131,16 +133,13 @@ class _Ingest:
             raise NothingIngested(report)
         return report
 
-    def _before(self, found: Discovery) -> Base:
-        """Damage is sought only where this ingest may mend it, so an append does not pay for the search."""
+    def _before(self) -> Base:
         if not (base := self._base):
             return Base(Records(), [], ())
-        root, entry, damaged = self._job.root, self._job.state.collections[self._name], set()
-        paths = {source.path for source in base.records.sources.values()}
-        if damage.reported(root, self._name) or any(each.resolved in paths for each in found.candidates):
-            tables = {each.file: each.checksum for each in (entry.shown, entry.results.get(LABELS)) if each}
-            damaged = damage.damaged(root, self._name, base.files() | tables)
-        return Base(with_marks(base, self._runner), base.episodes, damaged)
+        job, entry = self._job, self._job.state.collections[self._name]
+        tables = {each.file: each.checksum for each in (entry.shown, entry.results.get(LABELS)) if each}
+        records = with_digests(with_marks(base, self._runner), job, self._name, self._runner)
+        return Base(records, base.episodes, damage.damaged(job.root, self._name, base.files() | tables))
 
     def _write(self, before: Base, matches: list[Match]) -> tuple[Draft, Manifest | None]:
         """Damage inside an array shows only when it is read; we then plan again without that demo."""
@@ -165,31 +164,21 @@ class _Ingest:
             rejections |= rejected
             (self._folder / manifest.data).remove()
 
-    def _mendable(self, draft: Draft) -> dict[str, tuple[int, ...]]:
-        """The damaged files of the group, by key, whose episodes' recordings are as they were when last read."""
-        if not (base := self._base) or not draft.damaged:
-            return {}
-        lost = {
-            key: base.episodes_in(key) for key, file in base.group.files.items() if file.path in draft.damaged
-        }
-        sources = {
-            n: draft.records.sources[draft.records.episodes[n].source] for own in lost.values() for n in own
-        }
-        stamps = {path: stamp_now(path) for path in {source.path for source in sources.values()}}
-        gone = {n for n, source in sources.items() if source.is_former or stamps[source.path] != source.stamp}
-        if gone:
-            warn(
-                f"damage to {len(gone)} episodes stays, such as episode {min(gone)}: {sources[min(gone)].path} is gone "
-                "or has changed; ingest it from where it now lies, or drop those episodes"
-            )
-        return {key: indices for key, indices in lost.items() if gone.isdisjoint(indices)}
+    def _mendable(self, draft: Draft) -> Lost:
+        lost = lost_in(self._base, draft.damaged) if self._base and draft.damaged else {}
+        if gone := beyond_reach(lost, draft.records):
+            listed = ", ".join(map(str, sorted(gone)[:8])) + ", ..." * (len(gone) > 8)
+            reason = f"it is gone or has changed, so the damage to episodes {listed} stays; "
+            reason += "ingest them from where they now lie, or drop them"
+            draft.files.append(Outcome(gone[min(gone)], None, "refused", reason))
+        return {key: indices for key, indices in lost.items() if gone.keys().isdisjoint(indices)}
 
     def _finish_mending(self, damaged: Collection[str]) -> None:
         job, name = self._job, self._name
         entry = job.state.collections[name]
         if any(each and each.file in damaged for each in (entry.shown, entry.results.get(LABELS))):
             job.commit(partial(job.mend_tables, names=[name]))
-        damage.restore_shared(self._repository.view(), name)
+        restore_older(self._repository, name, bool(damaged))
 
     def _remember(self, scans: list[Scan], sources: list[SourceRecord]) -> None:
         recorded = {(source.path, source.stamp) for source in sources}

@@ -16,6 +16,7 @@ from tabero_lake.store.checksums import read_checked
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import EpisodeRecord, Note, NoteWriter, Records, SourceRecord, packed_notes
+from tabero_lake.store.rows import lacking_splits
 from tabero_lake.store.snapshot import Manifest, Snapshot
 
 _NOTE_BYTES = 16 * 2**20
@@ -76,7 +77,11 @@ class Merge:
         for signal in {**ours.signals, **ours.exceptions, **ours.named_in}:
             told = self._with_newer_word(told, signal)
         if self.base and not self._written:
-            if (told.signals, told.exceptions) == (self.base.manifest.signals, self.base.manifest.exceptions):
+            same = (told.signals, told.exceptions) == (
+                self.base.manifest.signals,
+                self.base.manifest.exceptions,
+            )
+            if same and self._records == self._earlier:
                 return self.base
             manifest = self.base.manifest
         else:
@@ -118,10 +123,19 @@ class Merge:
         if dropped and not restore and not (dropped.copied and episode.revision > dropped.job):
             return "dropped"
         self.places[episode.id] = index = theirs.index if theirs else len(self._stored)
+        if theirs:
+            there, ours = self._records.episodes[index], episode.record
+            other_ids = tuple(id_ for id_ in dict.fromkeys((*there.other_ids, ours.id)) if id_ != there.id)
+            told = there.told | lacking_splits(there, ours.facts | ours.told)
+            self._records.episodes[index] = replace(there, told=told, other_ids=other_ids)
         if theirs and partner.is_equal:
             self.revisions[episode.id, episode.revision] = theirs.revision
             return "unchanged"
-        if theirs and (theirs.revision != theirs.record.copied or theirs.revision > episode.revision):
+        if theirs and (
+            theirs.revision != theirs.record.copied
+            or theirs.revision > episode.revision
+            or theirs.id != episode.id
+        ):
             return "kept"
         self._records.dropped.pop(dropped.id if dropped else "", None)
         self._records.episodes[index : index + 1], self._stored[index : index + 1] = (
@@ -198,9 +212,13 @@ class Merge:
                 self._records.keep_apart(others, theirs, self._job.id)
             self._records.sources[source.key] = source
         taken = {source.key for source in sources}
+        # Format 2 did not date its drops, and its jobs of one second have no order.
+        at_latest = self._origin.version.partition("-")[0] + "-z"
         for id_, dropped in self._origin.records.dropped.items():
             if dropped.file_key in taken and id_ not in held:
-                self._records.dropped.setdefault(id_, replace(dropped, copied=True))
+                self._records.dropped.setdefault(
+                    id_, replace(dropped, copied=True, job=dropped.job or at_latest)
+                )
         self._records.forget_unused_sources()
 
     def _is_newer_there(self, index: int, ours: dict[str, EpisodeRecord]) -> bool:

@@ -1,20 +1,15 @@
 """Which scanned demo is which episode. Content comes first, and the place only tells a revision from a new demo."""
 
-import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
 
-from tabero_lake.ingest import comparing
-from tabero_lake.ingest.comparing import Look, Recorded, Succession
-from tabero_lake.ingest.scan import Scan, ScannedDemo
-from tabero_lake.runtime.cluster import Runner
+from tabero_lake.ingest.evidence import Evidence, Place, description
+from tabero_lake.ingest.scan import Scan
 from tabero_lake.sources.adapters import ADAPTERS
-from tabero_lake.sources.pairing import pairings
 from tabero_lake.store.episode import StoredEpisode
-from tabero_lake.store.records import DroppedRecord, EpisodeRecord, Records, SourceRecord
-
-Place = tuple[str, str]  # a file's resolved path, and a demo's name
+from tabero_lake.store.records import DroppedRecord, Records, SourceRecord
 
 
 class Verdict(NamedTuple):
@@ -27,225 +22,206 @@ class Verdict(NamedTuple):
     rewrite: bool = False  # its arrays must be read from the file, though it is the same
 
 
-def description(demo: ScannedDemo | EpisodeRecord, format_: str) -> tuple[Any, ...]:
-    """All that is said of a demo besides its arrays, but for what follows from its place."""
-    facts = {
-        name: each for name, each in demo.facts.items() if not name.startswith(("mask_", "source_split"))
-    }
-    return (
-        repr(sorted(facts.items())),
-        repr(demo.short_attrs),
-        ADAPTERS[format_].numbering or demo.attrs.digest,
-    )
-
-
 class Recogniser:
-    def __init__(
-        self, records: Records, stored: Sequence[StoredEpisode], scans: list[Scan], runner: Runner
-    ) -> None:
-        self._records, self._runner = records, runner
-        self._demos = {
-            (scan.found.resolved, demo.demo): (scan, demo) for scan in scans for demo in scan.demos
-        }
-        marks = {demo.mark for _, demo in self._demos.values()}
-        alike = [episode for episode in stored if records.episodes[episode.index].mark in marks]
-        files = Counter(mark for mark, _ in {(demo.mark, scan.digest) for scan, demo in self._demos.values()})
-        known = {each.mark for each in records.episodes} | {each.mark for each in records.dropped.values()}
-        wanted = [
-            place for place, (_, demo) in self._demos.items() if demo.mark in known or files[demo.mark] > 1
-        ]
-        contents = comparing.recorded_contents(list(map(self._recorded, wanted)), runner)
-        self._contents = {place: each for place, each in zip(wanted, contents, strict=True) if each}
-        self._stored = dict(zip(alike, comparing.stored_contents(alike, runner), strict=True))
+    """Ask it which source each file is, and then once for the `verdicts`."""
 
-        self._equal: dict[str, list[StoredEpisode]] = defaultdict(list)
-        for episode, content in self._stored.items():
-            self._equal[content.values if content else ""].append(episode)
-        self._dropped: dict[str, list[DroppedRecord]] = defaultdict(list)
-        for each in records.dropped.values():
-            self._dropped[each.content].append(each)
-        self._dropped_at = {(each.file_key, each.demo): each for each in records.dropped.values()}
-        self._of_file: dict[str, dict[str, StoredEpisode]] = defaultdict(dict)
-        # What a file holds now comes last, and so stands before what it once held under the same name.
-        for episode in sorted(stored, key=lambda episode: not episode.source.is_former):
-            self._of_file[episode.record.file_key][episode.record.demo] = episode
-        self._continued: dict[tuple[Place, StoredEpisode], bool] = {}
-        self._looks: dict[Place | StoredEpisode, Look] = {}
+    def __init__(self, records: Records, evidence: Evidence, is_gone: Callable[[SourceRecord], bool]) -> None:
+        self._evidence, self._sources, self._is_gone = evidence, records.sources, is_gone
+        self._dropped_in: dict[str, dict[str, DroppedRecord]] = defaultdict(dict)
+        for each in (each for each in records.dropped.values() if each.file_key):
+            self._dropped_in[each.file_key][each.demo] = each
+        self._keys: dict[str, str] = {}  # by a file's path, the source that it is
+        self._found: dict[Place, Verdict] = {}
+        self._taken: dict[str, Place] = {}  # by the id of an episode or a dropped one
 
     def shared(self, scan: Scan) -> Counter[str]:
-        """By the key of a source, how many of its demos this file holds."""
-        values = [self._values((scan.found.resolved, demo.demo)) for demo in scan.demos]
-        keys = [{each.record.file_key for each in self._equal.get(value, ())} for value in values if value]
-        keys += [{each.file_key for each in self._dropped.get(value, ())} for value in values if value]
-        return Counter(key for own in keys for key in own)
+        """By the key of a source, how many of its demos this file holds, with the same instruction."""
+        counts: Counter[str] = Counter()
+        for place in _places(scan):
+            keys = {
+                each.record.file_key
+                for each in self._evidence.equals(place)
+                if self._fits(place, each, False)
+            }
+            counts.update(
+                keys
+                | {
+                    each.file_key
+                    for each in self._evidence.equal_dropped(place)
+                    if self._fits(place, each, False)
+                }
+            )
+        return counts
 
     def continuing(self, pairs: list[tuple[Scan, SourceRecord]]) -> list[bool]:
         """For each file, whether it still holds a demo of that source, as it was or revised."""
-        shared = [self.shared(scan) for scan, _ in pairs]
-        found = [
-            bool(each[source.key] or (each and source.repeats))
-            for each, (_, source) in zip(shared, pairs, strict=True)
+        evidence = self._evidence
+
+        def holds(place: Place, source: SourceRecord) -> bool:
+            equals, dropped = (
+                evidence.equals(place),
+                evidence.moving_alike(place)[1] + evidence.equal_dropped(place),
+            )
+            keys = [each.record.file_key for each in equals] + [each.file_key for each in dropped]
+            return source.key in keys or bool(keys and source.repeats)
+
+        found = [any(holds(place, source) for place in _places(scan)) for scan, source in pairs]
+        unsure = [
+            []
+            if known
+            else [(place, each) for place in _places(scan) for each in self._forebears(place, source.key)]
+            for known, (scan, source) in zip(found, pairs, strict=True)
         ]
-        places = [
-            [] if known else list(self._successions(*pair)) for known, pair in zip(found, pairs, strict=True)
-        ]
-        self._compare(each for own in places for each in own)
+        evidence.compare(pair for own in unsure for pair in own)
         return [
-            known or any(self._continued[each] or self._is_damaged_self(*each) for each in own)
-            for known, own in zip(found, places, strict=True)
+            known or any(evidence.continues(*pair) for pair in own)
+            for known, own in zip(found, unsure, strict=True)
         ]
 
     def verdicts(
-        self, claims: list[tuple[Scan, SourceRecord | None]], is_vacant: Callable[[SourceRecord], bool]
+        self, keys: dict[str, str], is_vacant: Callable[[SourceRecord], bool]
     ) -> dict[Place, Verdict]:
-        """`claims` has each file with the source that it is. A vacant source no longer lies where it lay."""
-        keys = {scan.found.resolved: source.key if source else "" for scan, source in claims}
-        places = [place for place in self._demos if place[0] in keys]
-        found: dict[Place, Verdict] = {}
-        taken: set[object] = set()
-
-        def settle(judge: Callable[[Place, str], Verdict | None]) -> None:
-            for place in (place for place in places if place not in found):
-                if verdict := judge(place, keys[place[0]]):
-                    found[place] = verdict
-                    taken.add(verdict.episode if verdict.kind in ("same", "revision") else verdict.dropped)
-
-        def in_place(place: Place, key: str) -> Verdict | None:
-            episode, dropped = self._of_file[key].get(place[1]), self._dropped_at.get((key, place[1]))
-            if episode and (episode in self._equals(place) or self._is_damaged_self(place, episode)):
-                return self._same(place, episode)
-            return (
-                Verdict("dropped", dropped=dropped)
-                if dropped and dropped in self._dropped_like(place)
-                else None
-            )
-
-        def moved(place: Place, key: str) -> Verdict | None:
-            for episode in sorted(self._equals(place), key=lambda episode: episode.record.file_key != key):
-                source = episode.source
-                free = source.is_former or source.key in claimed or is_vacant(source)
-                # Within its own file a demo may have been renumbered without its videos.
-                by_number = episode.record.file_key == key and not ADAPTERS[episode.source.format].numbering
-                if free and episode not in taken and (by_number or self._looks_like(place, episode)):
-                    return self._same(place, episode)
-            return None
-
-        def repeated(place: Place, key: str) -> Verdict | None:
-            """Two equal demos of one file stay two episodes, as they were recorded."""
-            for episode in (
-                each for each in self._equals(place) if homes.get(each, each.source.path) != place[0]
-            ):
-                if self._is_copy(place, episode, description(episode.record, episode.source.format)):
-                    return Verdict("repeat", episode)
-            return next((Verdict("dropped", dropped=each) for each in self._dropped_like(place)), None)
-
-        def revised(place: Place, key: str) -> Verdict | None:
-            episode, dropped = self._of_file[key].get(place[1]), self._dropped_at.get((key, place[1]))
-            if episode and episode not in taken and self._continued[place, episode]:
-                return Verdict("revision", episode)
-            # Format 2 knew a dropped demo only by its place, which holds until the file is renumbered.
-            if dropped and dropped not in taken:
-                same = dropped.mark == self._demos[place][1].mark if dropped.mark else key not in renumbered
-                return Verdict("dropped", dropped=dropped) if same else None
-            return None
-
-        def new(place: Place, key: str) -> Verdict:
-            for other in (other for other in firsts[self._values(place)] if other[0] != place[0]):
-                if self._is_copy(
-                    place, other, description(self._demos[other][1], self._demos[other][0].format)
-                ):
-                    return Verdict("repeat", original=other)
-            firsts[self._values(place)] += [place] * bool(self._values(place))
-            episode = self._of_file[key].get(place[1])
-            return Verdict(
-                "new", episode if episode and episode not in taken and not episode.source.is_former else None
-            )
-
-        claimed, firsts = set(keys.values()), defaultdict[str, list[Place]](list)
-        settle(in_place)
-        self._look_at([place for place in places if place not in found])
-        settle(moved)
-        homes = {each.episode: place[0] for place, each in found.items() if each.episode}
-        renumbered = {
-            keys[path]
-            for (path, demo), each in found.items()
-            if each.episode and each.episode.record.demo != demo
-        }
-        settle(repeated)
-        pairs = (each for scan, source in claims if source for each in self._successions(scan, source))
-        self._compare(
-            (place, episode) for place, episode in pairs if place not in found and episode not in taken
+        """`keys` has each file's source, or "". A vacant source no longer lies where it lay."""
+        self._keys = keys
+        self._settle(partial(self._in_place, exactly=True))
+        self._evidence.look_at(self._open())
+        self._settle(partial(self._moved, is_vacant=is_vacant, exactly=True))
+        self._settle(partial(self._in_place, exactly=False))
+        self._settle(partial(self._moved, is_vacant=is_vacant, exactly=False))
+        self._settle(self._repeated)
+        self._evidence.compare(
+            (place, each) for place in self._open() for each in self._forebears(place, keys[place[0]])
         )
-        settle(revised)
-        settle(new)
-        return found
+        self._settle(self._revised)
+        for path, key in keys.items():
+            self._settle_changed_drops(path, key)
+        self._settle(partial(self._new, firsts=defaultdict(list)))
+        return self._found
 
-    def _values(self, place: Place) -> str:
-        return self._contents[place].values if place in self._contents else ""
+    def _open(self) -> list[Place]:
+        return [
+            place for place in self._evidence.demos if place[0] in self._keys and place not in self._found
+        ]
 
-    def _equals(self, place: Place) -> list[StoredEpisode]:
-        return self._equal.get(self._values(place), []) if place in self._contents else []
+    def _settle(self, judge: Callable[[Place, str], Verdict | None]) -> None:
+        for place in self._open():
+            if verdict := judge(place, self._keys[place[0]]):
+                self._give(place, verdict)
 
-    def _dropped_like(self, place: Place) -> list[DroppedRecord]:
-        return self._dropped.get(self._values(place), []) if place in self._contents else []
+    def _give(self, place: Place, verdict: Verdict) -> None:
+        self._found[place] = verdict
+        if held := verdict.episode if verdict.kind in ("same", "revision") else verdict.dropped:
+            self._taken.setdefault(held.id, place)
 
-    def _is_damaged_self(self, place: Place, episode: StoredEpisode) -> bool:
-        """An episode that cannot be read whole is known by its mark."""
-        damaged = episode in self._stored and not self._stored[episode]
-        return damaged and self._records.episodes[episode.index].mark == self._demos[place][1].mark
+    def _fits(self, place: Place, other: StoredEpisode | DroppedRecord, exactly: bool) -> bool:
+        """In all that is said of them, or at least in their instruction, which augmented datasets vary."""
+        scan, demo = self._evidence.demos[place]
+        if isinstance(other, DroppedRecord):
+            described, language = other.description, other.language
+        else:
+            described = description(other.record, other.source.format) if exactly else ""
+            language = other.record.facts.get("language")
+        if exactly:
+            return described == description(demo, scan.format)
+        return not language or demo.facts.get("language") in (None, "", language)
 
     def _same(self, place: Place, episode: StoredEpisode) -> Verdict:
-        return Verdict("same", episode, rewrite=self._stored[episode] != self._contents.get(place))
+        return Verdict("same", episode, rewrite=self._evidence.needs_reading(place, episode))
 
-    def _is_copy(self, place: Place, other: Place | StoredEpisode, described: tuple[Any, ...]) -> bool:
-        scan, demo = self._demos[place]
-        adds_nothing = self._looks.get(place, {}).keys() <= self._looks.get(other, {}).keys()
-        return description(demo, scan.format) == described and adds_nothing and self._looks_like(place, other)
-
-    def _looks_like(self, place: Place, other: Place | StoredEpisode) -> bool:
-        return comparing.look_alike(self._looks.get(place, {}), self._looks.get(other, {}))
-
-    def _look_at(self, places: list[Place]) -> None:
-        """The videos of these demos and of their equals, where they have both."""
-        counts = Counter(map(self._values, places))
-        wanted = {
-            place
-            for place in places
-            if self._values(place) and (self._equals(place) or counts[self._values(place)] > 1)
-        }
-        scans = {place[0]: self._demos[place][0] for place in wanted}
-        subjects: dict[Place | StoredEpisode, Any] = {}
-        with warnings.catch_warnings(action="ignore"):  # they come when the videos are taken
-            for path, scan in scans.items():
-                for number, videos, _ in pairings(
-                    [scan.found.path], ADAPTERS[scan.format], dict(enumerate(scan.demos))
-                ):
-                    if videos and (place := (path, scan.demos[number].demo)) in wanted:
-                        subjects |= {place: videos} | {each: each for each in self._equals(place)}
-        self._looks |= zip(subjects, comparing.looks(list(subjects.values()), self._runner), strict=True)
-
-    def _successions(self, scan: Scan, source: SourceRecord) -> Iterator[tuple[Place, StoredEpisode]]:
-        held = self._of_file[source.key]
-        return (
-            ((scan.found.resolved, demo.demo), held[demo.demo]) for demo in scan.demos if demo.demo in held
-        )
-
-    def _compare(self, pairs: Iterable[tuple[Place, StoredEpisode]]) -> None:
-        unknown = [pair for pair in pairs if pair not in self._continued]
-        successions = [
-            Succession(
-                self._recorded(place), episode, _neighbour(episode, self._of_file[episode.record.file_key])
+    def _in_place(self, place: Place, key: str, exactly: bool) -> Verdict | None:
+        episode, dropped = self._evidence.of_file[key].get(place[1]), self._dropped_in[key].get(place[1])
+        if episode and episode.id not in self._taken and episode in self._evidence.equals(place):
+            return self._same(place, episode) if not exactly or self._fits(place, episode, True) else None
+        if dropped and dropped.id not in self._taken and dropped in self._evidence.equal_dropped(place):
+            return (
+                Verdict("dropped", dropped=dropped)
+                if not exactly or self._fits(place, dropped, True)
+                else None
             )
-            for place, episode in unknown
-        ]
-        self._continued |= zip(unknown, comparing.are_continued(successions, self._runner), strict=True)
+        return None
 
-    def _recorded(self, place: Place) -> Recorded:
-        scan, demo = self._demos[place]
-        return Recorded(
-            *place, scan.format, tuple(field.with_frames(demo.num_frames) for field in demo.layout)
+    def _moved(
+        self, place: Place, key: str, is_vacant: Callable[[SourceRecord], bool], exactly: bool
+    ) -> Verdict | None:
+        for episode in sorted(
+            self._evidence.equals(place), key=lambda episode: episode.record.file_key != key
+        ):
+            if episode.id in self._taken or not (episode.source.is_former or is_vacant(episode.source)):
+                continue
+            # Within its own file a demo may have been renumbered without its videos.
+            by_number = episode.record.file_key == key and not ADAPTERS[episode.source.format].numbering
+            if self._fits(place, episode, exactly) and (
+                by_number or self._evidence.look_alike(place, episode)
+            ):
+                return self._same(place, episode)
+        own = (each for each in self._evidence.equal_dropped(place) if key and each.file_key == key)
+        dropped = next(
+            (each for each in own if each.id not in self._taken and self._fits(place, each, exactly)), None
+        )
+        return Verdict("dropped", dropped=dropped) if dropped else None
+
+    def _repeated(self, place: Place, key: str) -> Verdict | None:
+        """Two equal demos of one file stay two episodes, as they were recorded."""
+        for episode in self._evidence.equals(place):
+            elsewhere = self._taken.get(episode.id, [episode.source.path])[0] != place[0]
+            if (
+                elsewhere
+                and self._fits(place, episode, True)
+                and self._evidence.look_alike(place, episode, wholly=True)
+            ):
+                return Verdict("repeat", episode)
+        dropped = (each for each in self._evidence.equal_dropped(place) if self._fits(place, each, False))
+        return next((Verdict("dropped", dropped=each) for each in dropped), None)
+
+    def _forebears(self, place: Place, key: str) -> list[StoredEpisode]:
+        """The episodes that it may continue: that in its place, also as a copy, and one of its file that is alike."""
+        alike = (each for each in self._evidence.moving_alike(place)[0] if each.record.file_key == key)
+        repeats = self._sources[key].repeats if key else {}
+        copied = self._evidence.by_id.get(repeats.get(place[1], ""))
+        orphan = copied if copied and (copied.source.is_former or self._is_gone(copied.source)) else None
+        found = (self._evidence.of_file[key].get(place[1]), orphan, next(alike, None))
+        return [each for each in found if each and each.id not in self._taken]
+
+    def _revised(self, place: Place, key: str) -> Verdict | None:
+        for episode in (
+            each for each in self._forebears(place, key) if self._evidence.continues(place, each)
+        ):
+            return Verdict("revision", episode)
+        own = (each for each in self._evidence.moving_alike(place)[1] if key and each.file_key == key)
+        return next((Verdict("dropped", dropped=each) for each in own if each.id not in self._taken), None)
+
+    def _settle_changed_drops(self, path: str, key: str) -> None:
+        """Where a dropped demo cannot be compared, its neighbours tell. Format 2 kept no digests of it at all."""
+        if not (left := [each for each in self._dropped_in[key].values() if each.id not in self._taken]):
+            return
+        places = [place for place in self._evidence.demos if place[0] == path]
+        known = {place: found for place in places if (found := self._found.get(place)) and found.episode}
+        renumbered = any(
+            found.episode and found.episode.record.demo != place[1] for place, found in known.items()
+        )
+        mended = not renumbered and any(found.kind == "revision" for found in known.values())
+        # New demos come last, so one that stands before a known one was there before.
+        earlier = places[: places.index([*known][-1])] if renumbered else []
+        for dropped in (each for each in left if mended or not each.content):
+            own = [(path, dropped.demo)] * ((path, dropped.demo) in self._evidence.demos)
+            if place := next((each for each in (*own, *earlier) if each not in self._found), None):
+                self._give(place, Verdict("dropped", dropped=dropped))
+
+    def _new(self, place: Place, key: str, firsts: dict[str, list[Place]]) -> Verdict:
+        evidence = self._evidence
+        if values := evidence.values(place):
+            scan, demo = evidence.demos[place]
+            equals = firsts[values + description(demo, scan.format)]
+            for other in (each for each in equals if each[0] != place[0]):
+                if evidence.look_alike(place, other, wholly=True):
+                    return Verdict("repeat", original=other)
+            equals.append(place)
+        episode = evidence.of_file[key].get(place[1])
+        return Verdict(
+            "new",
+            episode if episode and episode.id not in self._taken and not episode.source.is_former else None,
         )
 
 
-def _neighbour(episode: StoredEpisode, of_file: Mapping[str, StoredEpisode]) -> StoredEpisode | None:
-    return next((each for each in of_file.values() if each is not episode), None)
+def _places(scan: Scan) -> list[Place]:
+    return [(scan.found.resolved, demo.demo) for demo in scan.demos]

@@ -9,6 +9,7 @@ from tabero_lake.model.text import printable
 
 Status = Literal["ingested", "unchanged", "skipped", "refused"]
 STATUSES: tuple[Status, ...] = ("ingested", "unchanged", "skipped", "refused")
+REVISED = "it changed, and replaces its episode"
 
 
 @dataclass(frozen=True)

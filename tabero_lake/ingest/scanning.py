@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from tabero_lake.errors import LakeError
@@ -15,7 +16,7 @@ from tabero_lake.model.bindings import bindings_from_json, bindings_to_json
 from tabero_lake.model.fields import layout_from_json, layout_to_json
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.sources.adapters import RULES_VERSION
-from tabero_lake.sources.files import stamp
+from tabero_lake.sources.files import exists, stamp
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.records import Note
 
@@ -35,6 +36,8 @@ def scan_sources(
     notes: dict[str, list[Note]] = {key: [source.extras] for key, source in records.sources.items()}
     for record in records.episodes:
         notes[record.source].append(record.attrs)
+    homes = {record.id: records.sources[record.source] for record in records.episodes}
+    is_gone = cache(lambda path: not exists(path))
     settled = [
         source
         for source in sources
@@ -42,6 +45,12 @@ def scan_sources(
         and options.source in (None, source.format)
         and not (options.restore and records.dropped)
         and not any(note.file in base.damaged for note in notes[source.key])
+        # A copy of a demo becomes its home once the first is gone.
+        and not any(
+            homes[id_].is_former or is_gone(homes[id_].path)
+            for id_ in source.repeats.values()
+            if id_ in homes
+        )
     ]
     digests = frozenset(source.digest for source in settled)
     outgrown = {each for source in settled for each in source.earlier}

@@ -73,25 +73,11 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
                 )
 
     runs = batches(list(by_file.values()), map(len, by_file.values()), _VIDEOS_PER_TASK)
-    # Videos are paired by number, and may have stayed behind when demos were renumbered or recorded again.
-    strays = {
-        (video.source, video.digest): index
-        for index, (was, now) in enumerate(zip(draft.earlier.episodes, draft.records.episodes, strict=False))
-        if was.id == now.id and (was.demo != now.demo or draft.records.sources[now.source].is_former)
-        for video in was.videos.values()
-        if not video.span and video.frames
-    }
+    strays = _strays(draft)
     results = (result for run in runner.map(_copy_all, runs, "Copying videos") for result in run)
     for copy, result in zip((copy for copies in by_file.values() for copy in copies), results, strict=True):
-        owner = (
-            strays.get((result.source, result.digest), copy.episode)
-            if isinstance(result, Video)
-            else copy.episode
-        )
-        if owner != copy.episode:
-            result = (
-                f"it shows episode {owner}, whose demo no longer has this number; rename or record it again"
-            )
+        if isinstance(result, Video) and (owner := _other_owner(draft, copy, result, strays)):
+            result = f"it shows {owner}, whose demo no longer has this number; rename or record it again"
         outcome = _take(draft, copy, result)
         outcomes[outcome.file] = min(
             outcomes[outcome.file], outcome, key=lambda each: _TELLING.index(each.status)
@@ -102,6 +88,37 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
             draft.revise(index, missing_videos=missing)
     _warn_about_rates(draft, [pairing.episode for pairing in paired])
     return outcomes
+
+
+def _strays(draft: Draft) -> dict[str, list[tuple[str, str, str]]]:
+    """Videos are paired by number, and may stay behind when demos are renumbered or recorded again.
+
+    By digest, those whose demo has left its place or was dropped: its id, its name now, and the video's source.
+    """
+    found = defaultdict(list)
+    for record in draft.records.episodes:
+        lost = draft.records.sources[record.source].is_former
+        for video in record.videos.values() if lost or not record.id.endswith(record.demo) else ():
+            if not video.span and video.frames:
+                found[video.digest].append((record.id, "" if lost else record.demo, video.source))
+    for dropped in draft.records.dropped.values():
+        for each in dropped.videos:
+            found[each].append((dropped.id, dropped.demo, ""))
+    return found
+
+
+def _other_owner(
+    draft: Draft, copy: _Copy, video: Video, strays: dict[str, list[tuple[str, str, str]]]
+) -> str | None:
+    if copy.earlier and copy.earlier.digest == video.digest:
+        return None
+    own, owners = draft.records.episodes[copy.episode], strays.get(video.digest, ())
+    others = (
+        id_
+        for id_, demo, source in owners
+        if id_ != own.id and demo != own.demo and source in ("", video.source)
+    )
+    return next(others, None)
 
 
 def _pairings(draft: Draft) -> Iterator[Pairing]:

@@ -422,7 +422,12 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     session = AioSession()
     session.register("before-parameter-build.s3.PutObject", _add_md5)
     # Cached listings would hide other writers.
-    options = {"use_listings_cache": False, "config_kwargs": {"max_pool_connections": _AT_ONCE}}
+    # Reading one object in several requests would first ask for its size, and ours overlap anyway.
+    options = {
+        "use_listings_cache": False,
+        "max_concurrency": 1,
+        "config_kwargs": {"max_pool_connections": _AT_ONCE},
+    }
     return s3fs.S3FileSystem(session=session, skip_instance_cache=True, **options)
 
 

@@ -13,7 +13,6 @@ from tabero_lake.store.checksums import read_checked, read_json
 from tabero_lake.store.groups import Group
 from tabero_lake.store.listings import parts_of
 from tabero_lake.store.state import DATA, SEEN, ResultEntry, group_of
-from tabero_lake.store.view import LakeView
 
 Files = Mapping[str, str | None]  # checksums by path, where a file has one
 
@@ -41,24 +40,9 @@ def files_of(folder: Location, entry: ResultEntry) -> dict[str, str]:
     return files | (dict(Group(folder, path).files.values()) if (path := group_of(entry)) else {})
 
 
-def restore_shared(view: LakeView, collection: str) -> None:
-    """Where a set or an earlier version has lost a file that the current one has again, put it back."""
-    folder, state, held = view.root / DATA / collection, view.state, []
-    for pin in (pin for name, pin in state.pins() if name == collection):
-        files: dict[str, str | None] = {}
-        with suppress(DamagedLake):
-            files |= LakeView(view.root, state, view.rules).snapshot_of(collection, pin.version).files()
-        for entry in pin.tables:
-            with suppress(DamagedLake):
-                files |= files_of(folder, entry)
-        held.append(files)
-    every = {path: checksum for files in held for path, checksum in files.items() if checksum}
-    lost = damaged(view.root, collection, every)
-    # The current version comes last.
-    sound = {checksum: path for path, checksum in held[-1].items() if path not in lost}
-    for path in (path for path in lost if every[path] in sound):
-        with suppress(DamagedLake):
-            (folder / path).replace(read_checked(folder / sound[every[path]], every[path]))
+def clear_report(root: Location, collection: str, but: Iterable[str]) -> None:
+    left, file = sorted(reported(root, collection).intersection(but)), _report_file(root, collection)
+    file.replace(json.dumps(left).encode()) if left else file.discard()
 
 
 def reported(root: Location, collection: str) -> set[str]:

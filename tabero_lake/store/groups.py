@@ -1,5 +1,6 @@
 """Zarr groups with consolidated metadata, each with a listing of its files beside it."""
 
+import base64
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,7 @@ _CHECKSUMS = ".checksums.json"  # what formats 1 and 2 had in place of a listing
 _ADDED = ".added"  # holds the coordinates that a group of those formats has gained
 _TEXT_BYTES = 64
 _CHUNK_BYTES = 2**20
+_INLINE_BYTES = 4096
 _EPISODES_PER_SHARD = 2048
 
 
@@ -110,7 +112,11 @@ class Group:
 class GroupWriter:
     """Collects the arrays of one group. Their shards may be written by others, or be an `earlier` group's."""
 
-    def __init__(self, folder: Location, path: str, earlier: Group | None = None) -> None:
+    def __init__(
+        self, folder: Location, path: str, earlier: Group | None = None, *, as_folder: bool = True
+    ) -> None:
+        """`as_folder` makes it a plain Zarr store too, where that is free. Otherwise only stock readers open it."""
+        self._as_folder, self._inline = as_folder, dict[str, str]()
         self.folder, self.path, self.location = folder, path, folder / path
         self.files: dict[str, File] = {}
         self.arrays: dict[str, dict[str, Any]] = {}
@@ -152,6 +158,9 @@ class GroupWriter:
         for shard in range(spec.shards):
             data = encode_shard(spec, rows(slice(shard * spec.shard, (shard + 1) * spec.shard)))
             key = f"{name}/{spec.key(shard)}"
+            if not self._as_folder and len(data) <= _INLINE_BYTES:
+                self._inline[key] = f"base64:{base64.b64encode(data).decode()}"
+                continue
             self.files[key] = write_unless_held(
                 self.folder, f"{self.path}/{key}", data, self._earlier.get(key)
             )
@@ -179,18 +188,20 @@ class GroupWriter:
         nodes = {f"{name}/{METADATA}": metadata for name, metadata in self.arrays.items()} | {METADATA: group}
         return {key: json.dumps(node) for key, node in nodes.items()}
 
-    def finish(self, attrs: Mapping[str, Any], *, as_folder: bool = True) -> str:
-        """Returns the checksum of its metadata. `as_folder` makes it a plain Zarr store too, where that is free."""
-        if as_folder:
+    def finish(self, attrs: Mapping[str, Any]) -> str:
+        """Returns the checksum of its metadata."""
+        if self._as_folder:
             self._share_identical()
-        if as_folder and self.folder.is_local:
+        if self._as_folder and self.folder.is_local:
             self._link()
         texts, plain = self.texts(attrs), {}
         # A folder that lacks some shards must not open, since Zarr would fill them in.
-        if as_folder and all(file.path == f"{self.path}/{key}" for key, file in self.files.items()):
+        if self._as_folder and all(file.path == f"{self.path}/{key}" for key, file in self.files.items()):
             self.location.each(lambda key: (self.location / key).write(texts[key].encode()), texts)
             plain = {key: digest(text.encode()) for key, text in texts.items()}
-        (self.folder / (self.path + LISTING)).write(Listing(self.files, texts, plain).to_bytes())
+        (self.folder / (self.path + LISTING)).write(
+            Listing(self.files, texts | self._inline, plain).to_bytes()
+        )
         return digest(texts[METADATA].encode())
 
     def _share_identical(self) -> None:

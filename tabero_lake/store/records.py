@@ -119,9 +119,10 @@ class EpisodeRecord:
     bindings: Bindings = field(default_factory=dict)
     copied: str = ""  # the revision in which it came from another lake
     own_id: str = ""  # left out while it is that of its place
-    mark: str = (
-        ""  # a digest of its motion, by which the same demo is found elsewhere; formats 1 and 2 had none
-    )
+    mark: str = ""  # a digest of its motion, by which the same demo is found elsewhere
+    # What its other places gave it, and this one does not: a rate, a task, and that it is held out of training.
+    told: dict[str, Any] = field(default_factory=dict)
+    other_ids: tuple[str, ...] = ()  # those that it has in lakes that it was copied from
 
     @property
     def file_key(self) -> str:
@@ -149,6 +150,9 @@ class DroppedRecord:
     content: str = ""
     job: str = ""  # the one that dropped it
     copied: bool = False  # it was dropped in another lake
+    description: str = ""  # a digest of its attributes
+    language: str | None = None
+    videos: tuple[str, ...] = ()  # digests
 
 
 def episode_id(file_key: str, demo: str) -> str:
@@ -218,14 +222,14 @@ class Records:
                 stored["bindings"] = bindings[stored["bindings"]] if bindings else {}
                 stored["attrs"] = Note(*stored["attrs"])
                 stored["videos"] = {name: Video(**video) for name, video in stored["videos"].items()}
-                stored["missing_videos"] = tuple(stored["missing_videos"])
+                stored |= {name: tuple(stored.get(name, ())) for name in ("missing_videos", "other_ids")}
                 records.episodes.append(EpisodeRecord(**stored))
             records.sources |= {
                 each.key: each for each in msgspec.convert(document["sources"], list[SourceRecord])
             }
             places = [(each["key"], demo) for each in document["sources"] for demo in each.get("dropped", ())]
             dropped = [DroppedRecord(episode_id(*place), *place) for place in places]
-            dropped += [DroppedRecord(**each) for each in document.get("dropped", ())]
+            dropped += msgspec.convert(document.get("dropped", ()), list[DroppedRecord])
             records.dropped |= {each.id: each for each in dropped}
         return records
 

@@ -39,9 +39,24 @@ LANGUAGE_LABEL = "language_label"
 _VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
 
 
+def is_of_split(fact: str) -> bool:
+    return fact.startswith("mask_") or fact == "source_split"
+
+
+def lacking_splits(record: EpisodeRecord, facts: dict[str, Any]) -> dict[str, Any]:
+    """What the same demo says of its dataset's splits elsewhere, and this episode does not. Held out stays so."""
+    own = record.facts | record.told
+    return {
+        name: said
+        for name, said in facts.items()
+        if is_of_split(name) and said not in (None, own.get(name))
+        if own.get(name) is None or (said not in (False, "train") and own[name] in (False, "train"))
+    }
+
+
 def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
     """The built-in columns that do not depend on the episode's place."""
-    facts = record.facts
+    facts = record.facts | {name: said for name, said in record.told.items() if is_of_split(name)}
     row = {name: facts.get(name) for name in COLUMNS}
     row |= {name: value for name, value in facts.items() if not name.startswith("_")}
     faults = dict.fromkeys(record.missing_videos, "missing")
@@ -58,9 +73,9 @@ def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
         "source_file": source.path.encode(errors="backslashreplace").decode(),
         "source_demo": record.demo,
         "source_format": source.format,
-        "language": facts.get("language") or source.task,
+        "language": facts.get("language") or record.told.get("task") or source.task,
         "num_frames": record.num_frames,
-        "fps": facts.get("fps") or source.fps or default_fps,
+        "fps": facts.get("fps") or record.told.get("fps") or source.fps or default_fps,
         "video_status": min(
             faults.values(), key=_VIDEO_FAULTS.index, default="ok" if record.videos else None
         ),

@@ -274,6 +274,10 @@ class StoredArray:
             return {}
         file = self.file(shard)
         try:
+            # One request, where the index would only lead to all the rest of the file.
+            rows = min(self.spec.shard, self.shape[0] - shard * self.spec.shard)
+            if not file.is_local and len(chunks) >= -(-rows // self.spec.chunk) * math.prod(self.spec.grid):
+                return _whole_shard(file, self._chunks_per_shard, chunks)
             return _read_chunks(file, self._chunks_per_shard, chunks)
         except FileNotFoundError:
             raise DamagedLake(
@@ -324,12 +328,25 @@ def _read_chunks(file: Location, per_shard: int, chunks: list[int]) -> dict[int,
     }
 
 
+def _whole_shard(file: Location, per_shard: int, chunks: list[int]) -> dict[int, np.ndarray]:
+    data = np.frombuffer(file.read(), np.uint8)
+    places = _index_in(data[: 16 * per_shard + 4], per_shard, file)[chunks].tolist()
+    return {
+        chunk: _unsealed(data[offset : offset + length], length, file)
+        for chunk, (offset, length) in zip(chunks, places, strict=True)
+        if offset != _ABSENT
+    }
+
+
 @lru_cache(maxsize=2048)
 def _shard_index(file: Location, per_shard: int) -> np.ndarray:
     """Safe to cache: a published shard never changes."""
-    length = 16 * per_shard + 4
-    (piece,) = file.read_ranges([(0, length)])
-    return _unsealed(np.frombuffer(piece, np.uint8), length, file).view("<u8").reshape(-1, 2)
+    (piece,) = file.read_ranges([(0, 16 * per_shard + 4)])
+    return _index_in(np.frombuffer(piece, np.uint8), per_shard, file)
+
+
+def _index_in(head: np.ndarray, per_shard: int, file: Location) -> np.ndarray:
+    return _unsealed(head, 16 * per_shard + 4, file).view("<u8").reshape(-1, 2)
 
 
 def _sealed(data: bytes) -> bytes:

@@ -304,3 +304,44 @@ def test_a_table_of_unknown_age_does_not_undo_a_newer_label(arm, tmp_path):
     with pytest.raises(LakeError, match=r"it was '1' and is now 2.*--overwrite"):
         arm.annotate(sheet)
     assert arm.annotate(sheet, overwrite=True).values == 1
+
+
+def test_the_training_part_may_have_another_name(arm):
+    frozen = arm.select("arm").freeze("v1", splits={"fit": 0.7, "val": 0.3})
+    mean = np.concatenate([episode["actions"] for episode in arm.select("v1", "split = 'fit'")]).mean(axis=0)
+    for part in (frozen, arm.select("v1", "split = 'val'")):
+        np.testing.assert_allclose(part.statistics("actions")["actions"]["mean"], mean)
+
+
+def test_shortened_copies_that_come_later_join_their_demos(arm, tmp_path):
+    first = splits(arm.select("arm").freeze("v1", splits=SHARES))
+    cut = [
+        Demo({name: values[:20] for name, values in each.arrays.items()}, each.attrs)
+        for each in map(take, range(12))
+    ]
+    arm.ingest(write_generic(tmp_path / "cut.hdf5", cut), "cut", fps=10)
+    assert splits(arm.select("cut").freeze("v2", splits=SHARES)) == first
+
+
+def test_a_copied_set_binds_the_splits_of_later_ones(arm, laptop, tmp_path):
+    arm.copy("arm", laptop.root)
+    laptop.ingest(write_generic(tmp_path / "b.hdf5", [take(seed) for seed in range(12, 24)]), "arm", fps=10)
+    theirs = splits(laptop.select("arm").freeze("theirs", splits=SHARES))
+    laptop.copy("theirs", arm.root)
+    assert splits(arm.select("arm").freeze("next", splits=SHARES)) == theirs
+
+
+def test_demos_merged_under_other_ids_are_not_added_when_they_change(arm, laptop, tmp_path):
+    path = write_generic(tmp_path / "a.hdf5", [take(seed) for seed in range(13)])
+    laptop.ingest(path, "arm", fps=10)
+    laptop.copy("arm", arm.root)
+    laptop.ingest(path, "arm", fps=20)
+    laptop.copy("arm", arm.root)
+    assert arm.episodes("arm")["take"].tolist() == list(range(13))
+
+
+def test_a_stretch_can_be_taken_after_an_unlabelled_episode_was_dropped(arm):
+    arm.annotate("arm", where="take = 2", range_grasp=(1, 5))
+    arm.drop("arm", where="take = 1")
+    table = arm.select("arm").during("grasp").freeze("grasps").episodes()
+    assert table[["take", "num_frames"]].to_numpy().tolist() == [[2, 4]]

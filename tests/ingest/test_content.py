@@ -100,8 +100,7 @@ def test_a_merged_file_adds_only_what_is_new_and_a_split_one_nothing(lake, file,
 @pytest.mark.parametrize("neighbours", [0, 1])
 def test_only_a_demo_that_continues_an_episode_takes_its_place(lake, folder, change, is_revision, neighbours):
     def written(demo):
-        # Alone, nothing can tell a scene that settles alike from a motion.
-        demos = [{key: each for key, each in demo.items() if neighbours or key != "obs/cube"}]
+        demos = [demo]
         return write_generic(folder / "a.hdf5", demos + [take(5)] * neighbours)
 
     lake.ingest(written(take(1)), "rec")
@@ -182,7 +181,7 @@ def test_videos_that_stayed_behind_are_not_given_to_another_demo(lake, folder):
 
     report = lake.ingest(write_tabero(folder, lengths=(7,), seed=5), "rec")
 
-    assert "it shows episode 0" in report.refused[0].reason
+    assert f"it shows {lake.select('rec')[0].id}" in report.refused[0].reason
     assert "video.agentview_rgb" not in lake.select("rec")[2] and frame_number(before[1][3]) == 3
     np.testing.assert_array_equal(
         [episode["video.agentview_rgb"] for episode in lake.select("rec")[:2]], before

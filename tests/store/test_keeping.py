@@ -170,7 +170,8 @@ def test_a_commit_writes_about_what_it_adds(any_root, tmp_path, monkeypatch, wri
     assert locate(any_root).size(["lake"]) < 1.45 * 64 * episode_bytes
     for work, most in (
         (lambda: lake.ingest(write_generic(path, first + demos(1)), "rec"), 1.4 * episode_bytes),
-        (lambda: lake.select("rec").map(doubled, store=True, missing_only=True), 0.6 * episode_bytes),
+        # Its array is a third of an episode, which a worker writes to a scratch file first.
+        (lambda: lake.select("rec").map(doubled, store=True, missing_only=True), 0.8 * episode_bytes),
         (lambda: lake.annotate(lake.select("rec")[20], grade=2), 0.1 * episode_bytes),
     ):
         written.clear()
@@ -237,8 +238,30 @@ def test_attributes_are_mended_and_a_shard_also_from_a_file_that_has_grown(lake,
 def test_damage_that_no_recording_can_mend_is_named(lake, root, tmp_path):
     next((tmp_path / "second").rglob("*.hdf5")).unlink()
     spoil(root, "data.zarr/actions/c.*", "missing")
-    with pytest.warns(LakeWarning, match="damage to 1 episodes stays, such as episode 2"):
-        lake.ingest(tmp_path / "first", "soft")
+    with pytest.warns(LakeWarning, match="damage to episodes 2 stays"):
+        assert lake.ingest(tmp_path / "first", "soft").refused
+    lake.drop("soft", where="episode_index = 2")
+    assert lake.verify(sources=True).problems == ()
+
+
+def test_an_older_set_is_mended_from_what_its_collection_has_now(lake, root, tmp_path):
+    lake.select("soft").map(doubled, store=True)
+    expected = lake.select("soft")[1:].freeze("v1").dataset(["actions", "derived.twice"]).load()
+    spoilt = [
+        file
+        for name in ("actions", "initial_state.*", "derived.twice")
+        for file in root.glob(f"lake/soft/*/*.zarr/{name}/c.*")
+    ]
+    lake.ingest(write_tabero(tmp_path / "third", task=2, seed=2), "soft")
+    lake.select("soft").map(doubled, store=True, missing_only=True)
+    for file in spoilt:
+        file.unlink()
+    assert (lake.verify("soft").ok, lake.verify().ok) == (True, False)
+
+    lake.ingest(tmp_path / "third", "soft")
+
+    assert lake.verify().problems == ()
+    assert lake.select("v1").dataset(["actions", "derived.twice"]).equals(expected)
 
 
 @pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
