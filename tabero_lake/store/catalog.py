@@ -70,7 +70,8 @@ def _unless_sealed(block: re.Match[bytes]) -> bytes:
     """A block that someone has edited is parsed, since it may hold an entry of theirs. So is what aliases need."""
     if digest(block[2]) != block[1].decode():
         return block[0]
-    return b"".join(line for line in block[2].splitlines(keepends=True) if b"&lake" in line)
+    upto = block[2][: block[2].find(b"\n", max(block[2].rfind(b"&lake"), 0)) + 1]
+    return b"".join(line for line in upto.splitlines(keepends=True) if b"&lake" in line)
 
 
 def render(document: Document, state: State) -> bytes:

@@ -16,7 +16,7 @@ import psutil
 
 from tabero_lake.errors import Conflict, LakeError
 from tabero_lake.runtime.location import Location
-from tabero_lake.store.state import DATA, JOB_ID, Pin, State, to_json
+from tabero_lake.store.state import DATA, JOB_ID, Pin, State
 
 HEARTBEAT_SECONDS = 60
 ABANDONED_SECONDS = 3600
@@ -62,7 +62,7 @@ class Lease:
         return self._renew()
 
     def _write(self) -> None:
-        self.file.replace(to_json(self._content | {"heartbeat": time.time()}).encode())
+        self.file.replace(msgspec.json.encode(self._content | {"heartbeat": time.time()}))
 
     def _renew(self) -> None:
         # A lease that gc has taken must stay gone, so that the job cannot publish what gc deleted.
