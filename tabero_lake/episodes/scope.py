@@ -109,9 +109,8 @@ class Scope:
         if not part.frozen:
             return part.pins[part.name].table, None
         table = read_table(self.repository.root / DATA / SETS / part.name, part.frozen.table)
-        table["frame_start"] = (
-            table["num_frames"].cumsum() - table["num_frames"]
-        )  # among the set's own frames
+        # Among the set's own frames.
+        table["frame_start"] = table["num_frames"].cumsum() - table["num_frames"]
         if VIEW in table:
             return table.drop(columns=VIEW), msgspec.json.decode(
                 f"[{','.join(table[VIEW].fillna('null'))}]", type=list[View | None]

@@ -46,13 +46,11 @@ class Tracks:
         self.scope = scope
         self.condition: str | None = None
         self.steps: tuple[Step, ...] = ()
-        self.chosen_by: frozenset[str] = (
-            frozenset()
-        )  # the columns that decided which episodes and frames it has
+        # The columns that decided which episodes and frames it has.
+        self.chosen_by: frozenset[str] = frozenset()
         self.own_names: Mapping[str, Any] = {}
-        self.blanks: Mapping[
-            str, str
-        ] = {}  # columns that its table has even if the lake does not, with their types
+        # Columns that its table has even if the lake does not, with their types.
+        self.blanks: Mapping[str, str] = {}
         self._places: np.ndarray | None = None  # rows of the scope's table; None for all
         self._views: list[View | None] | None = None  # None for those of the scope
 

@@ -202,9 +202,8 @@ def _looks(subjects: list[StoredEpisode | Mapping[str, VideoSource]]) -> list[Lo
                         reader.between(source.span) if source and source.span else range(reader.info.frames)
                     )
                     if not source and (video := subject.videos[name]).span:  # type: ignore[union-attr]
-                        frames = frames[
-                            : video.frames
-                        ]  # a cut may end with frames that only serve the decoder
+                        # A cut may end with frames that only serve the decoder.
+                        frames = frames[: video.frames]
                     picture = Image.fromarray(next(reader.frames([frames[len(frames) // 2]])))
                 look[name] = np.asarray(picture.resize(_THUMBNAIL, Image.Resampling.BOX), np.int16)
     return found

@@ -6,9 +6,8 @@ from tabero_lake.ingest.scanning import stamp_now
 from tabero_lake.store.records import Records
 from tabero_lake.store.snapshot import Snapshot
 
-Lost = dict[
-    str, tuple[int, ...]
-]  # by the key of a damaged file of the group, the episodes that have values in it
+# By the key of a damaged file of the group, the episodes that have values in it.
+Lost = dict[str, tuple[int, ...]]
 
 
 def lost_in(base: Snapshot, damaged: Collection[str]) -> Lost:

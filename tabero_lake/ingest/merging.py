@@ -45,12 +45,10 @@ class Merge:
         self._earlier = with_marks(self.base, runner) if self.base else Records()
         self._records, self._stored = self._earlier.copy(), list(self.base.episodes) if self.base else []
         self._written: dict[int, StoredEpisode] = {}  # by their index in the other lake
-        self.places: dict[
-            str, int
-        ] = {}  # by its id here, the index of each episode that the other lake then has
-        self.revisions: dict[
-            tuple[str, str], str
-        ] = {}  # by id and revision here, the revision of its equal there
+        # By its id here, the index of each episode that the other lake then has.
+        self.places: dict[str, int] = {}
+        # By id and revision here, the revision of its equal there.
+        self.revisions: dict[tuple[str, str], str] = {}
         self.counts: Counter[str] = Counter()
 
         episodes = [origin.episodes[index] for index in indices]

@@ -94,9 +94,8 @@ class SourceRecord:
     task: str | None = None  # --task
     forced: bool = False  # `format` came from --source
     earlier: tuple[str, ...] = ()  # digests that the file has had, and whose demos are all still here
-    repeats: dict[str, str] = field(
-        default_factory=dict
-    )  # by demo, the id of the episode that it is a copy of
+    # By demo, the id of the episode that it is a copy of.
+    repeats: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_former(self) -> bool:

@@ -99,9 +99,8 @@ class Rules(NamedTuple):
     reread: Callable[[StoredEpisode], EpisodeRecord]  # applies them to an older episode
     completed: Callable[[pd.DataFrame], pd.DataFrame]  # adds the columns that follow from others in their row
     related: dict[str, Callable[[dict[str, pd.DataFrame]], dict[str, pd.DataFrame]]]  # see `Job._relate`
-    show_set: Callable[
-        [Any, State, str], None
-    ]  # within a job's commit, gives a set its entries in the catalog
+    # Within a job's commit, gives a set its entries in the catalog.
+    show_set: Callable[[Any, State, str], None]
 
 
 class Snapshot:

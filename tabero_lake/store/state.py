@@ -18,10 +18,11 @@ DATA = "lake"
 EXPORTS = "exports"  # beside DATA; where `run` puts its files
 GRAPHS = "_graphs"
 SETS = "_sets"
+# Of the catalog's Dataset of a set: its arrays, and which rows it has.
 SET_GROUPS = (
     "data.zarr",
     "rows.zarr",
-)  # of the catalog's Dataset of a set: its arrays, and which rows it has
+)
 RUNS = "_runs"
 ALL_EPISODES = "_episodes"  # formats 1 and 2 kept a table of all collections there
 SEEN = "_seen"  # hints: the files that need no hashing again, and those that `verify` found damaged

@@ -75,34 +75,34 @@ def test_the_first_write_upgrades_in_one_commit_says_so_and_changes_no_value(roo
     assert (everything(root), lake.verify().problems) == (before, ())
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
-def test_a_kill_at_any_step_of_the_upgrade_spoils_nothing(root, tmp_path):
+def killed(frozen, root, *command):
+    """The lake after a kill at every third step of a command, each time from the start."""
     multiprocessing.set_forkserver_preload(["tests.resilience.scenarios", "tabero_lake.curation.annotating"])
-    before, formats = everything(root), []
-    for step in range(0, 200, 3):
+    for step in range(0, 300, 3):
         shutil.rmtree(root)
-        shutil.copytree(FROZEN, root)
-        job = (
-            ["rm", "graph", "--graph", "--yes", "--root", str(root)],
-            root,
-            "SIGKILL",
-            step,
-            tmp_path / "log",
-        )
+        shutil.copytree(frozen, root)
+        job = ([*command, "--root", str(root)], root, "SIGKILL", step, root.with_name("log"))
         process = multiprocessing.get_context("forkserver").Process(target=run_with_fault, args=job)
         process.start()
         process.join(120)
         if process.exitcode != -signal.SIGKILL:
             break
-        lake = Lake(root, workers=1)
+        yield Lake(root, workers=1)
+    assert process.exitcode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_kill_at_any_step_of_the_upgrade_spoils_nothing(root):
+    before, formats = everything(root), []
+    for lake in killed(FROZEN, root, "rm", "graph", "--graph", "--yes"):
         formats.append(format_of(root))
         assert bool(lake._repository.log.state().graphs) == (formats[-1] == 1)
         lake.gc(keep=9)
         assert lake.verify().problems == ()
         if formats[-1] == 1:
             assert everything(root) == before
-    assert (process.exitcode, formats[0], formats[-1]) == (0, 1, 3)
+    assert (formats[0], formats[-1]) == (1, 3)
 
 
 @pytest.fixture(scope="module")

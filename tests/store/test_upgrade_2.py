@@ -1,8 +1,6 @@
 """A format 2 lake: reading leaves it be, and its first write upgrades it."""
 
-import multiprocessing
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,8 @@ import pytest
 
 from tabero_lake import Lake, LakeWarning
 from tests.ingest.oracle import catalog
-from tests.resilience.scenarios import run_with_fault
 from tests.store.small import files
-from tests.store.test_upgrade import format_of
+from tests.store.test_upgrade import format_of, killed
 
 pytestmark = pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
 NAMES = {
@@ -99,28 +96,12 @@ def test_an_older_set_that_is_copied_does_not_bring_back_a_dropped_episode(root,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("frozen", [Path(__file__).with_name("format_2")])
-def test_a_kill_at_any_step_leaves_one_format_or_the_other(root, frozen, tmp_path):
-    multiprocessing.set_forkserver_preload(["tests.resilience.scenarios", "tabero_lake.curation.annotating"])
+def test_a_kill_at_any_step_leaves_one_format_or_the_other(root, frozen):
     before, formats = everything(root, ["arm", "v1"]), []
-    for step in range(0, 300, 3):
-        shutil.rmtree(root)
-        shutil.copytree(frozen, root)
-        job = (
-            ["annotate", "arm", "--set", "seen=true", "--root", str(root)],
-            root,
-            "SIGKILL",
-            step,
-            tmp_path / "log",
-        )
-        process = multiprocessing.get_context("forkserver").Process(target=run_with_fault, args=job)
-        process.start()
-        process.join(120)
-        if process.exitcode != -signal.SIGKILL:
-            break
-        lake = Lake(root, workers=1)
+    for lake in killed(frozen, root, "annotate", "arm", "--set", "seen=true"):
         formats.append(format_of(root))
         assert ("seen" in lake.episodes("arm")) == (formats[-1] == 3)
         assert catalog(lake)["arm"].read()["actions"][:2, 0].values.tolist() == [0, 2]
         lake.gc(older_than=0)
         assert (everything(root, ["arm", "v1"]), lake.verify().problems) == (before, ())
-    assert (process.exitcode, formats[0], formats[-1]) == (0, 2, 3)
+    assert (formats[0], formats[-1]) == (2, 3)
