@@ -66,6 +66,8 @@ def s3(tmp_path_factory):
         loky.get_reusable_executor(1).shutdown()
         client = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
         client.mkdir("lakes")
+        # A new server holds its first write until the client has repeated it, and takes both, the first one late.
+        client.pipe("lakes/ready", b"ready")
         yield client
 
 

@@ -55,9 +55,10 @@ def test_every_command_gives_what_it_gives_on_disk(s3, s3_root, cli, tmp_path):
             file.read_bytes()
             == (tmp_path / "from-disk" / file.relative_to(tmp_path / "from-s3")).read_bytes()
         )
-    assert len(s3.find(s3_root)) == sum(
-        file.is_file() and file.name != "_lock" for file in (tmp_path / "disk").rglob("*")
-    )
+    # A disk also has links to unchanged shards, and the metadata that makes their folder a store.
+    on_disk = (file for file in (tmp_path / "disk").rglob("*") if file.name not in ("_lock", "zarr.json"))
+    stored = [key for key in s3.find(s3_root) if not key.endswith("/zarr.json")]
+    assert len(stored) == len({file.stat().st_ino for file in on_disk if file.is_file()})
     everything = b"".join(
         [printed.encode(), *s3.cat(s3.find(s3_root)).values(), *(file.read_bytes() for file in exported)]
     )

@@ -303,3 +303,20 @@ def test_labels_are_rebuilt_from_their_history(root, tmp_path):
         (),
         [1, pd.NA, 3],
     )
+
+
+def test_a_freeze_succeeds_though_others_have_written_since_it_selected(lake, tmp_path):
+    lake.select("soft").map(doubled, store=True)
+    lake.annotate("soft", grade=1)
+    chosen = lake.select("soft")
+    before = chosen.episodes()
+    lake.ingest(write_tabero(tmp_path / "third", task=2, seed=2), "soft")
+    lake.annotate("soft", grade=2)
+    lake.select("soft").map(doubled, store=True)
+    lake.gc()
+
+    chosen.freeze("v1")
+    lake.gc(older_than=0)
+
+    pd.testing.assert_frame_equal(lake.episodes("v1"), before)
+    assert lake.verify().problems == ()
