@@ -45,7 +45,7 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
         if (stored := document["metadata"].get(_STATE_KEY)) is None:
             return document, None
         check_format(stored["format_version"], file)
-        return document, msgspec.convert(json.loads(stored["state"]) if "state" in stored else stored, State)
+        return document, msgspec.convert(_load_state(stored["state"]) if "state" in stored else stored, State)
     except (
         yaml.YAMLError,
         msgspec.ValidationError,
@@ -64,6 +64,9 @@ def parse(text: bytes | None, file: Location) -> tuple[Document, State | None]:
 def _load(text: bytes) -> Any:
     """A job reads the same catalog several times. The result is shared, so never change it."""
     return yaml.load(_BLOCK.sub(_unless_sealed, text), yaml.CSafeLoader)
+
+
+_load_state = lru_cache(maxsize=1)(json.loads)  # shared too, but for the records that are made of it
 
 
 def _unless_sealed(block: re.Match[bytes]) -> bytes:
