@@ -105,3 +105,15 @@ def test_a_kill_at_any_step_leaves_one_format_or_the_other(root, frozen):
         lake.gc(older_than=0)
         assert (everything(root, ["arm", "v1"]), lake.verify().problems) == (before, ())
     assert (formats[0], formats[-1]) == (2, 3)
+
+
+@pytest.mark.slow
+def test_it_upgrades_on_s3_too(frozen, root, s3, s3_root):
+    s3.pipe({f"{s3_root}/{path}": data for path, data in files(root).items()})
+    lake, names = Lake(s3_root, workers=1), NAMES[frozen.name]
+    lake.annotate("arm", seen=True)
+    lake.gc(older_than=0)
+    assert (everything(s3_root, names), lake.verify().problems) == (everything(root, names), ())
+    for name in names:
+        actions = np.concatenate([episode["actions"] for episode in lake.select(name)])
+        np.testing.assert_array_equal(catalog(lake)[name].read()["actions"], actions)
