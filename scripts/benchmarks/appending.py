@@ -47,7 +47,7 @@ def held(root: Path) -> dict[tuple[int, int], int]:
 
 def growing(bench: Bench) -> None:
     few, factor = (5, 2) if bench.small else (1000, 10)
-    first = bench.generated("short", lambda to: write_sample(to, tasks=1, demos=few, frames=20, videos=False))
+    first = bench.generated("brief", lambda to: write_sample(to, tasks=1, demos=few, frames=20, videos=False))
     (source,), root, copies = first.rglob("*.hdf5"), bench.scratch("growing"), bench.scratch("days")
     lake, costs = Lake(root), {}
     for number in range(factor):

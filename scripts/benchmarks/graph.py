@@ -128,7 +128,7 @@ def write_nodes(
 
 
 def read_nodes(folder: Path) -> Stored:
-    return Group(Location(folder / "nodes.zarr")).arrays
+    return Group(Location(folder), "nodes.zarr").arrays
 
 
 def write_libero(tasks: int, demos: int, folder: Path) -> None:

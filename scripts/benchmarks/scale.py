@@ -115,7 +115,7 @@ def ten_variants(source: Path, target: Path) -> None:
             source, target / str(number), copy_function=os.link, ignore=shutil.ignore_patterns("*.hdf5")
         )
         for file in source.rglob("*.hdf5"):
-            distinct_copy(file, copy := target / str(number) / file.relative_to(source), number)
+            shutil.copyfile(file, copy := target / str(number) / file.relative_to(source))
             with h5py.File(copy, "r+") as opened:
                 for demo in opened["data"].values():
                     for name in NUDGED:
