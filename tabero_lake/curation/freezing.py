@@ -16,12 +16,10 @@ from tabero_lake.episodes.scope import VIEW, view_to_json
 from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Conflict, LakeError, UsageError
-from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.text import listed
-from tabero_lake.model.views import OF_VIEW
 from tabero_lake.store.episode_table import write_table
 from tabero_lake.store.snapshot import TABLE
-from tabero_lake.store.state import DATA, SETS, SPLITS, Pin, SetEntry, State
+from tabero_lake.store.state import DATA, SETS, SPLITS, Pin, SetEntry, State, is_derived
 
 _NOTE_CHARACTERS = 2000
 Columns = str | Iterable[str] | None
@@ -105,11 +103,7 @@ def _pins(selection: Tracks) -> dict[str, Pin]:
     pins = {}
     for name, pinned in selection.pins.items():
         arrays = [
-            {
-                kind: entry.holds[:1]
-                for kind, entry in part.pins[name].pin.results.items()
-                if kind.removeprefix(OF_VIEW).startswith(DERIVED)
-            }
+            {kind: entry.holds[:1] for kind, entry in part.pins[name].pin.results.items() if is_derived(kind)}
             for part in selection.scope.parts
             if name in part.pins
         ]

@@ -27,7 +27,7 @@ from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import READS
 from tabero_lake.store.restoring import restore_older
 from tabero_lake.store.results import COMPUTED_BY, episode_of
-from tabero_lake.store.state import COMPUTED, State
+from tabero_lake.store.state import COMPUTED, State, is_derived
 
 _KEYS = ["collection", "episode_index", "episode_id"]
 Done = dict[int, Returned]  # by position
@@ -140,7 +140,7 @@ def _with_lost_arrays(job: Job, selection: Tracks, wanted: dict[int, list[str]])
     lost = set()
     for portion in selection.portions:
         holder = portion.pinned if portion.part.frozen else job.pinned(portion.collection)
-        for kind in (kind for kind in holder.pin.results if kind.removeprefix(OF_VIEW).startswith(DERIVED)):
+        for kind in (kind for kind in holder.pin.results if is_derived(kind)):
             if (
                 not (held := derived.Held.of(job, holder, kind)).is_whole
                 and (table := holder.stored(kind)) is not None

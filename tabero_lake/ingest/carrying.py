@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.errors import UsageError
 from tabero_lake.ingest.merging import Merge
-from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.cluster import Runner
@@ -23,7 +22,7 @@ from tabero_lake.store.job import Job
 from tabero_lake.store.lineage import READS
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.results import STORED, episode_of
-from tabero_lake.store.state import CACHE, COMPUTED, HISTORY, LABELS, SPLITS, Pin, State
+from tabero_lake.store.state import CACHE, COMPUTED, HISTORY, LABELS, SPLITS, Pin, State, is_derived
 from tabero_lake.store.view import LakeView
 
 # A part of a commit.
@@ -54,8 +53,10 @@ def carried_results(
             _newer(_holding(rows, merge), there.stored(kind)),
             {key: about[key] for key in _DESCRIPTION if key in about},
         )
-        if len(rows) and _is_array(kind):
-            packed = derived.repacked(job, runner, there, kind, rows, _arrays(origin, kind, rows), about)
+        if len(rows) and is_derived(kind):
+            packed = derived.repacked(
+                job, runner, there, kind, rows, derived.derived_rows(origin, kind, rows), about
+            )
             yield partial(derived.publish, job, collection=name, name=kind, packed=packed)
         elif len(rows):
             yield partial(_store, job, name, kind, rows, about)
@@ -70,11 +71,11 @@ def frozen_results(job: Job, runner: Runner, origin: Pinned, merge: Merge, owner
     empty = Pinned(merge.snapshot, Pin(job.version_entry(merge.snapshot, 0), {}, False))
     for kind, rows, about in _results(origin, merge):
         packed = derived.Packed(rows, [], about)
-        if _is_array(kind):
+        if is_derived(kind):
             packed = derived.repacked(
-                job, runner, empty, kind, rows, _arrays(origin, kind, rows), about, owner
+                job, runner, empty, kind, rows, derived.derived_rows(origin, kind, rows), about, owner
             )
-        if packed.holds or not _is_array(kind):
+        if packed.holds or not is_derived(kind):
             yield partial(_freeze, job, name, kind, packed, owner)
 
 
@@ -162,14 +163,6 @@ def _add_history(job: Job, name: str, changes: pd.DataFrame, state: State) -> No
 def _add_splits(job: Job, name: str, rows: pd.DataFrame, state: State) -> None:
     theirs = job.latest_results(state, name, SPLITS)
     job.write_results(state, name, SPLITS, pd.concat([theirs, _lacking(rows, theirs)]))
-
-
-def _is_array(kind: str) -> bool:
-    return kind.removeprefix(OF_VIEW).startswith(DERIVED)
-
-
-def _arrays(origin: Pinned, kind: str, rows: pd.DataFrame) -> list[Any]:
-    return derived.derived_rows(origin, kind, rows)
 
 
 def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, about: dict[str, Any], state: State) -> None:

@@ -105,14 +105,8 @@ def _claims(
         claim(number, held if (held := by_content.get(scan.digest)) and is_gone(held) else None)
     for number, scan in changed:
         # A file that merges several is none of them, since it would hand one's --task to its new demos.
-        if (
-            len(
-                gone := [
-                    by_key[key] for key in recogniser.shared(scan) if key in by_key and is_gone(by_key[key])
-                ]
-            )
-            == 1
-        ):
+        gone = [by_key[key] for key in recogniser.shared(scan) if key in by_key and is_gone(by_key[key])]
+        if len(gone) == 1:
             claim(number, gone[0])
     for number, source in at_old_paths if replace else ():
         claim(number, source)

@@ -1,6 +1,6 @@
 """Which scanned demo is which episode. Content comes first, and the place only tells a revision from a new demo."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
@@ -34,24 +34,14 @@ class Recogniser:
         self._found: dict[Place, Verdict] = {}
         self._taken: dict[str, Place] = {}  # by the id of an episode or a dropped one
 
-    def shared(self, scan: Scan) -> Counter[str]:
-        """By the key of a source, how many of its demos this file holds, with the same instruction."""
-        counts: Counter[str] = Counter()
+    def shared(self, scan: Scan) -> set[str]:
+        """The keys of the sources of which this file holds a demo, with the same instruction."""
+        keys = set()
         for place in _places(scan):
-            keys = {
-                each.record.file_key
-                for each in self._evidence.equals(place)
-                if self._fits(place, each, False)
-            }
-            counts.update(
-                keys
-                | {
-                    each.file_key
-                    for each in self._evidence.equal_dropped(place)
-                    if self._fits(place, each, False)
-                }
-            )
-        return counts
+            equals, dropped = self._evidence.equals(place), self._evidence.equal_dropped(place)
+            keys |= {each.record.file_key for each in equals if self._fits(place, each, False)}
+            keys |= {each.file_key for each in dropped if self._fits(place, each, False)}
+        return keys
 
     def continuing(self, pairs: list[tuple[Scan, SourceRecord]]) -> list[bool]:
         """For each file, whether it still holds a demo of that source, as it was or revised."""

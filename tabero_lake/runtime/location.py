@@ -38,9 +38,6 @@ class Location:
     def __truediv__(self, name: str) -> Self:
         return type(self)(f"{self.url}/{name}", self._top or self.url)
 
-    def suffixed(self, suffix: str) -> Self:
-        return type(self)(self.url + suffix, self._top)
-
     def __str__(self) -> str:
         return self.url
 

@@ -15,7 +15,7 @@ import yaml
 from tabero_lake.errors import LakeError
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import check_format, digest
-from tabero_lake.store.entries import DIRECT, INNER, is_inner, reference, text_of
+from tabero_lake.store.entries import DIRECT, INNER, Document, is_inner, reference, text_of
 from tabero_lake.store.state import (
     State,
     to_json,
@@ -26,9 +26,6 @@ _STATE_KEY = "tabero_lake"
 _SECTIONS = ("aliases", "entries", "data", "user_parameters", "metadata")
 _OPENING, _CLOSING = "  # Each commit writes these lines anew. Checksum: ", "  # Add your own below.\n"
 _BLOCK = re.compile(rf"^{_OPENING}(\w+)\n((?:  \".*\n)*){_CLOSING}".encode(), re.MULTILINE)
-
-
-Document = dict[str, Any]
 
 
 class UnreadableCatalog(LakeError):

@@ -73,10 +73,6 @@ class Group:
                 None if in_place else (folder, path),
             )
 
-    @property
-    def is_listed(self) -> bool:
-        return self._listing is not None
-
     @cached_property
     def files(self) -> dict[str, File]:
         """By key: its shards, and the metadata that lie in its folder."""

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tabero_lake.errors import Conflict, LakeError, UsageError
-from tabero_lake.model.bindings import ROW
+from tabero_lake.model.bindings import DERIVED, ROW
 from tabero_lake.model.views import OF_VIEW
 
 DATA = "lake"
@@ -40,6 +40,11 @@ MEASURES = "peaks"  # what a job keeps for itself
 def is_joined(kind: str) -> bool:
     """Whether results of this kind are columns of the episode table."""
     return kind.startswith(COMPUTED) or ("." not in kind and kind not in (HISTORY, MEASURES, SPLITS))
+
+
+def is_derived(kind: str) -> bool:
+    """Whether results of this kind are arrays, of episodes or of views."""
+    return kind.removeprefix(OF_VIEW).startswith(DERIVED)
 
 
 def is_by_episode(kind: str) -> bool:
