@@ -84,9 +84,10 @@ class Collection:
         where: str | None = None,
         stride: int = 1,
         pad: bool = False,
+        align: str = "pre-action",
     ) -> Windows:
         """As `Selection.windows`, of the episodes that meet `where`."""
-        return self.select(where).windows(fields, length, stride=stride, pad=pad)
+        return self.select(where).windows(fields, length, stride=stride, pad=pad, align=align)
 
     @property
     def _counts(self) -> SetEntry | VersionEntry:

@@ -182,15 +182,16 @@ class Selection:
 
         return Selection(self._tracks.through(trim_idle, pauses=pauses))
 
-    def resample(self, rate: float, *, fps: float | None = None) -> Selection:
+    def resample(self, rate: float, *, fps: float | None = None, approximate: bool = False) -> Selection:
         """A view at a lower `rate`, in Hz. `fps` is the recorded rate of episodes that record none.
 
         Each frame shows the recorded frame nearest in time, starting with the first. Its action stands for all
         the recorded ones up to the next frame: deltas are composed, and targets and gripper commands are the last.
+        A rate that does not divide the recorded one, or that loses a brief gripper command, needs `approximate`.
         """
         from tabero_lake.training.resampling import resample
 
-        return Selection(self._tracks.through(resample, rate, fps=fps))
+        return Selection(self._tracks.through(resample, rate, fps=fps, approximate=approximate))
 
     def samples(
         self,
@@ -203,12 +204,15 @@ class Selection:
         statistics: Mapping[str, Mapping[str, Any]] | None = None,
         relative: bool | Mapping[str, str] = False,
         relative_frame: str = "base",
+        align: str = "pre-action",
     ) -> Samples:
         """One training sample for each frame, with each name at its own `offsets`, in frames.
 
         A list of offsets gives a time axis, and an integer none. Past an episode's ends the edge frame repeats, a
         delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index`, `frame_index`,
         `episode_id` and `recorded_frame`. A frame in which a lag leaves a name without a value is left out.
+        The action at offset 0 is the one that follows the frame's observation, also where the recorder observes after
+        acting, unless `align` is "recorded".
 
         Cameras are stretched to `image_size`, or with `letterbox` centred on black. `cached` reads them from the
         lake's lossy picture cache, and first builds what it lacks. `normalize` maps names to "mean_std", "min_max"
@@ -220,7 +224,7 @@ class Selection:
         from tabero_lake.training.samples import samples
 
         fit = Fit.of(image_size, letterbox)
-        return samples(self._tracks, offsets, fit, cached, normalize, statistics, relative, relative_frame)
+        return samples(self._tracks, offsets, fit, cached, normalize, statistics, relative, relative_frame, align)
 
     def statistics(
         self, names: str | Iterable[str] = ("signal.state", "signal.action")
@@ -236,16 +240,16 @@ class Selection:
         return of_training_part(self._tracks.not_empty(), partial(statistics, names=names_in(names)))
 
     def windows(
-        self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False
+        self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False, align: str = "pre-action"
     ) -> Windows:
         """Windows of `length` frames that start every `stride` frames and never cross an episode's end.
 
         With `pad`, windows start up to an episode's last frame and repeat it, and the key "mask" is True where
-        a frame is real.
+        a frame is real. `align` is as in `samples`.
         """
         from tabero_lake.training.windows import Windows
 
-        return Windows(self._tracks, fields, length, stride, pad)
+        return Windows(self._tracks, fields, length, stride, pad, align)
 
     def similar(
         self,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tabero_lake.graph import Graph
 
 _COUNTS = ("nodes", "edges", "demos", "tasks", "frames")
+_CONVERTED = {"from_joints": "the pose in the base's frame", "action_delta": "signal.action_delta", "none": "NaN"}
 
 knn_option = click.option(
     "--knn",
@@ -132,6 +133,9 @@ def describe(summary: dict[str, Any]) -> str:
         lines.append(
             f"Neighbours in {', '.join(on['widths'])}: {values:,} values{kept * (on['dims'] < values)}"
         )
+    for array, held in (("ee_raw", summary.get("ee")), ("a_raw", summary.get("a"))):
+        if held in _CONVERTED:
+            lines.append(f"{array} holds {_CONVERTED[held]}, as the recorded values differ in kind or do not fit")
     if score := summary.get("score"):
         lines.append(
             "Leaving out its own demo, {right:.1%} of {nodes:,} nodes are located right: {phase_right:.1%} in "

@@ -50,6 +50,7 @@ _LONGEST_HORIZON = 1000
 @click.option("--align", type=click.Choice(["recorded", "pre-action"]), help="As for the export.")
 @click.option("--gripper-action", type=click.Choice(["measured", "binary"]), help="As for the export.")
 @click.option("--vision-only", is_flag=True, help="As for the export.")
+@click.option("--adapt-to-pi/--no-adapt-to-pi", default=None, help="For an ALOHA: as in openpi's config.")
 @job_options
 def stats(
     lake: Lake,
@@ -73,9 +74,10 @@ def stats(
     from tabero_lake.physics.statistics import as_lists
     from tabero_lake.runtime.files import replacing
     from tabero_lake.training import resampling, trimming
-    from tabero_lake.training.statistics import openpi_statistics, statistics
+    from tabero_lake.training.openpi import openpi_statistics
+    from tabero_lake.training.statistics import statistics
 
-    openpi = {name: value for name, value in openpi.items() if value}
+    openpi = {name: value for name, value in openpi.items() if value or (name == "adapt_to_pi" and value is not None)}
     if openpi and form != "openpi":
         raise UsageError(f"--{next(iter(openpi)).replace('_', '-')} needs --format openpi")
     if on and form == "openpi":

@@ -18,8 +18,9 @@ from tabero_lake.episodes.accessor import EPISODE_ROW
 from tabero_lake.episodes.joined import Joined, Kinds
 from tabero_lake.episodes.lazy import Chunks, Lazy
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks, check_one_unit
-from tabero_lake.errors import UsageError, warn
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.episodes.agreement import check_names
+from tabero_lake.errors import Unsupported, UsageError, warn
 from tabero_lake.model.axes import IMAGE
 from tabero_lake.model.bindings import VIDEO
 from tabero_lake.model.text import names_in
@@ -190,14 +191,13 @@ def _joined_dataset(
     kinds = Kinds(selection, names)
     listed = names or list(dict.fromkeys(name for episode in kinds.examples for name in episode.fields))
     dimensions, token = Dimensions([*listed, EPISODE_ROW, "collection"]), tokenize(pickle.dumps(selection))
-    check_one_unit(kinds.examples, names)
+    # A field is as it was recorded, and has labels and units only where all its episodes agree on them.
+    computed = [name for name in names if not any(name in each.kind.fields for each in kinds.examples)]
+    check_names(kinds.examples, computed)
     variables, irregular = {}, {}
     for name in listed:
         source = Joined.of(selection, name, kinds, ends)
-        if names and source.lacking:
-            warn(
-                f"{source.lacking} of {len(selection)} episodes lack {name}, or it is stale; it is filled there"
-            )
+        _check_filling(source, asked=bool(names))
         if shapes := source.true_shapes(ends):
             irregular[name] = shapes
         leading = {"frame": FRAME, "stream": None}.get(source.placement, EPISODE)
@@ -210,6 +210,18 @@ def _joined_dataset(
         lazy = Lazy(source, dims, variable_attrs(path, meaning), _chunk_rows(source), token)
         variables[name] = lazy.variable(name, chunks)
     return xr.Dataset(variables, _labels(dimensions) | _field_shapes(irregular))
+
+
+def _check_filling(source: Joined, asked: bool) -> None:
+    """NaN shows that there is no value, but 0, false and black would pass for one."""
+    selection, name = source.selection, source.name
+    lacking = [place for place, kind in enumerate(source.kinds) if source.fields[kind] is None]
+    if not lacking or not (asked or any(name in selection[place].fields for place in lacking)):
+        return
+    problem = f"{len(lacking)} of {len(selection)} episodes, such as {selection[lacking[0]].label}, have no row of {name} for each frame"
+    if asked and source.dtype.kind in "biu":
+        raise Unsupported(f"{problem}, and {source.dtype} has no value that says so; leave them out with where=")
+    warn(f"{problem}; it is filled there")
 
 
 def _field_shapes(irregular: dict[str, list[tuple[int, ...] | None]]) -> dict[str, Any]:

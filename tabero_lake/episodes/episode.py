@@ -85,8 +85,9 @@ class Episode:
         return self._track.read(name, start, stop)
 
     def describe(self, name: str) -> Field:
-        """The shape, type and meaning of a name."""
-        return self._track.describe(name)
+        """The shape and type of a name, and its meaning: units, column labels, frame, polarity, timing and rate."""
+        field, full = self._track.describe(name), self._track.meaning(name)
+        return field._replace(meaning=full._replace(description=field.meaning.description, axes=field.axes))
 
     def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006
         """A lazy Dataset of these names; by default, of its recorded fields and its videos.

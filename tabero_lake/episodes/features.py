@@ -68,6 +68,14 @@ def read_alike(episode: Track, widths: Mapping[str, int]) -> list[np.ndarray]:
     return parts
 
 
+def has_widths(episode: Track, widths: Mapping[str, int]) -> bool:
+    """An episode that has not is left out of a search, so it need not agree with the others."""
+    try:
+        return all(read_features(episode, name, 0, 1).shape[1] == width for name, width in widths.items())
+    except Unsupported:
+        return False
+
+
 def joined(parts: Sequence[np.ndarray], scales: Sequence[float]) -> np.ndarray:
     if len(parts) == 1 and scales[0] == 1:
         return parts[0]

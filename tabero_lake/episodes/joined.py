@@ -13,8 +13,8 @@ import numpy as np
 
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, UsageError, warn
-from tabero_lake.model.bindings import FRAMES_IN, ROW, SIGNAL
+from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, UsageError
+from tabero_lake.model.bindings import FRAMES_IN, ROW
 from tabero_lake.model.fields import Axis, Field, Meaning
 from tabero_lake.model.values import is_number
 from tabero_lake.store.placement import Placement, rows_shape
@@ -71,16 +71,8 @@ class Joined:
     def of(cls, selection: Tracks, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
         fields = kinds.describe(name)
         placement = _placement(fields, kinds.examples)
-        odd = [placement == "frame" and field is not None and not field.per_frame for field in fields]
-        if count := int(np.array(odd)[kinds.of].sum()):
-            warn(
-                f"{name} has no row per frame in {count} episodes, so it is filled there; read those one at a time"
-            )
-            fields = [None if left_out else field for field, left_out in zip(fields, odd, strict=True)]
+        fields = [None if placement == "frame" and field and not field.per_frame else field for field in fields]
         present = [field for field in fields if field]
-        if name.startswith(SIGNAL) and len(meanings := {field.meaning.description for field in present}) > 1:
-            first, second = sorted(meanings)[:2]
-            warn(f"{name} is {first!r} in some episodes and {second!r} in others; select one kind")
         ends, shapes = frame_ends, [field.shape for field in present]
         if placement != "frame":
             own = _own_shapes(fields, kinds.of, frame_ends)
@@ -90,10 +82,6 @@ class Joined:
         row = map(max, zip_longest(*(rows_shape(shape, placement)[1:] for shape in shapes), fillvalue=1))
         dtype = _common_type(name, present)
         return cls(selection, name, placement, fields, kinds.of, ends, (int(ends[-1]), *row), dtype)
-
-    @property
-    def lacking(self) -> int:
-        return int(np.array([field is None for field in self.fields])[self.kinds].sum())
 
     def true_shapes(self, frame_ends: np.ndarray) -> list[tuple[int, ...] | None] | None:
         """Each episode's own shape, unless nothing is filled or padded."""
@@ -108,7 +96,7 @@ class Joined:
     def meaning(self) -> Meaning:
         """Only what holds for every episode."""
         present = [field for field in self.fields if field]
-        descriptions, units, _ = map(set, zip(*(field.meaning for field in present), strict=True))
+        descriptions, units, *_ = map(set, zip(*(field.meaning for field in present), strict=True))
         axes: tuple[Axis, ...] = ()
         if len({(len(field.shape), len(field.axes)) for field in present}) == 1:
             first = len(self.shape) - 1 - len(present[0].axes)

@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tabero_lake.episodes.agreement import check_agreement
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each, view_of
-from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO
 from tabero_lake.model.fields import Field, picture_kind
 from tabero_lake.model.values import from_stored
@@ -92,11 +93,10 @@ def reader(tracks: Tracks, grid: Grid, name: str, fit: Fit = Fit(), reach: int =
             cure = "where=\"video_status = 'ok'\"" if video in example.videos else "where= to leave it out"
             raise Unsupported(f"{example.label} has no usable {name}; pass {cure}")
     recipes = [example.recipe(name, motion=True) for example in examples]
-    _check_deltas(name, examples, recipes)
     found = _chosen(tracks, grid, name, recipes, fit, reach)
     found.example, (low, high) = recipes[0], (each.copy() for each in grid.bounds)
     for places, recipe in zip(tracks.kinds, recipes, strict=True):
-        if any(each.lag or each.holder in ("derived", "camera") for each in recipe.tree):
+        if any(each.lag or each.ahead or each.short or each.holder in ("derived", "camera") for each in recipe.tree):
             spans = [tracks[place].valued(recipe) for place in places]
             low[places], high[places] = [span.start for span in spans], [span.stop for span in spans]
     found.bounds = Bounds(low, high)
@@ -199,8 +199,6 @@ class _Pictures(_ByEpisode):
             fit,
             any(each and each.kind in ("depth", "depth_video") for each in cameras),
         )
-        for doubt in sorted({each.binding.doubt for each in cameras if each} - {""})[:1]:
-            warn(doubt)
         if self.is_depth and len({field.dtype.kind == "f" for field in fields.values()}) > 1:
             raise Unsupported(
                 f"{name} holds whole numbers and fractions, whose units differ; select one with where="
@@ -386,11 +384,7 @@ def common_field(tracks: Tracks, name: str, fields: dict[int, Field]) -> Field:
                 f"a frame of {name} is {model.shape[1:]} in {tracks[first].label} and "
                 f"{field.shape[1:]} in {tracks[place].label}; select episodes of one shape with where="
             )
-    for place in (place for place, field in others if field.meaning != model.meaning):
-        found = "; ".join(f"in {tracks[each].label}, {_meaning(fields[each])}" for each in (first, place))
-        raise Unsupported(
-            f"the columns of {name} mean different things in these episodes: {found}. Select one convention with where="
-        )
+    check_agreement(name, [(tracks[place], tracks[place].meaning(name)) for place in sorted(fields)])
     if len({field.type for field in fields.values()}) == 1:
         return model
     numbers = all(field.dtype.kind in "biufc" for field in fields.values())
@@ -399,24 +393,9 @@ def common_field(tracks: Tracks, name: str, fields: dict[int, Field]) -> Field:
     )
 
 
-def _meaning(field: Field) -> str:
-    units = f" in {field.meaning.units}" if field.meaning.units else ""
-    text = f"{field.meaning.description or 'no stated meaning'}{units} ({' '.join(field.meaning.labels):.80})"
-    return text.removesuffix(" ()")
-
-
 def _per_frame(track: Track, name: str) -> Field:
     field = track.describe(name)
     return field if field.per_frame else field._replace(shape=(-1, *field.shape), role="frame")
-
-
-def _check_deltas(name: str, examples: list[Track], recipes: list[Recipe]) -> None:
-    found = {recipe.still: example.label for example, recipe in zip(examples, recipes, strict=True)}
-    if len(found) > 1 and len({recipe.shape for recipe in recipes}) == 1:
-        first, second, *_ = found.values()
-        raise Unsupported(
-            f"{name} holds deltas in other columns in {first} than in {second}; select one convention with where="
-        )
 
 
 def _is_by_row(recipe: Recipe, track: Track) -> bool:

@@ -12,7 +12,7 @@ from tabero_lake.episodes.footage import Footage
 from tabero_lake.errors import Unsupported
 from tabero_lake.physics.rotations import from_xyzw
 from tabero_lake.recipes.names import Book
-from tabero_lake.recipes.signals import SIGNALS, state_units
+from tabero_lake.recipes.signals import SIGNALS
 
 
 class Signals(Book):
@@ -34,26 +34,6 @@ class Signals(Book):
         if name == "action_target":
             return values[:, :3], from_xyzw(values[:, 3:])
         return from_xyzw(values) if name == "ee_rotation" else values
-
-    def doubts(self, *signals: str) -> list[str]:
-        """Also that only one of a dataset's own state and action is converted, if both are asked for."""
-        found = super().doubts(*signals)
-        if not all(name in signals and self.has(name) for name in ("state", "action")):
-            return found
-        actions = [binding for holder in (self, *self.arms.values()) if (binding := holder.bound("action"))]
-        units = set(state_units(self).values())
-        if units and not any(action.unit or action.form for action in actions):
-            cure = "; if it is in degrees too, name it with action=FIELD:joint_positions,degrees"
-            found.append(
-                f"the state is converted from {' and '.join(sorted(units))}, but the recorded action is not"
-                + cure * ("degrees" in units)
-            )
-        elif any(action.unit for action in actions) and not any(arm.has("joints") for arm in self.each_arm):
-            found.append(
-                "the action is converted from degrees, but the state is not; if it is in degrees too, "
-                "name its columns with joints=FIELD[START:STOP]:degrees"
-            )
-        return found
 
 
 def readable(signals: Signals, *names: str) -> dict[str, np.ndarray]:

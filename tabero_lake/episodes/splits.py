@@ -60,7 +60,7 @@ def training_part(selection: Tracks) -> Tracks:
     """Of a set, all its training episodes, whichever are selected, and viewed as those are. Otherwise the selected
     episodes but for a dataset's own validation part."""
     if _has_splits(selection) and all(part.frozen for part in selection.scope.parts):
-        whole = Tracks(selection.scope).changed(own_names=selection.own_names)
+        whole = Tracks(selection.scope).changed(own_names=selection.own_names, aligned=selection.aligned)
         splits = splits_of(whole)
         shares = next(
             (part.frozen.table.about.get("splits") for part in selection.scope.parts if part.frozen), None

@@ -17,7 +17,7 @@ from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, unknown_
 from tabero_lake.model.bindings import CAMERA, DERIVED, FRAMES_IN, ROW, SIGNAL, VIDEO
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.corrections import CAMERAS
-from tabero_lake.model.fields import Attributes, Field
+from tabero_lake.model.fields import Attributes, Field, Meaning
 from tabero_lake.model.videos import Video
 from tabero_lake.model.views import OF_VIEW, VIEW_COLUMNS, Frames, View, as_array
 from tabero_lake.recipes.bound import Kind
@@ -41,6 +41,7 @@ class Extras(NamedTuple):
 
     names: Mapping[str, Any] = {}  # of `with_names`
     computed: frozenset[str] = frozenset()  # columns in which an empty cell is a missing result
+    aligned: bool = False  # a command is the one that follows its frame's observation
 
 
 class Noting(dict[str, Any]):
@@ -159,8 +160,7 @@ class Track(Evaluation):
     @cached_property
     def fields(self) -> dict[str, Field]:
         """In a view, without those whose rows cannot be placed in time."""
-        fields = self.kind.fields.items()
-        return {name: self._field(name) for name, field in fields if not self.view or self._suits_view(field)}
+        return {name: self._field(name) for name in self.kind.fields if name in self}
 
     @property
     def signals(self) -> Signals:
@@ -192,7 +192,7 @@ class Track(Evaluation):
 
     def __contains__(self, name: str) -> bool:
         if field := self.kind.fields.get(name):
-            return not self.view or self._suits_view(field)
+            return not self.view or (self._suits_view(field) and not self._cannot_combine(name))
         if name.startswith(SIGNAL) and not name.startswith(SIGNAL + CAMERA):
             return self.signals.has_signal(name.removeprefix(SIGNAL)) and self._can_merge(name)
         try:
@@ -212,15 +212,9 @@ class Track(Evaluation):
         return self.stored.open_video(suffix)
 
     def recipe(self, name: str, motion: bool = False) -> Recipe:
-        """With `motion`, a field's also says which of its columns are deltas."""
-        resampled = bool(self.view and self.view.step != 1)
-        motion = motion or resampled or bool(self.view and self.view.ends_at_rest)
-
-        def build(book: Book) -> Recipe:
-            book.motion, book.resampled = motion, resampled
-            return book.recipe(name)
-
-        return self.built(("recipe", name, motion, resampled), build)
+        """With `motion`, a field's also says what its columns are, and a command's when it comes."""
+        how = self._manner(motion)
+        return self.built(("recipe", name, *how.values()), lambda book: _told(book, how).recipe(name))
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
         if (field := self.kind.fields.get(name)) and not field.per_frame:
@@ -240,7 +234,8 @@ class Track(Evaluation):
     def describe(self, name: str) -> Field:
         """The shape, type and meaning of a name. Of a computed one, a frame is read to find them."""
         if field := self.kind.fields.get(name):
-            return self._field(name) if name in self else self._refuse_in_view(name, field)
+            fits = not self.view or self._suits_view(field)
+            return self._field(name) if fits else self._refuse_in_view(name, field)
         recipe = self.described(name)
         if recipe.holder == "once":
             return self.kind.derived[recipe.name][0]
@@ -255,18 +250,27 @@ class Track(Evaluation):
         type_ = "text:str" if dtype.kind in "OU" else dtype.str
         return Field(name, (self.num_frames, *shape), type_, "frame", dtype.itemsize, meaning=meaning)
 
-    def described(self, name: str) -> Recipe:
+    def described(self, name: str, motion: bool = False) -> Recipe:
         """Its recipe, with a meaning that may depend on this episode's values."""
         if ("settled", name) in self.kind.built:
-            return self.recipe(name)
+            return self.recipe(name, motion)
         peeked: list[Recipe] = []
-        book = Book(self.kind, self.label, self.num_frames, self.reads)
+        book = _told(Book(self.kind, self.label, self.num_frames, self.reads), self._manner(motion))
         book.peek = lambda recipe: peeked.append(recipe) or self.peek(recipe)  # type: ignore[func-returns-value]
         found = book.recipe(name)
         if peeked:
             return found
         self.kind.built["settled", name] = True
-        return self.recipe(name)
+        return self.recipe(name, motion)
+
+    def meaning(self, name: str) -> Meaning:
+        """All that must agree for its values to stand beside those of another episode."""
+        if (field := self.kind.fields.get(name)) and not field.per_frame:
+            return field.meaning
+        recipe = self.described(name, motion=True)
+        changes = f"; columns {list(recipe.deltas)} are changes" * bool(recipe.deltas)
+        text = (recipe.meaning.description + changes).removeprefix("; ")
+        return recipe.meaning._replace(description=text, rate=self._row["fps"])
 
     def peek(self, recipe: Recipe) -> np.ndarray:
         return self.whole.rows(recipe, range(self.length))
@@ -284,6 +288,11 @@ class Track(Evaluation):
         """With these too, where it has no name of its own like them."""
         extras = self._extras._replace(names={**names, **self._extras.names}) if names else self._extras
         return Track(self.stored, self._row, self.derived, self.view, extras)
+
+    @property
+    def as_recorded(self) -> Track:
+        """The same, with each command in its recorded row."""
+        return Track(self.stored, self._row, self.derived, self.view, self._extras._replace(aligned=False))
 
     def needing(self, recipes: Iterable[Recipe]) -> Track:
         """The same, where only the frames in which all these have a value are `usable`."""
@@ -377,6 +386,15 @@ class Track(Evaluation):
         self.reads |= reads
         return found
 
+    def _manner(self, motion: bool) -> dict[str, bool]:
+        resampled, aligned = bool(self.view and self.view.step != 1), self._extras.aligned
+        motion = motion or resampled or aligned or bool(self.view and self.view.ends_at_rest)
+        return {"motion": motion, "resampled": resampled, "aligned": aligned}
+
+    def _cannot_combine(self, name: str) -> bool:
+        resampled = self.view and self.view.step != 1 and self.kind.fields[name].per_frame
+        return bool(resampled and self.built(("commands", name), lambda book: book.may_hold_commands(name)))
+
     def _signal(self, arm: str, name: str) -> np.ndarray:
         recipe = self.built(("signal", arm, name), lambda book: signal(book.on(arm), name))
         return self.take(recipe, range(self.num_frames))
@@ -454,6 +472,11 @@ class Track(Evaluation):
                 f'{self.label} has no {column}; where="{column} is not null" leaves such episodes out'
             )
         return value
+
+
+def _told(book: Book, manner: Mapping[str, bool]) -> Book:
+    vars(book).update(manner)
+    return book
 
 
 def _fetched(read: Callable[[int, int], np.ndarray], frames: Frames, skip: int, gap: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tabero_lake.episodes.scope import Scope
 from tabero_lake.episodes.track import Extras, Track
-from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, warn
+from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import OF_VIEW, SAME_RATE, View
 from tabero_lake.runtime.cluster import Runner, batches
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Numbers = Sequence[int] | np.ndarray
 Reads = frozenset[str]
+ALIGNMENTS = ("pre-action", "recorded")
 _FRAMES_PER_TASK = 10_000
 _ROWS_AT_ONCE = 1024
 
@@ -49,13 +50,14 @@ class Tracks:
         # The columns that decided which episodes and frames it has.
         self.chosen_by: frozenset[str] = frozenset()
         self.own_names: Mapping[str, Any] = {}
+        self.aligned = False  # see `Extras`
         # Columns that its table has even if the lake does not, with their types.
         self.blanks: Mapping[str, str] = {}
         self._places: np.ndarray | None = None  # rows of the scope's table; None for all
         self._views: list[View | None] | None = None  # None for those of the scope
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("scope", "condition", "steps", "chosen_by", "own_names", "blanks", "_places", "_views")
+        kept = ("scope", "condition", "steps", "chosen_by", "own_names", "aligned", "blanks", "_places", "_views")
         return {name: vars(self)[name] for name in kept}
 
     def __len__(self) -> int:
@@ -94,7 +96,7 @@ class Tracks:
         """The view that a function makes of it."""
         arguments = [
             *map(repr, given),
-            *(f"{key}={each!r}" for key, each in options.items() if each is not None),
+            *(f"{key}={each!r}" for key, each in options.items() if each is not None and each is not False),
         ]
         step = Step(f"{view.__name__}({', '.join(arguments)})", partial(_applied, view, given, options))
         return view(self, *given, **options).changed(steps=(*self.steps, step))
@@ -272,21 +274,12 @@ class Tracks:
             views.append(view_of(track).narrowed(int(start), int(stop)).as_stretch())
         return chosen.viewed(views)
 
-    def one_rate(self) -> float | None:
-        """An offset counts frames, so it means one time only at one rate."""
-        rates = self.table["fps"].to_numpy(float, na_value=0)
-        # A single frame has no rate of its own.
-        timed = np.flatnonzero((rates > 0) | (self.frames > 1))
-        if not len(timed):
-            return None
-        low, high = (int(timed[choose(rates[timed])]) for choose in (np.argmin, np.argmax))
-        if rates[high] > rates[low] * SAME_RATE:
-            slowest = f"{rates[low]:g} Hz" if rates[low] else "unknown"
-            raise Unsupported(
-                f"the rate is {slowest} in {self[low].label} and {rates[high]:g} Hz in "
-                f"{self[high].label}; select one rate, or give all one with resample()"
-            )
-        return float(rates[high]) or None
+    def aligning(self, align: str) -> Tracks:
+        """As a trainer reads it: with "pre-action", each observation has the command that follows it."""
+        if align not in ALIGNMENTS:
+            raise UsageError(unknown_name("alignment", str(align), ALIGNMENTS))
+        matters = (each.after_action or each.kind.traits.no_last_action for each in self.examples)
+        return self.changed(aligned=True) if align == "pre-action" and any(matters) else self
 
     @cached_property
     def _scope_views(self) -> list[View | None]:
@@ -304,7 +297,8 @@ class Tracks:
     def _extras(self) -> Extras:
         kinds = {kind for pinned in self.scope.pins.values() for kind in (*pinned.kinds, *pinned.view_kinds)}
         computed = frozenset(kind.removeprefix(COMPUTED) for kind in kinds if kind.startswith(COMPUTED))
-        return Extras(self.own_names, computed) if self.own_names else Extras(computed=computed)
+        extras = Extras(computed=computed, aligned=self.aligned)
+        return extras._replace(names=self.own_names) if self.own_names else extras
 
     @cached_property
     def _own_arrays(self) -> dict[int, tuple[Portion, int]]:
@@ -363,19 +357,6 @@ def cut_to_videos(selection: Tracks) -> Tracks:
             view = replace(view.narrowed(0, stop), to_videos=True)
         views.append(view)
     return selection.viewed(views)
-
-
-def check_one_unit(episodes: Sequence[Track], names: Iterable[str]) -> None:
-    """A name that a user has given a unit must have the same in every episode. The lake's own have fixed ones."""
-    for name in names:
-        recipes = (
-            (each, each.recipe(name)) for each in episodes if name not in each.kind.fields and name in each
-        )
-        units = {recipe.meaning.units: each.label for each, recipe in recipes if not recipe.parts}
-        if len(found := [f"in {unit} in {label}" for unit, label in units.items() if unit]) > 1:
-            raise Unsupported(
-                f"{name} is {found[0]} and {found[1]}; convert one with scale=, or select them apart"
-            )
 
 
 def in_table_order(mask: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.features import warn_of
-from tabero_lake.episodes.tracks import check_one_unit
+from tabero_lake.episodes.features import has_widths, warn_of
+from tabero_lake.episodes.agreement import check_names, one_rate
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.graph.assembly import Assembly, Demo, Outcome
 from tabero_lake.graph.design import Design
@@ -19,7 +19,7 @@ from tabero_lake.graph.embedding import fit
 from tabero_lake.graph.layout import REVISIONS
 from tabero_lake.graph.limits import check_size
 from tabero_lake.graph.tasks import group_tasks, suites_of
-from tabero_lake.graph.trajectories import note_signals, read_trajectory
+from tabero_lake.graph.trajectories import common_payload, note_signals, read_trajectory
 from tabero_lake.model.bindings import ROW
 from tabero_lake.model.robots import PANDA
 from tabero_lake.runtime.cluster import Runner
@@ -41,16 +41,17 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
     fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in design.constants.dilations)
     check_size(tasks=len(tasks), frames=int(frames.sum()), edges=int(fewest_edges))
 
-    embedding = None
+    one_rate(selection)
+    embedding, payload = None, common_payload(selection.examples, design)
     if design.on:
-        check_one_unit(selection.examples, design.on)
         embedding, spread = fit(episodes, design.on, design.dims, design.seed, runner)
+        check_names([each for each in selection.examples if has_widths(each, embedding.widths)], design.on)
         if not design.bandwidth_given:
             design = replace(
                 design, constants=replace(design.constants, kernel_bw=design.constants.kernel_bw * spread)
             )
     views = any(episode.view for episode in episodes)
-    read = partial(read_trajectory, design=design, embedding=embedding, views=views)
+    read = partial(read_trajectory, design=design, embedding=embedding, payload=payload, views=views)
 
     assembly = Assembly(folder, design, runner)
     order = [(number, row) for number, task in enumerate(tasks) for row in task.rows]
@@ -70,7 +71,7 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
         "one_pool": design.one_pool,
         "arm": design.arm,
     }
-    options["other_robots"] = sorted({episode.stored.row["robot"] for episode in kept} - {None, PANDA})
+    options["other_robots"] = sorted({episode.stored.row["robot"] or "unknown" for episode in kept} - {PANDA})
     record = {
         "versions": {name: pinned.pin.version.number for name, pinned in selection.pins.items()},
         "suites": suites_of(selection.table),
@@ -80,6 +81,7 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
         "seed": design.seed,
         "searches": searches,
         "left_out": left_out,
+        **payload._asdict(),
     }
     assembly.finish(record | {name: value for name, value in options.items() if value})
     for name, search in searches.items():
@@ -106,10 +108,6 @@ def _review(readings: Sequence[tuple[Track, Outcome]]) -> list[dict[str, Any]]:
             "robot, or choose its episodes with --where"
         )
     warn_of("left out of the graph", [outcome.note for _, outcome in readings if not outcome.nodes])
-    warn_of(
-        "taken as always open (grip 0)",
-        [outcome.note for _, outcome in readings if outcome.nodes and outcome.note],
-    )
     return [
         {"collection": episode.collection, "episode_index": episode.index, "reason": outcome.note}
         for episode, outcome in readings

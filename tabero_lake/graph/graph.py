@@ -121,7 +121,8 @@ class Graph(Contents):
         """`length` raw frames from each node's first: `q`, `qdot`, `ee`, `a`, the recorded `frame` and a `mask`.
 
         Each array's shape starts with that of `nodes`, and `length`. Past the end of a demo its last frame
-        repeats and `mask` is False. For the node -1, `mask` is False and the rest is NaN or -1.
+        repeats and `mask` is False. For the node -1, `mask` is False and the rest is NaN or -1. `a` is the command that
+        follows its frame, and `record` says what it and `ee` hold.
         """
         real, nodes = self._nodes(nodes)
         demo = self.nodes.take("owner", nodes)[..., None]
@@ -131,6 +132,10 @@ class Graph(Contents):
         rows = np.minimum(wanted, self.nodes.raw_ptr[demo + 1] - 1)
         found = {key: self.nodes.take(name, rows) for key, name in _RAW.items()}
         found |= {"frame": self._frames(rows, demo), "mask": rows == wanted}
+        if self.record.get("a_ahead"):
+            # Its recorder observes after acting, so no command follows a demo's last frame.
+            found["mask"] = wanted < (last := self.nodes.raw_ptr[demo + 1] - 1)
+            found["a"] = self.nodes.take("a_raw", np.minimum(wanted + 1, last))
         return {name: _blanked(values, real) for name, values in found.items()}
 
     def segment(self, node: int, length: int, *, pad: bool = False) -> dict[str, np.ndarray]:

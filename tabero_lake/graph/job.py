@@ -67,13 +67,13 @@ def open_graph(name: str, folder: Location) -> Graph:
     return replace(graph, revisions=read_json(folder / REVISIONS)) if (folder / REVISIONS).exists() else graph
 
 
-def load(name: str, entry: GraphEntry, repository: Repository) -> Graph:
-    graph = replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
-    if graph.stale:
-        warn(
-            f"the graph {name!r} is stale: something that it read has changed since it was built; build it again"
+def load(name: str, entry: GraphEntry, repository: Repository, allow_stale: bool) -> Graph:
+    if entry.stale and not allow_stale:
+        raise Unsupported(
+            f"the graph {name!r} is stale: its episodes, or something that it read of them, have changed; build it "
+            "again, or open it as it was with allow_stale=True"
         )
-    return graph
+    return replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
 
 
 def _check_destination(job: Job, name: str, out: PathLike | None) -> Path | None:

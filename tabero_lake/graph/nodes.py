@@ -61,7 +61,7 @@ class NodeTable(Table):
     __slots__ = ("_other_robots",)
 
     def __init__(self, other_robots: Sequence[str] = (), /, **arrays: Any) -> None:
-        """`other_robots` are those of its robots that are known not to be a Panda."""
+        """`other_robots` are those of its robots that are not known to be a Panda."""
         super().__init__(**arrays)
         self._other_robots = other_robots
 
@@ -84,16 +84,24 @@ class NodeTable(Table):
 
         The axis-angle is on the branch nearest (pi, 0, 0), so it does not jump while the tool points down.
         """
-        if (joints := self.q_raw.shape[1]) != _PANDA_JOINTS:
-            raise Unsupported(f"ee_base needs a Panda's {_PANDA_JOINTS} joints; this graph has {joints}")
         if self._other_robots:
-            raise Unsupported(f"ee_base needs a Panda; this graph has the robot {self._other_robots[0]!r}")
-        poses = np.empty((len(self.q_raw), POSE_WIDTH), np.float32)
-        for start in range(0, len(poses), _FRAMES_AT_ONCE):
-            rows = slice(start, start + _FRAMES_AT_ONCE)
-            position, rotation = panda_pose(self.q_raw[rows])
-            poses[rows] = np.hstack([position, nearest_branch(rotation.as_rotvec(), _TOOL_DOWN)])
-        return poses
+            raise Unsupported(
+                f"ee_base needs a Panda, and this graph's robot is {self._other_robots[0]}; if that is one, use "
+                "tabero_lake.graph.panda_tool(nodes.q_raw)"
+            )
+        return panda_tool(self.q_raw)
+
+
+def panda_tool(joints: np.ndarray) -> np.ndarray:
+    """For each row of a Panda's joints, the position and axis-angle of its tool point in its base frame."""
+    if joints.shape[1:] != (_PANDA_JOINTS,):
+        raise Unsupported(f"a Panda has {_PANDA_JOINTS} joints; found the shape {joints.shape}")
+    poses = np.empty((len(joints), POSE_WIDTH), np.float32)
+    for start in range(0, len(poses), _FRAMES_AT_ONCE):
+        rows = slice(start, start + _FRAMES_AT_ONCE)
+        position, rotation = panda_pose(joints[rows])
+        poses[rows] = np.hstack([position, nearest_branch(rotation.as_rotvec(), _TOOL_DOWN)])
+    return poses
 
 
 def build_nodes(demos: Sequence[Trajectory], task_ids: np.ndarray, coarsen: int) -> NodeTable:

@@ -10,10 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tabero_lake.episodes.features import read_alike
+from tabero_lake.episodes.signals import readable
+from tabero_lake.episodes.agreement import check_agreement
+from tabero_lake.model.actions import with_parts
+from tabero_lake.model.fields import Meaning
 from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.graph.grip import grip_flag
-from tabero_lake.graph.nodes import ACTION_WIDTH, POSE_WIDTH, Trajectory
+from tabero_lake.graph.nodes import Trajectory
+from tabero_lake.graph.payload import Payload
 from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
+from tabero_lake.recipes.recipe import to_single
 from tabero_lake.recipes.signals import signal as signal_recipe
 
 if TYPE_CHECKING:
@@ -24,9 +30,9 @@ if TYPE_CHECKING:
 
 
 def read_trajectory(
-    episode: Track, design: Design, embedding: Embedding | None, views: bool
+    episode: Track, design: Design, embedding: Embedding | None, payload: Payload, views: bool
 ) -> tuple[Trajectory | None, str]:
-    """Without a trajectory, the text says why the demo is left out. With one, why its gripper is unknown."""
+    """Without a trajectory, the text says why the demo is left out."""
     if (frames := episode.num_frames) < 2:
         return None, f"{episode.label} has {frames} frame{'s' * (frames != 1)}; a demo needs 2"
     signals = episode.signals
@@ -38,27 +44,30 @@ def read_trajectory(
     except Unsupported as error:
         return None, str(error)
 
-    grip, releases, note = np.zeros(frames, np.uint8), np.zeros(frames, np.int32), ""
-    for arm, gripper in zip(arms, grippers, strict=True):
-        if gripper:
-            measured, commanded = gripper
-            grip |= measured
-            releases[1:] += commanded[1:] < commanded[:-1]
-        elif not arm.no_gripper:
-            note = (
-                f"{episode.label} has no known gripper; if it has one, name its field with "
-                f"`tabero-lake signals {episode.collection}`"
-            )
+    grip, releases = np.zeros(frames, np.uint8), np.zeros(frames, np.int32)
+    for measured, commanded in filter(None, grippers):
+        grip |= measured
+        releases[1:] += commanded[1:] < commanded[:-1]
+    ee, a = payload.read(episode, arms[0] if len(arms) == 1 else signals, q)
+    return Trajectory(q, grip, releases.cumsum(), ee, a, points, episode.recorded_frames if views else None), ""
 
-    ee = np.full((frames, POSE_WIDTH), np.nan, np.float32)
-    a = np.full((frames, ACTION_WIDTH), np.nan, np.float32)
-    own = arms[0] if len(arms) == 1 else signals
-    for target, signal in ((ee[:, :3], "ee_position"), (ee[:, 3:], "ee_rotvec"), (a, "action")):
-        if (values := _optional(own, signal)) is not None:
-            target[:, : values.shape[1]] = _single(values[:, : target.shape[1]])
-    return Trajectory(
-        q, grip, releases.cumsum(), ee, a, points, episode.recorded_frames if views else None
-    ), note
+
+def common_payload(examples: Sequence[Track], design: Design) -> Payload:
+    """Also refuse episodes whose joints disagree, or whose gripper is unknown."""
+    holders, described = [], []
+    for episode in examples:
+        with suppress(Unsupported):  # it is left out
+            arms = _chosen_arms(episode, signals := episode.signals, design.arm)
+            holders.append((episode, arms[0] if len(arms) == 1 else signals, arms))
+    for episode, _, arms in holders:
+        if all(arm.has("joints") for arm in arms):
+            described.append((episode, with_parts(Meaning(), [arm.joint_part for arm in arms])))
+        for arm in arms:
+            known = arm.no_gripper or arm.has("gripper_command") or arm.has("gripper_opening")
+            if arm.has("joints") and not known:
+                arm.binding("gripper_opening")  # says how to name it
+    check_agreement("joints", described)
+    return Payload.common_to([(episode, own) for episode, own, _ in holders])
 
 
 def note_signals(episode: Track, design: Design) -> None:
@@ -86,7 +95,7 @@ def _joints(episode: Track, arms: Sequence[Signals], needed: bool) -> np.ndarray
     parts = [np.empty((episode.num_frames, 0), np.float32)]
     for arm in arms:
         if needed or arm.has("joints"):
-            parts.append(_single(arm.joints))
+            parts.append(to_single(arm.joints))
             if not (finite := np.isfinite(parts[-1]).all(axis=1)).all():
                 raise Unsupported(
                     f"{episode.label}: {arm.field_of('joints')} is not finite at frame {finite.argmin()}"
@@ -113,18 +122,6 @@ def _gripper(episode: Track, arm: Signals, threshold: float) -> tuple[np.ndarray
     return None
 
 
-def _single(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32)
-
-
-def _optional(signals: Signals, name: str) -> np.ndarray | None:
-    try:
-        return getattr(signals, name)
-    except Unsupported:
-        return None
-
-
 def _finite(signals: Signals, name: str) -> np.ndarray | None:
-    values = _optional(signals, name)
+    values = readable(signals, name).get(name)
     return values if values is not None and np.isfinite(values).all() else None

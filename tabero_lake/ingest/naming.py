@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import numpy as np
 from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.errors import LakeError, MissingSignal, UsageError, unknown_name, warn
+from tabero_lake.errors import LakeError, MissingSignal, Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import (
     CAMERA,
     DERIVED,
@@ -27,6 +28,7 @@ from tabero_lake.model.bindings import (
     says_no_gripper,
 )
 from tabero_lake.model.corrections import corrected
+from tabero_lake.physics.agreement import FARTHEST_JOINT, mostly_beyond, quarter_turns
 from tabero_lake.recipes.names import is_new
 from tabero_lake.recipes.recipe import Input, Recipe
 from tabero_lake.recipes.signals import openness, signal
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Named = Mapping[str, str | None]
+_MOST_CHECKED_FRAMES = 1_000_000
 _PAST_AN_END = 0.02  # of a gripper's range; less is noise
 
 
@@ -73,20 +76,34 @@ def _with_named(manifest: Manifest, named: Named, ids: set[str] | None) -> Manif
             earlier = {id_: own.get(id_, usual) for id_ in ids}
             texts = {each: _after(name, text, each) for each in set(earlier.values())} if text else {}
             new = {id_: texts.get(each) or (usual if own.get(id_) else "") for id_, each in earlier.items()}
-            if text and corrects(usual) and usual in texts:
-                warn(
-                    f"in these episodes {name}={text} takes the place of {usual}; repeat the words that still hold"
-                )
+            if text and usual in texts:
+                _check_nothing_lapses(name, text, usual)
             manifest = manifest.excepting(name, new)
             continue
         text = text and _after(name, text, usual)
-        if count := sum(said not in ("", text) for said in own.values()) * bool(text or usual):
-            warn(
-                f"this replaces the {name} that {count} episodes were told apart; name theirs again if it still holds"
+        if own and text and text == usual:
+            continue
+        if text and (count := sum(said not in ("", text) for said in own.values())):
+            raise UsageError(
+                f"{count} episodes were told their own {name}, which this would replace. Name it for the others with "
+                f"--where, or take all back first with --unset {name}"
             )
         signals = {key: each for key, each in {**manifest.signals, name: text}.items() if each}
         manifest = replace(manifest, signals=signals).excepting(name, dict.fromkeys(own, text or ""))
     return manifest
+
+
+def _check_nothing_lapses(name: str, text: str, usual: str) -> None:
+    """Whoever corrects a few episodes may not know what was said of all."""
+    if not corrects(usual):
+        return
+    new, old = (parse_binding(name, each, {each.partition(":")[0]}) for each in (text, usual))
+    lapsed = [word for word in old.corrections if word.partition("=")[0].replace("unit", "units") not in new.amends]
+    if lapsed and new.field.replace("/", ".") == old.field.replace("/", "."):
+        raise UsageError(
+            f"the collection has {name}={usual}, and {text} would take its place in these episodes. Add "
+            f"{','.join(lapsed)} if that still holds, or else its neutral value, such as lag=0 or scale=1"
+        )
 
 
 def _after(name: str, text: str, earlier: str) -> str:
@@ -229,11 +246,37 @@ def _check_one(job: Job, tracks: Tracks, name: str, text: str, everywhere: bool)
     if is_new(name) and corrects(text):
         _check_meant_as_new(holders[0][0], name, text)
     arm, own = arm_and_signal(name)
-    if own in ("gripper_opening", "gripper_command") and _outside_ends(holders[0][0], arm, own):
-        warn(
-            f"{name}={text} never comes between those ends in the first episode that has the field, "
-            "so the signal is constant there; check the field's range, and name it again"
-        )
+    every = (tracks[place] for _, places in holders for place in places)
+    if own in ("gripper_opening", "gripper_command") and all(_outside_ends(each, arm, own) for each in every):
+        raise UsageError(f"{name}={text} never comes between those ends; check the field's range")
+    for example, _ in holders:
+        _check_against_values(example, arm, own, text)
+
+
+def _check_against_values(episode: Track, arm: str, name: str, text: str) -> None:
+    """A user's word settles what is merely unusual. These are slips."""
+    signals = episode.signals.on(arm)
+    if name not in ("joints", "action") or episode.num_frames > _MOST_CHECKED_FRAMES:
+        return
+    binding, values = signals.binding(name), episode.peek(signal(signals, name)).astype(float)
+    said = f"{signals.key(name)}={text}"
+    if name == "joints" or binding.form == "joint_positions":
+        angles = np.delete(values, list(signals.action_grippers) if name == "action" else [], axis=1)
+        # An action's last column may be a gripper that is not named yet.
+        angles = angles[:, : -1 if name == "action" else None]
+        if not (binding.unit or binding.units or binding.scale) and mostly_beyond(angles, 4 * FARTHEST_JOINT):
+            raise UsageError(
+                f"{said} reaches {np.nanmax(np.abs(angles)):.3g} rad in {episode.label}; add degrees, or scale=1 if "
+                "it really turns so far"
+            )
+    elif signals.action_kind == "absolute_pose" and "turn" not in binding.amends:
+        with suppress(Unsupported):
+            target, seen = (episode.peek(signal(signals, each)) for each in ("action_target", "ee_rotation"))
+            if turn := quarter_turns("xyzw", target[:, 3:], "xyzw", seen):
+                raise UsageError(
+                    f"{said} is turned by {turn:g} degrees about the tool's z axis in {episode.label}. Add "
+                    f"turn={turn + binding.turn:g} if its controller steers such a frame, or turn={binding.turn:g} if not"
+                )
 
 
 def _check_meant_as_new(episode: Track, name: str, text: str) -> None:
@@ -295,8 +338,7 @@ def signal_table(snapshot: Snapshot) -> pd.DataFrame:
         for name, binding in corrected(episode.record.bindings, episode.named, sources).items():
             if isinstance(binding, Binding):
                 text = str(replace(binding, field=sources.get(binding.field, binding.field), frame=""))
-                evidence = "; ".join(filter(None, (binding.evidence, binding.doubt)))
-                counts[name, text, binding.frame or None, evidence or None] += 1
+                counts[name, text, binding.frame or None, binding.evidence or None] += 1
             else:
                 counts[name, "none" if binding == NO_GRIPPER else f"ambiguous: {binding}", None, None] += 1
     rows = [(name, text, count, *more) for (name, text, *more), count in counts.items()]

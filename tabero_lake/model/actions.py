@@ -1,6 +1,9 @@
 """The kinds of recorded action, and the parts of a state or an action."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+from tabero_lake.model.fields import Meaning
 
 
 class ActionKind(NamedTuple):
@@ -38,14 +41,34 @@ ACTION_KINDS = {
 class Part(NamedTuple):
     """Columns of a state or an action that belong together."""
 
-    role: Literal["position", "rotation", "joints", "gripper", "force", "padding", "unknown"]
+    role: Literal["position", "rotation", "joints", "gripper", "force", "base", "padding", "unknown"]
     start: int
     stop: int
     unit: str = ""  # "" if it is not known
     form: str = ""  # of a rotation: "axis_angle", "euler_xyz", "wxyz" or "xyzw"
     relative: bool | None = False  # a change, for which 0 is standing still; None if that is not known
     arm: str = ""
+    frame: str = ""  # of a position that is no change: "base", "world" or "unknown"
+    ends: tuple[float, float] | None = None  # of a gripper: the values that mean closed and open
+    turn: float = 0  # of a rotation: the degrees about the tool's z axis from the tool's frame to its own
+    labels: tuple[str, ...] = ()  # the recorder's own names for these columns
 
     @property
     def columns(self) -> slice:
         return slice(self.start, self.stop)
+
+    def moved(self, by: int) -> "Part":
+        return self._replace(start=self.start + by, stop=self.stop + by)
+
+
+def polarity(ends: tuple[float, float] | None) -> str:
+    return f"{ends[1]:+g} open, {ends[0]:+g} closed" if ends else "of unknown polarity"
+
+
+def with_parts(meaning: Meaning, parts: Sequence[Part]) -> Meaning:
+    """With what the parts of a vector say of its frame, its grippers and its joints."""
+    return meaning._replace(
+        frame=" and ".join(dict.fromkeys(part.frame for part in parts if part.frame)),
+        polarity=" and ".join(dict.fromkeys(polarity(part.ends) for part in parts if part.ends)),
+        order=tuple(label for part in parts if part.role == "joints" for label in part.labels),
+    )

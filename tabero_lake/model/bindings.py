@@ -15,11 +15,13 @@ SIGNAL, VIDEO, DERIVED, ROW, FRAMES_IN = "signal.", "video.", "derived.", "row."
 CAMERA = "camera."
 ENDS = "closed=X,open=Y"
 NO_GRIPPER = "the arm has no gripper"  # in place of the binding of gripper_opening
+CONTRADICTED = "the values contradict"  # starts the text in place of a binding that does not fit them
 TRAITS = "traits"  # the key of a recorder's Traits among its bindings
 
 _ROTATIONS = ("wxyz", "xyzw", "axis_angle", "euler_xyz", "matrix")
 _ORIENTATIONS = ("upright", "upside_down")
-_FRAMES = ("base", "world")
+TO_BASE = "to_base"  # a position that is recorded in the world, and converted by a Panda's joints
+_FRAMES = ("base", "world", TO_BASE)
 _EXTRA_ROW = ("extra_first", "extra_last")
 _RANGES = ("0..1", "0..255")
 # The words of a convention, by the attribute of a Binding that each sets.
@@ -48,7 +50,7 @@ ARM_SIGNALS = {
     "fingers": _Words((), (ENDS,)),
     "gripper_opening": _Words((ENDS,)),
     "gripper_command": _Words((ENDS,), ("previous",)),
-    "action": _Words((), (*ACTION_KINDS, "degrees")),
+    "action": _Words((), (*ACTION_KINDS, "degrees", "millimetres")),
     "markers": _Words(),
     "net_force": _Words(),
     "wrench": _Words(),
@@ -56,7 +58,8 @@ ARM_SIGNALS = {
 BUILT_IN = {
     **ARM_SIGNALS,
     "timestamps": _Words((), ("wall_clock",)),
-    **dict.fromkeys(("state", "reward", "terminal", "fem_nodes", "fem_max", "fem_rms", "fem_bbox"), _Words()),
+    **dict.fromkeys(("state", "base_command", "reward", "terminal"), _Words()),
+    **dict.fromkeys(("fem_nodes", "fem_max", "fem_rms", "fem_bbox"), _Words()),
     f"{CAMERA}NAME": _Words(_ORIENTATIONS, (*_WORDS["colours"], *_WORDS["storage"], *_RANGES)),
 }
 
@@ -80,12 +83,13 @@ UNITS = {
 }
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _END = re.compile(rf"(closed|open)=({_NUMBER})")
-_CORRECTION = re.compile(rf"(lag)=([-+]?\d+|{_NUMBER}s)|(tare)=(\d+)|(scale|offset)=({_NUMBER})")
+_CORRECTION = re.compile(rf"(lag)=([-+]?\d+|{_NUMBER}s)|(tare)=(\d+)|(scale|offset|turn)=({_NUMBER})")
 _CORRECTIONS = {
     "lag": "whole frames, or seconds, as in lag=2 or lag=0.04s",
     "tare": "a number of frames, as in tare=10",
     "scale": "one number other than 0, as in scale=0.001",
     "offset": "one number, as in offset=-1.5",
+    "turn": "degrees about the tool's z axis, as in turn=-90",
     "unit": "a unit's name, as in unit=kPa",
 }
 _SOURCE = re.compile(
@@ -121,10 +125,10 @@ class Binding:
     scale: float | None = None
     offset: float = 0
     units: str = ""  # of the values after that
-    amends: bool = False  # a correction was given, if only one of 0
+    turn: float = 0  # of an absolute pose: the degrees about the tool's z axis from the tool's frame to its own
+    amends: tuple[str, ...] = ()  # the corrections that were given, if only as 0
     labels: tuple[str, ...] = ()  # of a state's or an action's columns; by default those of its fields
     evidence: str = ""  # why it is read so
-    doubt: str = ""  # what could not be settled, and how to; jobs that rely on the binding warn of it
 
     def __post_init__(self, convention: str) -> None:
         words = convention.split(",") if convention else []
@@ -143,13 +147,14 @@ class Binding:
     def corrections(self) -> list[str]:
         lag = f"{_number(self.lag_seconds)}s" if self.lag_seconds else self.lag
         numbers = {name: _number(value) for name in ("scale", "offset") if (value := getattr(self, name))}
-        said = {"lag": lag, "tare": self.tare, **numbers, "unit": self.units}
-        return [f"{word}={value}" for word, value in said.items() if value] or ["lag=0"] * self.amends
+        said = {"lag": lag, "tare": self.tare, "scale": 0, "offset": 0, **numbers, "unit": self.units}
+        return [f"{word}={value}" for word, value in said.items() if value or word in self.amends]
 
     @property
     def words(self) -> list[str]:
         ends = ["closed={},open={}".format(*map(_number, self.ends))] if self.ends else []
-        return ends + [word for attribute in _WORDS if (word := getattr(self, attribute))] + self.corrections
+        turn = [f"turn={_number(self.turn)}"] * bool(self.turn or "turn" in self.amends)
+        return ends + [word for name in _WORDS if (word := getattr(self, name))] + turn + self.corrections
 
     def keeping(self, earlier: "Binding") -> "Binding":
         """A correction of the same source does not unsay its conventions."""
@@ -159,9 +164,10 @@ class Binding:
             *["labels"] * (self.sources[1:] == earlier.sources[1:] and self.columns == earlier.columns),
         ]
         unsaid = [name for name in kept if not getattr(self, name) and not (name == "unit" and self.units)]
-        return (
-            replace(self, **{name: getattr(earlier, name) for name in unsaid}) if self.corrections else self
-        )
+        unsaid = unsaid if self.corrections else []
+        # Naming an action's kind again does not turn its controller.
+        unsaid += ["turn"] * ("turn" not in self.amends and (not self.form or self.form == earlier.form))
+        return replace(self, **{name: getattr(earlier, name) for name in unsaid})
 
     def __str__(self) -> str:
         convention = ":" + ",".join(words) if (words := self.words) else ""
@@ -176,6 +182,7 @@ class Traits(NamedTuple):
     verbatim: bool = False  # its state and action keep their recorded type, and do not become float32
     task_per_file: bool = False
     extra_row: Literal["", "extra_first", "extra_last"] = ""  # of any field with one row more than frames
+    no_last_action: bool = False  # the action in an episode's last row was never carried out
     robot_type: str = ""  # for LeRobot, where that is not the `robot` column
     copies: tuple[tuple[str, str], ...] = ()  # starts of paths: of a copy, and of its original
 
@@ -235,6 +242,8 @@ def parse_binding(signal: str, text: str, fields: Container[str] = ()) -> Bindin
         raise wrong
     if signal.startswith(CAMERA) and (names[1:] or columns[0] or said.keys() - {"lag", "lag_seconds"}):
         raise UsageError(f"{signal}={text}: a camera has one whole source, and `lag` is its only correction")
+    if "turn" in said and kind != "action":
+        raise UsageError(f"{signal}={text}: only an action takes turn=")
     joined_columns = columns[1:] if any(each is not None for each in columns[1:]) else ()
     try:
         return Binding(
@@ -243,7 +252,7 @@ def parse_binding(signal: str, text: str, fields: Container[str] = ()) -> Bindin
             ",".join(words),
             joined=names[1:],
             joined_columns=joined_columns,
-            amends=bool(said),
+            amends=tuple(key.removesuffix("_seconds") for key in said),
             **said,
         )
     except ValueError:
@@ -273,7 +282,7 @@ def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[st
             key, parsed = name, ""
         if (
             parsed == ""
-            or (not parsed and name in ("tare", "scale"))
+            or (not parsed and name == "scale")
             or {name, key, f"{name}_seconds"} & said.keys()
         ):
             raise UsageError(
@@ -346,7 +355,8 @@ def bindings_from_json(stored: dict[str, Any]) -> Bindings:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
     def typed(signal: str, plain: dict[str, Any]) -> Binding | Traits:
-        said = {name: frozen(value) for name, value in plain.items()}
+        # Earlier rules stored doubts. Their episodes are read again.
+        said = {name: frozen(value) for name, value in plain.items() if name != "doubt"}
         if signal == TRAITS:
             return Traits(**said)
         columns = said.pop("columns", None)

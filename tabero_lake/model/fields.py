@@ -30,11 +30,17 @@ class Axis(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """`axes` are the last axes of the array; the frame axis is not among them."""
+    """What a name holds. `axes` are the last axes of the array; the frame axis is not among them."""
 
     description: str = ""
     units: str = ""
     axes: tuple[Axis, ...] = ()
+    # The rest follows from an episode's bindings, and is not stored.
+    frame: str = ""  # of its positions: "base", "world" or "unknown"; "" if it holds none
+    polarity: str = ""  # of its grippers
+    order: tuple[str, ...] = ()  # the recorder's own names for its joints
+    timing: str = ""  # of a command: whether it comes "after" or "before" the observation of its row
+    rate: float | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -97,7 +103,10 @@ Layout = tuple[Field, ...]
 
 
 def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
-    return [{**field._asdict(), "meaning": field.meaning._asdict()} for field in layout]
+    stored = ("description", "units", "axes")
+    return [
+        {**field._asdict(), "meaning": {key: getattr(field.meaning, key) for key in stored}} for field in layout
+    ]
 
 
 def layout_from_json(fields: list[dict[str, Any]]) -> Layout:

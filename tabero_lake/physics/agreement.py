@@ -3,6 +3,8 @@
 Each ignores rows that are not finite, and is a quantile or a mean, so that a few faulty rows change nothing.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tabero_lake.model.robots import FINGER_TRAVEL, PANDA
@@ -12,6 +14,8 @@ from tabero_lake.physics.kinematics import panda_pose
 NEAR_POSITION, NEAR_JOINTS = 0.1, 0.2  # how far a target may lead the arm, in metres and radians
 SAME_ROTATION = 0.09  # radians
 STALL = 3.5  # times the median interval; a dropped frame or two is no stall
+FARTHEST_JOINT = 2.1 * np.pi  # few joints go past a whole turn, and none is still in radians at 161
+FARTHEST_TOOL = {"base": 5}  # metres; in a world it may be anywhere
 _ROWS = 64
 _ELBOW = (-3.08, -0.06)  # a Panda's fourth joint never straightens
 _OVERSHOOT = 1.125
@@ -37,6 +41,29 @@ def is_near(target: np.ndarray, measured: np.ndarray, limit: float) -> bool:
 
 def is_switch(values: np.ndarray) -> bool:
     return bool(np.isin(values[np.isfinite(values)], (-1, 1)).all())
+
+
+def mostly_beyond(values: np.ndarray, limit: float) -> bool:
+    """Whether over a quarter of these (frame, column) rows have a value that is finite and larger."""
+    return bool(((np.abs(values) > limit) & np.isfinite(values)).any(axis=1).sum() > len(values) / 4)
+
+
+def never_open(openings: Sequence[np.ndarray]) -> bool:
+    """Whether grippers move, but only within a small share of the way from 0 (closed) to 1."""
+    finite = [values for each in openings if (values := each[np.isfinite(each)]).size]
+    return any(np.ptp(each) > 0.02 for each in finite) and all(np.abs(each).max() < 0.15 for each in finite)
+
+
+def quarter_turns(form: str, targets: np.ndarray, seen_form: str, seen: np.ndarray) -> float:
+    """The degrees about the tool's z axis by which its targets are turned throughout: 0, 90, -90 or 180."""
+    targets, seen = sampled(targets, seen)
+    if not len(seen) or not all(np.linalg.norm(each, axis=1).all() for each in (targets, seen) if each.shape[1] == 4):
+        return 0
+    offset = rotations.from_form(seen_form, seen).inv() * rotations.from_form(form, targets)
+    for degrees in (0, 90, -90, 180):
+        if np.median((rotations.about_z(-degrees) * offset).magnitude()) < np.pi / 6:
+            return degrees
+    return 0
 
 
 def within_panda_fingers(positions: np.ndarray) -> bool:

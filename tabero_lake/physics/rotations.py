@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,37 @@ if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
 
 TURN = 2 * np.pi
+WIDTHS = {"wxyz": 4, "xyzw": 4, "axis_angle": 3, "euler_xyz": 3}
+
+
+def from_form(form: str, values: np.ndarray) -> Rotation:
+    """`form` is one of WIDTHS, or "matrix"."""
+    build, values = scipy.spatial.transform.Rotation, np.array(values, float)
+    if form in ("wxyz", "xyzw"):
+        return build.from_quat(values, scalar_first=form == "wxyz")
+    if form == "euler_xyz":
+        return build.from_euler("xyz", values)
+    return build.from_matrix(values) if form == "matrix" else build.from_rotvec(values)
+
+
+def to_form(form: str, rotation: Rotation) -> np.ndarray:
+    """The shortest way to write it."""
+    if form in ("wxyz", "xyzw"):
+        return rotation.as_quat(canonical=True, scalar_first=form == "wxyz")
+    with warnings.catch_warnings():
+        # At a pitch of 90 degrees the angles are not unique, but they still give the right rotation.
+        warnings.filterwarnings("ignore", "Gimbal lock")
+        return rotation.as_euler("xyz") if form == "euler_xyz" else rotation.as_rotvec()
+
+
+def about_z(degrees: float) -> Rotation:
+    return from_rotvec(np.array([0, 0, np.radians(degrees)]))
+
+
+def unwrapped(changes: np.ndarray) -> np.ndarray:
+    """Changes of joint angles in one step. One of about a whole turn is the same angle, written anew."""
+    turns = np.round(changes / TURN)
+    return np.where(np.abs(changes - turns * TURN) < 1, changes - turns * TURN, changes)
 
 
 def from_wxyz(quaternions: np.ndarray) -> Rotation:

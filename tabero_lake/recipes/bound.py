@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model import robots
-from tabero_lake.model.actions import ACTION_KINDS, ActionKind
-from tabero_lake.model.bindings import ARM_SIGNALS, NO_GRIPPER, Binding, Traits, arm_and_signal, usage
+from tabero_lake.model.actions import ACTION_KINDS, ActionKind, Part
+from tabero_lake.model.bindings import ARM_SIGNALS, NO_GRIPPER, TO_BASE, parse_binding, Binding, Traits, arm_and_signal, usage
 from tabero_lake.model.corrections import ARMS, BINDING, Resolved
 from tabero_lake.model.fields import Field
 from tabero_lake.model.videos import Video
@@ -122,10 +122,33 @@ class Bound:
         apart.pending, apart._measuring = [], (*self._measuring, key)
         return apart.recipe(source).width
 
-    def doubts(self, *signals: str) -> list[str]:
-        """What the recorder left unsettled about these signals, on any arm."""
-        bindings = (arm.bound(signal) for arm in self.each_arm for signal in signals)
-        return list(dict.fromkeys(binding.doubt for binding in bindings if binding and binding.doubt))
+    def labels(self, signal: str) -> tuple[str, ...]:
+        """The recorder's own names for a signal's columns, if it has them for all."""
+        own = {name: field.axes[0].labels for name, field in self.kind.fields.items() if len(field.axes) == 1}
+        cells = self.cells(signal)
+        found = tuple(labels[at] for source, at in cells if (labels := own.get(source)))
+        labels = self.binding(signal).labels or found
+        return labels if len(labels) == len(cells) else ()
+
+    def is_named(self, signal: str) -> bool:
+        """Whether a user has said where it is."""
+        binding, text = self.bound(signal), self.kind.named.get(self.key(signal))
+        return bool(binding and text) and parse_binding(signal, str(text), self.kind.sources).sources == (
+            binding and binding.sources
+        )
+
+    def option(self, signal: str, *words: str) -> str:
+        """The command that names a signal as it is now read, with these words in place of their like."""
+        binding = self.bound(signal) or Binding("FIELD")
+        field, *joined = (self.name_of(source) for source, _ in binding.sources)
+        named = replace(binding, convention=",".join(words), field=field, joined=tuple(joined))
+        text = f"{self.key(signal)}={named}".replace("'", "'\\''")
+        return f"`tabero-lake signals {self.kind.collection} --set '{text}'`"
+
+    @property
+    def holders(self) -> tuple[Self, ...]:
+        """Itself, and its arms."""
+        return (self, *self.arms.values())
 
     @property
     def arms(self) -> dict[str, Self]:
@@ -149,7 +172,16 @@ class Bound:
     @property
     def frame(self) -> str:
         """Of the end effector's position: "base", "world", or "" if that is not known."""
-        return binding.frame if (binding := self.each_arm[0].bound("ee_position")) else ""
+        binding = self.each_arm[0].bound("ee_position")
+        return binding.frame.replace(TO_BASE, "base") if binding else ""
+
+    @property
+    def position(self) -> Part:
+        return Part("position", 0, 3, "m", frame=self.frame or "unknown")
+
+    @property
+    def joint_part(self) -> Part:
+        return Part("joints", 0, len(self.cells("joints")), "rad", labels=self.labels("joints"))
 
     @property
     def wall_clock(self) -> bool:
@@ -197,7 +229,7 @@ class Bound:
         own = self.cells("action")
         return {
             own.index(cell): command.ends
-            for arm in (self, *self.arms.values())
+            for arm in self.holders
             if (command := arm.bound("gripper_command"))
             for cell in arm.cells("gripper_command")
             if cell in own

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
 from tabero_lake.model.corrections import video_name
 from tabero_lake.model.fields import Field, picture_kind
@@ -47,7 +49,11 @@ class Camera:
 def cameras_of(bound: Bound) -> dict[str, Camera]:
     """By name, each with its slot. A video that a user has named is that camera, and no other."""
     said = [signal.removeprefix(CAMERA) for signal in bound.kind.bindings if signal.startswith(CAMERA)]
-    cameras = [camera for name in said if (camera := _bound_camera(bound, name))]
+    cameras = []
+    for name in said:
+        # One that cannot be read says why when it is asked for, and must not hide the others.
+        with suppress(MissingSignal):
+            cameras += filter(None, [_bound_camera(bound, name)])
     named = {camera.name for camera in cameras if CAMERA + camera.name in bound.kind.named}
     taken = {camera.video for camera in cameras if camera.binding.field.startswith(VIDEO)}
     videos = (video_camera(bound, suffix) for suffix in bound.kind.usable_videos if suffix not in taken)
@@ -139,10 +145,11 @@ def _array_camera(bound: Bound, name: str, source: str, field: Field, binding: B
         )
     timing = (binding.timing or bound.traits.extra_row) if extra else ""
     if extra and not timing:
-        doubt = (
-            f"{source} has one row more than steps, and its last is left out; add extra_first or extra_last"
+        option = bound.option(CAMERA + name, "extra_last")
+        raise MissingSignal(
+            f"{bound.label}: {source} has one row more than steps. If its last picture follows the last action, say "
+            f"{option}; if its first is of the reset, say extra_first"
         )
-        binding = replace(binding, doubt=f"{doubt} to the camera's convention to settle which")
     kind = "tactile" if _mentions(name, _TACTILE) else kind
     return Camera(name, kind, None, None, source, replace(binding, timing=timing))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.actions import ACTION_KINDS, Part
 from tabero_lake.model.bindings import NO_GRIPPER
-from tabero_lake.physics.rotations import TURN, from_rotvec, from_xyzw
+from tabero_lake.physics.rotations import TURN, from_rotvec, from_xyzw, to_form, unwrapped
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.recipe import (
     FRAME_NUMBER,
@@ -20,6 +19,7 @@ from tabero_lake.recipes.recipe import (
     Recipe,
     columns_of,
     constant,
+    following,
     indexed,
     made,
     numbered,
@@ -39,8 +39,8 @@ POSE = (*XYZ, *AXIS_ANGLE)
 RELATIVE_COMMAND = (*(f"delta_{name}" for name in POSE), "gripper")
 LIBERO_ACTION = ACTION_KINDS["libero_delta"].description + "; gripper -1 open, +1 closed"
 POSITION = Part("position", 0, 3, "m")
-POSE_PARTS = (POSITION, Part("rotation", 3, 6, "rad", "axis_angle"))
-_EULER_PARTS = (POSITION, Part("rotation", 3, 6, "rad", "euler_xyz"))
+AXIS_ANGLE_PART = Part("rotation", 3, 6, "rad", "axis_angle")
+_EULER_PART = Part("rotation", 3, 6, "rad", "euler_xyz")
 _EULER = ("roll", "pitch", "yaw")
 _DELTAS = tuple(f"delta_{name}" for name in (*XYZ, *_EULER))
 # Episodes start within half a turn of these Euler angles. That puts the cut between branches where tools
@@ -72,12 +72,12 @@ def _state(signals: Bound, encoding: str) -> Recipe:
             signal(signals, "ee_rotation").then(_unflipped, unwraps=True),
         ]
         names, meaning = (*XYZ, "quat_x", "quat_y", "quat_z", "quat_w"), "position, xyzw quaternion"
-        parts = (POSITION, Part("rotation", 3, 7, "1", "xyzw"))
+        parts = (signals.position, Part("rotation", 3, 7, "1", "xyzw"))
     else:
         angles = signal(signals, "ee_rotation").then(_continuous_euler, shape=(3,), unwraps=True)
         blocks = [signal(signals, "ee_position"), angles, constant(0.0)]
         names, meaning = (*XYZ, *_EULER, "pad"), "position, extrinsic xyz Euler angles, a zero"
-        parts = (*_EULER_PARTS, Part("padding", 6, 7))
+        parts = (signals.position, _EULER_PART, Part("padding", 6, 7))
     return vector(
         [*blocks, constant(1.0) if signals.no_gripper else signal(signals, "gripper_opening")],
         f"{encoding}: {meaning}, gripper opening from 0 (closed) to 1",
@@ -88,15 +88,17 @@ def _state(signals: Bound, encoding: str) -> Recipe:
 
 def pose_and_fingers(signals: Bound) -> Recipe:
     blocks = [signal(signals, name) for name in ("ee_position", "ee_rotvec", "fingers")]
-    names, parts = (*POSE, *numbered("finger", 2)), (*POSE_PARTS, Part("gripper", 6, 8, "m"))
+    names = (*POSE, *numbered("finger", 2))
+    parts = (signals.position, AXIS_ANGLE_PART, Part("gripper", 6, 8, "m"))
     return vector(blocks, "position, axis-angle, both fingers in metres", names, parts)
 
 
 def action(signals: Bound, encoding: str, source: str | None, ahead: int) -> tuple[Recipe, dict[str, str]]:
     """The action of each arm, and the conventions that led to it. Commands are those `ahead` frames on."""
     arms = signals.each_arm
-    known = encoding == "eef_pos" and all(arm.action_form and arm.action_form.space == "pose" for arm in arms)
-    source = source or ("commanded" if known else "achieved")
+    # A command in its controller's own units is no move in metres.
+    known = all((kind := arm.action_form) and kind.space == "pose" and kind.scale for arm in arms)
+    source = source or ("commanded" if known and encoding == "eef_pos" else "achieved")
     done = {arm.arm: _action(arm, encoding, source, ahead) for arm in arms}
     conventions = {
         key: "; ".join(dict.fromkeys(said[key] for _, said in done.values()))
@@ -110,10 +112,10 @@ def action(signals: Bound, encoding: str, source: str | None, ahead: int) -> tup
 def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Recipe, dict[str, str]]:
     names, units = _DELTAS, "metres, and extrinsic xyz Euler angles of R_target R_current^-1 in radians"
     kind = signals.action_form
-    parts: tuple[Part, ...] = _EULER_PARTS
+    parts: tuple[Part, ...] = (POSITION, _EULER_PART)
     if encoding == "joint_pos":
         joints, names, parts = _padded_joints(signals)
-        motion = made(joints.name, np.subtract, Input(joints, 1), joints, shape=joints.shape)
+        motion = made(joints.name, _joint_change, Input(joints, 1), joints, shape=joints.shape)
         units = "joint changes in radians, padded with zeros"
         origin = "the next frame's joints minus this frame's; zero on the last"
     elif source == "achieved":
@@ -123,22 +125,23 @@ def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Rec
     elif not kind or kind.space != "pose":
         raise Unsupported("the meaning of the recorded action is unknown; use --action-source achieved")
     elif not kind.relative:
-        target = Input(signal(signals, "action_target"), ahead)
-        motion = made(target.recipe.name, _delta, _pose(signals), target, shape=(6,))
+        target = following(signal(signals, "action_target"), ahead)
+        motion = made(target.name, _delta, _pose(signals), target, shape=(6,))
         origin = "from this frame's pose to the recorded target"
     elif kind.scale:
-        command = shifted(signal(signals, "action"), ahead)
+        command = following(signal(signals, "action"), ahead)
         motion = command.then(partial(_goal, *kind.scale, kind.rotation), shape=(6,))
         origin = "the recorded goal, scaled by {} m and {} rad".format(*kind.scale)
     else:
-        motion = shifted(signal(signals, "action"), ahead).then(indexed, np.s_[:, :6], shape=(6,))
+        motion = following(signal(signals, "action"), ahead).then(indexed, np.s_[:, :6], shape=(6,))
         origin = "the recorded command, unchanged"
-        names, parts = RELATIVE_COMMAND[:6], tuple(part._replace(unit="") for part in POSE_PARTS)
+        names = RELATIVE_COMMAND[:6]
+        parts = tuple(part._replace(unit="") for part in (POSITION, AXIS_ANGLE_PART))
         units = "the IK-Rel controller's own units, with an axis-angle rotation"
     if signals.no_gripper:
         gripper, grip = constant(1.0), f"always 1, as {NO_GRIPPER}"
     elif signals.has("gripper_command"):
-        gripper, grip = shifted(signal(signals, "gripper_command"), ahead), "the recorded command"
+        gripper, grip = following(signal(signals, "gripper_command"), ahead), "the recorded command"
     else:
         gripper = shifted(signal(signals, "gripper_opening"), 1).then(_reaches, signals.open_from)
         grip = f"whether the gripper is at least {signals.open_from:.1%} open in the next frame"
@@ -186,11 +189,12 @@ def _reaches(least: float, opening: np.ndarray) -> np.ndarray:
     return np.heaviside(opening - least, 1)
 
 
+def _joint_change(later: np.ndarray, joints: np.ndarray) -> np.ndarray:
+    return unwrapped(later - joints)
+
+
 def _euler(rotation: Any) -> np.ndarray:
-    with warnings.catch_warnings():
-        # At a pitch of 90 degrees the angles are not unique, but they still give the right rotation.
-        warnings.filterwarnings("ignore", "Gimbal lock")
-        return rotation.as_euler("xyz")
+    return to_form("euler_xyz", rotation)
 
 
 def _continuous_euler(quaternions: np.ndarray) -> np.ndarray:
@@ -213,5 +217,5 @@ def _padded_joints(signals: Bound) -> tuple[Recipe, tuple[str, ...], tuple[Part,
             "name the arm's columns with `tabero-lake signals NAME --set 'joints=FIELD[START:STOP]'`"
         )
     names = numbered("joint", count) + numbered("pad", _JOINTS - count)
-    parts = (Part("joints", 0, count, "rad"), Part("padding", count, _JOINTS))[: 1 + (count < _JOINTS)]
+    parts = (signals.joint_part, Part("padding", count, _JOINTS))[: 1 + (count < _JOINTS)]
     return columns_of(joints, constant(0.0, _JOINTS - count)), names, parts

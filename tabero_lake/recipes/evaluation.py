@@ -65,11 +65,11 @@ class Evaluation:
 
     def valued(self, recipe: Recipe) -> range:
         """Its frames, with their history, but for those that a lag leaves without a value."""
-        span = self._recorded_span(recipe)
+        span, ahead = self._recorded_span(recipe), any(each.ahead for each in recipe.tree)
         if not (view := self.view):
-            return span
+            return range(span.start, span.stop - ahead)
         stop = view.first_from(span.stop) if span.stop < self.length else view.count
-        return range(max(view.earliest, view.first_from(span.start)), min(view.count, stop))
+        return range(max(view.earliest, view.first_from(span.start)), min(view.count, stop) - ahead)
 
     def _recorded_span(self, recipe: Recipe, slack: int = 0) -> range:
         if recipe.recorded and recipe.merge and self.view:
@@ -81,6 +81,8 @@ class Evaluation:
         ]
         spans = [self.extent(recipe)] if recipe.holder else spans
         start, stop = max(span.start for span in spans), min(span.stop for span in spans)
+        if recipe.short:
+            stop = min(stop, self.length - 1 - slack)
         if recipe.lag > 0:
             stop -= slack * (not self.after_action)
         elif recipe.lag < 0:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.errors import UnknownName, Unsupported, unknown_name, warn
+from tabero_lake.errors import UnknownName, Unsupported, unknown_name
 from tabero_lake.model import axes
-from tabero_lake.model.actions import Part
+from tabero_lake.model.actions import Part, with_parts
 from tabero_lake.model.bindings import (
     BUILT_IN,
     CAMERA,
@@ -29,13 +29,14 @@ from tabero_lake.model.columns import RANGE
 from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, Axis, Meaning
 from tabero_lake.model.views import OF_VIEW
-from tabero_lake.physics import deformation, tactile
+from tabero_lake.physics import deformation, rotations, tactile
 from tabero_lake.recipes import encodings, standard
 from tabero_lake.recipes.bound import OWN, Bound
 from tabero_lake.recipes.cameras import Camera, camera_named, video_camera
-from tabero_lake.recipes.motion import Motion, field_merge
+from tabero_lake.recipes.motion import Motion, command_fields, field_merge, is_called_an_action, unknown_commands
+from tabero_lake.recipes.parts import parts_of
 from tabero_lake.recipes.own import OwnRecipe
-from tabero_lake.recipes.recipe import Input, Recipe, made
+from tabero_lake.recipes.recipe import Input, Recipe, following, made
 from tabero_lake.recipes.signals import signal
 from tabero_lake.recipes.sourcing import resolving, sourced
 
@@ -85,25 +86,63 @@ _UNLISTED = {
     "timestamps": "s",
     "reward": "",
     "terminal": "",
-    "fem_max": "",
-    "fem_rms": "",
+    "base_command": "m/s, rad/s",
+    "fem_max": None,  # in the unit of its field
+    "fem_rms": None,
     "fem_bbox": "m",
 }
 
 
 class Book(Bound):
-    """With `motion`, a field's recipe also says how a view merges it, and which of its columns are deltas."""
+    """With `motion`, a field's recipe also says how a view merges it, and what its columns are.
 
-    motion = resampled = False
+    If it is `aligned`, a command is the one that follows its frame's observation, whichever was recorded first.
+    """
+
+    motion = resampled = aligned = False
     peek: standard.Peek = None
 
     def recipe(self, name: str) -> Recipe:
         """Raises Unsupported, and says why, if the episode has nothing by this name."""
-        kind = self.kind
         if self.arm:
             return self.on("").recipe(name)
-        # What is stored must not depend on names that are not.
-        if name in kind.names and all(each.startswith(OWN) for each in self.pending):
+        found = self._recipe(name)
+        if not (self.motion and self._is_asked and self._is_command(name, found)):
+            return found
+        if not name.endswith(".action_delta"):
+            found = following(found, self._ahead)
+        if self.aligned and self.traits.no_last_action and name.endswith("action"):
+            found = found.then(np.asarray, short=True, deltas=found.deltas)
+        late = self.observation_timing == "after_action" and not self.aligned
+        return replace(found, meaning=found.meaning._replace(timing="before" if late else "after"))
+
+    def may_hold_commands(self, name: str) -> bool:
+        """Whether a field or a derived array is called an action, and nothing says what it holds."""
+        actions = {source for source, _ in Motion(self).actions}
+        return is_called_an_action(name) and name not in actions and not self.kind.derived.get(name, (0, ""))[1]
+
+    @property
+    def _is_asked(self) -> bool:
+        """A user wants this name. What is stored is made of recorded rows, and of no name that is not stored."""
+        return all(each.startswith(OWN) for each in self.pending)
+
+    @property
+    def _ahead(self) -> int:
+        return int(self.aligned and self.observation_timing == "after_action")
+
+    def _is_command(self, name: str, recipe: Recipe) -> bool:
+        """Or an outcome. A name of the user's own is made of others, which have been asked."""
+        if name in self.kind.names or recipe.holder in ("camera", "row", "range", "once"):
+            return False
+        if name.startswith(SIGNAL) and name.rpartition(".")[2] in ("action_delta", "gripper_command"):
+            return True
+        leaves = {leaf.name for leaf in recipe.leaves("field", "derived")}
+        of_kind = {key for key, (_, form) in self.kind.derived.items() if form}
+        return bool(leaves) and leaves <= command_fields(self) | of_kind
+
+    def _recipe(self, name: str) -> Recipe:
+        kind = self.kind
+        if name in kind.names and self._is_asked:
             return self._own(name)
         if name in kind.fields:
             return self._field(name)
@@ -158,18 +197,16 @@ class Book(Bound):
         leaf = Recipe(name, field.shape[1:], holder="field", meaning=field.meaning)
         if not self.motion:
             return leaf
-        motion = Motion(self)
-        if (
-            self.resampled
-            and "action" in name.lower()
-            and not any(cell[0] == name for cell in motion.actions)
-        ):
-            warn(f"resampling picks rows of {name}, which is wrong for deltas; signal.action combines them")
-        leaf = replace(
-            leaf, deltas=tuple(sorted(column for source, column in motion.deltas if source == name))
-        )
-        merge = field_merge(self, name, self.resampled)
-        return leaf.then(np.asarray, recorded=True, merge=merge, deltas=leaf.deltas) if merge else leaf
+        deltas = tuple(sorted(column for source, column in Motion(self).deltas if source == name))
+        leaf, merge = replace(leaf, deltas=deltas), field_merge(self, name, self.resampled)
+        if self._is_asked and len(field.shape) <= 2:
+            parts = parts_of(self, [(name, at) for at in range(leaf.width)], converted=False)
+            units = [part.unit for part in parts if part.unit not in ("", "1", "m", "rad")]
+            meaning = with_parts(field.meaning._replace(units=", ".join(units) or field.meaning.units), parts)
+            leaf = replace(leaf, parts=parts, meaning=meaning)
+        if self._is_asked and self.resampled and self.may_hold_commands(name):
+            merge = unknown_commands(self.kind.collection, name)
+        return leaf.then(np.asarray, recorded=True, merge=merge, deltas=deltas) if merge else leaf
 
     def _signal(self, name: str) -> Recipe | None:
         arm, own = _arm_and_name(name)
@@ -178,7 +215,7 @@ class Book(Bound):
         bound = self.on(arm)
         if own in _VECTORS:
             if own == "action_delta":
-                found = encodings.action(bound, "eef_pos", None, 0)[0]
+                found = encodings.action(bound, "eef_pos", None, self._ahead * self._is_asked)[0]
             else:
                 found = (standard.state(bound) if own == "state" else standard.action(bound, 0, self.peek))[0]
             axis = Axis(f"{arm}_{_VECTORS[own]}".removeprefix("_"), found.labels)
@@ -186,13 +223,13 @@ class Book(Bound):
         if own in _SIGNALS:
             source, meaning, part = _SIGNALS[own]
             found = _computed(own, signal(bound, source))
-            return replace(
-                found, meaning=meaning, parts=(part._replace(stop=found.width, arm=arm),) if part else ()
-            )
+            part = bound.joint_part if own == "joints" else bound.position if own == "ee_position" else part
+            parts = (part._replace(stop=found.width, arm=arm),) if part else ()
+            return replace(found, meaning=with_parts(meaning, parts), parts=parts)
         if own in _UNLISTED:
-            return replace(
-                signal(bound, own), meaning=Meaning(own.replace("_", " ").capitalize(), _UNLISTED[own])
-            )
+            found, units = signal(bound, own), _UNLISTED[own]
+            units = found.meaning.units if units is None else units
+            return replace(found, meaning=Meaning(own.replace("_", " ").capitalize(), units))
         if SIGNAL + name == INSTRUCTION:
             self.reads.update((f"{ROW}language", f"{ROW}language_label"))
             fields = self._instruction_fields
@@ -220,7 +257,7 @@ class Book(Bound):
 
     def _derived(self, name: str) -> Recipe:
         self.reads.add(name)
-        stored_source = not all(each.startswith(OWN) for each in self.pending)
+        stored_source = not self._is_asked
         key = OF_VIEW + name if OF_VIEW + name in self.kind.derived and not stored_source else name
         if key not in self.kind.derived:
             near = difflib.get_close_matches(name, self.kind.derived, 1, 0.85)
@@ -234,6 +271,14 @@ class Book(Bound):
         if not field.per_frame:
             return Recipe(key, field.shape, holder="once", meaning=field.meaning)
         leaf = Recipe(key, field.shape[1:], holder="derived", meaning=field.meaning)
+        # An array of this very view has its frames already.
+        if key == name and self.resampled and not stored_source and self.may_hold_commands(name):
+            return leaf.then(np.asarray, recorded=True, merge=unknown_commands(self.kind.collection, name))
+        if self._ahead and not stored_source and self.may_hold_commands(key):
+            raise Unsupported(
+                f"{self.label} observes after it acts, and {name} is not known to be an action; say so with the "
+                '`kinds` of `map`, or pass align="recorded"'
+            )
         if not form or stored_source:
             return leaf
         # An array with a kind is read as an episode's action of that kind would be.
@@ -297,6 +342,8 @@ def _named(name: str, recipe: Recipe) -> Recipe:
 def _computed(name: str, source: Recipe) -> Recipe:
     if name == "marker_displacement":
         return source.then(_displacement, shape=(2, *(source.shape or ())[2:]))
+    if name == "ee_rotvec":
+        return source.then(rotations.continuous, unwraps=True, recorded=True)
     if name == "squeeze":
         return source.then(tactile.squeeze, shape=())
     if name == "deformation":

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tabero_lake.errors import LakeError, Unsupported
-from tabero_lake.model.actions import Part
+from tabero_lake.model.actions import Part, with_parts
 from tabero_lake.model.fields import Axis, Meaning
 
 # Where the values of a recipe without a function lie. "once" repeats a single row, and "frame" counts frames.
@@ -59,6 +59,8 @@ class Recipe:
     deltas: tuple[int, ...] = ()  # further columns for which zero is standing still
     skip: int = 0  # rows of a field before its first frame
     lag: int = 0  # it takes its value from so many frames on, and so has none at one end
+    ahead: bool = False  # it is the next frame's command, and so has no value in a view's last frame
+    short: bool = False  # it has no value in the recording's last frame
     recorded: bool = False  # it runs on the recording, and a view picks or merges its rows
     merge: Merge | None = None
     unwraps: bool = (
@@ -101,7 +103,8 @@ class Recipe:
     def described(self, text: str, labels: tuple[str, ...], parts: tuple[Part, ...]) -> Recipe:
         """As a state or an action, whose parts cover its columns."""
         units = ", ".join(dict.fromkeys(part.unit or "unknown" for part in parts if part.role != "padding"))
-        return replace(self, meaning=Meaning(text, units, (Axis("value", labels),)), parts=parts)
+        meaning = Meaning(text, units, (Axis("value", labels),))
+        return replace(self, meaning=with_parts(meaning, parts), parts=parts)
 
 
 def made(name: str, function: Callable[..., np.ndarray], *inputs: Recipe | Input, **about: Any) -> Recipe:
@@ -115,6 +118,11 @@ def shifted(recipe: Recipe, frames: int, **about: Any) -> Recipe:
         return recipe
     about = {"shape": recipe.shape, "meaning": recipe.meaning, "parts": recipe.parts} | about
     return made(recipe.name, np.asarray, Input(recipe, frames), **about)
+
+
+def following(command: Recipe, frames: int) -> Recipe:
+    """The command so many frames on, which is the one that follows an observation made after acting."""
+    return shifted(command, frames, ahead=True, deltas=command.deltas)
 
 
 FRAME_NUMBER = Recipe("frame", (), holder="frame")
@@ -147,10 +155,7 @@ def side_by_side(arms: Mapping[str, Recipe]) -> Recipe:
     labels: list[str] = []
     parts: list[Part] = []
     for arm, own in arms.items():
-        first = len(labels)
-        parts += [
-            part._replace(start=first + part.start, stop=first + part.stop, arm=arm) for part in own.parts
-        ]
+        parts += [part.moved(len(labels))._replace(arm=arm) for part in own.parts]
         labels += [f"{arm}_{label}" for label in own.labels]
     text = "; ".join(f"{arm}: {own.meaning.description}" for arm, own in arms.items())
     return columns_of(*arms.values()).described(text, tuple(labels), tuple(parts))

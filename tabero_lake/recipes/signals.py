@@ -7,19 +7,20 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import scipy
 
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model import robots
-from tabero_lake.model.bindings import UNITS, Binding
+from tabero_lake.model.bindings import TO_BASE, UNITS, Binding
 from tabero_lake.physics import rotations
+from tabero_lake.physics.agreement import SAME_ROTATION
+from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.motion import LAST, OUTCOMES, Motion
 from tabero_lake.recipes.recipe import FRAME_NUMBER, BadRows, Input, Recipe, indexed, made, shifted
 from tabero_lake.recipes.sourcing import lag_of, sourced
 
 Shape = tuple[int | None, ...]
-_ROTATION_SHAPES = {"wxyz": (4,), "xyzw": (4,), "axis_angle": (3,), "euler_xyz": (3,), "matrix": (3, 3)}
+_ROTATION_SHAPES = {form: (width,) for form, width in rotations.WIDTHS.items()} | {"matrix": (3, 3)}
 _TO_SI = {"degrees": np.pi / 180, "millimetres": 0.001}
 # The shape of a frame of each signal that needs no conversion. None is any size.
 _PLAIN: dict[str, Shape] = {
@@ -53,7 +54,7 @@ def openness(bound: Bound, name: str) -> Recipe:
     )
 
 
-def state_units(bound: Bound) -> dict[int, str]:
+def _state_units(bound: Bound) -> dict[int, str]:
     """The columns of a dataset's own state that are named as joints or a position in another unit."""
     units = {
         cell: binding.unit
@@ -126,6 +127,15 @@ def _joints(bound: Bound) -> Recipe:
 
 
 def _ee_position(bound: Bound) -> Recipe:
+    if bound.binding("ee_position").frame != TO_BASE:
+        return _recorded_position(bound)
+    joints = _joints(bound)
+    if joints.width != 7:
+        raise bound.missing("ee_position", f"{TO_BASE} takes a Panda's seven joints; found {joints.width}")
+    return made(joints.name, _from_base, joints, _ee_rotation(bound), shape=(3,))
+
+
+def _recorded_position(bound: Bound) -> Recipe:
     position = _read(bound, "ee_position", (3,))
     return position.then(_over, 1000) if bound.binding("ee_position").unit == "millimetres" else position
 
@@ -167,7 +177,7 @@ def _gripper_opening(bound: Bound) -> Recipe:
 
 
 def _action(bound: Bound) -> Recipe:
-    """As recorded, but that degrees become radians, and a gripper's column follows the lag of its command."""
+    """As recorded, but in radians, metres and the position's frame. A gripper follows its command's lag."""
     action, binding, kind = _read(bound, "action", (None,)), bound.binding("action"), bound.action_form
     if kind and action.width < kind.columns:
         raise bound.missing("action", f"{binding.form} needs {kind.columns} columns; found {action.width}")
@@ -183,24 +193,32 @@ def _action(bound: Bound) -> Recipe:
                 if columns
                 else action
             )
-    if binding.unit != "degrees":
-        return action
-    if kind and kind.space == "pose":
-        raise bound.missing("action", f"only joints can be in degrees, and {binding.form} is a pose")
-    return action.then(_radians_but, [at in bound.action_grippers for at in range(action.width)])
+    is_pose = bool(kind and kind.space == "pose")
+    if binding.unit and is_pose != (binding.unit == "millimetres"):
+        raise bound.missing("action", "only joints can be in degrees, and only a pose in millimetres")
+    if binding.unit == "degrees":
+        return action.then(_radians_but, [at in bound.action_grippers for at in range(action.width)])
+    if binding.unit:
+        action = action.then(_scaled_columns, dict.fromkeys(range(3), _TO_SI[binding.unit]))
+    position = bound.bound("ee_position") if bound.action_kind == "absolute_pose" else None
+    if position and position.frame == TO_BASE:
+        sides = _recorded_position(bound), _ee_position(bound)
+        return made(action.name, _moved_along, action, *sides, shape=action.shape)
+    return action
 
 
 def _action_target(bound: Bound) -> Recipe:
     """The position and the xyzw quaternion that an absolute action asks for."""
     if bound.action_kind != "absolute_pose" or not (kind := bound.action_form):
         raise bound.missing("action", "its action is not known to be an absolute pose")
-    return _action(bound).then(_target, bound.field_of("action"), kind.rotation, shape=(7,))
+    turn = bound.binding("action").turn
+    return _action(bound).then(_target, bound.field_of("action"), kind.rotation, turn, shape=(7,))
 
 
 def _state(bound: Bound) -> Recipe:
     """A dataset's own vector. Its columns that are named as joints or a position are converted as those are."""
     state, cells = _read(bound, "state", (None,)), bound.cells("state")
-    if units := state_units(bound):
+    if units := _state_units(bound):
         state = state.then(_scaled_columns, {column: _TO_SI[unit] for column, unit in units.items()})
     if bound.binding("state").corrections:
         return state
@@ -209,7 +227,7 @@ def _state(bound: Bound) -> Recipe:
             binding = arm.said(name)
             if (
                 isinstance(binding, Binding)
-                and binding.corrections
+                and (binding.corrections or binding.frame == TO_BASE)
                 and set(own := arm.cells(name)) <= set(cells)
             ):
                 converted = name in ("joints", "ee_position")
@@ -244,17 +262,30 @@ def _quaternions(name: str, form: str, values: np.ndarray) -> np.ndarray:
         valid, fault = np.abs(np.linalg.det(values) - 1) < 0.05, "is not a rotation matrix"
     if not valid.all():
         raise BadRows(f"{name} {fault}", int(valid.argmin()))
-    build = scipy.spatial.transform.Rotation
-    others = {
-        "axis_angle": build.from_rotvec,
-        "euler_xyz": partial(build.from_euler, "xyz"),
-        "matrix": build.from_matrix,
-    }
-    return others.get(form, partial(build.from_quat, scalar_first=form == "wxyz"))(values).as_quat()
+    return rotations.from_form(form, values).as_quat()
 
 
-def _target(name: str, form: str, action: np.ndarray) -> np.ndarray:
-    return np.hstack([action[:, :3], _quaternions(name, form, action[:, 3 : 3 + _ROTATION_SHAPES[form][0]])])
+def _target(name: str, form: str, turn: float, action: np.ndarray) -> np.ndarray:
+    rotation = _quaternions(name, form, action[:, 3 : 3 + rotations.WIDTHS[form]])
+    if turn and len(action):
+        rotation = (rotations.from_xyzw(rotation) * rotations.about_z(-turn)).as_quat()
+    return np.hstack([action[:, :3], rotation])
+
+
+def _from_base(joints: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+    if not len(joints):
+        return np.empty((0, 3))
+    if not (finite := np.isfinite(joints).all(axis=1)).all():
+        raise BadRows("the joints are not finite", int(finite.argmin()))
+    position, rotation = panda_pose(joints)
+    # Only then do the world and the base differ by a shift alone, which leaves rotations and deltas as they are.
+    if (apart := (rotation * rotations.from_xyzw(recorded).inv()).magnitude() > SAME_ROTATION).any():
+        raise BadRows(f"{TO_BASE} needs a Panda whose base is not turned, but its tool is", int(apart.argmax()))
+    return position
+
+
+def _moved_along(action: np.ndarray, recorded: np.ndarray, converted: np.ndarray) -> np.ndarray:
+    return _with_columns([0, 1, 2], action, action[:, :3] + (converted - recorded))
 
 
 def _before_step(

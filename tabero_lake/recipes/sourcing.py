@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from tabero_lake.errors import UsageError
+from tabero_lake.model.actions import Part, with_parts
 from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.recipes.bound import OWN, Bound
@@ -92,14 +93,17 @@ def _cut(bound: Bound, signal: str, binding: Binding, recipe: Recipe, columns: s
     if not _within(columns, size):
         raise bound.missing(signal, f"{binding} lies outside the field's {size} columns")
     kept = range(size)[columns]
-    axes = recipe.meaning.axes[:-1]
+    axes, meaning = recipe.meaning.axes[:-1], recipe.meaning
+    if recipe.parts:
+        touched = [part for part in recipe.parts if np.isin(kept, range(part.start, part.stop)).any()]
+        meaning = with_parts(meaning, touched)
     if isinstance(kept, int):
-        meaning = recipe.meaning._replace(axes=axes)
+        meaning = meaning._replace(axes=axes)
         return recipe.then(_checked_columns, columns, shape=tuple(leading), meaning=meaning, parts=())
     if recipe.meaning.axes:
         axes += (Axis(f"{signal.removeprefix(OWN)}_value", recipe.labels[kept.start : kept.stop] or None),)
     parts = tuple(
-        part._replace(start=part.start - kept.start, stop=part.stop - kept.start)
+        part.moved(-kept.start)
         for part in recipe.parts
         if kept.start <= part.start and part.stop <= kept.stop
     )
@@ -108,7 +112,7 @@ def _cut(bound: Bound, signal: str, binding: Binding, recipe: Recipe, columns: s
         _checked_columns,
         columns,
         shape=(*leading, len(kept)),
-        meaning=recipe.meaning._replace(axes=axes),
+        meaning=meaning._replace(axes=axes),
         parts=parts if covered else (),
         deltas=tuple(at - kept.start for at in recipe.still if at in kept),
     )
@@ -132,7 +136,11 @@ def _joined(bound: Bound, signal: str, binding: Binding, parts: list[Recipe]) ->
     """Along the last axis. A recorder's own parts are flattened, whatever their shapes."""
     shapes = [part.shape or (1,) for part in parts]
     units = {part.meaning.units for part in parts}
-    meaning = Meaning(str(binding), units.pop() if len(units) == 1 else "")
+    said = {
+        aspect: " and ".join(dict.fromkeys(filter(None, (getattr(part.meaning, aspect) for part in parts))))
+        for aspect in ("frame", "polarity", "timing")
+    }
+    meaning = Meaning(str(binding), units.pop() if len(units) == 1 else "")._replace(**said)  # type: ignore[arg-type]
     users = bound.key(signal) in bound.kind.named or signal.startswith(OWN)
     if users and any(np.prod(shape[:-1]) > 1 for shape in shapes):
         if len({shape[:-1] for shape in shapes}) > 1:
@@ -145,7 +153,9 @@ def _joined(bound: Bound, signal: str, binding: Binding, parts: list[Recipe]) ->
     if len(set(labels)) == starts[-1]:
         meaning = meaning._replace(axes=(Axis(f"{signal.removeprefix(OWN)}_value", labels),))
     deltas = tuple(start + at for start, part in zip(starts, parts, strict=False) for at in part.still)
-    return replace(joined, meaning=meaning, deltas=deltas)
+    own = (each.parts or (Part("unknown", 0, each.width),) for each in parts)
+    known = tuple(part.moved(start) for start, each in zip(starts, own, strict=False) for part in each)
+    return replace(joined, meaning=meaning, deltas=deltas, parts=known * any(each.parts for each in parts))
 
 
 def _along_last(*parts: np.ndarray) -> np.ndarray:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 
 import numpy as np
 
-from tabero_lake.errors import MissingSignal
-from tabero_lake.model.actions import ActionKind, Part
+from tabero_lake.errors import MissingSignal, Unsupported
+from tabero_lake.model.actions import ActionKind, Part, polarity
 from tabero_lake.physics.rotations import continuous, nearest_branch
 from tabero_lake.recipes import encodings
 from tabero_lake.recipes.bound import Bound
-from tabero_lake.recipes.encodings import POSE, POSE_PARTS, POSITION, XYZ
+from tabero_lake.recipes.encodings import AXIS_ANGLE_PART, POSE, POSITION, XYZ
+from tabero_lake.recipes.parts import observed_cells, parts_of, recorded_unit
 from tabero_lake.recipes.recipe import (
     Input,
     Recipe,
+    following,
     indexed,
     made,
     numbered,
-    shifted,
     side_by_side,
     single,
     vector,
@@ -37,13 +38,11 @@ def state(signals: Bound) -> tuple[Recipe, dict[str, str]]:
     """The state, and the conventions that led to it."""
     if signals.said("state") is not None:
         own = signal(signals, "state")
-        parts = _state_parts(signals, own.width)
+        _check_state_is_converted(signals)
+        parts = parts_of(signals, signals.cells("state"), converted=True)
         meaning = ", ".join(
             f"{len(list(cells))} {_stem(signals, name)}"
             for name, cells in groupby(signals.cells("state"), lambda cell: cell[0])
-        )
-        meaning += "".join(
-            f"; columns {part.start}:{part.stop} are {part.role} ({part.unit})" for part in parts if part.unit
         )
         meaning += f"; in {unit}" if (unit := signals.binding("state").units) else ""
         return _typed(signals, own.described(meaning, _labels(signals, "state", own.width), parts)), {}
@@ -55,10 +54,8 @@ def state(signals: Bound) -> tuple[Recipe, dict[str, str]]:
     for arm in signals.each_arm:
         if encodings.has_only_joints(signals):
             joints = signal(arm, "joints")
-            parts = (Part("joints", 0, joints.width, "rad"),)
-            arms[arm.arm] = _with_opening(
-                arm, [joints], "joint angles", numbered("joint", joints.width), parts
-            )
+            labels = numbered("joint", joints.width)
+            arms[arm.arm] = _with_opening(arm, [joints], "joint angles", labels, (arm.joint_part,))
             continue
         try:
             rotvec, conventions["state_rotation"] = _rotvec(arm)
@@ -72,12 +69,7 @@ def state(signals: Bound) -> tuple[Recipe, dict[str, str]]:
             arms[arm.arm] = pose_and_finger(arm, rotvec)
         else:
             pose = [signal(arm, "ee_position"), rotvec]
-            arms[arm.arm] = _with_opening(arm, pose, "position, axis-angle", POSE, POSE_PARTS)
-    for arm in signals.each_arm:
-        if isinstance(reason := arm.said("gripper_opening"), str) and not arm.no_gripper:
-            conventions["no_gripper"] = (
-                f"the state leaves the gripper out, as {reason}; name gripper_opening with `tabero-lake signals`"
-            )
+            arms[arm.arm] = _with_opening(arm, pose, "position, axis-angle", POSE, (arm.position, AXIS_ANGLE_PART))
     return side_by_side(arms), conventions
 
 
@@ -91,7 +83,7 @@ def action(signals: Bound, ahead: int, peek: Peek = None) -> tuple[Recipe, dict[
         whole = signal(signals, "action") if signals.has("action") else None
         # The arms may leave columns out, such as those of a base.
         if whole and whole.width != found.width:
-            found = recorded_action(signals, peek)
+            found = _with_other_columns(signals, recorded_action(signals, peek), peek)
         elif whole and (
             signals.binding("action").corrections or (signals.traits.verbatim and not _corrected(arms))
         ):
@@ -99,12 +91,12 @@ def action(signals: Bound, ahead: int, peek: Peek = None) -> tuple[Recipe, dict[
             found = whole.described(found.meaning.description, labels, found.parts)
     else:
         found = recorded_action(signals, peek)
-    return _typed(signals, shifted(found, ahead)), {"action_source": "as recorded"}
+    return _typed(signals, following(found, ahead)), {"action_source": "as recorded"}
 
 
 def pose_and_finger(signals: Bound, rotvec: Recipe) -> Recipe:
     blocks = [signal(signals, "ee_position"), rotvec, signal(signals, "finger")]
-    parts = (*POSE_PARTS, Part("gripper", 6, 7, "m"))
+    parts = (signals.position, AXIS_ANGLE_PART, Part("gripper", 6, 7, "m"))
     return vector(blocks, "position, axis-angle, first finger in metres", (*POSE, "gripper"), parts)
 
 
@@ -116,33 +108,53 @@ def _stem(signals: Bound, name: str) -> str:
     return field.path.rsplit("/", 1)[-1] if (field := signals.kind.fields.get(name)) else name
 
 
-def _state_parts(signals: Bound, width: int) -> tuple[Part, ...]:
-    """Of a dataset's own vector. Until a unit or a joint action is named, labels pair it with its action."""
-    holders, cells = (signals, *signals.arms.values()), signals.cells("state")
-    bindings = [one.bound(name) for one in holders for name in ("joints", "ee_position", "action")]
-    by_joints = any(one.action_form and one.action_form.space == "joints" for one in holders)
-    known = []
-    for arm in holders if by_joints or any(binding and binding.unit for binding in bindings) else ():
-        roles = {"joints": Part("joints", 0, 0, "rad"), "ee_position": POSITION}
-        if (turn := arm.bound("ee_rotation")) and turn.form != "matrix":
-            unit = "1" if turn.form in ("wxyz", "xyzw") else "rad"
-            roles["ee_rotation"] = Part("rotation", 0, 0, unit, turn.form)
-        for name, part in roles.items():
-            if (own := arm.cells(name)) and set(own) <= set(cells):
-                start = cells.index(own[0])
-                known.append(part._replace(start=start, stop=start + len(own), arm=arm.arm))
-    parts, end = [], 0
-    for part in sorted(known, key=lambda part: part.start):
-        if part.start >= end:
-            parts += [Part("unknown", end, part.start), part]
-            end = part.stop
-    return tuple(part for part in (*parts, Part("unknown", end, width)) if part.stop > part.start)
+def _with_other_columns(signals: Bound, whole: Recipe, peek: Peek) -> Recipe:
+    """An action that holds more than its arms', with the parts of those that lie in it."""
+    cells, base = signals.cells("action"), signals.cells("base_command")
+    known = [(base, (Part("base", 0, len(base), "m/s, rad/s", relative=True),))]
+    for arm in signals.arms.values():
+        known += [(arm.cells("action"), tuple(one._replace(arm=arm.arm) for one in recorded_action(arm, peek).parts))]
+    known = sorted((one for one in known if one[0] and set(one[0]) <= set(cells)), key=lambda one: cells.index(one[0][0]))
+    if [cell for own, _ in known for cell in own] != cells:
+        return whole
+    parts = tuple(part.moved(cells.index(own[0])) for own, own_parts in known for part in own_parts)
+    return whole.described("each arm's action, and the velocity of the base", whole.labels, parts)
+
+
+def _check_state_is_converted(signals: Bound) -> None:
+    """A state shares its action's unit, so one must not be converted without the other."""
+    in_degrees = any((own := each.bound("action")) and own.unit == "degrees" for each in signals.holders)
+    if in_degrees and not any(arm.has("joints") for arm in signals.holders):
+        joints = f"joints={signals.field_of('state')}[START:STOP]"
+        raise Unsupported(
+            f"{signals.label}: the action is converted from degrees, and the state may be in degrees too. Name its "
+            f"joints with `tabero-lake signals {signals.kind.collection} --set '{joints}:degrees'`, or without "
+            ":degrees if they are in radians"
+        )
+
+
+def _check_action_is_converted(signals: Bound) -> None:
+    binding, kind = signals.binding("action"), signals.action_form
+    if binding.unit or (kind and (signals.is_named("action") or kind.scale != (1, 1))):
+        return
+    spaces = {"joints": ("joints", "rad", "joint_positions"), "ee_position": ("pose", "m", "absolute_pose")}
+    for arm, name in product(signals.each_arm, spaces):
+        space, fixed, usual = spaces[name]
+        seen = arm.bound(name)
+        if seen and (unit := recorded_unit(name, seen)) != fixed and (not kind or kind.space == space):
+            word = {"deg": ["degrees"], "mm": ["millimetres"]}.get(unit, [])
+            raise Unsupported(
+                f"{signals.label}: {arm.key(name)} is converted from {unit}, and the action may be in that unit too. "
+                f"Say what it holds, as with {signals.option('action', binding.form or usual, *word)}; "
+                + (f"leave out {word[0]} if it is in {fixed}" if word else f"add scale= unless it is in {fixed}")
+                + ", and say absolute or relative to keep it as it is"
+            )
 
 
 def _with_opening(
     signals: Bound, blocks: list[Recipe], meaning: str, labels: tuple[str, ...], parts: tuple[Part, ...]
 ) -> Recipe:
-    if not signals.has("gripper_opening"):
+    if signals.no_gripper or not (signals.has("gripper_opening") or signals.said("gripper_opening")):
         return vector(blocks, meaning, labels, parts)
     return vector(
         [*blocks, signal(signals, "gripper_opening")],
@@ -170,36 +182,35 @@ def _typed(signals: Bound, recipe: Recipe) -> Recipe:
 
 def _labels(signals: Bound, name: str, width: int) -> tuple[str, ...]:
     """The dataset's own names for the columns, or numbers."""
-    fields = signals.kind.fields
-    own = {source: field.axes[0].labels for source, field in fields.items() if len(field.axes) == 1}
-    found = tuple(labels[at] for source, at in signals.cells(name) if (labels := own.get(source)))
-    labels = signals.binding(name).labels or found
+    labels = signals.labels(name)
     return labels if len(labels) == width else numbered(name, width)
 
 
 def recorded_action(signals: Bound, peek: Peek) -> Recipe:
     values, kind, source = signal(signals, "action"), signals.action_form, signals.kind.facts["source_format"]
-    width, grippers = values.width, signals.action_grippers
+    width, grippers, cells = values.width, signals.action_grippers, signals.cells("action")
+    if kind and not kind.space and not kind.relative and set(cells) <= observed_cells(signals):
+        parts = parts_of(signals, cells, converted=False)
+        return values.described("what was reached, as a target", _labels(signals, "action", width), parts)
+    _check_action_is_converted(signals)
     if kind and kind.space == "pose" and (pose := _pose_action(signals, values, kind, peek)):
         labels = _labels(signals, "action", width) if signals.traits.verbatim else pose.labels
         return pose.described(pose.meaning.description, labels, pose.parts)
     meaning = kind.description if kind else f"the action of the {source} recorder, in its own units"
-    # An action is likely to share the unit of the joints, so it must not pass for one beside other joints.
-    joints, binding = (signals.each_arm[0].bound("joints"), signals.bound("action"))
-    if not kind and joints and joints.unit and binding and not binding.unit:
-        meaning += f", beside joints in {joints.unit}; if it shares that unit, name it with action=FIELD:{joints.unit}"
     meaning += "".join(
-        f"; column {at} is a gripper's, {_polarity(ends)}" for at, ends in sorted(grippers.items())
+        f"; column {at} is a gripper's, {polarity(ends)}" for at, ends in sorted(grippers.items())
     )
     motion = Part("unknown", 0, 0, relative=kind.relative if kind else None)
     if kind and kind.space == "joints":
         motion = Part("joints", 0, 0, "rad", relative=kind.relative)
-    elif binding and binding.unit:
-        # Once converted, it must not be paired by its labels with a state that is not.
-        motion = motion._replace(role="joints")
+    elif signals.binding("action").unit:
+        motion = motion._replace(role="joints", unit="rad")
     edges = sorted({0, width, *grippers, *(at + 1 for at in grippers)})
+    labels = signals.labels("action")
     parts = tuple(
-        Part("gripper", start, stop, "1") if start in grippers else motion._replace(start=start, stop=stop)
+        Part("gripper", start, stop, "1", ends=grippers[start])
+        if start in grippers
+        else motion._replace(start=start, stop=stop, labels=labels[start:stop])
         for start, stop in pairwise(edges)
     )
     return values.described(meaning, _labels(signals, "action", width), parts)
@@ -211,8 +222,10 @@ def _pose_action(signals: Bound, values: Recipe, kind: ActionKind, peek: Peek) -
     at, width = 6 + quaternion, values.width
     if width not in (at, at + 1) and (kind.relative or width != 7 + len(_FORCES) or quaternion):
         return None
-    rotation = Part("rotation", 3, at, "1" if quaternion else "rad", kind.rotation)
-    parts = [part._replace(relative=kind.relative) for part in (POSITION, rotation)]
+    about_z = signals.binding("action").turn
+    rotation = Part("rotation", 3, at, "1" if quaternion else "rad", kind.rotation, turn=about_z)
+    position = POSITION if kind.relative else signals.position
+    parts = [part._replace(relative=kind.relative) for part in (position, rotation)]
     if kind.scale != (1, 1):
         units = [f"{size} {part.unit}" for size, part in zip(kind.scale or (), parts, strict=False)] or [
             "",
@@ -225,6 +238,7 @@ def _pose_action(signals: Bound, values: Recipe, kind: ActionKind, peek: Peek) -
     meaning = kind.description
     if not kind.relative:
         meaning += f" and {kind.rotation} quaternion" if quaternion else " and axis-angle"
+        meaning += f", turned by {about_z:g} degrees about the tool's z axis" * bool(about_z)
     if width > at:
         ends = signals.action_grippers.get(at)
         levels = np.unique(peek(values)[:, at] if peek and not kind.relative else [])
@@ -232,15 +246,12 @@ def _pose_action(signals: Bound, values: Recipe, kind: ActionKind, peek: Peek) -
         if kind.gripper and (not ends or (ends[0] < ends[1]) == (kind.gripper[0] < kind.gripper[1])):
             ends = kind.gripper
         if kind.relative:
-            meaning += f"; gripper {_polarity(ends)}"
+            meaning += f"; gripper {polarity(ends)}"
         else:
             meaning += ", and " + (
                 "one finger's position in metres" if in_metres else "a two-valued gripper command"
             )
-            meaning += f", {_polarity(ends)}" if ends and ends[0] > ends[1] else ""
-        parts += [Part("gripper", at, at + 1, "m" if in_metres else "1"), Part("force", at + 1, width, "N")]
+            meaning += f", {polarity(ends)}" if ends and ends[0] > ends[1] else ""
+        gripper = Part("gripper", at, at + 1, "m") if in_metres else Part("gripper", at, at + 1, "1", ends=ends)
+        parts += [gripper, Part("force", at + 1, width, "N")]
     return values.described(meaning, names, tuple(part for part in parts if part.stop > part.start))
-
-
-def _polarity(ends: tuple[float, float] | None) -> str:
-    return f"{ends[1]:+g} open, {ends[0]:+g} closed" if ends else "of unknown polarity"

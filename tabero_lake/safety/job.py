@@ -13,7 +13,8 @@ import pandas as pd
 from tabero_lake.episodes import values
 from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.episodes.verdicts import LIMITS
-from tabero_lake.errors import UsageError, unknown_name, warn
+from tabero_lake.episodes.agreement import check_names
+from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.text import listed
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
 from tabero_lake.runtime.files import PathLike, check_not_input, check_suffix
@@ -22,7 +23,7 @@ from tabero_lake.safety import calibration
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
-from tabero_lake.safety.rules import NO_RULE, PerAssetRule, Rule, Verdict, choose_rule, recalled
+from tabero_lake.safety.rules import NO_RULE, PerAssetRule, Rule, TwoThresholdRule, Verdict, choose_rule, recalled
 from tabero_lake.safety.thresholds import PUBLISHED, Thresholds, from_document
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.lineage import READS
@@ -31,6 +32,7 @@ from tabero_lake.store.results import COMPUTED_BY, read_kind
 from tabero_lake.store.state import MEASURES, State
 
 if TYPE_CHECKING:
+    from tabero_lake.episodes.track import Track
     from tabero_lake.episodes.tracks import Tracks
     from tabero_lake.store.job import Job
 
@@ -64,8 +66,11 @@ def measured_peaks(job: Job, selection: Tracks) -> tuple[pd.DataFrame, np.ndarra
 def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
     """Without a rule, each verdict that holds is kept, and the rest follow their collection's last rule."""
     episodes = selection.table
-    peaks, new = measured_peaks(job, selection)
     rules = {name: _last_rule(job, selection, name) if rule == NO_RULE else rule for name in selection.pins}
+    for names in [list(rules)] if rule != NO_RULE else [[name] for name in rules]:
+        if isinstance(own := rules[names[0]], TwoThresholdRule) and own != NO_RULE:
+            _check_one_unit([each for each in selection.examples if each.collection in names])
+    peaks, new = measured_peaks(job, selection)
     results = values.concat_rows(
         [_judged(each, peaks[episodes["collection"] == name]) for name, each in rules.items()]
     )
@@ -99,9 +104,8 @@ def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
     table = table.join(episodes.filter([START, STOP, STRETCH])) if any(selection.views) else table
     for each in {_identity(each): each for each in rules.values()}.values():
         own = episodes["collection"].isin([name for name in rules if rules[name] == each]).to_numpy()
-        _warn_of_doubts(each, table[own], episodes[own])
+        _warn_of_thresholds(each, table[own], selection[own])
         _warn_if_too_strict(each, table[own])
-        _warn_of_other_series(each, selection[own])
     return _summarise(next((each for each in rules.values() if each != NO_RULE), NO_RULE), table)
 
 
@@ -171,34 +175,23 @@ def calibrate(
     return from_document(document, "calibrate" if out is None else os.fspath(out))
 
 
-def _warn_of_doubts(rule: Rule, table: pd.DataFrame, episodes: pd.DataFrame) -> None:
-    if isinstance(rule, PerAssetRule):
-        unlisted = table.loc[table["d_peak"].notna() & table["tau"].isna(), "asset"]
-        for asset, count in unlisted.value_counts().items():
-            hint = unknown_name("asset", str(asset), rule.thresholds.tau)
-            warn(f"{rule.thresholds.source} has no threshold for {count} episodes: {hint}")
-        if rule.thresholds.method == PERCENTILE_METHOD:
-            warn(
-                "these thresholds are a percentile of demos, so the rates do not compare with the benchmark's"
-            )
-    elif rule.threshold_max is not None:
-        units = episodes.loc[table["safe"].notna(), "fem_metric_id"].fillna("no declared metric").unique()
-        if len(units) > 1:
-            warn(
-                f"the stored deformation is in different units ({', '.join(units)}), so one pair of thresholds "
-                "cannot suit it all; --thresholds recomputes it from the FEM nodes"
-            )
+def _check_one_unit(examples: list[Track]) -> None:
+    try:
+        check_names(examples, ("signal.fem_max", "signal.fem_rms"))
+    except Unsupported as error:
+        raise Unsupported(f"{error}. --thresholds measures all alike, from the FEM nodes") from None
 
 
-def _warn_of_other_series(rule: Rule, selection: Tracks) -> None:
-    kinds = selection.examples
-    doubts = dict.fromkeys(
-        doubt for episode in kinds for doubt in episode.signals.doubts("fem_max", "fem_rms")
-    )
+def _warn_of_thresholds(rule: Rule, table: pd.DataFrame, selection: Tracks) -> None:
     if not isinstance(rule, PerAssetRule):
-        for doubt in doubts if rule.threshold_max is not None else ():
-            warn(doubt)
-    elif rule.thresholds.source == PUBLISHED and any(_LATER_SERIES in episode.fields for episode in kinds):
+        return
+    unlisted = table.loc[table["d_peak"].notna() & table["tau"].isna(), "asset"]
+    for asset, count in unlisted.value_counts().items():
+        hint = unknown_name("asset", str(asset), rule.thresholds.tau)
+        warn(f"{rule.thresholds.source} has no threshold for {count} episodes: {hint}")
+    if rule.thresholds.method == PERCENTILE_METHOD:
+        warn("these thresholds are a percentile of demos, so the rates do not compare with the benchmark's")
+    if rule.thresholds.source == PUBLISHED and any(_LATER_SERIES in each.fields for each in selection.examples):
         warn(
             f"{PUBLISHED} does not fit data of version 0.2: its authors found all their demos 3 to 10 times above "
             "these thresholds, and publish none for it. `tabero-lake calibrate --percentile 95` derives your own"

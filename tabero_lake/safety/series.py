@@ -1,7 +1,8 @@
 """The safety measures for each frame, as lazy xarray objects.
 
 Each function takes the Dataset of a collection, a selection or an episode, or the catalog's. The values come from
-that Dataset, and the lake says which of its variables holds each signal, as it does for the safety job. Dask and
+that Dataset, and the lake says which of its variables holds each signal, as it does for the safety job. A
+`variable` is read as it is instead. Dask and
 xarray are imported on use, because workers import this package and need neither.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from tabero_lake.episodes.signals import readable
 from tabero_lake.episodes.track import Track
-from tabero_lake.errors import MissingSignal, UsageError, unknown_name, warn
+from tabero_lake.errors import MissingSignal, UsageError, unknown_name
 from tabero_lake.model import axes
 from tabero_lake.model.fields import Axis
 from tabero_lake.physics import tactile
@@ -30,12 +31,12 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _CHUNK_VALUES = 2**22
-# The last part of each signal's usual variables, and the shape of a frame. None is the axis that may be padded.
-_USUAL: dict[str, tuple[str, tuple[int | None, ...]]] = {
-    "markers": (".gripper_marker_motion", (2, 2, None, 2)),
-    "net_force": (".gripper_net_force", (None, 2, 3)),
-    "fem_bbox": (".fem_bbox_dims", (3,)),
-    "fem_nodes": (".nodal_pos_w", (None, 3)),
+# The shape of a frame of each signal. None is the axis that may be padded.
+_SHAPES: dict[str, tuple[int | None, ...]] = {
+    "markers": (2, 2, None, 2),
+    "net_force": (None, 2, 3),
+    "fem_bbox": (3,),
+    "fem_nodes": (None, 3),
 }
 
 
@@ -77,31 +78,31 @@ def deformation(ds: xr.Dataset, *, asset: str | None = None) -> xr.Dataset:
     return xr.Dataset(series, frames.coords())
 
 
-def bbox_delta(ds: xr.Dataset) -> xr.DataArray:
+def bbox_delta(ds: xr.Dataset, *, variable: str | None = None) -> xr.DataArray:
     """The Euclidean change of the soft object's bounding-box size since the episode's first frame."""
     import xarray as xr
 
-    frames = _Frames(ds)
-    values = frames.measure(_Measure("fem_bbox", bbox_change, 1, from_first_frame=True))
+    frames = _Frames(ds, variable)
+    values = frames.measure(_Measure("fem_bbox", bbox_change, 1, from_first_frame=True, variable=variable))
     return xr.DataArray(values[:, 0], frames.coords(), FRAME, "bbox_delta", {"units": "m"})
 
 
-def marker_displacement(ds: xr.Dataset) -> xr.DataArray:
+def marker_displacement(ds: xr.Dataset, *, variable: str | None = None) -> xr.DataArray:
     """The mean length of each finger's marker displacements."""
     import xarray as xr
 
-    frames = _Frames(ds)
-    values = frames.measure(_Measure("markers", tactile.finger_marker_displacement, 2, -2))
+    frames = _Frames(ds, variable)
+    values = frames.measure(_Measure("markers", tactile.finger_marker_displacement, 2, -2, variable=variable))
     dims = FRAME, axes.FINGER.name
     return xr.DataArray(values, frames.coords(axes.FINGER), dims, "marker_displacement", {"units": "pixel"})
 
 
-def contact_forces(ds: xr.Dataset) -> xr.Dataset:
+def contact_forces(ds: xr.Dataset, *, variable: str | None = None) -> xr.Dataset:
     """The `squeeze`, the `applied_force` and whether there is `contact`, from the newest force reading."""
     import xarray as xr
 
-    frames = _Frames(ds)
-    values = frames.measure(_Measure("net_force", _forces, 5, -3))
+    frames = _Frames(ds, variable)
+    values = frames.measure(_Measure("net_force", _forces, 5, -3, variable=variable))
     series = {
         "squeeze": (FRAME, values[:, 0], {"units": "N"}),
         "applied_force": ((FRAME, axes.XYZ.name), values[:, 1:4], {"units": "N"}),
@@ -121,14 +122,14 @@ def _forces(forces: np.ndarray) -> np.ndarray:
 
 
 class _Frames:
-    """The frames of a Dataset, and the episodes that they came from."""
+    """The frames of a Dataset, and the episodes that they came from. A `variable` is read without asking those."""
 
-    def __init__(self, ds: xr.Dataset) -> None:
+    def __init__(self, ds: xr.Dataset, variable: str | None = None) -> None:
         from tabero_lake.episodes.accessor import Runs
         from tabero_lake.episodes.datasets import origin_of
         from tabero_lake.episodes.joined import Kinds
 
-        self._ds, self._runs, self._origin = ds, Runs.of(ds), origin_of(ds)
+        self._ds, self._runs, self._origin = ds, Runs.of(ds), [] if variable else origin_of(ds)
         rows, starts, _ = self._runs
         self._numbers = ds["frame_index"].to_numpy()
         kinds = Kinds(self._origin)
@@ -168,7 +169,7 @@ class _Frames:
                 "this measure compares with each episode's first frame, which the selection lacks; "
                 "pass whole episodes, and select from the result"
             )
-        variables = self._variables(measure) if self.examples else self._usual_variables(measure)
+        variables = self._variables(measure) if self.examples else self._given_variable(measure)
         width = sum(math.prod(variable.shape[1:]) for variable in variables.values())
         groups = batches(lengths.tolist(), lengths, _CHUNK_VALUES // max(1, width))
         places = da.from_array(
@@ -192,24 +193,21 @@ class _Frames:
             meta=np.empty((0, 0)),
         ).rechunk({0: max(map(sum, groups))})
 
-    def _usual_variables(self, measure: _Measure) -> dict[str, xr.Variable]:
-        """For a Dataset that does not say which lake it came from, such as a saved copy."""
-        ending, shape = _USUAL[measure.signal]
-        names = sorted(str(name) for name in self._ds.data_vars if str(name).endswith(ending))
-        names = [name for name in names if measure.signal != "fem_nodes" or asset_of(name)]
-        if not (names := [measure.variable] if measure.variable else names):
-            raise MissingSignal(f"the dataset has no variable that ends in {ending}")
-        warn(
-            f"this Dataset does not say which lake it came from, so {measure.signal} is read from {names[0]}"
-        )
-        for name in names:
-            found = self._ds[name].variable
-            sizes = zip_longest(shape, found.shape[1:], fillvalue=0)
-            if found.dims[:1] != (FRAME,) or any(
-                size != has and not (size is None and has) for size, has in sizes
-            ):
-                raise _misshapen(name, [size or "n" for size in shape], found)
-        return {name: self._ds[name].variable for name in names}
+    def _given_variable(self, measure: _Measure) -> dict[str, xr.Variable]:
+        """Without its lake, nothing says which variable holds a signal, or how that was corrected."""
+        if not (name := measure.variable):
+            option = "asset=NAME" if measure.signal == "fem_nodes" else "variable=NAME"
+            raise MissingSignal(
+                f"this Dataset no longer says which lake it came from, so pass {option} to say what holds "
+                f"{measure.signal}; or pass the Dataset as it was opened, and select from the result"
+            )
+        if name not in self._ds:
+            raise MissingSignal(unknown_name("variable", name, map(str, self._ds.data_vars)))
+        found, shape = self._ds[name].variable, _SHAPES[measure.signal]
+        sizes = zip_longest(shape, found.shape[1:], fillvalue=0)
+        if found.dims[:1] != (FRAME,) or any(size != has and not (size is None and has) for size, has in sizes):
+            raise _misshapen(name, [size or "n" for size in shape], found)
+        return {name: found}
 
     def _variables(self, measure: _Measure) -> dict[str, xr.Variable]:
         """Those along `frame` that hold the signal in some episode."""
@@ -251,18 +249,15 @@ def _misshapen(name: str, row: Sequence[object], found: xr.Variable) -> UsageErr
     )
 
 
-def _unpadded(signal: str, arrays: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
-    """An episode's signal, from the first of its usual variables that is not filled, if there is one."""
-    present, shape = [values for values in arrays.values() if not np.isnan(values).all()], _USUAL[signal][1]
-    if signal == "fem_nodes" and present[1:]:
-        raise UsageError("a scene holds several soft objects; give asset= one of them")
-    for values in present[:1]:
-        if signal == "net_force" or None not in shape:
-            yield values[:, 0] if None in shape else values
-            continue
-        axis = 1 + shape.index(None)
-        real = ~np.isnan(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).all(axis=1)
-        yield values.take(range(np.flatnonzero(real)[-1] + 1), axis)
+def _unpadded(signal: str, values: np.ndarray) -> np.ndarray:
+    """Of one episode that has the variable."""
+    if None not in (shape := _SHAPES[signal]):
+        return values
+    if signal == "net_force":
+        return values[:, 0]
+    axis = 1 + shape.index(None)
+    real = ~np.isnan(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).all(axis=1)
+    return values.take(range(np.flatnonzero(real)[-1] + 1), axis)
 
 
 def _given(episode: Track, frames: np.ndarray, arrays: dict[str, np.ndarray]) -> Track:
@@ -291,8 +286,8 @@ def _measure_chunk(
     for start, stop in pairwise([0, *np.flatnonzero(np.diff(places[:, 0])) + 1, len(places)]):
         arrays = {name: block[start:stop] for name, block in zip(names, blocks, strict=True)}
         if not len(origin):
-            for usual in _unpadded(measure.signal, arrays):
-                result[start:stop] = measure.kernel(usual).reshape(len(usual), -1)
+            if not np.isnan(padded := arrays[names[0]]).all():
+                result[start:stop] = measure.kernel(_unpadded(measure.signal, padded)).reshape(stop - start, -1)
             continue
         episode = origin[int(places[start, 0])]
         frames = episode.recorded_frames[places[start:stop, 1]]

@@ -12,13 +12,14 @@ import numpy as np
 from tabero_lake.episodes.features import (
     Spread,
     given_features,
-    joined,
+    has_widths, joined,
     read_alike,
     read_features,
     warn_of,
 )
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import Tracks, check_one_unit, for_each, view_of
+from tabero_lake.episodes.tracks import Tracks, for_each, view_of
+from tabero_lake.episodes.agreement import check_names, one_rate
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.text import names_in
 from tabero_lake.runtime.files import PICTURE, PathLike, check_suffix
@@ -89,8 +90,10 @@ def _search(selection: Tracks, query: Query) -> list[Match]:
         if episode.num_frames < fewest
     ]
     episodes = [episode for episode in episodes if episode.num_frames >= fewest]
-    check_one_unit([*selection.examples, *filter(None, [query.episode])], query.features)
     widths = {name: rows.shape[1] for name, rows in query.features.items()}
+    own = [query.episode] if query.episode else []
+    one_rate(selection, *own)
+    check_names([*own, *(each for each in selection.examples if has_widths(each, widths))], widths)
     runner = selection.runner
     runner.check_visible([selection.repository.root.url])
 

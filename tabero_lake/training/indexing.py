@@ -18,7 +18,9 @@ class SampleIndexError(LakeError, IndexError):
 
 
 def _items(values: np.ndarray) -> list[Any]:
-    """PyTorch cannot collate NumPy's boolean scalars, so those stay arrays, with no axis."""
+    """PyTorch collates neither NumPy's boolean scalars nor its arrays of text."""
+    if values.dtype.kind in "OSUT":
+        return values.tolist()
     if values.dtype == bool:
         return [values[number, ...] for number in range(len(values))]
     return list(values)
@@ -62,6 +64,10 @@ class Batches:
         return (self[index] for index in range(len(self)))
 
     def _read(self, indices: np.ndarray) -> Batch:
+        raise NotImplementedError
+
+    def _treatments(self) -> dict[str, str]:
+        """What is done to each name."""
         raise NotImplementedError
 
     def _checked(self, wanted: Any) -> np.ndarray:

@@ -8,10 +8,9 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tabero_lake.errors import Unsupported, UsageError, warn
-from tabero_lake.training.conventions import warn_of_conventions
+from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.episodes.agreement import check_agreement
 from tabero_lake.training.indexing import Batch, Batches
-from tabero_lake.training.samples import Samples
 
 LONGEST = 2**40
 _ROUNDS = 6
@@ -40,6 +39,9 @@ class Mix(Batches):
             inner[own] = shuffled(inner[own] % size, size, self._seed + owner + 1)
         return owners, inner
 
+    def _treatments(self) -> dict[str, str]:
+        return self.parts[0]._treatments()
+
     def _read(self, indices: np.ndarray) -> Batch:
         owners, inner = self._draw(indices)
         read = [self.parts[owner]._read(inner[owners == owner]) for owner in range(len(self.parts))]
@@ -53,12 +55,14 @@ def mix(
     *,
     seed: int = 0,
     length: int | None = None,
+    strict: bool = True,
 ) -> Mix:
     """Samples or windows of several selections as one dataset, in a fixed, shuffled order.
 
     `weights` are the parts' shares of the samples, whatever their sizes: [3, 1] gives three quarters to the
     first. Without them, every sample comes once. `length` defaults to the least at which every sample comes at
-    least once; a part's samples are repeated evenly.
+    least once; a part's samples are repeated evenly. Parts that differ in their rate, or in what a name means, are
+    refused unless `strict` is false.
     """
     parts = [] if isinstance(parts, Batches) or not isinstance(parts, Iterable) else list(parts)
     if not parts or not all(isinstance(part, Batches) for part in parts):
@@ -79,7 +83,9 @@ def mix(
         raise UsageError(
             f"the seed is an integer, and the length a positive one; found {seed!r} and {length!r}"
         )
-    _check_alike(parts)
+    _check_shapes(parts)
+    if strict:
+        _check_meanings(parts)
     shares = np.array(given, float) / max(given)
     shares /= shares.sum()
     total = length or max(size / share for size, share in zip(sizes, shares.tolist(), strict=True) if share)
@@ -114,7 +120,7 @@ def _hashed(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _check_alike(parts: Sequence[Batches]) -> None:
+def _check_shapes(parts: Sequence[Batches]) -> None:
     first, *others = (
         {key: f"{values.dtype} {values.shape[1:]}" for key, values in part[[]].items()} for part in parts
     )
@@ -125,8 +131,16 @@ def _check_alike(parts: Sequence[Batches]) -> None:
                     f"{key} is {first.get(key, 'absent')} in part 0 and {other.get(key, 'absent')} in part "
                     f"{number}; a batch needs the same names, shapes and types from every part"
                 )
-    warn_of_conventions([selection for part in parts for selection in part._selections], first)
-    conventions = [part._conventions() for part in parts if isinstance(part, Samples)]
-    for what in conventions[0] if conventions else ():
-        if any(each[what] != conventions[0][what] for each in conventions):
-            warn(f"{what} differs between the parts of this mix; a policy cannot tell which it is given")
+
+
+def _check_meanings(parts: Sequence[Batches]) -> None:
+    cure = "If the policy is meant to learn from both as they are, pass strict=False"
+    episodes = [selection[0] for part in parts for selection in part._selections]
+    for name, first in parts[0]._treatments().items():
+        for number, other in enumerate(part._treatments()[name] for part in parts):
+            if other != first:
+                raise Unsupported(f"{name} is {first} in part 0, but {other} in part {number}. {cure}")
+        try:
+            check_agreement(name, [(episode, episode.meaning(name)) for episode in episodes], ignoring=())
+        except Unsupported as error:
+            raise Unsupported(f"{error}. {cure}") from None

@@ -11,13 +11,13 @@ import numpy as np
 from tabero_lake.episodes.signals import readable
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each, view_of
-from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.views import SAME_RATE, View, step_between
 
 _RATES = (0.001, 10_000)
 
 
-def resample(selection: Tracks, rate: float, *, fps: float | None = None) -> Tracks:
+def resample(selection: Tracks, rate: float, *, fps: float | None = None, approximate: bool = False) -> Tracks:
     """See `Selection.resample`."""
     for value in (rate, rate if fps is None else fps):
         if isinstance(value, bool) or not isinstance(value, Real) or not _RATES[0] <= value <= _RATES[1]:
@@ -27,17 +27,20 @@ def resample(selection: Tracks, rate: float, *, fps: float | None = None) -> Tra
         rates.append(_recorded_rate(episode, rate, fps))
         cuts.append(_slower(view_of(episode), rates[-1], float(rate)))
     view = selection.viewed(cuts)
+    if approximate:
+        return view
+    cure = "or accept that with approximate=True or --approximate"
     if uneven := [recorded for recorded, cut in zip(rates, cuts, strict=True) if cut.step % 1]:
-        warn(
-            f"{rate:g} Hz does not divide the {uneven[0]:g} Hz of {len(uneven)} episodes, so their frames lie up "
-            f"to {500 / min(uneven):.0f} ms off their times; {uneven[0] / math.ceil(uneven[0] / rate):g} Hz would"
+        raise Unsupported(
+            f"{rate:g} Hz does not divide the {uneven[0]:g} Hz of {len(uneven)} episodes, so their steps would "
+            f"differ in length by {1000 / min(uneven):.0f} ms; take {uneven[0] / math.ceil(uneven[0] / rate):g} Hz, {cure}"
         )
     slower = [episode for episode, cut in zip(view, cuts, strict=True) if cut.step != 1]
     losses = for_each(selection.runner, _loses_gripper_change, slower, "Resampling", 100_000)
     if any(losses):
-        warn(
+        raise Unsupported(
             f"at {rate:g} Hz a brief gripper command vanishes from {sum(losses)} episodes, such as "
-            f"{slower[losses.index(True)].label}; choose a higher rate to keep it"
+            f"{slower[losses.index(True)].label}; choose a higher rate, {cure}"
         )
     return view
 

@@ -22,10 +22,10 @@ from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.own import Offsets, checked_offsets
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Input, Recipe, made
-from tabero_lake.recipes.relative import Relative, column_labels
+from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler, check_mode
 from tabero_lake.training.cache import CachedPictures
-from tabero_lake.training.conventions import warn_of_conventions
+from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.training.indexing import Batch, Batches
 from tabero_lake.training.statistics import statistics_of
 
@@ -42,6 +42,11 @@ class _Key:
     still: tuple[int, ...]  # the columns that are zero in padding
     relative: Relative | None = None
     scaler: Scaler | None = None
+
+    @property
+    def reference(self) -> str:
+        """What its values are relative to. A longer chunk strays further, so the offsets are part of that."""
+        return f"{self.relative.reference} at the offsets {_spelled(self.offsets)}" if self.relative else ""
 
     @property
     def need(self) -> Input:
@@ -65,7 +70,7 @@ class Samples(Batches):
         if not len(self):
             raise Unsupported("the lags of these names leave no frame in which all have a value")
         self._selection, self._grid, self._readers, self._keys = selection, grid, readers, keys
-        self._selections, self.fps, table = [selection], selection.one_rate(), selection.table
+        self._selections, self.fps, table = [selection], one_rate(selection), selection.table
         self._indices, self._ids = (
             table["episode_index"].to_numpy(np.int64),
             table["episode_id"].to_numpy(object),
@@ -101,32 +106,56 @@ class Samples(Batches):
             return values
         if not key.relative:
             raise UsageError(f"{name} is not relative, so it takes no state")
-        chunked = isinstance(key.offsets, tuple)
-        state, leading = np.asarray(state), values.shape[: -1 - chunked]
-        if state.shape != (expected := (*leading, *self._readers[key.relative.state].field.shape[1:])):
-            raise UsageError(f"values of {values.shape} need a state of {expected}; found {state.shape}")
-        return key.relative.inverse(values, state[..., None, :] if chunked else state)
+        return key.relative.inverse(values, self._state_for(key, values, state))
 
-    def normalize(self, name: str, values: Any) -> np.ndarray:
-        """Values of a name, such as a live observation, scaled as in the samples."""
+    def normalize(self, name: str, values: Any, state: Any = None, *, relative: bool = False) -> np.ndarray:
+        """Values of a name, such as a live observation, as the samples hold them.
+
+        Where those are relative, give the current `state`, or say that the values are `relative` already.
+        """
         key, values = self._key_for(name, values)
+        if bool(key.relative) != (state is not None or relative) or (state is not None and relative):
+            wanted = "either state=, or relative=True if they are relative already" if key.relative else "no state"
+            raise UsageError(f"{name} is {'not ' * (not key.relative)}relative, so its values take {wanted}")
+        if key.relative and state is not None:
+            present = self._state_for(key, values, state)
+            steps = values.shape[-2:] if isinstance(key.offsets, tuple) else values.shape[-1:]
+            rows = key.relative(values.reshape(-1, *steps), present.reshape(-1, present.shape[-1]))
+            values = rows.reshape(values.shape)
         return key.scaler(values) if key.scaler else values
 
     def episode(self, index: int) -> Episode:
         """The episode that a sample is from."""
-        return Episode(self._selection[self._split_one(index)[0]])
+        return Episode(self._selection[self._split_one(index)[0]].as_recorded)
 
-    def _conventions(self) -> dict[str, object]:
-        """What must agree for two sets of samples to mean the same."""
-        return {"the rate": self.fps and float(f"{self.fps:.2g}")} | {
-            f"the meaning of {name}": (
-                self._readers[name].field.meaning,
-                key.offsets,
-                key.relative,
-                key.scaler and key.scaler.mode,
-            )
+    def _treatments(self) -> dict[str, str]:
+        return {
+            name: f"{key.reference or f'at the offsets {_spelled(key.offsets)}'}, scaled by {key.scaler and key.scaler.mode}"
             for name, key in self._keys.items()
         }
+
+    def _state_for(self, key: _Key, values: np.ndarray, state: Any) -> np.ndarray:
+        assert key.relative
+        chunked = isinstance(key.offsets, tuple)
+        state, leading = np.asarray(state), values.shape[: -1 - chunked]
+        if state.shape != (expected := (*leading, *self._readers[key.relative.state].field.shape[1:])):
+            raise UsageError(f"values of {values.shape} need a state of {expected}; found {state.shape}")
+        return state[..., None, :] if chunked else state
+
+    def _check_angles(self, name: str, rule: Relative) -> None:
+        """Columns of unknown kind are subtracted plainly, which is wrong where they are angles that wrap."""
+        if all(pair.target.role != "unknown" for pair in rule.pairs):
+            return
+        for place, (start, stop) in enumerate(zip(self._starts, self._stops, strict=True)):
+            frames = np.arange(start, stop)
+            rows = (self._readers[each].read(np.full(len(frames), place), frames) for each in (name, rule.state))
+            if (column := rule.wrapping(*rows)) is not None:
+                episode = self._selection[place]
+                raise Unsupported(
+                    f"{episode.label}: column {column} of {name} jumps as an angle does at half a turn, so it cannot "
+                    f"just be subtracted. Say what it is, as with `tabero-lake signals {episode.collection} --set "
+                    "'ee_rotation=FIELD[3:6]:axis_angle'` (or euler_xyz, wxyz, xyzw), or `joints=FIELD[START:STOP]`"
+                )
 
     @cached_property
     def _needs(self) -> dict[str, Input]:
@@ -166,7 +195,7 @@ class Samples(Batches):
     def _measure_in(self, name: str, selection: Tracks) -> Statistics:
         key, episodes, bounds = self._keys[name], list(selection), (self._starts, self._stops)
         if selection is not self._selection:
-            selection.one_rate()
+            one_rate(selection)
             grid = Grid(selection)
             bounds = _sampled(reader(selection, grid, each) for each in self._readers)
         for episode, low, high in zip(episodes, *bounds, strict=True):
@@ -175,7 +204,7 @@ class Samples(Batches):
         found = statistics_of(
             self._selection.runner, episodes, name, rows, np.size(key.offsets) if key.relative else 1
         )
-        return found | {_RELATIVE_TO: np.array(key.relative.reference)} if key.relative else found
+        return found | {_RELATIVE_TO: np.array(key.reference)} if key.relative else found
 
 
 def samples(
@@ -187,6 +216,7 @@ def samples(
     statistics: Mapping[str, Mapping[str, Any]] | None,
     relative: bool | Mapping[str, str],
     relative_frame: str,
+    align: str,
 ) -> Samples:
     """See `Selection.samples`."""
     wanted = _checked_offsets(offsets)
@@ -198,7 +228,7 @@ def samples(
         raise UsageError(
             "statistics= takes another's `samples.statistics`, and needs normalize= to say how to use them"
         )
-    selection.not_empty().one_rate()
+    one_rate(selection := selection.not_empty().aligning(align))
     grid, reach = Grid(selection), {name: max(0, -int(np.min(steps))) for name, steps in wanted.items()}
     readers = {
         name: reader(selection, grid, name, fit, reach.get(name, 0))
@@ -213,22 +243,18 @@ def samples(
     for name in (name for name in (*modes, *references) if not _is_numbers(readers[name])):
         raise UsageError(f"{name} holds pictures or text, so it is neither normalised nor made relative")
     for name, state in references.items():
-        if keys[name].still:
-            raise Unsupported(f"{name} holds deltas, which are relative already; leave out relative=")
-        targets, present = (
-            column_labels(each.example.parts, each.field.meaning.labels)
-            for each in (readers[name], readers[state])
-        )
-        keys[name].relative = Relative.of(name, targets, state, present, relative_frame)
-    warn_of_conventions([selection], wanted)
+        targets, present = (_vector(each, readers[each]) for each in (name, state))
+        keys[name].relative = Relative.of(targets, present, relative_frame)
     found = Samples(selection, grid, readers, keys)
+    for name in references:
+        found._check_angles(name, keys[name].relative)  # type: ignore[arg-type]
     for name, mode in modes.items():
         if statistics is not None and name not in statistics:
             raise UsageError(
                 f"the statistics are of {', '.join(map(str, statistics)):.200}, and not of {name}"
             )
         measured = found._measure(name) if statistics is None else statistics[name]
-        _check_transform(name, keys[name].relative, measured)
+        _check_transform(keys[name], measured)
         field = readers[name].field
         keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
     for name, each in readers.items():
@@ -268,17 +294,28 @@ def _among(known: Mapping[str, object], option: str, given: Any) -> dict[str, st
     return dict(given)
 
 
-def _check_transform(name: str, rule: Relative | None, statistics: Any) -> None:
+def _check_transform(key: _Key, statistics: Any) -> None:
     """Statistics that do not say otherwise are of absolute values, as those of `stats` are."""
     if not isinstance(statistics, Mapping):
         return
-    given, needed = str(statistics.get(_RELATIVE_TO, "")), rule.reference if rule else ""
-    if given != needed:
+    if (given := str(statistics.get(_RELATIVE_TO, ""))) != (needed := key.reference):
         theirs, ours = (f"relative to {each:.100}" if each else "absolute" for each in (given, needed))
         raise UsageError(
-            f"the statistics of {name} are of values that are {theirs}, but these are {ours}; leave out "
-            "statistics=, or pass the `.statistics` of samples with the same relative options"
+            f"the statistics of {key.name} are of values that are {theirs}, but these are {ours}; leave out "
+            "statistics=, or pass the `.statistics` of samples with the same offsets and relative options"
         )
+
+
+def _spelled(offsets: Offsets) -> str:
+    steps = np.atleast_1d(offsets).tolist()
+    is_run = len(steps) > 1 and steps == list(range(steps[0], steps[-1] + 1))
+    return f"{steps[0]} to {steps[-1]}" if is_run else ", ".join(map(str, steps))
+
+
+def _vector(name: str, source: Reader) -> Vector:
+    recipe = source.example
+    parts = tuple(part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts)
+    return Vector(name, parts, source.field.meaning.labels)
 
 
 def _is_numbers(source: Reader) -> bool:

@@ -23,55 +23,22 @@ from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.relative import Relative, column_labels
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
-from tabero_lake.training.conventions import warn_of_conventions
+from tabero_lake.episodes.agreement import check_names, one_rate
 
 Read = Callable[[Track], Column]
 _TASK_BYTES = 32 * 2**20
-_OPENPI = ("mean", "std", "q01", "q99")
 
 
 def statistics(selection: Tracks, names: str | Iterable[str]) -> dict[str, Statistics]:
     """See `Selection.statistics`."""
-    selection.not_empty().one_rate()
+    one_rate(selection.not_empty())
+    check_names(selection.examples, names_in(names))
     found = {}
     for name in names_in(names):
         if selection[0].camera(name):
             raise UsageError(f"{name} is a camera, and statistics are of numbers")
         found[name] = statistics_of(selection.runner, list(selection), name, partial(_labelled, name))
-    warn_of_conventions([selection], found)
     return found
-
-
-def openpi_statistics(
-    selection: Tracks,
-    *,
-    horizon: int = 50,
-    layout: str = "standard",
-    align: str = "recorded",
-    relative: bool = False,
-    vision_only: bool = False,
-    gripper_action: str | None = None,
-) -> dict[str, Statistics]:
-    """What openpi's `compute_norm_stats.py` finds in the LeRobot export with these options."""
-    selection.not_empty().one_rate()
-    binary = (gripper_action or ("binary" if vision_only else "measured")) == "binary"
-    both = partial(_state_and_actions, layout, align, binary, vision_only)
-    reads = {
-        "state": (partial(_state, both), 1),
-        "actions": (partial(_chunks, both, horizon, relative), horizon),
-    }
-    if layout == "softvtbench" and not vision_only:
-        reads["tactile_prefix"] = partial(_tactile_prefix, align), 3
-
-    def used(episode: Track) -> list[Recipe]:
-        for read, _ in reads.values():
-            read(episode)
-        return [episode.recipe(f"signal.camera.{name}") for name in episode.signals.cameras]
-
-    episodes = with_usable_frames(list(selection), used)
-    found = {key: statistics_of(selection.runner, episodes, key, *read) for key, read in reads.items()}
-    warn_of_conventions([selection], ("signal.state", "signal.action"))
-    return {key: {name: one[name] for name in _OPENPI} for key, one in found.items()}
 
 
 def statistics_of(
@@ -133,43 +100,3 @@ def _labelled(name: str, episode: Track) -> Column:
     values = episode.take(recipe, range(max(0, valued.start), valued.stop) or range(0))
     names = (recipe.labels or tuple(map(str, range(values.shape[1])))) if values.ndim == 2 else None
     return Column(values, f"{recipe.meaning.description} {recipe.meaning.units}", names)
-
-
-def _state_and_actions(
-    layout: str, align: str, binary: bool, vision_only: bool, episode: Track
-) -> tuple[Column, Column]:
-    signals = episode.signals
-    rows = Rows.of(episode, align)
-    if layout == "softvtbench":
-        found = softvtbench.state_and_actions(signals, rows, binary)
-        return found["state"], found["actions"]
-    action = rows.column(standard.action(signals, rows.ahead, episode.peek)[0])
-    return rows.column(standard.state(signals)[0]), action.without("force") if vision_only else action
-
-
-def _state(both: Callable[[Track], tuple[Column, Column]], episode: Track) -> Column:
-    return both(episode)[0]
-
-
-def _chunks(
-    both: Callable[[Track], tuple[Column, Column]], horizon: int, relative: bool, episode: Track
-) -> Column:
-    """All rows of all chunks. LeRobot pads them with the last action, and openpi counts the padding too."""
-    state, actions = both(episode)
-    frames = len(actions.values)
-    chunks = actions.values[np.minimum(np.arange(frames)[:, None] + np.arange(horizon), frames - 1)]
-    if relative:
-        if any(part.relative for part in actions.parts):
-            raise Unsupported("the action holds deltas, which are relative already; leave out --relative")
-        targets, present = (column_labels(each.parts, each.names or ()) for each in (actions, state))
-        rule = Relative.of("the action", targets, "the state", present, "base")
-        # Plainly, as openpi will, even where the two lie on different branches of a rotation.
-        for own, other in (rule.plain, *rule.poses):
-            chunks[..., own] -= state.values[:, None, other]
-    return replace(actions, values=chunks.reshape(frames * horizon, -1))
-
-
-def _tactile_prefix(align: str, episode: Track) -> Column:
-    """The fork flattens each frame of the marker history, and pools them."""
-    history = softvtbench.marker_history(episode.signals, Rows.of(episode, align)).values
-    return Column(history.reshape(-1, history[0, 0].size))

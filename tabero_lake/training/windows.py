@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from tabero_lake.episodes.agreement import one_rate
+from tabero_lake.recipes.own import MOST_OFFSETS
 from tabero_lake.episodes.reader import Bounds, Grid, reader
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError
@@ -20,7 +22,7 @@ class Windows(Batches):
     _item = "window"
 
     def __init__(
-        self, selection: Tracks, fields: str | Iterable[str], length: int, stride: int, pad: bool
+        self, selection: Tracks, fields: str | Iterable[str], length: int, stride: int, pad: bool, align: str
     ) -> None:
         if isinstance(fields, Mapping):
             raise UsageError("windows take a list of names; for offsets of their own, use `samples`")
@@ -31,9 +33,12 @@ class Windows(Batches):
             raise UsageError(
                 f"with pad=True the key {MASK!r} holds the padding mask, so it cannot be a field"
             )
-        shortest = 1 if pad else length
-        if (longest := selection.not_empty().frames.max()) >= shortest:
+        selection, shortest = selection.not_empty().aligning(align), 1 if pad else length
+        if pad and length > max(MOST_OFFSETS, selection.frames.max()):
+            raise UsageError(f"a window is padded to at most {MOST_OFFSETS:,} frames; found {length:,}")
+        if (longest := selection.frames.max()) >= shortest:
             selection = selection[selection.frames >= shortest]
+            one_rate(selection)
             grid = Grid(selection)
             self._readers = {name: reader(selection, grid, name) for name in names}
             low, self._stops = Bounds.common(each.bounds for each in self._readers.values())
@@ -53,6 +58,9 @@ class Windows(Batches):
         """A window's `episode_index` and first frame."""
         place, number = self._split_one(index)
         return int(self._indices[place]), int(self._starts[place]) + number * self._stride
+
+    def _treatments(self) -> dict[str, str]:
+        return dict.fromkeys(self._readers, f"at the offsets 0 to {self.length - 1}, scaled by None")
 
     def _read(self, indices: np.ndarray) -> Batch:
         places, numbers = self._split(indices)

@@ -15,7 +15,7 @@ from tabero_lake.sources.adapters.ur5e import Ur5e
 from tabero_lake.sources.container import WHOLE_FILE, Attributes, Container, Refusal, Tree
 
 # Raise it with any change to what an adapter says, and stored episodes are read again.
-RULES_VERSION = 1
+RULES_VERSION = 2
 _DETECTED = (Tabero(), IsaacLab(), Libero(), Eden(), Ur5e(), Aloha(), Generic())
 _NAMED_BY_CONTAINER = (LeRobot(), Rlds(), ReplayBuffer(), ManiSkill())
 ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (*_DETECTED, *_NAMED_BY_CONTAINER)}

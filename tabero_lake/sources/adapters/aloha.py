@@ -19,6 +19,7 @@ from tabero_lake.sources.adapters.base import (
 )
 
 _POSITIONS = "observations/qpos"
+_BASE = "base_action"
 _IMAGES = "observations/images/"
 _ARMS = {"left": 0, "right": 7}
 _JOINTS = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
@@ -28,7 +29,7 @@ _MEANINGS = {
     _POSITIONS: Meaning("Joint positions; a gripper is 0 closed and 1 open", "rad, 1", _AXES),
     "observations/qvel": Meaning("Joint velocities", "", _AXES),
     "observations/effort": Meaning("Joint efforts", "", _AXES),
-    "base_action": Meaning(
+    _BASE: Meaning(
         "The base's velocity", "m/s, rad/s", (Axis("base_velocity", ("linear", "angular")),)
     ),
 }
@@ -72,12 +73,15 @@ class Aloha(Adapter):
                 own["gripper_command"] = Binding("action", gripper, "closed=0,open=1")
                 own["action"] = Binding("action", slice(first, first + 7), "joint_positions")
             found |= on_arm(arm, own)
-        if width(fields, "action") == 14:
+        if width(fields, "action") == 14 and width(fields, _BASE) == 2:
+            found["base_command"] = Binding(_BASE)
+            found["action"] = Binding("action", joined=(_BASE,), evidence="Mobile ALOHA commands its base too")
+        elif width(fields, "action") == 14:
             found["action"] = Binding("action", None, "joint_positions")
         return found
 
     def traits(self, facts: Facts) -> Traits:
-        return Traits(verbatim=True)
+        return Traits(verbatim=True, robot_type="aloha" * facts["_stock"])
 
 
 def _in_stock_units(demo: Demo) -> bool:

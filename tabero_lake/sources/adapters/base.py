@@ -219,10 +219,12 @@ def array_cameras(
             binding = Binding(
                 path, None, orientation, storage="encoded", colours=depth, evidence="JPEG or PNG rows"
             )
-        if "bgr" in path.lower():
-            doubt = f"{path} is read as RGB, despite its name; if it is not, use --set {name}={binding},bgr"
-            binding = dataclasses.replace(binding, doubt=doubt)
         cameras[name] = binding
+        if "bgr" in path.lower():
+            cameras[name] = (
+                f"the name of {path} speaks against RGB; say which it is with `tabero-lake signals NAME --set "
+                f"{name}={binding},bgr`, or with rgb"
+            )
     return cameras
 
 

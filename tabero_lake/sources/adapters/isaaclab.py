@@ -38,6 +38,10 @@ _AMBIGUOUS = (
     "Isaac Lab 3 records xyzw quaternions, but a converted file keeps wxyz outside root_pose and a merged one "
     "loses its format_version, and this one's joints do not tell which"
 )
+_LINKAGE = (
+    f"its gripper seems to have more joints than {FINGERS} shows, so the arm's are unknown; they may be "
+    f"{ROBOT_JOINTS.replace('/', '.')}[:6]:after_step"
+)
 _ORDER_EVIDENCE = {
     "kinematics": "only this order agrees with a Panda's kinematics",
     "base": "the robot's base is upright only in this order",
@@ -86,6 +90,7 @@ class IsaacLab(Adapter):
                 "image_orientation": "upright",
                 "_frame": _frame(demo, root_order),
                 "_order_by": told_by,
+                "_linkage": not panda and _has_linkage(demo),
                 "_suction": bool(cups.size and ("suction" in name.lower() or three_states)),
             }
         )
@@ -138,6 +143,8 @@ class IsaacLab(Adapter):
             ee_position=Binding(_POSITION, frame=facts["_frame"]),
             action=named,
         )
+        if "joints" in found and finger_joints and facts["_linkage"]:
+            found["joints"] = _LINKAGE
         if order == "ambiguous":
             found["ee_rotation"] = _AMBIGUOUS
         elif order:
@@ -166,6 +173,16 @@ def _frame(demo: Demo, order: str) -> str:
     root = demo.matrix(_ROOT)[:1].ravel()
     unmoved = {"wxyz": (0, 0, 0, 1, 0, 0, 0), "xyzw": (0, 0, 0, 0, 0, 0, 1)}.get(order, ())
     return "base" if len(root) == len(unmoved) == 7 and np.allclose(root, unmoved, atol=1e-3) else ""
+
+
+def _has_linkage(demo: Demo) -> bool:
+    """Whether too many joints are left for an arm without the fingers, or the last of them moves with those."""
+    joints = demo.matrix(ROBOT_JOINTS)
+    fingers = demo.matrix(FINGERS, len(joints))
+    if not (fingers.size and 0 < (arm := joints.shape[1] - fingers.shape[1]) and len(joints) > 1):
+        return False
+    last, finger = np.abs(joints[:-1, arm - 1]), np.abs(fingers[1:, 0])
+    return arm > 7 or bool(np.ptp(finger) > 0 and np.allclose(last, finger, atol=0.02 * np.ptp(finger)))
 
 
 def _is_panda(demo: Demo) -> bool:
@@ -204,7 +221,8 @@ def _quaternion_orders(demo: Demo, panda: bool) -> tuple[str, str, str]:
         return "ambiguous" if converted else "wxyz", "wxyz", "kinematics"
     if marked:
         return "xyzw", "ambiguous", ""
-    # Either no turn in xyzw, or half a turn in wxyz. Only files with sim_args can be from Isaac Lab 3.
-    if known and abs(root[3]) > 0.999 and simulator_rate(demo):
+    # Only files with sim_args can be from Isaac Lab 3. A base that stands upright turns about z alone.
+    upright = {order for order, base in bases.items() if np.abs(base[1:3]).max() < 0.03}
+    if known and upright != {"wxyz"} and simulator_rate(demo):
         return "ambiguous", "ambiguous", ""
-    return "wxyz", "wxyz", "base" if known and abs(root[0]) > 0.999 else "version"
+    return "wxyz", "wxyz", "base" if upright == {"wxyz"} else "version"

@@ -28,6 +28,7 @@ from tabero_lake.sources.container import META, SIDECAR, Tree
 _BODY = (*axes.POSITION, *axes.WXYZ, *(axes.TWIST.labels or ()))
 _PANDA = re.compile(r"env_states/articulations/panda(?:_wristcam)?(?:-agent-([0-9]+))?")
 _PANDA_COLUMNS = len(_BODY) + 2 * 9
+_FETCH, _STICK = "env_states/articulations/fetch", "env_states/articulations/panda_stick"
 _PICTURE = re.compile(r"obs/sensor_data/([^/]+)/(rgb|depth)")
 _TOOL = "obs/extra/tcp_pose"
 
@@ -77,6 +78,9 @@ class ManiSkill(Adapter):
         mode = facts["control_mode"] or ""
         # Delta modes are scaled to -1..1, by limits that only the robot's code has.
         kind = "relative" if "delta" in mode else "joint_positions" if mode == "pd_joint_pos" else ""
+        gripper = _gripper_column(fields) if mode else None
+        # Zero is standing still in a delta, but may open a gripper, so that column must be known.
+        known = facts["robot"] or (kind == "relative" and (gripper is not None or _STICK in fields))
         found = present(
             fields,
             state=[Binding("obs")]
@@ -84,7 +88,7 @@ class ManiSkill(Adapter):
             else []
             if facts["robot"]
             else [Binding("obs/agent/qpos")],
-            action=Binding("actions", None, kind if facts["robot"] or kind == "relative" else ""),
+            action=Binding("actions", None, kind if known else ""),
             reward=Binding("rewards"),
             terminal=Binding("terminated"),
         )
@@ -96,9 +100,9 @@ class ManiSkill(Adapter):
         pandas = sorted(path for path, field in fields.items() if _is_panda(path, field.shape))
         for number, path in enumerate(pandas):
             own: Bindings = {"joints": Binding(path, slice(13, 20)), "fingers": Binding(path, slice(20, 22))}
-            if len(pandas) == 1 and mode and width(fields, "actions"):
-                own["gripper_command"] = Binding("actions", slice(-1, None), "closed=-1,open=1")
             found |= on_arm(f"robot{number}" if pandas[1:] else "", own)
+        if gripper is not None:
+            found["gripper_command"] = Binding("actions", gripper, "closed=-1,open=1")
         for path, field in fields.items():
             if (match := _PICTURE.fullmatch(path)) and len(field.shape) == 4:
                 found[f"{CAMERA}{match[1]}_{match[2]}"] = Binding(path, None, "upright")
@@ -106,6 +110,13 @@ class ManiSkill(Adapter):
 
     def traits(self, facts: Facts) -> Traits:
         return Traits(extra_row="extra_last")
+
+
+def _gripper_column(fields: Mapping[str, Field]) -> slice | None:
+    """A Panda's is its last. A Fetch's is followed by three of its head and torso, and two of its base."""
+    if sum(_is_panda(path, field.shape) for path, field in fields.items()) == 1 and width(fields, "actions"):
+        return slice(-1, None)
+    return slice(-6, -5) if _FETCH in fields and width(fields, "actions") > 6 else None
 
 
 def _is_panda(path: str, shape: Shape) -> bool:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tabero_lake.model import axes
 from tabero_lake.model.bindings import CAMERA, Binding, Bindings, Traits
 from tabero_lake.model.fields import Axis, Field, Meaning
@@ -55,6 +57,7 @@ class ReplayBuffer(Adapter):
             "action_kind": "unknown",
             "image_orientation": "upright",
             "_push_t": push_t,
+            "_brightest": {path: _brightest(demo, path) for path in demo.tree.arrays if _is_floats(demo, path)},
         }
 
     def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
@@ -68,11 +71,13 @@ class ReplayBuffer(Adapter):
             joints=Binding("robot_joint"),
             timestamps=Binding("timestamp", None, "wall_clock"),
         )
-        for path, field in fields.items():
-            colour = re.search("img|image|rgb|camera", path) and len(field.shape) == 4 and field.shape[3] == 3
-            if colour and field.dtype.kind == "f":
-                doubt = f"{path} holds floats, which are taken to run over 0..255 as diffusion_policy's do"
-                found[CAMERA + path.replace("/", "_")] = Binding(path, None, "upright,0..255", doubt=doubt)
+        for path, level in facts["_brightest"].items():
+            name, evidence = CAMERA + path.replace("/", "_"), f"its first picture reaches {level:.3g}"
+            found[name] = (
+                Binding(path, None, "upright,0..255" if level > 2 else "upright,0..1", evidence=evidence)
+                if level > 0
+                else f"{path} starts black; name it with {name}={path}:upright,0..255, or with 0..1"
+            )
         if width(fields, "robot_eef_pose") == 6:
             found["ee_position"] = Binding("robot_eef_pose", slice(0, 3), "base")
             found["ee_rotation"] = Binding("robot_eef_pose", slice(3, 6), "axis_angle")
@@ -80,6 +85,16 @@ class ReplayBuffer(Adapter):
 
     def traits(self, facts: Facts) -> Traits:
         return Traits(verbatim=True)
+
+
+def _is_floats(demo: Demo, path: str) -> bool:
+    """Whether it holds colour pictures as floats."""
+    shape, named = demo.shape(path), re.search("img|image|rgb|camera", path)
+    return bool(named and len(shape) == 4 and shape[0] and shape[3] == 3 and demo.tree.arrays[path].dtype.kind == "f")
+
+
+def _brightest(demo: Demo, path: str) -> float:
+    return float(np.nan_to_num(demo.container.read(demo.name, path, slice(0, 1))).max(initial=0))
 
 
 def _umi(fields: Mapping[str, Field], found: Bindings) -> Bindings:

@@ -152,7 +152,7 @@ class Tabero(Adapter):
                 "image_orientation": "upright",
                 "_previous": bool(given.size and not given[0].any() and not _is_collected(demo)),
                 "_switch": bool(gripper.size and agreement.is_switch(gripper)),
-                "_declared": declared is not None,
+                "_declared": declared,
             }
         )
 
@@ -175,9 +175,8 @@ class Tabero(Adapter):
         if group not in _GROUPS:
             return scene_meaning(path, row_shape, "wxyz", panda)
         if name in _DEFORMATIONS:
-            return Meaning(
-                f"{_DEFORMATIONS[name]} deformation of the soft object", _PERCENT * facts["_declared"]
-            )
+            unit = _PERCENT if facts["_declared"] == METRIC_ID else facts["_declared"] or ""
+            return Meaning(f"{_DEFORMATIONS[name]} deformation of the soft object", unit)
         if name == "arm_joint_pos" and not panda:
             return Meaning("Arm joint positions", "rad")
         return _OBSERVATIONS.get(name)
@@ -231,8 +230,8 @@ def _either(name: str, convention: str = "", **more: Any) -> list[Binding]:
 
 def _deformation(measure: str) -> list[Binding]:
     aligned, older = f"fem_kabsch_{measure}_pct", f"fem_deformation_{measure}"
-    doubt = f"thresholds apply to {aligned}, in percent, and not to {older}, whose unit is not documented"
-    return [*_either(aligned, doubt=doubt), *_either(older)]
+    evidence = f"in percent, while the unit of {older} is not documented"
+    return [*_either(aligned, evidence=evidence), *_either(older)]
 
 
 def _commands(fields: Mapping[str, Field], facts: Mapping[str, Any]) -> list[Binding]:

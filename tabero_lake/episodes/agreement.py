@@ -1,0 +1,113 @@
+"""Asks the check of agreement about episodes, and says how to settle what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.errors import MissingSignal, UnknownName, Unsupported
+from tabero_lake.model.agreement import BLURRED_RATE, Difference, difference
+from tabero_lake.model.fields import Meaning
+from tabero_lake.model.robots import PANDA
+from tabero_lake.model.views import SAME_RATE
+from tabero_lake.recipes.own import OwnRecipe
+
+Described = tuple[Track, Meaning]
+# Rates are compared for whole selections, and timing matters only where commands meet observations.
+OF_VALUES = ("rate", "timing")
+_APART = "select one kind with where= or --where"
+
+
+def check_agreement(name: str, described: Sequence[Described], ignoring: Container[str] = ("rate",)) -> None:
+    """Raise Unsupported, and name the cure, unless the name means the same in all these episodes."""
+    for other in described[1:]:
+        if found := difference(described[0][1], other[1], ignoring):
+            raise Unsupported(explained(name, described[0], other, found))
+
+
+def check_names(episodes: Sequence[Track], names: Iterable[str], ignoring: Container[str] = OF_VALUES) -> None:
+    """Of those of the episodes that have each name. A user's recipe agrees where its inputs do."""
+    for name in names:
+        if episodes and isinstance(own := episodes[0].kind.names.get(name), OwnRecipe):
+            check_names(episodes, [source for source, _ in own.inputs.values()], ignoring)
+        check_agreement(name, described_in(episodes, name), ignoring)
+
+
+def described_in(episodes: Iterable[Track], name: str) -> list[Described]:
+    found = []
+    for episode in episodes:
+        with suppress(MissingSignal, UnknownName):
+            found.append((episode, episode.meaning(name)))
+    return found
+
+
+def one_rate(selection: Tracks, *others: Track) -> float | None:
+    """A step of one frame means one time only at one rate. A single frame has no rate of its own."""
+    rates = selection.table["fps"].to_numpy(float, na_value=0)
+    timed = np.flatnonzero((rates > 0) | (selection.frames > 1))
+    ends = [selection[int(timed[choose(rates[timed])])] for choose in (np.argmin, np.argmax) if len(timed)]
+    ends = sorted([*ends, *others], key=lambda episode: episode.row["fps"] or 0)
+    if not ends:
+        return None
+    low, high = ((each, Meaning(rate=each.row["fps"] or None)) for each in (ends[0], ends[-1]))
+    # One recording session has one nominal rate, which its wall clock blurs.
+    blurred = len({each.collection for each in ends}) == 1 and all(each.signals.wall_clock for each in ends)
+    if found := difference(low[1], high[1], rates_within=BLURRED_RATE if blurred else SAME_RATE):
+        raise Unsupported(explained("the rate", low, high, found))
+    return float(np.quantile(rates[timed], 0.5, method="lower")) or None if len(timed) else high[1].rate
+
+
+def explained(name: str, first: Described, second: Described, found: Difference) -> str:
+    said = f"{name} is {found.first} in {first[0].label}, but {found.second} in {second[0].label}"
+    return f"{said.replace('rate is at an', 'rate is an')}; {_cure(name, first, second, found.aspect)}{_APART}"
+
+
+def _cure(name: str, first: Described, second: Described, aspect: str) -> str:
+    match aspect:
+        case "rate" if first[1].rate:
+            return f"bring all to one with resample({first[1].rate:g}) or --resample {first[1].rate:g}, or "
+        case "rate":
+            return "give the missing one with `ingest --fps N` or resample(N, fps=N), or "
+        case "frame":
+            return _frame_cure(*(second, first) if first[1].frame == "base" else (first, second))
+        case "timing":
+            return 'leave out align="recorded" or --align recorded, or '
+        case "labels" | "order":
+            return _order_cure(name, first[1], second[0])
+        case "unit" | "polarity":
+            return "convert one with `tabero-lake signals`, or "
+    if "action" in name:
+        return "take signal.action_delta, which is the same for every arm with a pose and is what RLDS holds, or "
+    if "state" in name:
+        state = "state=signal.ee_position+signal.ee_rotvec+signal.gripper_opening"
+        return f"give each the same state, as with `tabero-lake signals NAME --set {state}`, or "
+    return ""
+
+
+def _frame_cure(odd: Described, usual: Described) -> str:
+    arms = odd[0].signals.each_arm
+    if odd[0].row["robot"] == PANDA and usual[1].frame == "base" and all(arm.has("joints") for arm in arms):
+        return f"convert it with {' and '.join(arm.option('ee_position', 'to_base') for arm in arms)}, or "
+    if "unknown" not in (odd[1].frame, usual[1].frame):
+        return ""
+    unknown, known = (odd, usual) if odd[1].frame == "unknown" else (usual, odd)
+    option = unknown[0].signals.each_arm[0].option("ee_position", known[1].frame.split()[0])
+    return f"if both are in one frame, say so with {option}, or "
+
+
+def _order_cure(name: str, wanted: Meaning, episode: Track) -> str:
+    """Where the same columns come in another order."""
+    signals = episode.signals
+    for signal in ("action",) if "action" in name else ("state", "joints"):
+        labels = signals.labels(signal) if signals.has(signal) else ()
+        for order in (wanted.labels, wanted.order):
+            if labels and sorted(labels) == sorted(order):
+                cells = [signals.cells(signal)[labels.index(label)] for label in order]
+                words = ",".join(signals.binding(signal).words)
+                text = "+".join(f"{source}[{at}]" for source, at in cells) + f":{words}" * bool(words)
+                return f"put them in one order with `tabero-lake signals {episode.collection} --set '{signal}={text}'`, or "
+    return ""
