@@ -21,18 +21,20 @@ MOST_FRAMES, MOST_SIGNAL_BYTES = 500_000, 256 * 2**20
 Fingerprint = tuple[str, str | None] | None
 
 _IN_BLOCKS = (consistency.non_finite, consistency.copy_mismatch)
-_OF_SIZES = (consistency.frame_count, consistency.video_length)
+_OF_SIZES = (consistency.frame_count, consistency.empty, consistency.video_length)
 _OF_THE_EPISODE = (
     consistency.non_finite_signals,
     consistency.deformation_mismatch,
     consistency.timestamps,
     behaviour.idle,
-    pictures.dead_camera,
+    pictures.cameras,
+    conventions.contradictions,
 )
 _OF_EACH_ARM = (
     consistency.rotation_jump,
     behaviour.pose_jump,
     behaviour.dead_sensor,
+    conventions.joint_range,
     conventions.quaternion_order,
     conventions.absolute_action,
     conventions.gripper_polarity,

@@ -180,6 +180,11 @@ def frame_count(episode: Track, signals: Signals) -> Iterator[Fault]:
             yield Fault("frame_count", name, None, message)
 
 
+def empty(episode: Track, signals: Signals) -> Iterator[Fault]:
+    if not episode.num_frames:
+        yield Fault("empty", None, None, "the demo has no frames")
+
+
 def timestamps(episode: Track, signals: Signals) -> Iterator[Fault]:
     if not readable(signals, "timestamps"):
         return

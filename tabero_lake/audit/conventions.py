@@ -1,11 +1,13 @@
-"""Warnings: data that contradicts the convention it is read in, whether an adapter or a user named that."""
+"""Errors: data that contradicts the convention it is read in, whether an adapter or a user named that."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tabero_lake.audit.findings import Fault
+import numpy as np
+
+from tabero_lake.audit.findings import Fault, counted
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics import agreement
 
@@ -16,6 +18,28 @@ if TYPE_CHECKING:
 # Of the gripper's travel. Fingers lag their command, so a little less than nothing proves no inversion.
 INVERTED_GAIN = -0.15
 _CURE = "see `tabero-lake signals`"
+_CONTRADICTED = "the values contradict"  # how an adapter's reason for leaving a signal unbound then starts
+_MOST_ANGLE = 4 * np.pi  # some wrists turn past a full circle
+
+
+def contradictions(episode: Track, signals: Signals) -> Iterator[Fault]:
+    for signal in signals.kind.bindings:
+        if isinstance(reason := signals.said(signal), str) and reason.startswith(_CONTRADICTED):
+            yield Fault("convention", f"signal.{signal}", None, f"signal.{signal} cannot be read: {reason}")
+
+
+def joint_range(episode: Track, signals: Signals) -> Iterator[Fault]:
+    if not (found := readable(signals, "joints")) or not found["joints"].size:
+        return
+    binding, name = signals.binding("joints"), signals.field_of("joints")
+    angles = np.abs(np.nan_to_num(found["joints"].astype(float), posinf=0, neginf=0)).max(axis=1)
+    if (frames := np.flatnonzero(angles > _MOST_ANGLE)).size:
+        first = int(frames[0])
+        message = f"{name} is read as a joint angle of {angles[first]:.4g} rad at frame {first}{counted(frames.size)}"
+        yield Fault("convention", name, first, f"{message}; {_CURE}")
+    elif (binding.unit == "degrees" or binding.units == "deg") and 0 < np.degrees(angles.max()) <= 2 * np.pi:
+        message = f"{name} is read as degrees, but no joint ever passes {np.degrees(angles.max()):.2g}, as in radians"
+        yield Fault("convention", name, None, f"{message}; {_CURE}")
 
 
 def quaternion_order(episode: Track, signals: Signals) -> Iterator[Fault]:

@@ -18,15 +18,18 @@ SEVERITY = {
     "deformation_mismatch": "error",
     "frame_count": "error",
     "timestamps": "error",
+    "empty": "error",
     "video_length": "error",
+    "damaged_video": "error",
+    "dead_camera": "error",
+    "convention": "error",
+    "too_large": "error",
     "duplicate": "warning",
     "idle": "warning",
     "pose_jump": "warning",
     "dead_sensor": "warning",
-    "dead_camera": "warning",
+    "absent_camera": "warning",
     "timestamp_gap": "warning",
-    "convention": "warning",
-    "too_large": "warning",
 }
 
 

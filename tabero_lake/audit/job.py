@@ -14,7 +14,7 @@ from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.store.job import Job
 
 # Raise it when a check changes, and stored findings are sought again.
-VERSION = "audit-2"
+VERSION = "audit-3"
 
 
 def audit(job: Job, selection: Tracks) -> AuditResult:

@@ -1,7 +1,12 @@
+import os
+from itertools import islice
+
+import av
 import numpy as np
 import pytest
 
 from tabero_lake import Lake, write_sample
+from tabero_lake.sources.adapters import ADAPTERS
 from tests.recorders import (
     Demo,
     stamped_frames,
@@ -313,6 +318,79 @@ def test_a_frozen_or_black_camera_is_found_but_not_one_that_rests_with_the_robot
         ("c0", 2, "dead_camera", "video.agentview_rgb", 0),
         ("c1", 0, "dead_camera", "obs.agentview_rgb", 50),
     ]
+    assert Lake(tmp_path / "root").episodes(where="audit_errors = 0")["episode_index"].tolist() == [0, 3]
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_video_that_turns_dark_or_is_damaged_partway(tmp_path):
+    file = write_tabero(tmp_path / "in", lengths=[60] * 4, rigid=True)
+    noise = np.random.default_rng(0).integers(0, 256, (60, 8, 8, 3), "u1").repeat(8, 1).repeat(8, 2)
+    videos = [write_video(video_path(file, number, "agentview_rgb"), noise) for number in range(4)]
+    write_video(videos[1], np.concatenate([noise[:30], noise[30:] // 24]))
+    with av.open(videos[2]) as container:
+        packet = next(islice(container.demux(), 30, None))
+        start, stop = packet.pos + packet.size // 4, packet.pos + packet.size
+    data = videos[2].read_bytes()
+    videos[2].write_bytes(data[:start] + bytes(stop - start) + data[stop:])
+    videos[3].write_bytes(data[:300])
+
+    result = audited(tmp_path, file)
+
+    found = [(each.episode_index, each.check, each.severity) for each in result.findings]
+    assert found == [
+        (1, "dead_camera", "error"),
+        (2, "damaged_video", "error"),
+        (3, "damaged_video", "error"),
+    ]
+    assert [each.frame for each in result.findings] == [30, pytest.approx(30, abs=4), None]
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_camera_that_an_rlds_dataset_leaves_blank_is_no_error(tmp_path):
+    if not (datasets := os.environ.get("TABERO_LAKE_DATASETS")):
+        pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets (see docs/development.md)")
+    result = audited(tmp_path, f"{datasets}/rlds")
+    assert result.errors == 0
+    assert {each.field for each in result.findings if each.check == "absent_camera"} <= {
+        "observation.image_3"
+    }
+
+
+def test_an_empty_demo_is_an_error(tmp_path):
+    file = write_generic(tmp_path / "a.hdf5", [{"actions": np.ones((frames, 2))} for frames in (3, 0)])
+    (finding,) = audited(tmp_path, file).findings
+    assert (finding.episode_index, finding.check, finding.severity) == (1, "empty", "error")
+
+
+@pytest.mark.parametrize(
+    ("signals", "errors"),
+    [
+        ({"joints": "obs.radians"}, 0),
+        ({"joints": "obs.degrees:degrees"}, 0),
+        ({"joints": "obs.degrees"}, 1),
+        ({"joints": "obs.radians:degrees"}, 1),
+        ({"gripper_opening": "obs.grip:closed=0,open=1", "gripper_command": "actions[0]:closed=0,open=1"}, 0),
+        ({"gripper_opening": "obs.grip:closed=0,open=1", "gripper_command": "actions[0]:closed=1,open=0"}, 1),
+    ],
+)
+def test_a_signal_that_is_named_against_its_values_is_an_error(tmp_path, signals, errors):
+    angles, grip = np.linspace([0, -2.4], [0.5, -2], 12), np.repeat([[1.0], [0.0]], 6, axis=0)
+    arrays = {"actions": grip, "obs/grip": grip, "obs/radians": angles, "obs/degrees": np.degrees(angles)}
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_generic(tmp_path / "a.hdf5", [arrays]), signals=signals)
+    assert [(each.check, each.severity) for each in lake.audit().findings] == [
+        ("convention", "error")
+    ] * errors
+
+
+def test_a_signal_that_its_adapter_finds_contradicted_is_an_error(tmp_path, monkeypatch):
+    reasons = {"left.joints": "the values contradict radians", "gripper_opening": "its ends are not known"}
+    monkeypatch.setattr(type(ADAPTERS["generic"]), "bindings", lambda *_: reasons)
+    (finding,) = audited(
+        tmp_path, write_generic(tmp_path / "a.hdf5", [{"actions": np.ones((3, 2))}])
+    ).findings
+    assert (finding.severity, finding.field) == ("error", "signal.left.joints")
+    assert finding.message.endswith(reasons["left.joints"])
 
 
 def test_an_episode_past_the_limit_says_so_and_is_still_checked_in_blocks(tmp_path, monkeypatch):
