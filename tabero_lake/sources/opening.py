@@ -45,10 +45,11 @@ def open_archive(path: str) -> zipfile.ZipFile:
 
 def _open_archive(path: str) -> Container:
     archive = open_archive(path)
-    if any(name.endswith(files.ZARR.mark) for name in archive.namelist()):
-        from tabero_lake.sources.replay_buffer import ReplayBufferContainer
+    for kind in (files.ZARR, files.ZARR_3):
+        if any(name.endswith(kind.mark) for name in archive.namelist()):
+            from tabero_lake.sources.replay_buffer import ReplayBufferContainer
 
-        return ReplayBufferContainer(path, archive)
+            return ReplayBufferContainer(path, kind, archive)
     from tabero_lake.sources.npz import NpzContainer
 
     return NpzContainer(archive)
@@ -63,10 +64,6 @@ def _open_folder(path: str, kind: files.Dataset) -> Container:
         from tabero_lake.sources.rlds import RldsContainer
 
         return RldsContainer(path)
-    if kind is files.ZARR:
-        from tabero_lake.sources.replay_buffer import ReplayBufferContainer
+    from tabero_lake.sources.replay_buffer import ReplayBufferContainer
 
-        return ReplayBufferContainer(path)
-    raise Refusal(
-        "this replay buffer is Zarr 3, and diffusion_policy's are Zarr 2; save it with zarr_format=2"
-    )
+    return ReplayBufferContainer(path, kind)

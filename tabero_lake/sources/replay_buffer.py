@@ -1,135 +1,30 @@
-"""diffusion_policy's and UMI's replay buffers: Zarr 2, as a folder or a zip file.
+"""diffusion_policy's and UMI's replay buffers: Zarr 2 or 3, as a folder or a zip file."""
 
-Chunks are read here, since zarr-python fills in a missing one without a word, and would run a pickle codec.
-"""
-
-import bz2
-import gzip
-import io
-import lzma
-import math
 import re
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import product
 from typing import Any
 
-import numcodecs
 import numpy as np
-import pyarrow as pa
 
-from tabero_lake.model.values import TEXTS
 from tabero_lake.sources import files, limits
 from tabero_lake.sources.container import Container, Header, Refusal, Tree, VideoSource, json_in
+from tabero_lake.sources.zarr_array import ZarrArray
 
 ENDS = "meta/episode_ends"
-_CODECS = re.compile(
-    "blosc|lz4|shuffle|delta|fixedscaleoffset|quantize|bitround|astype|packbits"
-    "|crc32c?|adler32|fletcher32|vlen-utf8"
-)
-# These can expand without bound, so each is asked for at most so many bytes.
-_STREAMS: dict[str, Callable[[Any, int], bytes]] = {
-    "zlib": lambda data, most: zlib.decompressobj().decompress(data, most),
-    "gzip": lambda data, most: gzip.GzipFile(fileobj=io.BytesIO(data)).read(most),
-    "bz2": lambda data, most: bz2.BZ2Decompressor().decompress(data, most),
-    "lzma": lambda data, most: lzma.LZMADecompressor().decompress(data, most),
-    "zstd": lambda data, most: pa.input_stream(pa.py_buffer(data), "zstd").read(most),
-}
-_CHUNKS_IN_A_ROW = 100_000
-_PICTURE_CODECS = re.compile("imagecodecs_(jpegxl|jpeg2k|jpeg|png|webp|avif)")
-
-
-class _Array:
-    def __init__(self, path: str, fetch: Callable[[str], bytes]) -> None:
-        self._path, self._fetch = path, fetch
-        spec = json_in(fetch(f"{path}/.zarray").decode(), f"{path}/.zarray")
-        self._order, self._separator = (
-            spec.get("order", "C"),
-            "/" if spec.get("dimension_separator") == "/" else ".",
-        )
-        self._chunks = tuple(map(int, spec["chunks"])) or (1,)
-        codecs = [codec for codec in (spec.get("compressor"), *reversed(spec.get("filters") or ())) if codec]
-        dtype = np.dtype(spec["dtype"])
-        if dtype.hasobject and not any(codec["id"] == "vlen-utf8" for codec in codecs):
-            raise Refusal(f"array {path} holds Python objects; save it as numbers or as text")
-        self.header = Header(tuple(map(int, spec["shape"])), TEXTS if dtype.hasobject else dtype)
-        self._shape = self.header.shape or (1,)
-        if len(self._chunks) != len(self._shape) or min(self._chunks) < 1:
-            raise Refusal(f"array {path} has the shape {self._shape} and chunks of {self._chunks}")
-        if math.prod(self._chunks) * dtype.itemsize > limits.BLOCK_BYTES:
-            raise Refusal(f"array {path} is past the limit of {limits.BLOCK_BYTES:,} bytes in one chunk")
-        if math.prod(self._shape[1:]) > _CHUNKS_IN_A_ROW * math.prod(self._chunks[1:]):
-            raise Refusal(f"array {path} is past the limit of {_CHUNKS_IN_A_ROW:,} chunks in one frame")
-        # A filter may store wider values than it gives.
-        most = math.prod(self._chunks) * (16 if codecs[1:] else dtype.itemsize) + 16
-        self._decoders = [
-            _decoder(path, each, limits.TEXT_BYTES if dtype.hasobject else most) for each in codecs
-        ]
-        self._latest: tuple[str, np.ndarray] | None = None
-
-    def chunks(self, start: int, stop: int) -> Iterator[tuple[str, tuple[int, ...]]]:
-        """The key and the corner of each chunk that holds these rows."""
-        first = range(start // self._chunks[0], -(-stop // self._chunks[0])) if stop > start else ()
-        others = (
-            range(-(-size // step)) for size, step in zip(self._shape[1:], self._chunks[1:], strict=True)
-        )
-        for index in product(first, *others):
-            corner = tuple(number * step for number, step in zip(index, self._chunks, strict=True))
-            yield f"{self._path}/{self._separator.join(map(str, index))}", corner
-
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        stop = self._shape[0] if stop is None else stop
-        found = np.empty((stop - start, *self._shape[1:]), self.header.dtype)
-        for key, (row, *corner) in self.chunks(start, stop):
-            chunk = self._chunk(key)[max(0, start - row) :]
-            at = (max(0, row - start), *corner)
-            target = found[tuple(slice(low, low + size) for low, size in zip(at, chunk.shape, strict=True))]
-            target[...] = chunk[tuple(map(slice, target.shape))]
-        return found if self.header.shape else found.reshape(())
-
-    def _chunk(self, key: str) -> np.ndarray:
-        if not self._latest or self._latest[0] != key:
-            data: Any = self._fetch(key)
-            for decode in self._decoders:
-                data = decode(data)
-            flat = data if self.header.dtype.hasobject else np.frombuffer(data, self.header.dtype)
-            if flat.size != math.prod(self._chunks):
-                raise Refusal(
-                    f"chunk {key} holds {flat.size:,} values in place of {math.prod(self._chunks):,}"
-                )
-            self._latest = key, flat.reshape(self._chunks, order=self._order)
-        return self._latest[1]
-
-
-def _decoder(path: str, codec: dict[str, Any], most: int) -> Callable[[Any], Any]:
-    if (name := str(codec["id"])) in _STREAMS:
-        return lambda data: _STREAMS[name](data, most)
-    if _CODECS.fullmatch(name):
-        return numcodecs.get_codec(codec).decode
-    if not (picture := _PICTURE_CODECS.fullmatch(name)):
-        why = "and pickle can run code" if name == "pickle" else "which is not supported"
-        raise Refusal(f"array {path} uses the codec {name}, {why}; save it with another")
-    try:
-        import imagecodecs
-    except ImportError:
-        raise Refusal(
-            f"array {path} uses the codec {name}, which needs the codecs extra: pip install 'tabero-lake[codecs]'"
-        ) from None
-    return getattr(imagecodecs, f"{picture[1]}_decode")
 
 
 class ReplayBufferContainer(Container):
     recorder = "replay_buffer"
 
-    def __init__(self, path: str, archive: zipfile.ZipFile | None = None) -> None:
+    def __init__(self, path: str, kind: files.Dataset, archive: zipfile.ZipFile | None = None) -> None:
         """In an archive, the buffer may lie within a folder."""
         super().__init__()
-        self._path, self._archive = path, archive
-        marks = [name for name in archive.namelist() if name.endswith(files.ZARR.mark)] if archive else []
-        self._top = min(marks, key=len, default="").removesuffix(files.ZARR.mark)
-        self._arrays: dict[str, _Array] = {}
+        self._path, self._kind, self._archive = path, kind, archive
+        self._spec = kind.mark.rpartition("/")[2]  # the file that describes an array
+        marks = [name for name in archive.namelist() if name.endswith(kind.mark)] if archive else []
+        self._top = min(marks, key=len, default="").removesuffix(kind.mark)
+        self._arrays: dict[str, ZarrArray] = {}
         shape, dtype = self._array(ENDS).header
         if len(shape) != 1 or dtype.kind not in "iu" or shape[0] > limits.DEMOS:
             raise Refusal(f"{ENDS} should list at most {limits.DEMOS:,} integers; found {dtype} {shape}")
@@ -163,10 +58,12 @@ class ReplayBufferContainer(Container):
         tree = Tree()
         for key in sorted(self._keys):
             owner, _, name = key.rpartition("/")
-            if name == ".zattrs" and (attrs := json_in(self._fetch(key).decode(), key)):
+            node = self._node(key) if name in (".zattrs", "zarr.json") else {}
+            if attrs := node.get("attributes") if name == "zarr.json" else node:
                 tree.attrs[f"/{owner}"] = attrs
-            elif name == ".zarray" and not key.startswith("data/"):
-                tree.add(f"/{owner}", self._array(owner).header)
+        for path in self._declared:
+            if not path.startswith("data/"):
+                tree.add(f"/{path}", self._array(path).header)
         return tree
 
     def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
@@ -194,12 +91,9 @@ class ReplayBufferContainer(Container):
     @cached_property
     def _series(self) -> list[str]:
         """The arrays that have a row for each frame."""
-        declared = [
-            match[1] for key in sorted(self._keys) if (match := re.fullmatch(r"data/(.+)/\.zarray", key))
-        ]
-        filled = {
-            match[1] for key in self._keys if (match := re.fullmatch(r"data/(.+?)(/[0-9][0-9.]*)+", key))
-        }
+        declared = [path.removeprefix("data/") for path in self._declared if path.startswith("data/")]
+        chunk = re.compile(r"data/(.+?)(/c[0-9.]*)?(/[0-9][0-9.]*)*(?<=[0-9])")
+        filled = {match[1] for key in self._keys if (match := chunk.fullmatch(key))}
         lengths = {}
         for path in declared:
             if any(path == each or path.startswith(f"{each}/") for each in filled):
@@ -217,18 +111,31 @@ class ReplayBufferContainer(Container):
         return list(lengths)
 
     @cached_property
+    def _declared(self) -> list[str]:
+        """Every array."""
+        keys = (key for key in sorted(self._keys) if key.endswith(f"/{self._spec}"))
+        return [
+            key.rpartition("/")[0]
+            for key in keys
+            if self._kind is files.ZARR or self._node(key)["node_type"] == "array"
+        ]
+
+    def _node(self, key: str) -> dict[str, Any]:
+        return json_in(self._fetch(key).decode(), key)
+
+    @cached_property
     def _keys(self) -> set[str]:
         names = self._archive.namelist() if self._archive else files.listing(self._path)
         keys = (name.removeprefix(self._top) for name in names if name.startswith(self._top))
-        return set(filter(files.ZARR.members.fullmatch, keys))
+        return set(filter(self._kind.members.fullmatch, keys))
 
     def _span(self, demo: str) -> tuple[int, int]:
         number = int(demo.removeprefix("episode_"))
         return self._ends[number], self._ends[number + 1]
 
-    def _array(self, path: str) -> _Array:
+    def _array(self, path: str) -> ZarrArray:
         if path not in self._arrays:
-            self._arrays[path] = _Array(path, self._fetch)
+            self._arrays[path] = ZarrArray(path, self._fetch, self._spec)
         return self._arrays[path]
 
     def _fetch(self, key: str) -> bytes:
