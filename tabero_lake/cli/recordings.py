@@ -91,9 +91,7 @@ def ingest_text(report: IngestReport) -> str:
         lines.append(f"Skipped {len(skipped) - _SKIPPED_LISTED} more; --json lists them")
     lines += [f"Refused {outcome}" for outcome in report.refused]
     lines += [
-        f"Note: {outcome}"
-        for outcome in report.files
-        if outcome.reason.endswith(") stay") and outcome.status != "skipped"
+        f"Note: {outcome}" for outcome in report.files if outcome.left_behind and outcome.status != "skipped"
     ]
     for kind, tally in report.counts().items():
         lines.append(

@@ -9,25 +9,26 @@ import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from tabero_lake.errors import Unsupported, warn
+from tabero_lake.errors import Unsupported
 from tabero_lake.export.plan import job_digest
 from tabero_lake.export.provenance import origin, sole, source
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, output_folder, staged
 from tabero_lake.export.summary import ExportSummary, path_of
 from tabero_lake.export.survey import listed
-from tabero_lake.model.bindings import corrects
 from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
-from tabero_lake.sources.container import META, SIDECAR
+from tabero_lake.sources.container import META, SAID, SIDECAR
+from tabero_lake.store.rows import OVERRIDABLE, rate_of_videos
 from tabero_lake.store.state import safe_name
 
 if TYPE_CHECKING:
@@ -68,10 +69,11 @@ def export(selection: Tracks, out: PathLike, *, renumber: bool = False, force: b
             f"{listed(views)}: a replay starts from the recorded initial state and needs every action, so only "
             "whole demos can be exported as HDF5"
         )
-    if told := [episode for episode in episodes if any(map(corrects, episode.stored.named.values()))]:
-        warn(
-            f"{listed(told)}: HDF5 holds the recordings as they are, without corrections; {_MARKER} lists those"
-        )
+    # Under its demo's number, a video that was a guess would pass for certain.
+    if unsure := [
+        one for one in episodes if any(each.status == "unconfirmed" for each in one.videos.values())
+    ]:
+        raise Unsupported(f"{listed(unsure)}: {unsure[0].row['video_note']}")
     frozen = any(part.frozen for part in selection.scope.parts)
     splits = [episode.row.get("split") if frozen else None for episode in episodes]
     files = _files(episodes, splits, renumber)
@@ -125,14 +127,15 @@ def _files(episodes: Sequence[Track], splits: Sequence[str | None], renumber: bo
         # A file that was recorded over has given its demos different attributes.
         version = episode.stored.source.extras.digest if name else position
         groups[episode.collection, episode.row["source_file"], version].append(_Demo(episode, name, split))
-    tops: dict[str, list[str]] = defaultdict(list)
+    tops: dict[str, dict[PurePosixPath, None]] = defaultdict(dict)
     for collection, path, _ in groups:
-        tops[collection].append(str(PurePosixPath("/", path).parent.parent))
-    bases = {collection: os.path.commonpath(paths) for collection, paths in tops.items()}
+        tops[collection][PurePosixPath("/", path).parent.parent] = None
+    homes = {collection: _homes(list(own)) for collection, own in tops.items()}
     files, seen = [], defaultdict[PurePosixPath, int](int)
     for (collection, path, _), demos in groups.items():
+        top = (whole := PurePosixPath("/", path)).parent.parent
         place = PurePosixPath(
-            collection if len(tops) > 1 else "", PurePosixPath("/", path).relative_to(bases[collection])
+            collection if len(tops) > 1 else "", homes[collection][top], whole.relative_to(top)
         )
         # A download cache names its files by their content.
         place = place if place.suffix else place.with_suffix(".hdf5")
@@ -141,6 +144,14 @@ def _files(episodes: Sequence[Track], splits: Sequence[str | None], renumber: bo
             _File(place if seen[place] == 1 else f"copy_{seen[place]}" / place, _named(demos, renumber))
         )
     return files
+
+
+def _homes(tops: list[PurePosixPath]) -> dict[PurePosixPath, PurePosixPath]:
+    """Folders that lie far apart are numbered, as the way from one to the other would spell out their paths."""
+    base = PurePosixPath(os.path.commonpath(tops))
+    if len(tops) > 1 and len(base.parts) <= 2:
+        return {top: PurePosixPath(f"source_{number}") for number, top in enumerate(tops, 1)}
+    return {top: top.relative_to(base) for top in tops}
 
 
 def _named(demos: list[_Demo], renumber: bool) -> list[_Demo]:
@@ -162,16 +173,23 @@ def _write(stage: Stage, planned: _File) -> None:
     demos, first = planned.demos, planned.demos[0].episode
     with (
         stage.writing(stage.folder / str(planned.path)) as temporary,
-        h5py.File(temporary, "w", locking=False) as file,
+        h5py.File(
+            temporary, "w", locking=False, track_order=not demos[0].name and "" in _ordered(first)
+        ) as file,
     ):
         for demo in demos:
-            _write_demo(
-                file.create_group(f"{_HOMES[_stem(demo.name)]}/{demo.name}") if demo.name else file,
-                demo.episode,
-            )
-        attrs = {path: named for path, named in first.attrs().items() if path.startswith("/")}
+            _write_demo(file, f"{_HOMES[_stem(demo.name)]}/{demo.name}", demo.episode)
+        arrays = first.stored.file_arrays()
+        takes = _other_takes(arrays, first)
+        attrs = {
+            path: named
+            for path, named in first.attrs().items()
+            if path.startswith("/") and not f"{path}/".startswith(takes)
+        }
         sidecar = attrs.pop(META)[SIDECAR] if SIDECAR in attrs.get(META, {}) else None
-        arrays = _with_masks(first.stored.file_arrays(), demos)
+        arrays = _with_masks(
+            {path: each for path, each in arrays.items() if not path.startswith(takes)}, demos
+        )
         for path, values in arrays.items():
             file.create_dataset(path, data=values, dtype=_attribute_type(values))
         counts = {"total": sum(demo.episode.num_frames for demo in demos), "num_demos": len(demos)}
@@ -193,7 +211,47 @@ def _write(stage: Stage, planned: _File) -> None:
                 shutil.copyfileobj(video, copy)
 
 
-def _write_demo(group: h5py.Group, episode: Track) -> None:
+def _other_takes(arrays: dict[str, np.ndarray], episode: Track) -> tuple[str, ...]:
+    """The groups outside the demos that hold a recording, such as one that was renamed to set it aside."""
+    rows = {field.path: field.shape[1:] for field in episode.fields.values() if field.per_frame}
+    takes = set()
+    for path, values in arrays.items():
+        for own, shape in rows.items():
+            if path.endswith(f"/{own}") and (group := path.removesuffix(own)) not in ("/", "/data/", _MASKS):
+                beside_demos = group.startswith("/data/") and own == "actions"
+                if values.ndim and (values.shape[1:] == shape or beside_demos):
+                    takes.add(group)
+    return tuple(takes)
+
+
+def _ordered(episode: Track) -> set[str]:
+    """The groups whose members were not recorded in the order of their names. The demo itself is ""."""
+    members: dict[str, dict[str, None]] = defaultdict(dict)
+    for field in episode.fields.values():
+        for depth, name in enumerate(names := field.path.split("/")):
+            members["/".join(names[:depth])][name] = None
+    return {group for group, names in members.items() if list(names) != sorted(names)}
+
+
+def _said(episode: Track, labels: dict[str, Any]) -> dict[str, Any]:
+    """What the lake was told of it, and its recorder's own layout has no place for."""
+    record, source, row = episode.stored.record, episode.stored.source, episode.stored.row
+    recorded_rate = record.facts.get("fps") or (
+        not rate_of_videos(record) and record.facts.get("default_fps")
+    )
+    told = {
+        "source": source.format if source.forced else None,
+        "fps": row["fps"] if row["fps"] != recorded_rate else None,
+        "task": None if record.facts.get("language") else row["language"],
+        "signals": dict(episode.stored.named) or None,
+    }
+    kept = {name: record.said[name] for name in ("source", *OVERRIDABLE) if name in record.said}
+    return kept | {name: value for name, value in told.items() if value is not None} | labels
+
+
+def _write_demo(file: h5py.File, home: str, episode: Track) -> None:
+    ordered = _ordered(episode)
+    group = file if home == "/" else file.create_group(home, track_order="" in ordered)
     attrs = {path: named for path, named in episode.attrs().items() if not path.startswith("/")}
     for name, field in episode.fields.items():
         dtype = _field_type(field)
@@ -204,6 +262,9 @@ def _write_demo(group: h5py.Group, episode: Track) -> None:
             if field.nbytes >= _SMALLEST_COMPRESSED and field.shape
             else {}
         )
+        for parent in list(accumulate(field.path.split("/"), "{}/{}".format))[:-1]:
+            if parent not in group:
+                group.create_group(parent, track_order=parent in ordered)
         array = group.create_dataset(field.path, field.shape, dtype, **packing)
         for rows in field.blocks() if array.size else ():
             values = episode.read(name, rows.start, rows.stop)
@@ -214,11 +275,14 @@ def _write_demo(group: h5py.Group, episode: Track) -> None:
                 for place, item in np.ndenumerate(values):
                     array[(place[0] + rows.start, *place[1:]) if place else ()] = item
     row = episode.row
-    attrs[""] |= {
+    labels = {
         name: row[name]
-        for name in ("language", "success")
+        for name in OVERRIDABLE
         if row.get(f"recorded_{name}", row[name]) != row[name] and row[name] is not None
     }
+    attrs[""] |= labels
+    if said := _said(episode, labels):
+        attrs[""][SAID] = json.dumps(said)
     _write_attributes(group, attrs)
 
 

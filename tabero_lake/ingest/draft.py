@@ -31,6 +31,7 @@ class Options(NamedTuple):
     task: str | None
     restore: bool = False
     replace: bool = False
+    videos_in_order: bool = False
 
 
 class Base(NamedTuple):
@@ -90,9 +91,8 @@ class Draft:
                 at = next(n for n, each in enumerate(self.files) if each.file == match.scan.found.path)
                 stay = f"it no longer holds some demos, and their episodes ({lost}) stay"
                 if self.files[at].status != "refused" and self.records.sources[match.known.key].complete:
-                    self.files[at] = replace(
-                        self.files[at], reason="; ".join(filter(None, (self.files[at].reason, stay)))
-                    )
+                    reason = "; ".join(filter(None, (self.files[at].reason, stay)))
+                    self.files[at] = replace(self.files[at], reason=reason, left_behind=lost)
             if match.overwritten:
                 self._set_apart(match.overwritten)
                 self.records.sources.pop(match.overwritten.key, None)
@@ -129,10 +129,14 @@ class Draft:
         elif original and original.digest != match.scan.digest:
             self._report(match, "unchanged", f"an earlier state of {match.twin}")
         elif original and original.complete:
-            given = ((self._options.fps, original.fps), (self._options.task, original.task))
-            ignored = any(new and new != old for new, old in given)
-            advice = "; --fps and --task take effect only when that file is ingested"
-            self._report(match, "unchanged", reason + advice * ignored, notice=ignored)
+            given = {name: getattr(self._options, name) for name in (*_GIVEN, "videos_in_order")}
+            if new := [name for name, said in given.items() if said and said != getattr(original, name)]:
+                option = f"--{new[0].replace('_', '-')}"
+                self._report(
+                    match, "refused", f"{reason}, so {option} would be lost; ingest that file with it"
+                )
+                return
+            self._report(match, "unchanged", reason)
         else:
             self._report(match, "refused", f"{reason}, which could not be ingested whole")
         if original and original.digest == match.scan.digest and not match.overwritten:
@@ -150,7 +154,7 @@ class Draft:
                 and not getattr(self._options, name)
             ]
             reason = "; ".join(filter(None, (reason, *forgotten, stay)))
-        self.files.append(Outcome(match.scan.found.path, None, status, reason))
+        self.files.append(Outcome(match.scan.found.path, None, status, reason, left_behind=lost))
         self.notices += self.files[-1:] if notice else []
 
     def _unchanged_demos(self, file: str, source: SourceRecord) -> list[Outcome]:
@@ -228,6 +232,7 @@ class Draft:
             stamp=scan.stamp,
             format=scan.format or known.format,
             forced=known.forced or options.source is not None,
+            videos_in_order=known.videos_in_order or options.videos_in_order,
             extras=self._note(known.extras, scan.extras or known.extras),
             fps=options.fps or known.fps,
             task=options.task or known.task,
@@ -269,7 +274,14 @@ class Draft:
         )
         described = demo.num_frames, demo.layout, demo.facts, demo.short_attrs, demo.attrs
         record = EpisodeRecord(
-            "", "", self._version, *described, bindings=demo.bindings, own_id=id_, mark=demo.mark
+            "",
+            "",
+            self._version,
+            *described,
+            bindings=demo.bindings,
+            own_id=id_,
+            mark=demo.mark,
+            said=demo.said,
         )
         if old and (verdict.kind == "revision" or self._options.replace):
             index, reason = old.index, REVISED
@@ -300,6 +312,8 @@ class Draft:
             attrs=self._note(earlier.attrs, demo.attrs),
             bindings=demo.bindings,
             told=self.records.episodes[index].told,
+            # What it brought along still holds when it moves to a file that says nothing.
+            said=demo.said if demo.said or earlier.file_key == source.key else earlier.said,
         )
         if earlier.file_key != source.key:
             given = {name: said for name in _GIVEN if (said := getattr(episode.source, name))}
@@ -338,7 +352,7 @@ class Draft:
         told = {name: said for name, said in record.told.items() if name not in changed}
         self.records.episodes[index] = replace(record, told=told)
         before, after = (
-            episode_row(replace(record, told=earlier.told), was),
+            episode_row(replace(record, told=earlier.told, said=earlier.said), was),
             episode_row(self.records.episodes[index], source),
         )
         changes = [

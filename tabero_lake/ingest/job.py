@@ -19,6 +19,7 @@ from tabero_lake.ingest.identity import Match, match
 from tabero_lake.ingest.mending import Lost, beyond_reach, lost_in
 from tabero_lake.ingest.receipts import Receipts
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
+from tabero_lake.ingest.said import with_said
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan
 from tabero_lake.ingest.scanning import scan_sources, stamp_now
 from tabero_lake.ingest.seen import Seen
@@ -93,6 +94,7 @@ class _Ingest:
             id_: replace(each, file_key="", demo="")
             for id_, each in dropped_records(draft.replaced, before.records, job.id, self._runner).items()
         }
+        told = with_said(told, before.records, draft.records, named, job.id)
         videos = attach_videos(draft, self._folder, job.id, self._runner)
 
         version, sources = (
@@ -197,7 +199,7 @@ class _Ingest:
         ]
         rows = [snapshot.rows[index] for index in found]
         if faulty := [row for row in rows if row["video_status"] not in (None, "ok")]:
-            warn(f"videos are missing, failed or do not fit in {_some(faulty)}: {faulty[0]['video_note']}")
+            warn(f"videos are missing or cannot be used in {_some(faulty)}: {faulty[0]['video_note']}")
         labels = [draft.records.episodes[index].short_attrs.get("success", "") for index in found]
         odd = [
             (row, label)

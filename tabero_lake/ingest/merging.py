@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tabero_lake.errors import LakeError, warn
+from tabero_lake.errors import LakeError
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import with_marks
 from tabero_lake.ingest.partners import Partner, partners
@@ -90,7 +90,7 @@ class Merge:
 
     def _with_newer_word(self, told: Manifest, signal: str) -> Manifest:
         """What was said last of a signal holds: for the collection, and for each episode that is equal in both."""
-        ours, name = self._origin.manifest, self._origin.name
+        ours = self._origin.manifest
         dates, own_dates = told.dates(signal), ours.dates(signal)
         usual, own_usual = told.signals.get(signal, ""), ours.signals.get(signal, "")
         texts, own_texts = told.excepted(signal), ours.excepted(signal)
@@ -98,7 +98,13 @@ class Merge:
         # Format 2 kept no dates, and there the copied word holds.
         if own_dates.get(None, "") > dates.get(None, "") or (own_usual and None not in dates):
             if usual and usual != own_usual:
-                warn(f"the copy of {name} had {signal}={usual}, which is now {own_usual or 'taken back'}")
+                # The newer word was not said of the episodes that only the other lake has.
+                known = {id_ for each in self._origin.records.episodes for id_ in (each.id, *each.other_ids)}
+                for index in set(range(len(self._earlier.episodes))) - set(self.places.values()):
+                    record = self._records.episodes[index]
+                    if known.isdisjoint((record.id, *record.other_ids)):
+                        new_texts.setdefault(record.id, usual)
+                        new_dates.setdefault(record.id, dates.get(None, ""))
             signals = {key: text for key, text in (told.signals | {signal: own_usual}).items() if text}
             told, new_dates[None] = replace(told, signals=signals), own_dates.get(None, "")
         for id_, _ in self.revisions:

@@ -21,6 +21,7 @@ class Outcome:
     status: Status
     reason: str = ""
     episode_index: int | None = None
+    left_behind: int = 0  # the episodes that stay, although this file no longer holds their demos
 
     def __str__(self) -> str:
         return printable(f"{self.file}{f', {self.demo}' if self.demo else ''}: {self.reason}")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from tabero_lake.ingest.discover import Found
 from tabero_lake.ingest.report import Outcome
+from tabero_lake.ingest.said import check_said
 from tabero_lake.model import values
 from tabero_lake.model.bindings import CAMERA, Bindings
 from tabero_lake.model.fields import Field, Layout, Role
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files, limits
-from tabero_lake.sources.adapters import adapter_for, detect
+from tabero_lake.sources.adapters import ADAPTERS, adapter_for, detect
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
 from tabero_lake.sources.opening import looks_like_recording, open_container
@@ -39,6 +41,7 @@ class ScannedDemo(NamedTuple):
     attrs: Note
     bindings: Bindings
     mark: str
+    said: dict[str, Any]
 
 
 @dataclass
@@ -131,7 +134,10 @@ class _Scanner:
                     if name != WHOLE_FILE:
                         scan.left_out.append(Outcome(scan.found.path, name, "skipped", "it holds no arrays"))
                     continue
-                adapter = adapter or detect(name, tree, outside.attrs)
+                check_said(tree)
+                adapter = (
+                    adapter or ADAPTERS.get(tree.said.get("source", "")) or detect(name, tree, outside.attrs)
+                )
                 demo = Demo(Path(scan.found.path), name, tree, outside.attrs, container)
                 scan.demos.append(
                     self._scan_demo(demo, adapter, {mask: name in names for mask, names in masks.items()})
@@ -162,6 +168,8 @@ class _Scanner:
         facts["default_fps"] = facts.get("default_fps") or adapter.default_fps
         layout = tuple(_field(demo, path, frames, adapter, facts) for path in demo.tree.arrays)
         attrs = self.notes.add(_packed(demo.tree.attrs))
+        bindings = bindings_of(adapter, layout, facts, frames)
+        layout = _in_recorded_order(layout, demo.tree.order)
         # Demos share one layout object, which keeps the result small and later comparisons quick.
         return ScannedDemo(
             demo.name,
@@ -170,9 +178,19 @@ class _Scanner:
             facts,
             _short(demo),
             attrs,
-            bindings_of(adapter, layout, facts, frames),
+            bindings,
             _mark(demo, layout, frames),
+            demo.tree.said,
         )
+
+
+def _in_recorded_order(layout: Layout, order: dict[str, int]) -> Layout:
+    """Loaders join a group's members in its order, so an export must give it back."""
+
+    def place(field: Field) -> list[tuple[int, str]]:
+        return [(order.get(path, 0), path) for path in accumulate(field.path.split("/"), "{}/{}".format)]
+
+    return tuple(sorted(layout, key=place)) if order else layout
 
 
 def _mark(demo: Demo, layout: Layout, frames: int) -> str:

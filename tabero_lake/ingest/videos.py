@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
@@ -19,14 +19,14 @@ from tabero_lake.runtime.video import VideoInfo, VideoReader
 from tabero_lake.sources import files, limits
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import Refusal, VideoSource
-from tabero_lake.sources.pairing import FAILED, Pairing, pairings
+from tabero_lake.sources.pairing import FAILED, Pairing, count_frames, pairings
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.records import EpisodeRecord
-from tabero_lake.store.rows import episode_row
+from tabero_lake.store.rows import episode_row, rate_of_videos
 
 _VIDEOS_PER_TASK = 16
 _TELLING = ("refused", "ingested", "unchanged")  # a joined video gets the first that any of its episodes has
-_WORTH = {"unreadable": 0, "wrong_length": 1, "failed": 1, "ok": 2}
+_WORTH = {"unreadable": 0, "wrong_length": 1, "failed": 1, "unconfirmed": 1, "ok": 2}
 
 
 class _Copy(NamedTuple):
@@ -45,14 +45,23 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
     """Update the draft's episodes. Returns what became of each video, by its resolved path."""
     outcomes: dict[str, Outcome] = {}
     by_file: dict[str, list[_Copy]] = defaultdict(list)
-    paired, resolved = list(_pairings(draft)), cache(files.resolved)
+    resolved = cache(files.resolved)
+    held = {(each.source, each.stamp): each for one in draft.records.episodes for each in one.videos.values()}
+
+    def frames_of(source: VideoSource) -> int:
+        known = held.get((resolved(source.path), source.stamp))
+        return known.frames if known else count_frames(source)
+
+    paired = list(_pairings(draft, frames_of))
+    claims = _claims(draft, paired, resolved)
     for index, found, _ in paired:
         _forget_mended_failures(draft, index, found)
         record = draft.records.episodes[index]
         for number, (name, source) in enumerate(found.items()):
             source = source._replace(path=resolved(source.path))
-            if source.path in outcomes and not source.span:
-                warn(f"{source.path} fits two demos, and is paired with both; keep one file per task folder")
+            if len(rivals := claims[source.path]) > 1 and not source.span:
+                fitting = [mark for mark, steps in rivals.items() if steps == frames_of(source)]
+                source = source._replace(guessed=source.guessed or fitting != [record.mark])
             outcomes[source.path] = Outcome(source.path, None, "unchanged")
             earlier = record.videos.get(name)
             if not _is_current(draft, earlier, source):
@@ -84,10 +93,27 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
         )
     for index, _, expected in paired:
         record = draft.records.episodes[index]
+        if record.videos and not expected:
+            continue  # nothing is known of what it should have
         if (missing := _missing(expected, record.videos)) != record.missing_videos:
             draft.revise(index, missing_videos=missing)
     _warn_about_rates(draft, [pairing.episode for pairing in paired])
     return outcomes
+
+
+def _claims(draft: Draft, paired: list[Pairing], resolved: Callable[[str], str]) -> dict[str, dict[str, int]]:
+    """Files that share a task's folder lay claim to the same videos. By video, the steps of each distinct motion."""
+    claims: dict[str, dict[str, int]] = defaultdict(dict)
+    found, exists = {index: videos for index, videos, _ in paired}, cache(files.exists)
+    for index, record in enumerate(draft.records.episodes):
+        source, paths = draft.records.sources[record.source], []
+        if index in found:
+            paths = [resolved(video.path) for video in found[index].values()]
+        elif paired and record.videos and not source.is_former and exists(source.path):
+            paths = [video.source for video in record.videos.values()]
+        for path in paths:
+            claims[path][record.mark] = record.num_frames
+    return claims
 
 
 def _strays(draft: Draft) -> dict[str, list[tuple[str, str, str]]]:
@@ -121,14 +147,15 @@ def _other_owner(
     return next(others, None)
 
 
-def _pairings(draft: Draft) -> Iterator[Pairing]:
+def _pairings(draft: Draft, frames_of: Callable[[VideoSource], int]) -> Iterator[Pairing]:
     """Of the sources that this ingest found."""
     by_source: dict[str, dict[int, EpisodeRecord]] = defaultdict(dict)
     for index, record in enumerate(draft.records.episodes):
         by_source[record.source][index] = record
     for key, episodes in by_source.items():
         if homes := [path for path in (draft.found_at.get(key), *draft.copies.get(key, ())) if path]:
-            yield from pairings(homes, ADAPTERS[draft.records.sources[key].format], episodes)
+            source = draft.records.sources[key]
+            yield from pairings(homes, ADAPTERS[source.format], episodes, source.videos_in_order, frames_of)
 
 
 def _is_current(draft: Draft, earlier: Video | None, source: VideoSource) -> bool:
@@ -140,6 +167,8 @@ def _is_current(draft: Draft, earlier: Video | None, source: VideoSource) -> boo
         source.kind,
         source.quantisation,
     ):
+        return False
+    if earlier.status not in ("failed", "unreadable") and source.guessed != (earlier.status == "unconfirmed"):
         return False
     if source.own_rate and earlier.status == "wrong_length":
         return False  # --fps may have come since
@@ -196,17 +225,16 @@ def _missing(expected: set[str], held: Collection[str]) -> tuple[str, ...]:
 
 
 def _warn_about_rates(draft: Draft, indices: list[int]) -> None:
-    """Videos do not settle the rate, as Tabero encodes all at 20 fps, but they can cast doubt on an assumed one."""
+    """Videos do not settle the rate, as Tabero encodes all at 20 fps, but they can contradict an assumed one."""
     for record in (draft.records.episodes[index] for index in indices):
-        source, assumed = draft.records.sources[record.source], record.facts.get("default_fps")
-        if assumed and not source.fps and not record.facts.get("fps"):
-            for video in record.videos.values():
-                if video.status == "ok" and video.fps and abs(video.fps - assumed) > 0.01 * assumed:
-                    warn(
-                        f"{source.path} records no rate, so {assumed:g} Hz is assumed, but its videos have "
-                        f"{video.fps:g} fps; settle it with --fps {video.fps:g} or --fps {assumed:g}"
-                    )
-                    return
+        source = draft.records.sources[record.source]
+        if (rate := rate_of_videos(record)) and not episode_row(record, source)["fps"]:
+            usual = record.facts["default_fps"]
+            warn(
+                f"{source.path} records no rate, and its videos have {rate:g} fps where {usual:g} Hz is usual, so "
+                f"its rate is unknown; ingest it again with --fps {rate:g} or --fps {usual:g}"
+            )
+            return
 
 
 def _copy_all(by_file: list[list[_Copy]]) -> list[Video | str]:
@@ -275,7 +303,7 @@ def _described(copy: _Copy, data: bytes, cut_to: int | None) -> Video:
             in_step = abs(info.fps / copy.fps - ratio) * copy.steps < 0.5
             if in_step and info.frames > (copy.steps - 1) * ratio:
                 info, stride = info._replace(frames=copy.steps, fps=info.fps / ratio), ratio
-        status = "ok" if info.frames == copy.steps else "wrong_length"
+        status = "unconfirmed" if source.guessed else "ok" if info.frames == copy.steps else "wrong_length"
     status = "failed" if copy.name.startswith(FAILED) else status
     video = Video(status, *info, copy.file, digest(data), source.path, source.stamp)
     return video._replace(kind=source.kind, quantisation=source.quantisation, stride=stride, span=source.span)
@@ -283,6 +311,8 @@ def _described(copy: _Copy, data: bytes, cut_to: int | None) -> Video:
 
 def _worse(video: Video, earlier: Video, data: bytes) -> str | None:
     """Why a changed source must not take the place of the lake's copy."""
+    if (video.status, earlier.status) == ("unconfirmed", "ok"):
+        return "may now be another demo's"
     if _WORTH[video.status] < _WORTH[earlier.status] or (earlier.frames and not video.frames):
         return (
             f"now has {video.frames} frames in place of {earlier.frames}"

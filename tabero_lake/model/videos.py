@@ -8,7 +8,7 @@ import numpy as np
 class Video(NamedTuple):
     """An episode's MP4. Only one whose status is "ok" has a frame for every step."""
 
-    status: str  # "ok", "wrong_length", "failed" or "unreadable"
+    status: str  # "ok", "wrong_length", "unconfirmed" (it may be another demo's), "failed" or "unreadable"
     frames: int
     height: int
     width: int

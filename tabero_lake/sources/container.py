@@ -22,6 +22,7 @@ from tabero_lake.sources import limits
 DEMO_NAME = re.compile(r"demo_[0-9]+(?:[_-][\w-]*)?")
 META = "/meta"  # the owner, among a source's attributes, of the texts of the files that describe it
 SIDECAR = "trajectory.json"  # there, the JSON file beside a ManiSkill recording
+SAID = "tabero_lake"  # the attribute of a demo in which an HDF5 export keeps what its lake was told
 WHOLE_FILE = ""  # the name of the one demo in a file that has its fields at the top level
 
 
@@ -56,6 +57,7 @@ class VideoSource(NamedTuple):
     kind: str = "rgb"
     quantisation: str = ""
     own_rate: bool = False  # it starts with the demo, and has a frame rate of its own
+    guessed: bool = False  # it may be another demo's
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Tree:
     nbytes: int = 0
     frames: int | None = None  # where the container itself tells
     once: set[str] = field(default_factory=set)  # arrays that it keeps once for the demo
+    order: dict[str, int] = field(default_factory=dict)  # each member's place in a group that keeps an order
+    said: dict[str, Any] = field(default_factory=dict)  # SAID, which is no part of the recording
 
     def add_array(self, path: str, array: np.ndarray) -> None:
         self.add(path, Header(array.shape, array.dtype))

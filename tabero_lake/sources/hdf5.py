@@ -10,12 +10,13 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t, h5z
+from h5py import h5a, h5d, h5g, h5l, h5o, h5p, h5s, h5t, h5z
 
 from tabero_lake.model import values
 from tabero_lake.sources import files, limits
 from tabero_lake.sources.container import (
     META,
+    SAID,
     SIDECAR,
     WHOLE_FILE,
     Container,
@@ -24,6 +25,7 @@ from tabero_lake.sources.container import (
     Tree,
     demo_order,
     demos_among,
+    json_in,
 )
 from tabero_lake.sources.deflated import SMALLEST_BYTES, read_deflated
 
@@ -145,6 +147,9 @@ class _Walk:
             _refuse_runaway([*ancestors, (group, path)])
         self._keep_attributes(group, path)
         prefix = path if path in ("", "/") else f"{path}/"
+        if group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED:
+            for name in _members(group):
+                self._tree.order[prefix + name] = group.links.get_info(_raw(name)).corder
         for name in _members(group):
             child_path = prefix + name
             if child_path in self._skip:
@@ -180,15 +185,20 @@ class _Walk:
         if not h5a.get_num_attrs(node):
             return
         attributes = h5py.HLObject(node).attrs
-        kept = self._tree.attrs[path] = {}
+        kept: dict[str, Any] = {}
         for name in attributes:
             self._attribute_bytes += h5a.get_info(node, _raw(_text(name))).data_size
             if self._attribute_bytes > limits.METADATA_BYTES:
                 raise Refusal(f"attribute {name!r} is past the limit of {limits.METADATA_BYTES:,} bytes")
             value = attributes[name]
+            if (path, name) == ("", SAID):
+                self._tree.said = json_in(str(value), f"the attribute {SAID}")
+                continue
             keepable = not isinstance(value, np.ndarray | np.generic) or values.type_of(np.asarray(value))
             special = isinstance(value, h5py.Empty | h5py.Reference) or not keepable
             kept[_text(name)] = self._plain(value) if special else value
+        if kept:
+            self._tree.attrs[path] = kept
 
     def _plain(self, value: Any) -> Any:
         """References, which dimension scales use, become the paths that they point to."""

@@ -1,12 +1,15 @@
 """Which MP4s belong to which episode: those that a dataset declares, or those that are named after a demo."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from tabero_lake.errors import warn
+from tabero_lake.errors import Refusal, warn
+from tabero_lake.runtime.video import VideoReader
 from tabero_lake.sources import files
 from tabero_lake.sources.adapters.base import Adapter, Facts
 from tabero_lake.sources.container import READ_ERRORS, VideoSource
@@ -39,8 +42,24 @@ class Recorded(Protocol):
     def short_attrs(self) -> dict[str, Any]: ...
 
 
-def pairings(homes: list[str], adapter: Adapter, episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
-    """For each episode of one source that should have videos. `homes` are where it and its copies were found."""
+def count_frames(video: VideoSource) -> int:
+    """0 if it cannot be read."""
+    with suppress(Refusal, OSError), files.place(video.path).open() as file, VideoReader(file) as reader:
+        return reader.info.frames
+    return 0
+
+
+def pairings(
+    homes: list[str],
+    adapter: Adapter,
+    episodes: Mapping[int, Recorded],
+    in_order: bool = False,
+    frames_of: Callable[[VideoSource], int] = count_frames,
+) -> Iterator[Pairing]:
+    """For each episode of one source that should have videos. `homes` are where it and its copies were found.
+
+    `in_order` is the user's word that the demos were stored in the order of their videos.
+    """
     if homes[0].endswith(".zip") or not files.is_file(homes[0]):
         yield from _declared(homes, episodes)
         return
@@ -49,7 +68,7 @@ def pairings(homes: list[str], adapter: Adapter, episodes: Mapping[int, Recorded
         tasks[tuple(adapter.video_folder_names(Path(homes[0]), record.facts))][index] = record
     for names, records in tasks.items():
         if names and (folder := _video_folder(homes, names)):
-            yield from _by_number(folder, records)
+            yield from _by_number(folder, records, in_order, frames_of)
 
 
 def _declared(homes: list[str], episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
@@ -62,7 +81,8 @@ def _declared(homes: list[str], episodes: Mapping[int, Recorded]) -> Iterator[Pa
                     for name, video in container.videos(record.demo, record.num_frames).items():
                         found[index][name] = found[index].get(name) or video
         except READ_ERRORS as error:
-            warn(f"{home}: its videos were not looked at: {error}")
+            warn(f"{home}: its videos were not looked at, and count as missing: {error}")
+            found |= {index: found[index] for index in episodes}
     for index, videos in found.items():
         yield Pairing(index, {name: video for name, video in videos.items() if video}, set(videos))
 
@@ -92,27 +112,60 @@ def _list_videos(folder: str) -> tuple[dict[int, Named], set[str]]:
     return dict(by_number), names
 
 
-def _by_number(folder: str, episodes: Mapping[int, Recorded]) -> Iterator[Pairing]:
-    """Tabero's replay numbers only the successes in its HDF5, while the videos keep their source demo's number."""
+def _by_number(
+    folder: str, episodes: Mapping[int, Recorded], in_order: bool, frames_of: Callable[[VideoSource], int]
+) -> Iterator[Pairing]:
+    """Tabero's replay numbers the successes as they end, while the videos keep their source demo's number."""
     by_number, names = _list_videos(folder)
     matches = {index: _DEMO_NUMBER.fullmatch(record.demo) for index, record in episodes.items()}
     numbers = {index: int(match[1]) for index, match in matches.items() if match}
     count = max(numbers.values(), default=-1) + 1
     successes = sorted(number for number, videos in by_number.items() if not names.isdisjoint(videos))
-    failure = min(by_number.keys() - set(successes), default=count)
+    failure = marked = min(by_number.keys() - set(successes), default=count)
+    if max(successes, default=0) >= count:
+        # The videos of failed replays may have been deleted.
+        failure = min(marked, next((k for k, number in enumerate(successes) if k != number), count))
     replayed = all(record.short_attrs.keys() <= _REPLAY_ATTRIBUTES for record in episodes.values())
     shifted = successes != sorted(numbers.values()) and successes != list(range(count))
-    if shifted and len(successes) == count and (replayed or failure < count):
-        warn(
-            f"{folder}: failed replays have shifted the numbers, so the k-th video is paired with demo k; that "
-            "holds if the replay ran one environment"
-        )
-        by_number = dict(enumerate(by_number[number] for number in successes))
+    videos, guessed = [by_number[number] for number in successes], False
+    if shifted and len(successes) == count and (replayed or marked < count):
+        by_number, guessed = dict(enumerate(videos)), True
     elif shifted and replayed and max(successes, default=0) > failure < count:
-        warn(
-            f"{folder}: replay {failure} failed, and {len(successes)} videos do not fit {count} demos, so those "
-            f"after it are not paired; complete the folder"
-        )
-        by_number = {number: videos for number, videos in by_number.items() if number <= failure}
+        by_number, guessed = {number: each for number, each in by_number.items() if number <= failure}, True
+    if guessed or replayed:
+        steps = {number: episodes[index].num_frames for index, number in numbers.items()}
+        by_number = _by_length(by_number, videos, steps, guessed and not in_order, cache(frames_of))
     for index in episodes:
         yield Pairing(index, by_number.get(numbers.get(index, -1), {}), names)
+
+
+def _by_length(
+    by_number: dict[int, Named],
+    videos: list[Named],
+    steps: dict[int, int],
+    guessed: bool,
+    frames_of: Callable[[VideoSource], int],
+) -> dict[int, Named]:
+    """A length that only one demo and one replay's videos have settles their pairing."""
+
+    def length(named: Named) -> int:
+        return next(filter(None, map(frames_of, named.values())), 0)
+
+    of_length = defaultdict(list)
+    for each in videos:
+        of_length[length(each)].append(each)
+    filmed, recorded = Counter(map(length, videos)), Counter(steps.values())
+    misfits = [n for n in steps if n in by_number and length(by_number[n]) != steps[n]]
+    swapped = not {steps[n] for n in misfits}.isdisjoint(length(by_number[n]) for n in misfits)
+    # Otherwise some videos are cut or run over, and might have another demo's length by chance.
+    telling = filmed <= recorded or recorded <= filmed
+    if not guessed and not (swapped and telling):
+        return by_number
+    found = {}
+    for number, frames in sorted(steps.items()):
+        own = by_number.get(number, {})
+        if telling and filmed[frames] == recorded[frames] and (swapped or filmed[frames] == 1):
+            own = of_length[frames].pop(0)
+        sure = telling and filmed[frames] == recorded[frames] == 1
+        found[number] = {name: video._replace(guessed=not sure) for name, video in own.items()}
+    return found

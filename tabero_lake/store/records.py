@@ -93,6 +93,7 @@ class SourceRecord:
     fps: float | None = None  # --fps
     task: str | None = None  # --task
     forced: bool = False  # `format` came from --source
+    videos_in_order: bool = False  # --videos-in-order
     earlier: tuple[str, ...] = ()  # digests that the file has had, and whose demos are all still here
     # By demo, the id of the episode that it is a copy of.
     repeats: dict[str, str] = field(default_factory=dict)
@@ -122,6 +123,8 @@ class EpisodeRecord:
     # What its other places gave it, and this one does not: a rate, a task, and that it is held out of training.
     told: dict[str, Any] = field(default_factory=dict)
     other_ids: tuple[str, ...] = ()  # those that it has in lakes that it was copied from
+    # What an HDF5 export brought along: named signals, a rate, a task, and labels on its instruction and outcome.
+    said: dict[str, Any] = field(default_factory=dict)
 
     @property
     def file_key(self) -> str:

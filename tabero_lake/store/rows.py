@@ -36,7 +36,11 @@ COLUMNS = {
 OVERRIDABLE, RECORDED = ("language", "success"), "recorded_"
 # The label alone. Where a dataset changes the instruction midway, even one that repeats the first corrects it.
 LANGUAGE_LABEL = "language_label"
-_VIDEO_FAULTS = ("failed", "unreadable", "wrong_length", "missing")
+_VIDEO_FAULTS = ("failed", "unreadable", "unconfirmed", "wrong_length", "missing")
+_UNCONFIRMED = (
+    "the videos may be another demo's. If the replay ran one environment, ingest again with --videos-in-order; "
+    "otherwise give them their demos' numbers, and keep one HDF5 file for each folder of videos"
+)
 
 
 def is_of_split(fact: str) -> bool:
@@ -54,9 +58,17 @@ def lacking_splits(record: EpisodeRecord, facts: dict[str, Any]) -> dict[str, An
     }
 
 
+def rate_of_videos(record: EpisodeRecord) -> float | None:
+    """One that contradicts the rate which is assumed for its recorder. Videos are often encoded at any rate."""
+    assumed = record.facts.get("default_fps")
+    rates = (video.fps for video in record.videos.values() if video.frames == record.num_frames)
+    return next((rate for rate in rates if assumed and rate and abs(rate - assumed) > 0.01 * assumed), None)
+
+
 def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
     """The built-in columns that do not depend on the episode's place."""
     facts = record.facts | {name: said for name, said in record.told.items() if is_of_split(name)}
+    facts |= {name: record.said[name] for name in OVERRIDABLE if name in record.said}
     row = {name: facts.get(name) for name in COLUMNS}
     row |= {name: value for name, value in facts.items() if not name.startswith("_")}
     faults = dict.fromkeys(record.missing_videos, "missing")
@@ -67,15 +79,25 @@ def episode_row(record: EpisodeRecord, source: SourceRecord) -> dict[str, Any]:
         else f"{name}: {fault}"
         for name, fault in sorted(faults.items())
     ]
+    notes += [_UNCONFIRMED] * ("unconfirmed" in faults.values())
     default_fps = row.pop("default_fps", None)
+    if rate_of_videos(record):
+        default_fps = None
     return row | {
         "episode_id": record.id,
         "source_file": source.path.encode(errors="backslashreplace").decode(),
         "source_demo": record.demo,
         "source_format": source.format,
-        "language": facts.get("language") or record.told.get("task") or source.task,
+        "language": facts.get("language")
+        or record.told.get("task")
+        or source.task
+        or record.said.get("task"),
         "num_frames": record.num_frames,
-        "fps": facts.get("fps") or record.told.get("fps") or source.fps or default_fps,
+        "fps": facts.get("fps")
+        or record.told.get("fps")
+        or source.fps
+        or record.said.get("fps")
+        or default_fps,
         "video_status": min(
             faults.values(), key=_VIDEO_FAULTS.index, default="ok" if record.videos else None
         ),

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from tabero_lake.sources import files
-from tabero_lake.sources.container import META, Container, Header, Tree
+from tabero_lake.sources.container import META, SAID, Container, Header, Tree
 from tabero_lake.sources.hdf5 import Hdf5Container, open_hdf5
 from tabero_lake.sources.npz import NpzContainer
 from tabero_lake.sources.opening import open_container
@@ -70,7 +70,9 @@ class _Hdf5(Recording):
 
     def _contents(self, demo: str | None, tree: Tree) -> Contents:
         if demo is not None:
-            return _walk(self._file[f"{self._home}/{demo}"], "", set())
+            contents = _walk(self._file[f"{self._home}/{demo}"], "", set())
+            contents.attrs[""].pop(SAID, None)
+            return contents
         if self.demos == {""}:
             return Contents({}, {})
         arrays, attrs = _walk(self._file, "/", {f"{self._home}/{name}" for name in self.demos})

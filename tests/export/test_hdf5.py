@@ -1,5 +1,7 @@
 """`export hdf5` gives the recorder's own files again, with fewer demos."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from tabero_lake import Lake
 from tabero_lake.errors import LakeError, Unsupported
 from tests import recorders
 from tests.export.reading import files_of
+from tests.formats.writers import write_aloha, write_maniskill
 from tests.inside import track
 
 PLACE = ["collection", "episode_index", "episode_id", "source_file", "frame_start"]
@@ -28,9 +31,9 @@ def contents(node):
     return attrs, {name: contents(child) for name, child in node.items()}
 
 
-def assert_same_episodes(lake, selection, folder, tmp_path, **options):
+def assert_same_episodes(lake, selection, folder, tmp_path):
     again = Lake(tmp_path / "again", workers=1)
-    again.ingest(folder, name="again", **options)
+    again.ingest(folder, name="again")
     found = again.select("again")
     columns = [name for name in found.episodes() if name not in PLACE]
     assert (
@@ -47,9 +50,7 @@ def test_a_subset_ingests_to_the_same_episodes(lake, out, tmp_path, name):
     selection = lake.select(name)[1:]
     done = lake.export_hdf5(selection, out)
     assert (done.format, done.episodes) == ("HDF5", len(selection))
-    assert_same_episodes(
-        lake, selection, out, tmp_path, task="stack" if name in ("isaaclab", "eden") else None
-    )
+    assert_same_episodes(lake, selection, out, tmp_path)
 
 
 def test_real_recordings_are_the_same_to_h5py(real_data, lake_of, out):
@@ -125,6 +126,74 @@ def test_renumbered_demos_keep_their_videos_and_labels_are_written(cli, lake_of,
     np.testing.assert_array_equal(
         episode["video.agentview_rgb"], lake.select("soft")[1]["video.agentview_rgb"]
     )
+
+
+def test_other_takes_stay_behind_wherever_they_were_set_aside(lake_of, tmp_path, out):
+    source = recorders.write_generic(
+        tmp_path / "in/a.hdf5", [{"actions": np.full((5, 2), n)} for n in range(4)]
+    )
+    with h5py.File(source, "r+") as file:
+        file.move("data/demo_2", "data/bad")
+        file.move("data/demo_3", "discarded/demo_3")
+        file["data/bad"].attrs["why"] = "dropped it"
+        file["mean/actions"], file["data/calibration/camera"] = np.zeros(2), np.eye(3)
+    lake_of(a=source).export_hdf5("a", out, where="episode_index = 1")
+    with h5py.File(out / "in/a.hdf5") as file:
+        assert (list(file), list(file["data"])) == (["data", "mean"], ["calibration", "demo_1"])
+
+
+def test_what_the_lake_was_told_comes_back(tmp_path, out):
+    joints = np.random.default_rng(0).normal(size=(2, 6, 3))
+    source = recorders.write_generic(tmp_path / "in/a.hdf5", [{"actions": q + 1, "obs/q": q} for q in joints])
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(source, "a", fps=15, task="wave", signals={"joints": "obs.q:degrees"})
+    lake.name_signals(lake.select("a")[1:], {"joints": "obs.q:offset=2,unit=rad"})
+    lake.export_hdf5("a", out, renumber=True)
+
+    lake.ingest(out, "back")
+    assert lake.episodes("back")[["fps", "language"]].to_numpy().tolist() == [[15, "wave"]] * 2
+    found = [episode["signal.joints"] for episode in lake.select("back")]
+    np.testing.assert_allclose(found, [np.radians(joints[0]), joints[1] + 2], atol=1e-6)
+    assert lake.verify("back", sources=True).problems == ()
+    assert lake.ingest(out, "a").episodes == 2
+
+    # The user's word stands over the file's, also when the file is read again.
+    lake.ingest(out, "back", fps=30, signals={"joints": "obs.q"})
+    lake.ingest(out, "back", source="generic")
+    assert lake.episodes("back")["fps"].tolist() == [30, 30]
+    np.testing.assert_allclose(lake.select("back")[1]["signal.joints"], joints[1], atol=1e-6)
+
+
+@pytest.mark.parametrize("write", [write_aloha, write_maniskill])
+def test_labels_come_back_where_the_recorder_has_no_such_attribute(lake_of, tmp_path, out, write):
+    lake = lake_of(a=write(tmp_path / "in/episode_0.h5").path)
+    lake.annotate("a", where="episode_index = 0", language="push it", success=True)
+    lake.export_hdf5("a", out, where="episode_index = 0")
+    lake.ingest(out, "back")
+    assert lake.episodes("back")[["language", "success"]].to_numpy().tolist() == [["push it", True]]
+    assert lake.verify("back", sources=True).problems == ()
+
+
+@pytest.mark.parametrize("home", ["data/demo_0/", ""])
+def test_groups_keep_their_recorded_order(lake_of, tmp_path, out, home):
+    (tmp_path / "in").mkdir()
+    with h5py.File(tmp_path / "in/a.hdf5", "w", track_order=True) as file:
+        demo = file.create_group(home, track_order=True) if home else file
+        tracked, plain = demo.create_group("observations", track_order=True), demo.create_group("extra")
+        for name in ("z", "a", "qpos"):
+            tracked[name] = plain[name] = np.ones((4, 14))
+        demo["action"] = np.ones((4, 14))
+    lake_of(a=tmp_path / "in").export_hdf5("a", out)
+    with h5py.File(out / "in/a.hdf5") as file:
+        found = [list(file[f"/{home}{group}"]) for group in ("", "observations", "extra")]
+    assert found == [["observations", "extra", "action"], ["z", "a", "qpos"], ["a", "qpos", "z"]]
+
+
+def test_files_from_far_apart_do_not_spell_out_their_paths(real_data, lake_of, tmp_path, out):
+    near = recorders.write_generic(tmp_path / "in/a.hdf5")
+    lake_of(a=[near, real_data / "isaaclab/stack_teleop.hdf5"]).export_hdf5("a", out)
+    files = {each["file"] for each in json.loads((out / "provenance.json").read_text())["episodes"]}
+    assert not any(tmp_path.name in file for file in files)
 
 
 def test_what_is_refused(lake, lake_of, demos, tmp_path, out):

@@ -28,6 +28,18 @@ def test_a_demo_by_another_name_is_kept_and_named_in_a_warning(lake, tmp_path):
     assert list(lake["a"].file_arrays(0)) == ["/data/retake/actions"]
 
 
+@pytest.mark.parametrize(
+    "said", ["[", '{"fps": -1}', '{"signals": {"joints": "q:furlongs"}}', '{"source": "x"}']
+)
+def test_an_exports_attribute_that_makes_no_sense_refuses_its_demo(lake, tmp_path, said):
+    write_groups(path := tmp_path / "rec.hdf5", "demo_0")
+    with h5py.File(path, "r+") as file:
+        file["data/demo_0"].attrs["tabero_lake"] = said
+
+    with pytest.raises(LakeError, match="attribute tabero_lake"):
+        lake.ingest(path)
+
+
 def test_texts_that_a_fill_value_would_blow_up_are_refused_unread(lake, tmp_path):
     with h5py.File(write_groups(tmp_path / "a.hdf5", "demo_0"), "a") as file:
         file.create_dataset("data/demo_0/notes", (3000,), h5py.string_dtype(), fillvalue="x" * 10**6)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabero_lake import LakeWarning
+from tabero_lake import LakeError, LakeWarning
 from tabero_lake.ingest import scan
 from tests.ingest.oracle import (
     assert_round_trip,
@@ -386,8 +386,8 @@ def test_a_touched_file_and_a_copy_are_hashed_once(lake, folder, monkeypatch):
     assert values(lake) == [5]
 
 
-def test_a_rate_given_for_a_mere_copy_is_not_lost_without_a_word(lake, folder):
+def test_a_rate_given_for_a_mere_copy_is_refused(lake, folder):
     lake.ingest(path := write_isaaclab(folder / "a.hdf5", lengths=(4,)), "rec")
 
-    with pytest.warns(LakeWarning, match="same content as .*a.hdf5; --fps and --task take effect only"):
+    with pytest.raises(LakeError, match=r"same content as .*a\.hdf5, so --fps would be lost"):
         lake.ingest(shutil.copy(path, folder / "b.hdf5"), "rec", fps=10)

@@ -208,3 +208,19 @@ def test_damage_is_not_copied(lake, file, other):
         lake.copy("rec", other.root)
 
     assert list(other) == []
+
+
+def test_a_newer_correction_is_not_put_on_episodes_that_only_the_target_has(lake, tmp_path):
+    values = np.arange(8.0).reshape(4, 2)
+    ours, theirs = (
+        write_generic(tmp_path / f"{n}.hdf5", [{"actions": -values, "obs/size": values + n}])
+        for n in range(2)
+    )
+    other = Lake(tmp_path / "other", workers=1)
+    other.ingest(theirs, "rec", signals={"size": "obs.size:scale=2"})
+    lake.ingest(ours, "rec", signals={"size": "obs.size:scale=10"})
+
+    lake.copy("rec", other.root)
+
+    found = [episode["signal.size"] for episode in other.select("rec")]
+    np.testing.assert_array_equal(found, [2 * (values + 1), 10 * values])

@@ -5,7 +5,7 @@ import dask
 import numpy as np
 import pytest
 
-from tabero_lake import LakeWarning
+from tabero_lake import LakeError, LakeWarning
 from tests.ingest.oracle import assert_same, assert_verified, statuses
 from tests.inside import track
 from tests.recorders import frame_number, read_video, stamped_frames, video_path, write_tabero, write_video
@@ -154,25 +154,82 @@ def shades(lake):
     return [shade if shade is None else round(shade / 60) for shade in found]
 
 
+def write_replay(folder, steps, stored, failed=(), filmed=None):
+    """`steps` has the length of each source demo, and `stored` the sources in the order of the HDF5."""
+    file = write_tabero(folder, lengths=[steps[source] for source in stored], attributes=False)
+    for source in filmed or (*stored, *failed):
+        name = f"{'failed' if source in failed else 'demo'}_{source}_{CAMERA}.mp4"
+        write_video(
+            video_path(file, 0, CAMERA).with_name(name), stamped_frames(steps[source], shade=60 * source)
+        )
+    return file
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
 @pytest.mark.parametrize(
-    ("sources", "expected", "warning"),
+    ("steps", "stored", "failed", "filmed", "expected"),
     [
-        ((0, 1, 2, 3), [0, 2, 3], "k-th video is paired with demo k"),
-        ((0, 1, 2), [0, None, None], "not paired"),
+        ((4, 4, 4), (0, 1, 2), (), None, [0, 1, 2]),
+        ((4, 9, 5, 6), (0, 2, 3), (1,), None, [0, 2, 3]),
+        ((4, 9, 6, 5), (0, 3, 2), (1,), None, [0, 3, 2]),
+        ((6, 5, 4), (2, 1, 0), (), None, [2, 1, 0]),
+        ((5, 5, 4), (2, 1, 0), (), None, [2, None, None]),
+        ((4, 4, 5, 5), (0, 3, 2), (1,), None, [0, None, None]),
+        ((4, 9, 5, 6), (0, 2, 3), (1,), (0, 1, 3), [0, None, 3]),
+        ((4, 4, 4, 4), (0, 2, 3), (1,), (0, 1, 2), [None] * 3),
+        ((4, 4, 4, 4), (0, 2, 3), (1,), (2, 3), [None] * 3),
     ],
 )
-def test_a_failed_replay_gives_no_demo_the_video_of_another(lake, folder, sources, expected, warning):
-    """Source demo 1 failed, so the HDF5 holds source demos 0, 2 and 3 as 0, 1 and 2."""
-    file = write_tabero(folder, lengths=(4, 4, 4), attributes=False)
-    for source in sources:
-        name = f"{'failed' if source == 1 else 'demo'}_{source}_{CAMERA}.mp4"
-        write_video(video_path(file, 0, CAMERA).with_name(name), stamped_frames(4, shade=60 * source))
+def test_no_demo_gets_the_video_of_another(lake, folder, steps, stored, failed, filmed, expected):
+    write_replay(folder, steps, stored, failed, filmed)
 
-    with pytest.warns(LakeWarning) as caught:
-        lake.ingest(folder)
+    assert [lake.ingest(folder).version for _ in range(2)] == [1, 1]
 
-    assert any(warning in str(each.message) for each in caught)
     assert shades(lake) == expected
+    assert (lake.episodes()["video_status"] == "ok").tolist() == [each is not None for each in expected]
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_videos_that_all_run_over_are_not_paired_by_a_length_that_fits_by_chance(lake, folder):
+    file = write_tabero(folder, lengths=(4, 5), attributes=False)
+    for number, frames in enumerate((5, 6)):
+        write_video(video_path(file, number, CAMERA), stamped_frames(frames))
+
+    lake.ingest(folder)
+
+    assert lake.episodes()["video_status"].tolist() == ["wrong_length"] * 2
+
+
+def test_a_guess_is_kept_but_not_used_until_the_videos_are_renamed(lake, folder, tmp_path):
+    file = write_replay(folder, (4, 4, 4), (2, 0), failed=(1,))
+    with pytest.warns(LakeWarning, match="--videos-in-order"):
+        lake.ingest(folder)
+    assert lake.episodes()["video_status"].tolist() == ["unconfirmed"] * 2
+    assert f"unaligned_{VARIABLE}" in lake["rec"].episode(0)
+    assert VARIABLE not in lake.select("rec").cut_to_videos()[0].names
+    with pytest.raises(LakeError, match="may be another demo's"):
+        lake.export_hdf5("rec", tmp_path / "out")
+
+    video_path(file, 0, CAMERA).with_name(f"failed_1_{CAMERA}.mp4").unlink()
+    for old, new in ((0, 1), (2, 0)):
+        video_path(file, old, CAMERA).rename(video_path(file, new, CAMERA))
+    lake.ingest(folder)
+
+    assert shades(lake) == [2, 0]
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_video_that_two_files_claim_goes_only_to_the_one_that_it_fits(lake, folder, tmp_path):
+    file = write_tabero(folder, lengths=(4, 5), videos=[CAMERA])
+    other = write_tabero(tmp_path / "other", lengths=(4, 6), seed=1)
+    other = other.rename(file.with_name(file.name.replace("pick_up", "put_down")))
+
+    lake.ingest(folder)
+    assert lake.episodes()["video_status"].tolist() == ["unconfirmed", "ok", "unconfirmed", "unconfirmed"]
+
+    other.unlink()
+    lake.ingest(folder)
+    assert lake.episodes()["video_status"].tolist() == ["ok", "ok", "unconfirmed", "unconfirmed"]
 
 
 @pytest.mark.parametrize("damage", ["cut", "shorter", "zeroed"])
@@ -209,12 +266,15 @@ def test_videos_at_another_rate_than_the_assumed_one_ask_for_fps(lake, folder, r
     file = write_tabero(folder, lengths=(4,))
     write_video(video_path(file, 0, CAMERA), stamped_frames(4), fps=10)
 
-    with pytest.warns(LakeWarning, match="20 Hz is assumed.*--fps 10"):
+    with pytest.warns(LakeWarning, match="rate is unknown.*--fps 10"):
         lake.ingest(folder)
+    assert lake.episodes()["fps"].isna().all()
+    with pytest.raises(LakeError, match="--fps"):
+        lake.select("rec").resample(5)
     lake.ingest(folder, fps=10)
 
     assert lake.episodes()["fps"].tolist() == [10]
-    assert not [each for each in recwarn if "assumed" in str(each.message)]
+    assert not [each for each in recwarn if "unknown" in str(each.message)]
 
 
 def test_a_depth_video_is_marked_as_one(lake, folder):
