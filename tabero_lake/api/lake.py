@@ -66,6 +66,7 @@ class Lake(Reading):
         keep: int | None = None,
         restore: bool = False,
         replace: bool = False,
+        videos_in_order: bool = False,
     ) -> IngestReport:
         """Add what is new or changed in these files and folders to the collection `name`.
 
@@ -74,13 +75,19 @@ class Lake(Reading):
         A file or demo that is refused gives a warning and is listed in the report; if nothing at all could
         be taken, a LakeError is raised. `keep` frees all but the collection's latest so many versions.
         `restore` brings back episodes of these files that were dropped. With `replace`, an unrelated demo at an
-        episode's place drops that episode; otherwise both stay.
+        episode's place drops that episode; otherwise both stay. `videos_in_order` says that a replay ran one
+        environment, so that its k-th video is demo k's.
         """
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
 
         options = Options(
-            source and source.lower(), None if fps is None else float(fps), task, restore, replace
+            source and source.lower(),
+            None if fps is None else float(fps),
+            task,
+            restore,
+            replace,
+            videos_in_order,
         )
         spared = garbage.Spared.of(keep, None)
         report = ingest(self._repository, self._runner, listed(paths), name, options, signals or {})

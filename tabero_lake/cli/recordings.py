@@ -49,6 +49,9 @@ ingest_options = stacked(
     "--replace", is_flag=True, help="Drop each episode whose place in its file now holds another demo."
 )
 @click.option(
+    "--videos-in-order", is_flag=True, help="The replay ran one environment: its k-th video is demo k's."
+)
+@click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
 )
 @job_options

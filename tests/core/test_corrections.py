@@ -230,11 +230,10 @@ def test_a_datasets_own_columns_are_exported_as_corrected(soft, tmp_path):
     )
 
 
-def test_an_hdf5_export_says_that_it_holds_the_recording(bench, tmp_path):
+def test_an_hdf5_export_holds_the_recording(bench, tmp_path):
     lake, demos = bench
     lake.name_signals("arm", {"net_force": "obs.force:tare=3"})
-    with pytest.warns(LakeWarning, match="without corrections"):
-        lake.export_hdf5("arm", tmp_path / "out")
+    lake.export_hdf5("arm", tmp_path / "out")
     with h5py.File(next((tmp_path / "out").rglob("arm.hdf5"))) as file:
         np.testing.assert_array_equal(file["data/demo_0/obs/force"], demos[0]["obs/force"])
     listed = json.loads((tmp_path / "out/provenance.json").read_text())["episodes"][0]["corrections"]

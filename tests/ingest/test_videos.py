@@ -200,6 +200,23 @@ def test_videos_that_all_run_over_are_not_paired_by_a_length_that_fits_by_chance
     assert lake.episodes()["video_status"].tolist() == ["wrong_length"] * 2
 
 
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+@pytest.mark.parametrize(
+    ("steps", "stored", "expected"),
+    [((4, 4, 4, 4), (0, 2, 3), [0, 2, 3]), ((5, 4, 5, 4), (3, 2, 0), [3, None, None])],
+)
+def test_the_user_settles_an_order_unless_the_lengths_contradict_it(
+    lake, folder, ingest, steps, stored, expected
+):
+    write_replay(folder, steps, stored, failed=(1,))
+    lake.ingest(folder)
+
+    assert ingest(folder, "--videos-in-order").exit_code == 0
+
+    assert lake.ingest(folder).version == 2
+    assert shades(lake) == expected
+
+
 def test_a_guess_is_kept_but_not_used_until_the_videos_are_renamed(lake, folder, tmp_path):
     file = write_replay(folder, (4, 4, 4), (2, 0), failed=(1,))
     with pytest.warns(LakeWarning, match="--videos-in-order"):
