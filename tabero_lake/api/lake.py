@@ -648,11 +648,11 @@ class Lake(Reading):
             selection = graphs.in_suites(self._chosen(job, names, where), suite)
             return graphs.run_per_suite(job, self._runner, name, selection, design, out)
 
-    def graph(self, name: str = "graph") -> Graph:
-        """Open a stored graph. Its arrays are read on first use. Warns if the lake has changed since."""
+    def graph(self, name: str = "graph", *, allow_stale: bool = False) -> Graph:
+        """Open a stored graph, whose arrays are read on first use. A stale one answers only with `allow_stale`."""
         from tabero_lake.graph.job import load
 
-        return load(name, self._repository.view().graph(name), self._repository)
+        return load(name, self._repository.view().graph(name), self._repository, allow_stale)
 
     # Upkeep
 

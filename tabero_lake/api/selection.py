@@ -224,7 +224,9 @@ class Selection:
         from tabero_lake.training.samples import samples
 
         fit = Fit.of(image_size, letterbox)
-        return samples(self._tracks, offsets, fit, cached, normalize, statistics, relative, relative_frame, align)
+        return samples(
+            self._tracks, offsets, fit, cached, normalize, statistics, relative, relative_frame, align
+        )
 
     def statistics(
         self, names: str | Iterable[str] = ("signal.state", "signal.action")
@@ -240,7 +242,13 @@ class Selection:
         return of_training_part(self._tracks.not_empty(), partial(statistics, names=names_in(names)))
 
     def windows(
-        self, fields: str | Iterable[str], length: int, *, stride: int = 1, pad: bool = False, align: str = "pre-action"
+        self,
+        fields: str | Iterable[str],
+        length: int,
+        *,
+        stride: int = 1,
+        pad: bool = False,
+        align: str = "pre-action",
     ) -> Windows:
         """Windows of `length` frames that start every `stride` frames and never cross an episode's end.
 

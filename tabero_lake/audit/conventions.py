@@ -9,6 +9,7 @@ import numpy as np
 
 from tabero_lake.audit.findings import Fault, counted
 from tabero_lake.episodes.signals import readable
+from tabero_lake.model.bindings import CONTRADICTED
 from tabero_lake.physics import agreement
 
 if TYPE_CHECKING:
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
 # Of the gripper's travel. Fingers lag their command, so a little less than nothing proves no inversion.
 INVERTED_GAIN = -0.15
 _CURE = "see `tabero-lake signals`"
-_CONTRADICTED = "the values contradict"  # how an adapter's reason for leaving a signal unbound then starts
 _MOST_ANGLE = 4 * np.pi  # some wrists turn past a full circle
 
 
 def contradictions(episode: Track, signals: Signals) -> Iterator[Fault]:
     for signal in signals.kind.bindings:
-        if isinstance(reason := signals.said(signal), str) and reason.startswith(_CONTRADICTED):
+        if isinstance(reason := signals.said(signal), str) and reason.startswith(CONTRADICTED):
             yield Fault("convention", f"signal.{signal}", None, f"signal.{signal} cannot be read: {reason}")
 
 

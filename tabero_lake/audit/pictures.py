@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 LASTING_FRAMES, FEWEST_FRAMES = 20, 5  # half of a shorter episode is lasting too
 BLACK, SAME = 16, 3  # levels of 255, in the mean of any 8 x 8 pixels
 MOVES = {"ee_position": 0.02, "joints": 0.05}  # m and rad
-_MAY_BE_ABSENT = "absent"  # in the doubt of a recorder that leaves a camera blank where it was not there
+_MAY_BE_ABSENT = "absent"  # in the evidence of a recorder that leaves a camera blank where it was not there
 
 
 class _Seen(NamedTuple):
@@ -66,7 +66,7 @@ def _dead_cameras(episode: Track, signals: Signals, filmed: dict[str, _Seen]) ->
             else:
                 continue
             faults += _dead_stretch(name, signals, seen, least)
-            if seen.black.all() and _MAY_BE_ABSENT in camera.binding.doubt:
+            if seen.black.all() and _MAY_BE_ABSENT in camera.binding.evidence:
                 blank.add(name)
         except Unsupported as error:
             faults.append(Fault("dead_camera", name, None, str(error).removeprefix(f"{episode.label}: ")))

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from tabero_lake.graph import Graph
 
 _COUNTS = ("nodes", "edges", "demos", "tasks", "frames")
-_CONVERTED = {"from_joints": "the pose in the base's frame", "action_delta": "signal.action_delta", "none": "NaN"}
+_CONVERTED = {
+    "from_joints": "the pose in the base's frame",
+    "action_delta": "signal.action_delta",
+    "none": "NaN",
+}
 
 knn_option = click.option(
     "--knn",
@@ -135,7 +139,9 @@ def describe(summary: dict[str, Any]) -> str:
         )
     for array, held in (("ee_raw", summary.get("ee")), ("a_raw", summary.get("a"))):
         if held in _CONVERTED:
-            lines.append(f"{array} holds {_CONVERTED[held]}, as the recorded values differ in kind or do not fit")
+            lines.append(
+                f"{array} holds {_CONVERTED[held]}, as the recorded values differ in kind or do not fit"
+            )
     if score := summary.get("score"):
         lines.append(
             "Leaving out its own demo, {right:.1%} of {nodes:,} nodes are located right: {phase_right:.1%} in "

@@ -77,7 +77,11 @@ def stats(
     from tabero_lake.training.openpi import openpi_statistics
     from tabero_lake.training.statistics import statistics
 
-    openpi = {name: value for name, value in openpi.items() if value or (name == "adapt_to_pi" and value is not None)}
+    openpi = {
+        name: value
+        for name, value in openpi.items()
+        if value or (name == "adapt_to_pi" and value is not None)
+    }
     if openpi and form != "openpi":
         raise UsageError(f"--{next(iter(openpi)).replace('_', '-')} needs --format openpi")
     if on and form == "openpi":

@@ -29,7 +29,9 @@ def check_agreement(name: str, described: Sequence[Described], ignoring: Contain
             raise Unsupported(explained(name, described[0], other, found))
 
 
-def check_names(episodes: Sequence[Track], names: Iterable[str], ignoring: Container[str] = OF_VALUES) -> None:
+def check_names(
+    episodes: Sequence[Track], names: Iterable[str], ignoring: Container[str] = OF_VALUES
+) -> None:
     """Of those of the episodes that have each name. A user's recipe agrees where its inputs do."""
     for name in names:
         if episodes and isinstance(own := episodes[0].kind.names.get(name), OwnRecipe):
@@ -57,13 +59,13 @@ def one_rate(selection: Tracks, *others: Track) -> float | None:
     # One recording session has one nominal rate, which its wall clock blurs.
     blurred = len({each.collection for each in ends}) == 1 and all(each.signals.wall_clock for each in ends)
     if found := difference(low[1], high[1], rates_within=BLURRED_RATE if blurred else SAME_RATE):
-        raise Unsupported(explained("the rate", low, high, found))
+        raise Unsupported(explained("each step", low, high, found))
     return float(np.quantile(rates[timed], 0.5, method="lower")) or None if len(timed) else high[1].rate
 
 
 def explained(name: str, first: Described, second: Described, found: Difference) -> str:
     said = f"{name} is {found.first} in {first[0].label}, but {found.second} in {second[0].label}"
-    return f"{said.replace('rate is at an', 'rate is an')}; {_cure(name, first, second, found.aspect)}{_APART}"
+    return f"{said}; {_cure(name, first, second, found.aspect)}{_APART}"
 
 
 def _cure(name: str, first: Described, second: Described, aspect: str) -> str:
@@ -109,5 +111,6 @@ def _order_cure(name: str, wanted: Meaning, episode: Track) -> str:
                 cells = [signals.cells(signal)[labels.index(label)] for label in order]
                 words = ",".join(signals.binding(signal).words)
                 text = "+".join(f"{source}[{at}]" for source, at in cells) + f":{words}" * bool(words)
-                return f"put them in one order with `tabero-lake signals {episode.collection} --set '{signal}={text}'`, or "
+                command = f"tabero-lake signals {episode.collection} --set '{signal}={text}'"
+                return f"put them in one order with `{command}`, or "
     return ""

@@ -15,11 +15,11 @@ from dask.tokenize import tokenize
 
 from tabero_lake.episodes import joined
 from tabero_lake.episodes.accessor import EPISODE_ROW
+from tabero_lake.episodes.agreement import check_names
 from tabero_lake.episodes.joined import Joined, Kinds
 from tabero_lake.episodes.lazy import Chunks, Lazy
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.episodes.agreement import check_names
 from tabero_lake.errors import Unsupported, UsageError, warn
 from tabero_lake.model.axes import IMAGE
 from tabero_lake.model.bindings import VIDEO
@@ -218,9 +218,14 @@ def _check_filling(source: Joined, asked: bool) -> None:
     lacking = [place for place, kind in enumerate(source.kinds) if source.fields[kind] is None]
     if not lacking or not (asked or any(name in selection[place].fields for place in lacking)):
         return
-    problem = f"{len(lacking)} of {len(selection)} episodes, such as {selection[lacking[0]].label}, have no row of {name} for each frame"
+    first = selection[lacking[0]].label
+    problem = (
+        f"{len(lacking)} of {len(selection)} episodes lack {name}, or its row per frame, such as {first}"
+    )
     if asked and source.dtype.kind in "biu":
-        raise Unsupported(f"{problem}, and {source.dtype} has no value that says so; leave them out with where=")
+        raise Unsupported(
+            f"{problem}, and {source.dtype} has no value that says so; leave them out with where="
+        )
     warn(f"{problem}; it is filled there")
 
 

@@ -71,7 +71,9 @@ class Joined:
     def of(cls, selection: Tracks, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
         fields = kinds.describe(name)
         placement = _placement(fields, kinds.examples)
-        fields = [None if placement == "frame" and field and not field.per_frame else field for field in fields]
+        fields = [
+            None if placement == "frame" and field and not field.per_frame else field for field in fields
+        ]
         present = [field for field in fields if field]
         ends, shapes = frame_ends, [field.shape for field in present]
         if placement != "frame":

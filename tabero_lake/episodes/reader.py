@@ -96,7 +96,10 @@ def reader(tracks: Tracks, grid: Grid, name: str, fit: Fit = Fit(), reach: int =
     found = _chosen(tracks, grid, name, recipes, fit, reach)
     found.example, (low, high) = recipes[0], (each.copy() for each in grid.bounds)
     for places, recipe in zip(tracks.kinds, recipes, strict=True):
-        if any(each.lag or each.ahead or each.short or each.holder in ("derived", "camera") for each in recipe.tree):
+        if any(
+            each.lag or each.ahead or each.short or each.holder in ("derived", "camera")
+            for each in recipe.tree
+        ):
             spans = [tracks[place].valued(recipe) for place in places]
             low[places], high[places] = [span.start for span in spans], [span.stop for span in spans]
     found.bounds = Bounds(low, high)

@@ -296,7 +296,10 @@ class Track(Evaluation):
 
     def needing(self, recipes: Iterable[Recipe]) -> Track:
         """The same, where only the frames in which all these have a value are `usable`."""
-        narrower, spans = copy.copy(self), [self.usable, *map(self.valued, recipes)]
+        narrower, spans = (
+            copy.copy(self),
+            [self.usable, *(self.valued(each, paired=False) for each in recipes)],
+        )
         narrower.usable = range(max(span.start for span in spans), min(span.stop for span in spans))
         return narrower
 

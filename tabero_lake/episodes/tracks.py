@@ -13,9 +13,9 @@ import numpy as np
 
 from tabero_lake.episodes.scope import Scope
 from tabero_lake.episodes.track import Extras, Track
-from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, unknown_name, warn
+from tabero_lake.errors import EpisodeIndexError, LakeError, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import DERIVED
-from tabero_lake.model.views import OF_VIEW, SAME_RATE, View
+from tabero_lake.model.views import OF_VIEW, View
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
@@ -57,7 +57,17 @@ class Tracks:
         self._views: list[View | None] | None = None  # None for those of the scope
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("scope", "condition", "steps", "chosen_by", "own_names", "aligned", "blanks", "_places", "_views")
+        kept = (
+            "scope",
+            "condition",
+            "steps",
+            "chosen_by",
+            "own_names",
+            "aligned",
+            "blanks",
+            "_places",
+            "_views",
+        )
         return {name: vars(self)[name] for name in kept}
 
     def __len__(self) -> int:

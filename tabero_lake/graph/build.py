@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.features import has_widths, warn_of
 from tabero_lake.episodes.agreement import check_names, one_rate
+from tabero_lake.episodes.features import has_widths, warn_of
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.graph.assembly import Assembly, Demo, Outcome
 from tabero_lake.graph.design import Design
@@ -41,7 +41,6 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
     fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in design.constants.dilations)
     check_size(tasks=len(tasks), frames=int(frames.sum()), edges=int(fewest_edges))
 
-    one_rate(selection)
     embedding, payload = None, common_payload(selection.examples, design)
     if design.on:
         embedding, spread = fit(episodes, design.on, design.dims, design.seed, runner)
@@ -58,6 +57,7 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
     found = assembly.read([Demo(number, int(frames[row]), episodes[row]) for number, row in order], read)
     outcomes = {row: outcome for (_, row), outcome in zip(order, found, strict=True)}
     left_out = _review([(episode, outcomes[row]) for row, episode in enumerate(episodes)])
+    one_rate(selection[[row for row, outcome in outcomes.items() if outcome.nodes]])
     kept = [episodes[row] for _, row in order if outcomes[row].nodes]
     assembly.write_nodes(
         [task.name for task in tasks], _origins(kept) | (embedding.arrays if embedding else {})

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import DamagedLake, Unsupported, UsageError, warn
@@ -68,12 +68,30 @@ def open_graph(name: str, folder: Location) -> Graph:
 
 
 def load(name: str, entry: GraphEntry, repository: Repository, allow_stale: bool) -> Graph:
-    if entry.stale and not allow_stale:
+    graph = replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
+    if not entry.stale or allow_stale:
+        return graph
+    nodes, edges = (cast(Any, _Withheld(name, len(table))) for table in (graph.nodes, graph.edges))
+    return replace(graph, nodes=nodes, edges=edges)
+
+
+@dataclass(frozen=True)
+class _Withheld:
+    """In place of a stale graph's arrays, so that it can say that it is stale, and answers nothing."""
+
+    graph: str
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         raise Unsupported(
-            f"the graph {name!r} is stale: its episodes, or something that it read of them, have changed; build it "
-            "again, or open it as it was with allow_stale=True"
+            f"the graph {self.graph!r} is stale: its episodes, or something that it read of them, have changed; "
+            "build it again, or open it as it was with allow_stale=True"
         )
-    return replace(open_graph(name, entry.folder), stale=entry.stale, repository=repository)
 
 
 def _check_destination(job: Job, name: str, out: PathLike | None) -> Path | None:

@@ -63,7 +63,9 @@ def _agree(meanings: Sequence[Meaning]) -> bool:
     return not any(difference(meanings[0], other) for other in meanings[1:])
 
 
-def _meanings(examples: Sequence[tuple[Track, Signals]], action: Callable[[Track, Signals], Recipe]) -> list[Meaning]:
+def _meanings(
+    examples: Sequence[tuple[Track, Signals]], action: Callable[[Track, Signals], Recipe]
+) -> list[Meaning]:
     found = []
     for example in examples:
         with suppress(Unsupported):

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tabero_lake.episodes.agreement import check_agreement
 from tabero_lake.episodes.features import read_alike
 from tabero_lake.episodes.signals import readable
-from tabero_lake.episodes.agreement import check_agreement
-from tabero_lake.model.actions import with_parts
-from tabero_lake.model.fields import Meaning
 from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.graph.grip import grip_flag
 from tabero_lake.graph.nodes import Trajectory
 from tabero_lake.graph.payload import Payload
+from tabero_lake.model.actions import with_parts
+from tabero_lake.model.fields import Meaning
 from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
 from tabero_lake.recipes.recipe import to_single
 from tabero_lake.recipes.signals import signal as signal_recipe
@@ -49,7 +49,9 @@ def read_trajectory(
         grip |= measured
         releases[1:] += commanded[1:] < commanded[:-1]
     ee, a = payload.read(episode, arms[0] if len(arms) == 1 else signals, q)
-    return Trajectory(q, grip, releases.cumsum(), ee, a, points, episode.recorded_frames if views else None), ""
+    return Trajectory(
+        q, grip, releases.cumsum(), ee, a, points, episode.recorded_frames if views else None
+    ), ""
 
 
 def common_payload(examples: Sequence[Track], design: Design) -> Payload:

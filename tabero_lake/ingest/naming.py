@@ -98,7 +98,9 @@ def _check_nothing_lapses(name: str, text: str, usual: str) -> None:
     if not corrects(usual):
         return
     new, old = (parse_binding(name, each, {each.partition(":")[0]}) for each in (text, usual))
-    lapsed = [word for word in old.corrections if word.partition("=")[0].replace("unit", "units") not in new.amends]
+    lapsed = [
+        word for word in old.corrections if word.partition("=")[0].replace("unit", "units") not in new.amends
+    ]
     if lapsed and new.field.replace("/", ".") == old.field.replace("/", "."):
         raise UsageError(
             f"the collection has {name}={usual}, and {text} would take its place in these episodes. Add "
@@ -275,7 +277,7 @@ def _check_against_values(episode: Track, arm: str, name: str, text: str) -> Non
             if turn := quarter_turns("xyzw", target[:, 3:], "xyzw", seen):
                 raise UsageError(
                     f"{said} is turned by {turn:g} degrees about the tool's z axis in {episode.label}. Add "
-                    f"turn={turn + binding.turn:g} if its controller steers such a frame, or turn={binding.turn:g} if not"
+                    f"turn={turn + binding.turn:g} if its controller steers that frame, or else turn={binding.turn:g}"
                 )
 
 

@@ -10,6 +10,7 @@ from tabero_lake.model.bindings import CAMERA, Binding, Bindings
 from tabero_lake.model.fields import Layout
 from tabero_lake.sources.adapters import ADAPTERS, RULES_VERSION
 from tabero_lake.sources.adapters.base import Demo, bindings_of
+from tabero_lake.sources.adapters.evidence import checked
 from tabero_lake.sources.adapters.format_1 import format_1_bindings
 from tabero_lake.sources.container import Container, Header, Tree
 from tabero_lake.store.episode import StoredEpisode
@@ -61,7 +62,7 @@ def reread(episode: StoredEpisode) -> EpisodeRecord:
         # The file was found by a symbolic link, whose name said more than the path that is stored.
         facts |= {name: record.facts[name] for name in _NAMED_BY_FILE if name in record.facts}
     layout = tuple(field.described(adapter.meaning_in(demo, field.path, facts)) for field in record.layout)
-    bindings = bindings_of(adapter, layout, facts, record.num_frames)
+    bindings = checked(demo, bindings_of(adapter, layout, facts, record.num_frames))
     earlier = record.bindings or format_1_bindings(adapter.name, layout, record.facts, bindings)
     rate = episode.row["fps"]
     misread = (

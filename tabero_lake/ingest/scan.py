@@ -18,6 +18,7 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files, limits
 from tabero_lake.sources.adapters import ADAPTERS, adapter_for, detect
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
+from tabero_lake.sources.adapters.evidence import checked
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
 from tabero_lake.sources.opening import looks_like_recording, open_container
 from tabero_lake.store.checksums import digest, digest_file
@@ -168,7 +169,7 @@ class _Scanner:
         facts["default_fps"] = facts.get("default_fps") or adapter.default_fps
         layout = tuple(_field(demo, path, frames, adapter, facts) for path in demo.tree.arrays)
         attrs = self.notes.add(_packed(demo.tree.attrs))
-        bindings = bindings_of(adapter, layout, facts, frames)
+        bindings = checked(demo, bindings_of(adapter, layout, facts, frames))
         layout = _in_recorded_order(layout, demo.tree.order)
         # Demos share one layout object, which keeps the result small and later comparisons quick.
         return ScannedDemo(

@@ -125,10 +125,13 @@ class Binding:
     scale: float | None = None
     offset: float = 0
     units: str = ""  # of the values after that
-    turn: float = 0  # of an absolute pose: the degrees about the tool's z axis from the tool's frame to its own
+    turn: float = (
+        0  # of an absolute pose: the degrees about the tool's z axis from the tool's frame to its own
+    )
     amends: tuple[str, ...] = ()  # the corrections that were given, if only as 0
     labels: tuple[str, ...] = ()  # of a state's or an action's columns; by default those of its fields
     evidence: str = ""  # why it is read so
+    doubt: str = ""
 
     def __post_init__(self, convention: str) -> None:
         words = convention.split(",") if convention else []
@@ -280,11 +283,7 @@ def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[st
             parsed = "" if abs(number) > 1e30 else int(number) if key in ("lag", "tare") else number
         else:
             key, parsed = name, ""
-        if (
-            parsed == ""
-            or (not parsed and name == "scale")
-            or {name, key, f"{name}_seconds"} & said.keys()
-        ):
+        if parsed == "" or (not parsed and name == "scale") or {name, key, f"{name}_seconds"} & said.keys():
             raise UsageError(
                 f"{signal}={text}: cannot read {each.strip()!r}; {name} is given once, and takes {_CORRECTIONS[name]}"
             )

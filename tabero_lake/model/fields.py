@@ -105,7 +105,8 @@ Layout = tuple[Field, ...]
 def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
     stored = ("description", "units", "axes")
     return [
-        {**field._asdict(), "meaning": {key: getattr(field.meaning, key) for key in stored}} for field in layout
+        {**field._asdict(), "meaning": {key: getattr(field.meaning, key) for key in stored}}
+        for field in layout
     ]
 
 

@@ -15,7 +15,7 @@ NEAR_POSITION, NEAR_JOINTS = 0.1, 0.2  # how far a target may lead the arm, in m
 SAME_ROTATION = 0.09  # radians
 STALL = 3.5  # times the median interval; a dropped frame or two is no stall
 FARTHEST_JOINT = 2.1 * np.pi  # few joints go past a whole turn, and none is still in radians at 161
-FARTHEST_TOOL = {"base": 5}  # metres; in a world it may be anywhere
+FARTHEST_TOOL = 100  # metres
 _ROWS = 64
 _ELBOW = (-3.08, -0.06)  # a Panda's fourth joint never straightens
 _OVERSHOOT = 1.125
@@ -57,7 +57,9 @@ def never_open(openings: Sequence[np.ndarray]) -> bool:
 def quarter_turns(form: str, targets: np.ndarray, seen_form: str, seen: np.ndarray) -> float:
     """The degrees about the tool's z axis by which its targets are turned throughout: 0, 90, -90 or 180."""
     targets, seen = sampled(targets, seen)
-    if not len(seen) or not all(np.linalg.norm(each, axis=1).all() for each in (targets, seen) if each.shape[1] == 4):
+    if not len(seen) or not all(
+        np.linalg.norm(each, axis=1).all() for each in (targets, seen) if each.shape[1] == 4
+    ):
         return 0
     offset = rotations.from_form(seen_form, seen).inv() * rotations.from_form(form, targets)
     for degrees in (0, 90, -90, 180):

@@ -11,7 +11,16 @@ from typing import Any, Self
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model import robots
 from tabero_lake.model.actions import ACTION_KINDS, ActionKind, Part
-from tabero_lake.model.bindings import ARM_SIGNALS, NO_GRIPPER, TO_BASE, parse_binding, Binding, Traits, arm_and_signal, usage
+from tabero_lake.model.bindings import (
+    ARM_SIGNALS,
+    NO_GRIPPER,
+    TO_BASE,
+    Binding,
+    Traits,
+    arm_and_signal,
+    parse_binding,
+    usage,
+)
 from tabero_lake.model.corrections import ARMS, BINDING, Resolved
 from tabero_lake.model.fields import Field
 from tabero_lake.model.videos import Video
@@ -122,12 +131,15 @@ class Bound:
         apart.pending, apart._measuring = [], (*self._measuring, key)
         return apart.recipe(source).width
 
+    def doubts(self, *signals: str) -> list[str]:
+        return []
+
     def labels(self, signal: str) -> tuple[str, ...]:
         """The recorder's own names for a signal's columns, if it has them for all."""
         own = {name: field.axes[0].labels for name, field in self.kind.fields.items() if len(field.axes) == 1}
         cells = self.cells(signal)
         found = tuple(labels[at] for source, at in cells if (labels := own.get(source)))
-        labels = self.binding(signal).labels or found
+        labels = ((binding := self.bound(signal)) and binding.labels) or found
         return labels if len(labels) == len(cells) else ()
 
     def is_named(self, signal: str) -> bool:

@@ -49,7 +49,7 @@ class Camera:
 def cameras_of(bound: Bound) -> dict[str, Camera]:
     """By name, each with its slot. A video that a user has named is that camera, and no other."""
     said = [signal.removeprefix(CAMERA) for signal in bound.kind.bindings if signal.startswith(CAMERA)]
-    cameras = []
+    cameras: list[Camera] = []
     for name in said:
         # One that cannot be read says why when it is asked for, and must not hide the others.
         with suppress(MissingSignal):

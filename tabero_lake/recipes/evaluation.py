@@ -63,9 +63,12 @@ class Evaluation:
             values = np.concatenate([values, self._computed(recipe, np.arange(0, earliest - 1, -1))[:0:-1]])
         return values[frames]
 
-    def valued(self, recipe: Recipe) -> range:
-        """Its frames, with their history, but for those that a lag leaves without a value."""
-        span, ahead = self._recorded_span(recipe), any(each.ahead for each in recipe.tree)
+    def valued(self, recipe: Recipe, paired: bool = True) -> range:
+        """Its frames, with their history, but for those that a lag leaves without a value.
+
+        Unless it is `paired`, the last frame counts even if no command follows it.
+        """
+        span, ahead = self._recorded_span(recipe), paired and any(each.ahead for each in recipe.tree)
         if not (view := self.view):
             return range(span.start, span.stop - ahead)
         stop = view.first_from(span.stop) if span.stop < self.length else view.count

@@ -144,7 +144,11 @@ def _by_column(
 
 
 def _merged(
-    summed: list[int], averaged: list[int], turns: list[tuple[list[int], ActionKind]], values: np.ndarray, edges: np.ndarray
+    summed: list[int],
+    averaged: list[int],
+    turns: list[tuple[list[int], ActionKind]],
+    values: np.ndarray,
+    edges: np.ndarray,
 ) -> np.ndarray:
     merged = _last(values, edges)
     merged[:, summed] = np.add.reduceat(values[:, summed], edges[:-1], dtype=float)

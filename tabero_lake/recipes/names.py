@@ -33,9 +33,15 @@ from tabero_lake.physics import deformation, rotations, tactile
 from tabero_lake.recipes import encodings, standard
 from tabero_lake.recipes.bound import OWN, Bound
 from tabero_lake.recipes.cameras import Camera, camera_named, video_camera
-from tabero_lake.recipes.motion import Motion, command_fields, field_merge, is_called_an_action, unknown_commands
-from tabero_lake.recipes.parts import parts_of
+from tabero_lake.recipes.motion import (
+    Motion,
+    command_fields,
+    field_merge,
+    is_called_an_action,
+    unknown_commands,
+)
 from tabero_lake.recipes.own import OwnRecipe
+from tabero_lake.recipes.parts import parts_of
 from tabero_lake.recipes.recipe import Input, Recipe, following, made
 from tabero_lake.recipes.signals import signal
 from tabero_lake.recipes.sourcing import resolving, sourced
@@ -119,7 +125,9 @@ class Book(Bound):
     def may_hold_commands(self, name: str) -> bool:
         """Whether a field or a derived array is called an action, and nothing says what it holds."""
         actions = {source for source, _ in Motion(self).actions}
-        return is_called_an_action(name) and name not in actions and not self.kind.derived.get(name, (0, ""))[1]
+        return (
+            is_called_an_action(name) and name not in actions and not self.kind.derived.get(name, (0, ""))[1]
+        )
 
     @property
     def _is_asked(self) -> bool:
@@ -309,6 +317,7 @@ class Book(Bound):
     def _why_not(self, name: str) -> str:
         if name.startswith(VIDEO) and (video := self.kind.videos.get(name.removeprefix(VIDEO))):
             cure = ", or use cut_to_videos()" * (video.status == "wrong_length")
+            cure += ", or see its video_note" * (video.status == "unconfirmed")
             return f"{name} cannot be used, as its status is {video.status}; select where video_status = 'ok'{cure}"
         if isinstance(reason := self.kind.bindings.get(name.removeprefix(SIGNAL)), str):
             return f"{name} cannot be read: {reason}"

@@ -86,8 +86,10 @@ class Relative:
                 "rotation. `tabero-lake signals` names those, and signal.action_delta is relative frame by frame"
             )
         for pair in pairs:
-            sides = (Meaning(units=part.unit, frame=part.frame) for part in (pair.target, pair.present))
-            if pair.target.role != "rotation" and (found := difference(*sides)):
+            target, present = (
+                Meaning(units=part.unit, frame=part.frame) for part in (pair.target, pair.present)
+            )
+            if pair.target.role != "rotation" and (found := difference(target, present)):
                 raise Unsupported(
                     f"{action.name} is {found.first} and {state.name} {found.second}, so one cannot be relative to "
                     "the other; use signal.action and signal.state, which are converted alike"
@@ -108,7 +110,10 @@ class Relative:
         """A column of unknown kind that jumps as only an angle does, in one episode's rows of the two."""
         for pair in (pair for pair in self.pairs if pair.target.role == "unknown"):
             targets = actions[:, pair.own].astype(float)
-            before, after = np.vstack([targets[:-1], states[:, pair.other]]), np.vstack([targets[1:], targets])
+            before, after = (
+                np.vstack([targets[:-1], states[:, pair.other]]),
+                np.vstack([targets[1:], targets]),
+            )
             # An angle, an axis-angle or a quaternion: its columns, and how far apart its two spellings lie.
             for width, apart in ((1, TURN), (1, 360), (3, TURN), (4, 2)):
                 for first in range(len(pair.own) - width + 1):
@@ -178,7 +183,9 @@ def _pairs(targets: list[tuple[Part, str]], present: list[tuple[Part, str]]) -> 
             tuple(at for at, (each, _) in enumerate(side) if (each.role, each.arm) == kind)
             for side in (targets, present)
         )
-        partners = {labels.index(label): at for at in own if labels.count(label := targets[at][1]) == 1 and label}
+        partners = {
+            labels.index(label): at for at in own if labels.count(label := targets[at][1]) == 1 and label
+        }
         if part.role == "rotation" and like:
             pairs.append(Pair(own, like, part, present[like[0]][0]))
         elif len(partners) == len(own) and part.role != "unknown":

@@ -280,7 +280,9 @@ def _from_base(joints: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     position, rotation = panda_pose(joints)
     # Only then do the world and the base differ by a shift alone, which leaves rotations and deltas as they are.
     if (apart := (rotation * rotations.from_xyzw(recorded).inv()).magnitude() > SAME_ROTATION).any():
-        raise BadRows(f"{TO_BASE} needs a Panda whose base is not turned, but its tool is", int(apart.argmax()))
+        raise BadRows(
+            f"{TO_BASE} needs a Panda whose base is not turned, but its tool is", int(apart.argmax())
+        )
     return position
 
 

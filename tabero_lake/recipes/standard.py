@@ -11,7 +11,7 @@ from tabero_lake.errors import MissingSignal, Unsupported
 from tabero_lake.model.actions import ActionKind, Part, polarity
 from tabero_lake.physics.rotations import continuous, nearest_branch
 from tabero_lake.recipes import encodings
-from tabero_lake.recipes.bound import Bound
+from tabero_lake.recipes.bound import Bound, Cell
 from tabero_lake.recipes.encodings import AXIS_ANGLE_PART, POSE, POSITION, XYZ
 from tabero_lake.recipes.parts import observed_cells, parts_of, recorded_unit
 from tabero_lake.recipes.recipe import (
@@ -69,7 +69,9 @@ def state(signals: Bound) -> tuple[Recipe, dict[str, str]]:
             arms[arm.arm] = pose_and_finger(arm, rotvec)
         else:
             pose = [signal(arm, "ee_position"), rotvec]
-            arms[arm.arm] = _with_opening(arm, pose, "position, axis-angle", POSE, (arm.position, AXIS_ANGLE_PART))
+            arms[arm.arm] = _with_opening(
+                arm, pose, "position, axis-angle", POSE, (arm.position, AXIS_ANGLE_PART)
+            )
     return side_by_side(arms), conventions
 
 
@@ -111,10 +113,19 @@ def _stem(signals: Bound, name: str) -> str:
 def _with_other_columns(signals: Bound, whole: Recipe, peek: Peek) -> Recipe:
     """An action that holds more than its arms', with the parts of those that lie in it."""
     cells, base = signals.cells("action"), signals.cells("base_command")
-    known = [(base, (Part("base", 0, len(base), "m/s, rad/s", relative=True),))]
+    known: list[tuple[list[Cell], tuple[Part, ...]]] = [
+        (base, (Part("base", 0, len(base), "m/s, rad/s", relative=True),))
+    ]
     for arm in signals.arms.values():
-        known += [(arm.cells("action"), tuple(one._replace(arm=arm.arm) for one in recorded_action(arm, peek).parts))]
-    known = sorted((one for one in known if one[0] and set(one[0]) <= set(cells)), key=lambda one: cells.index(one[0][0]))
+        known += [
+            (
+                arm.cells("action"),
+                tuple(one._replace(arm=arm.arm) for one in recorded_action(arm, peek).parts),
+            )
+        ]
+    known = sorted(
+        (one for one in known if one[0] and set(one[0]) <= set(cells)), key=lambda one: cells.index(one[0][0])
+    )
     if [cell for own, _ in known for cell in own] != cells:
         return whole
     parts = tuple(part.moved(cells.index(own[0])) for own, own_parts in known for part in own_parts)
@@ -146,7 +157,11 @@ def _check_action_is_converted(signals: Bound) -> None:
             raise Unsupported(
                 f"{signals.label}: {arm.key(name)} is converted from {unit}, and the action may be in that unit too. "
                 f"Say what it holds, as with {signals.option('action', binding.form or usual, *word)}; "
-                + (f"leave out {word[0]} if it is in {fixed}" if word else f"add scale= unless it is in {fixed}")
+                + (
+                    f"leave out {word[0]} if it is in {fixed}"
+                    if word
+                    else f"add scale= unless it is in {fixed}"
+                )
                 + ", and say absolute or relative to keep it as it is"
             )
 
@@ -252,6 +267,8 @@ def _pose_action(signals: Bound, values: Recipe, kind: ActionKind, peek: Peek) -
                 "one finger's position in metres" if in_metres else "a two-valued gripper command"
             )
             meaning += f", {polarity(ends)}" if ends and ends[0] > ends[1] else ""
-        gripper = Part("gripper", at, at + 1, "m") if in_metres else Part("gripper", at, at + 1, "1", ends=ends)
+        gripper = (
+            Part("gripper", at, at + 1, "m") if in_metres else Part("gripper", at, at + 1, "1", ends=ends)
+        )
         parts += [gripper, Part("force", at + 1, width, "N")]
     return values.described(meaning, names, tuple(part for part in parts if part.stop > part.start))

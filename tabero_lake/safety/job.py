@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.episodes import values
+from tabero_lake.episodes.agreement import check_names
 from tabero_lake.episodes.rates import rates, rates_by_task
 from tabero_lake.episodes.verdicts import LIMITS
-from tabero_lake.episodes.agreement import check_names
 from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.text import listed
 from tabero_lake.model.views import OF_VIEW, START, STOP, STRETCH
@@ -23,7 +23,15 @@ from tabero_lake.safety import calibration
 from tabero_lake.safety import peaks as measures
 from tabero_lake.safety.calibration import PERCENTILE_METHOD
 from tabero_lake.safety.result import SafetyResult
-from tabero_lake.safety.rules import NO_RULE, PerAssetRule, Rule, TwoThresholdRule, Verdict, choose_rule, recalled
+from tabero_lake.safety.rules import (
+    NO_RULE,
+    PerAssetRule,
+    Rule,
+    TwoThresholdRule,
+    Verdict,
+    choose_rule,
+    recalled,
+)
 from tabero_lake.safety.thresholds import PUBLISHED, Thresholds, from_document
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.lineage import READS
@@ -191,7 +199,9 @@ def _warn_of_thresholds(rule: Rule, table: pd.DataFrame, selection: Tracks) -> N
         warn(f"{rule.thresholds.source} has no threshold for {count} episodes: {hint}")
     if rule.thresholds.method == PERCENTILE_METHOD:
         warn("these thresholds are a percentile of demos, so the rates do not compare with the benchmark's")
-    if rule.thresholds.source == PUBLISHED and any(_LATER_SERIES in each.fields for each in selection.examples):
+    if rule.thresholds.source == PUBLISHED and any(
+        _LATER_SERIES in each.fields for each in selection.examples
+    ):
         warn(
             f"{PUBLISHED} does not fit data of version 0.2: its authors found all their demos 3 to 10 times above "
             "these thresholds, and publish none for it. `tabero-lake calibrate --percentile 95` derives your own"

@@ -9,7 +9,7 @@ xarray are imported on use, because workers import this package and need neither
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -205,7 +205,9 @@ class _Frames:
             raise MissingSignal(unknown_name("variable", name, map(str, self._ds.data_vars)))
         found, shape = self._ds[name].variable, _SHAPES[measure.signal]
         sizes = zip_longest(shape, found.shape[1:], fillvalue=0)
-        if found.dims[:1] != (FRAME,) or any(size != has and not (size is None and has) for size, has in sizes):
+        if found.dims[:1] != (FRAME,) or any(
+            size != has and not (size is None and has) for size, has in sizes
+        ):
             raise _misshapen(name, [size or "n" for size in shape], found)
         return {name: found}
 
@@ -287,7 +289,9 @@ def _measure_chunk(
         arrays = {name: block[start:stop] for name, block in zip(names, blocks, strict=True)}
         if not len(origin):
             if not np.isnan(padded := arrays[names[0]]).all():
-                result[start:stop] = measure.kernel(_unpadded(measure.signal, padded)).reshape(stop - start, -1)
+                result[start:stop] = measure.kernel(_unpadded(measure.signal, padded)).reshape(
+                    stop - start, -1
+                )
             continue
         episode = origin[int(places[start, 0])]
         frames = episode.recorded_frames[places[start:stop, 1]]

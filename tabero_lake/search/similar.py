@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tabero_lake.episodes.agreement import check_names, one_rate
 from tabero_lake.episodes.features import (
     Spread,
     given_features,
-    has_widths, joined,
+    has_widths,
+    joined,
     read_alike,
     read_features,
     warn_of,
 )
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each, view_of
-from tabero_lake.episodes.agreement import check_names, one_rate
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.text import names_in
 from tabero_lake.runtime.files import PICTURE, PathLike, check_suffix
@@ -92,8 +93,9 @@ def _search(selection: Tracks, query: Query) -> list[Match]:
     episodes = [episode for episode in episodes if episode.num_frames >= fewest]
     widths = {name: rows.shape[1] for name, rows in query.features.items()}
     own = [query.episode] if query.episode else []
-    one_rate(selection, *own)
-    check_names([*own, *(each for each in selection.examples if has_widths(each, widths))], widths)
+    kinds = [places for places in selection.kinds if has_widths(selection[places[0]], widths)]
+    one_rate(selection[[place for places in kinds for place in places]], *own)
+    check_names([*own, *(selection[places[0]] for places in kinds)], widths)
     runner = selection.runner
     runner.check_visible([selection.repository.root.url])
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tabero_lake.model.bindings import Binding
 from tabero_lake.model.corrections import EVERY_NAME, FILE, binding_facts, corrected
 from tabero_lake.model.fields import Field, Layout
 from tabero_lake.runtime.location import Location
@@ -115,7 +116,7 @@ class Snapshot:
         """Describe a version whose arrays are written. It stays invisible until it is published."""
         from tabero_lake.store.episode_table import build_table, write_table
 
-        self.records = records
+        self.records, self.manifest = records, manifest
         self.table = build_table(self.rows)
         entries = {
             RECORDS: write_parts(
@@ -174,7 +175,18 @@ class Snapshot:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        return episode_rows(self.name, self.records)
+        rows = episode_rows(self.name, self.records)
+        if "action" in self.manifest.signals or "action" in self.manifest.exceptions:
+            names = {each: own for path, (own, _) in self.manifest.variables.items() for each in (path, own)}
+            for row, record in zip(rows, self.records.episodes, strict=True):
+                own = {field.path for field in record.layout}
+                sources = {each: names[each] for path in own & names.keys() for each in (path, names[path])}
+                if isinstance(
+                    action := corrected(record.bindings, self.named(record.id), sources).get("action"),
+                    Binding,
+                ):
+                    row["action_kind"] = action.form.removesuffix("_xyzw") or "unknown"
+        return rows
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.episodes.agreement import check_agreement
+from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.training.indexing import Batch, Batches
 
 LONGEST = 2**40

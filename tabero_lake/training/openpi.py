@@ -84,7 +84,9 @@ def _adapted(both: Both, episode: Track) -> tuple[Column, Column]:
     columns = both(episode)
     state, action = (each.values.astype(float) for each in columns)
     if (state.shape[1], action.shape[1]) != (_ALOHA_WIDTH, _ALOHA_WIDTH):
-        raise Unsupported(f"--adapt-to-pi takes an ALOHA's {_ALOHA_WIDTH} columns, which {episode.label} lacks")
+        raise Unsupported(
+            f"--adapt-to-pi takes an ALOHA's {_ALOHA_WIDTH} columns, which {episode.label} lacks"
+        )
     state[:, _MIRRORED] *= -1
     action[:, _MIRRORED] *= -1
     finger = _FINGER_METRES[0] + state[:, _GRIPPERS] * np.ptp(_FINGER_METRES)

@@ -17,7 +17,9 @@ from tabero_lake.model.views import SAME_RATE, View, step_between
 _RATES = (0.001, 10_000)
 
 
-def resample(selection: Tracks, rate: float, *, fps: float | None = None, approximate: bool = False) -> Tracks:
+def resample(
+    selection: Tracks, rate: float, *, fps: float | None = None, approximate: bool = False
+) -> Tracks:
     """See `Selection.resample`."""
     for value in (rate, rate if fps is None else fps):
         if isinstance(value, bool) or not isinstance(value, Real) or not _RATES[0] <= value <= _RATES[1]:
@@ -33,7 +35,8 @@ def resample(selection: Tracks, rate: float, *, fps: float | None = None, approx
     if uneven := [recorded for recorded, cut in zip(rates, cuts, strict=True) if cut.step % 1]:
         raise Unsupported(
             f"{rate:g} Hz does not divide the {uneven[0]:g} Hz of {len(uneven)} episodes, so their steps would "
-            f"differ in length by {1000 / min(uneven):.0f} ms; take {uneven[0] / math.ceil(uneven[0] / rate):g} Hz, {cure}"
+            f"differ in length by {1000 / min(uneven):.0f} ms; take "
+            f"{uneven[0] / math.ceil(uneven[0] / rate):g} Hz, {cure}"
         )
     slower = [episode for episode, cut in zip(view, cuts, strict=True) if cut.step != 1]
     losses = for_each(selection.runner, _loses_gripper_change, slower, "Resampling", 100_000)
@@ -67,9 +70,12 @@ def _slower(now: View, recorded: float, rate: float) -> View:
 def _loses_gripper_change(episode: Track) -> bool:
     assert episode.view
     return any(
-        _changes(shown.gripper_command) < _changes(commands[episode.view.start : episode.view.stop])
+        # A command that only comes sooner, as one at the very start may, is not lost.
+        _changes(np.append(commands[episode.view.start], shown.gripper_command))
+        < _changes(commands[episode.view.start : episode.view.stop]) - 1
         for shown, whole in zip(episode.signals.each_arm, episode.whole.signals.each_arm, strict=True)
         for commands in readable(whole, "gripper_command").values()
+        if episode.num_frames
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
@@ -25,7 +26,6 @@ from tabero_lake.recipes.recipe import Input, Recipe, made
 from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler, check_mode
 from tabero_lake.training.cache import CachedPictures
-from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.training.indexing import Batch, Batches
 from tabero_lake.training.statistics import statistics_of
 
@@ -47,6 +47,13 @@ class _Key:
     def reference(self) -> str:
         """What its values are relative to. A longer chunk strays further, so the offsets are part of that."""
         return f"{self.relative.reference} at the offsets {_spelled(self.offsets)}" if self.relative else ""
+
+    @property
+    def treatment(self) -> str:
+        taken = (
+            f"relative to {self.reference}" if self.relative else f"at the offsets {_spelled(self.offsets)}"
+        )
+        return taken + (f", scaled by {self.scaler.mode}" if self.scaler else "")
 
     @property
     def need(self) -> Input:
@@ -115,7 +122,9 @@ class Samples(Batches):
         """
         key, values = self._key_for(name, values)
         if bool(key.relative) != (state is not None or relative) or (state is not None and relative):
-            wanted = "either state=, or relative=True if they are relative already" if key.relative else "no state"
+            wanted = (
+                "either state=, or relative=True if they are relative already" if key.relative else "no state"
+            )
             raise UsageError(f"{name} is {'not ' * (not key.relative)}relative, so its values take {wanted}")
         if key.relative and state is not None:
             present = self._state_for(key, values, state)
@@ -129,10 +138,7 @@ class Samples(Batches):
         return Episode(self._selection[self._split_one(index)[0]].as_recorded)
 
     def _treatments(self) -> dict[str, str]:
-        return {
-            name: f"{key.reference or f'at the offsets {_spelled(key.offsets)}'}, scaled by {key.scaler and key.scaler.mode}"
-            for name, key in self._keys.items()
-        }
+        return {name: key.treatment for name, key in self._keys.items()}
 
     def _state_for(self, key: _Key, values: np.ndarray, state: Any) -> np.ndarray:
         assert key.relative
@@ -148,7 +154,9 @@ class Samples(Batches):
             return
         for place, (start, stop) in enumerate(zip(self._starts, self._stops, strict=True)):
             frames = np.arange(start, stop)
-            rows = (self._readers[each].read(np.full(len(frames), place), frames) for each in (name, rule.state))
+            rows = (
+                self._readers[each].read(np.full(len(frames), place), frames) for each in (name, rule.state)
+            )
             if (column := rule.wrapping(*rows)) is not None:
                 episode = self._selection[place]
                 raise Unsupported(
@@ -314,7 +322,9 @@ def _spelled(offsets: Offsets) -> str:
 
 def _vector(name: str, source: Reader) -> Vector:
     recipe = source.example
-    parts = tuple(part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts)
+    parts = tuple(
+        part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts
+    )
     return Vector(name, parts, source.field.meaning.labels)
 
 

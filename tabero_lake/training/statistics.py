@@ -10,20 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from tabero_lake.episodes import softvtbench
-from tabero_lake.episodes.columns import Column, Feature, Rows, with_usable_frames
+from tabero_lake.episodes.agreement import check_names, one_rate
+from tabero_lake.episodes.columns import Column, Feature
 from tabero_lake.episodes.spills import Spill, Spiller, gather
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.text import names_in
 from tabero_lake.physics.statistics import Statistics
-from tabero_lake.recipes import standard
-from tabero_lake.recipes.recipe import Recipe
-from tabero_lake.recipes.relative import Relative, column_labels
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
-from tabero_lake.episodes.agreement import check_names, one_rate
 
 Read = Callable[[Track], Column]
 _TASK_BYTES = 32 * 2**20

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from tabero_lake.episodes.agreement import one_rate
-from tabero_lake.recipes.own import MOST_OFFSETS
 from tabero_lake.episodes.reader import Bounds, Grid, reader
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.model.text import names_in
+from tabero_lake.recipes.own import MOST_OFFSETS
 from tabero_lake.training.indexing import Batch, Batches
 
 MASK = "mask"
@@ -60,7 +60,7 @@ class Windows(Batches):
         return int(self._indices[place]), int(self._starts[place]) + number * self._stride
 
     def _treatments(self) -> dict[str, str]:
-        return dict.fromkeys(self._readers, f"at the offsets 0 to {self.length - 1}, scaled by None")
+        return dict.fromkeys(self._readers, f"at the offsets 0 to {self.length - 1}")
 
     def _read(self, indices: np.ndarray) -> Batch:
         places, numbers = self._split(indices)

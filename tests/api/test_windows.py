@@ -145,7 +145,7 @@ def test_mixed_conventions_and_missing_videos_are_pointed_out(tmp_path):
     write_tabero(tmp_path / "in", task=1, pose_form="quaternion")
     lake = Lake(tmp_path / "root", workers=1)
     lake.ingest(tmp_path / "in", "soft")
-    with pytest.raises(LakeError, match=r"obs\.eef_pose mean different things"):
+    with pytest.raises(LakeError, match=r"obs\.eef_pose is .* axis-angle .* quaternion"):
         lake["soft"].windows("obs.eef_pose", 2)
     with pytest.raises(LakeError, match=r"episode 2 .* has no usable video"):
         lake["soft"].windows("video.agentview_rgb", 2)

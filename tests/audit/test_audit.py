@@ -367,7 +367,7 @@ def test_an_empty_demo_is_an_error(tmp_path):
     [
         ({"joints": "obs.radians"}, 0),
         ({"joints": "obs.degrees:degrees"}, 0),
-        ({"joints": "obs.degrees"}, 1),
+        ({"joints": "obs.degrees:scale=1"}, 1),
         ({"joints": "obs.radians:degrees"}, 1),
         ({"gripper_opening": "obs.grip:closed=0,open=1", "gripper_command": "actions[0]:closed=0,open=1"}, 0),
         ({"gripper_opening": "obs.grip:closed=0,open=1", "gripper_command": "actions[0]:closed=1,open=0"}, 1),

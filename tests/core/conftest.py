@@ -10,7 +10,12 @@ def bench(tmp_path):
     """The collection `arm`, of three synthetic demos at 10 Hz, and their arrays."""
     demos = recordings()
     lake = Lake(tmp_path / "root", workers=1)
-    signals = {"state": "obs.q", "joints": "obs.q", "action": "actions:joint_deltas"}
+    signals = {
+        "state": "obs.q",
+        "joints": "obs.q",
+        "action": "actions:joint_deltas",
+        "gripper_opening": "none",
+    }
     lake.ingest(write_generic(tmp_path / "arm.hdf5", demos), "arm", fps=10, task="wipe", signals=signals)
     return lake, [demo.arrays for demo in demos]
 

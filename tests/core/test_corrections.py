@@ -75,8 +75,7 @@ def test_a_wrong_unit_in_some_episodes_reaches_safety_search_and_the_graph_and_n
     after = soft.select().similar(query, "signal.squeeze").set_index("episode_index")["cost"]
     assert after[2] == costs[2] and after[1] != costs[1]
     assert not soft.graph("joints").stale
-    with pytest.warns(LakeWarning, match="stale"):
-        assert soft.graph("touch").stale
+    assert soft.graph("touch").stale
     assert soft.verify(sources=True).ok
 
 
@@ -97,8 +96,12 @@ def test_a_correction_of_some_episodes_survives_an_append_a_drop_and_a_copy(benc
     lake.name_signals(lake.select("arm")[:1], {"net_force": None})
     np.testing.assert_array_equal(lake.select("arm")[0]["signal.net_force"], demos[1]["obs/force"])
     lake.name_signals(lake.select("arm")[:1], {"net_force": "obs.force:offset=1"})
-    with pytest.warns(LakeWarning, match="replaces the net_force that . episodes"):
+    with pytest.raises(LakeError, match=r"episodes were told their own net_force.*--unset net_force"):
         lake.name_signals("arm", {"net_force": "obs.force:scale=3"})
+    lake.name_signals("arm", {"net_force": None})
+    lake.name_signals("arm", {"net_force": "obs.force:scale=3"})
+    with pytest.raises(LakeError, match="Add scale=3 if that still holds"):
+        lake.name_signals(lake.select("arm")[1:2], {"net_force": "obs.force:lag=1"})
     np.testing.assert_allclose(
         lake.select("arm")[0]["signal.net_force"], 3 * demos[1]["obs/force"], rtol=1e-6
     )
@@ -115,7 +118,7 @@ def test_new_names_have_units_and_a_wrench_is_force_then_torque(bench):
         episode["signal.wrench"], np.hstack([demos[0]["obs/q"][:, :3], demos[0]["obs/skin"][:, :3]])
     )
     lake.name_signals(lake.select("arm")[:1], {"taxels": "obs.skin:unit=Pa"})
-    with pytest.raises(LakeError, match="mean different things"):
+    with pytest.raises(LakeError, match=r"in Pa in arm episode 0.*in kPa in arm episode 1"):
         lake.select("arm").samples({"signal.taxels": 0})
 
 
@@ -258,7 +261,7 @@ def test_a_correction_keeps_the_conventions_of_its_source(bench, tmp_path):
     lake.name_signals("stack", {"action": "actions:lag=1", "joints": f"{source}:offset=1"})
     after = lake.select("stack")[0]
     np.testing.assert_allclose(after["signal.joints"], before["signal.joints"] + 1, atol=1e-6)
-    np.testing.assert_array_equal(after["signal.action_delta"][:-1], before["signal.action_delta"][1:])
+    np.testing.assert_array_equal(after["signal.action"][:-1], before["signal.action"][1:])
 
     lake.name_signals("stack", {"action": "actions:lag=0"})
     np.testing.assert_array_equal(
@@ -267,7 +270,9 @@ def test_a_correction_keeps_the_conventions_of_its_source(bench, tmp_path):
 
     lake.name_signals(lake.select("arm")[:1], {"action": "actions:scale=2"})
     summed = demos[0]["actions"].reshape(-1, 2, 4).sum(axis=1)
-    np.testing.assert_allclose(lake.select("arm").resample(5)[0]["signal.action"], 2 * summed, atol=1e-5)
+    np.testing.assert_allclose(
+        lake.select("arm").resample(5, approximate=True)[0]["signal.action"], 2 * summed, atol=1e-5
+    )
 
 
 def test_a_late_gripper_command_is_in_step_in_the_action_too(tmp_path):

@@ -122,7 +122,14 @@ def corrected(lake, rng):
             )
         # Episodes whose states are made of different fields do not mix, so those are told together.
         some = sorted(rng.choice(3, 2, replace=False)) if signal != "state" and rng.random() < 0.6 else None
-        lake.name_signals("arm" if some is None else lake.select("arm")[some], {signal: new.text(signal)})
+        if some is None:
+            lake.name_signals("arm", {signal: None})
+        text = new.text(signal)
+        # What the collection was told lapses only by name.
+        for word in ("lag=0", "tare=0", "scale=1", "offset=0") if some else ():
+            if word.partition("=")[0] not in text and (signal not in WORDS or word == "lag=0"):
+                text += ("," if ":" in text.replace("[:", "") else ":") + word
+        lake.name_signals("arm" if some is None else lake.select("arm")[some], {signal: text})
         for number in some or range(3):
             told[number][signal] = new
     return told

@@ -85,7 +85,10 @@ def test_a_table_of_stretches_changes_only_its_edited_cells_whatever_was_labelle
 @pytest.mark.parametrize("rate", [10, 7.5])
 def test_the_table_of_a_resampled_view_comes_back_with_its_results(soft, tmp_path, rate):
     soft.annotate(soft.select()[0], range_trial=[(1, 7), (7, 12)])
-    for view in (lambda: soft.select().resample(rate), lambda: soft.select().resample(rate).during("trial")):
+    for view in (
+        lambda: soft.select().resample(rate, approximate=True),
+        lambda: soft.select().resample(rate, approximate=True).during("trial"),
+    ):
         view().map(lambda episode: {"count": episode.num_frames}, store=True)
         view().episodes().assign(grade=len(view())).to_csv(tmp_path / "view.csv", index=False)
         soft.annotate(tmp_path / "view.csv")

@@ -144,7 +144,7 @@ def test_an_episode_with_a_row_too_many_is_filled_as_in_its_collection(tmp_path)
     ]
     lake = Lake(tmp_path / "root", workers=1)
     lake.ingest(write_generic(tmp_path / "a.hdf5", demos), "a")
-    with pytest.warns(LakeWarning, match="q has no row per frame in 1 episodes"):
+    with pytest.warns(LakeWarning, match="1 of 3 episodes lack q, or its row per frame"):
         found = lake.select()[::-1].dataset()["q"]
     np.testing.assert_array_equal(found[:, 0], [2, 2, np.nan, np.nan, 0, 0])
     np.testing.assert_array_equal(found[::-1], lake["a"].dataset()["q"])

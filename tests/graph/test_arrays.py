@@ -129,7 +129,7 @@ def test_a_segment_never_enters_the_next_demo():
 
 
 def test_ee_base_refuses_another_robot():
-    with pytest.raises(Unsupported, match="this graph has 6"):
+    with pytest.raises(Unsupported, match="a Panda has 7 joints"):
         _ = graph_of([(0, np.zeros((2, 6)), [0, 0])]).nodes.ee_base
 
 

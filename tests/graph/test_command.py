@@ -4,7 +4,7 @@ import intake
 import numpy as np
 import pytest
 
-from tabero_lake import Lake, LakeError, LakeWarning
+from tabero_lake import Lake, LakeError
 from tabero_lake.graph import load_npz
 from tests.graph.made import assert_same, libero_demos
 from tests.graph.oracle import assert_matches
@@ -77,11 +77,13 @@ def test_a_graph_for_each_suite(graph, lake, suite_files, tmp_path):
         assert_same(lake.graph(f"graph_{suite}"), load_npz(tmp_path / "out" / suite))
 
 
-def test_a_stale_graph_warns_until_it_is_built_again(lake, tmp_path):
+def test_a_stale_graph_answers_nothing_until_it_is_built_again(lake, tmp_path):
     lake.build_graph(out=tmp_path / "out")
     lake.ingest(write_libero(tmp_path / "more", seed=9, image_size=None), name="libero")
-    with pytest.warns(LakeWarning, match="stale"):
-        assert lake.graph().summary["demos"] == 6
+    assert lake.graph().stale
+    with pytest.raises(LakeError, match="allow_stale=True"):
+        lake.graph().locate(np.zeros((1, 7)))
+    assert lake.graph(allow_stale=True).summary["demos"] == 6
     lake.build_graph(out=tmp_path / "out")
     assert not lake.graph().stale
     assert lake.graph().summary["demos"] == load_npz(tmp_path / "out").summary["demos"] == 8

@@ -136,11 +136,12 @@ def test_a_node_leads_to_its_pictures_until_its_episode_changes(tmp_path):
         load_npz(tmp_path / "out").stretch(node)
 
     lake.ingest(write_libero(tmp_path / "files", lengths=(9, 15), seed=5), name="libero", replace=True)
-    with pytest.warns(match="stale"):
-        np.testing.assert_array_equal(lake.graph().stretch(node, 99)["obs.agentview_rgb"], recorded[frame:])
+    np.testing.assert_array_equal(
+        lake.graph(allow_stale=True).stretch(node, 99)["obs.agentview_rgb"], recorded[frame:]
+    )
     lake.gc(older_than=0)
-    with pytest.warns(match="stale"), pytest.raises(LakeError, match="has changed or gone"):
-        lake.graph().stretch(node)
+    with pytest.raises(LakeError, match="has changed or gone"):
+        lake.graph(allow_stale=True).stretch(node)
 
 
 def test_the_command_scores_and_draws(cli, suites_root, tmp_path):

@@ -51,9 +51,15 @@ def test_tabero_and_libero_share_a_graph(lake, tmp_path):
     assert ((nodes.task_id[edges.src] == 2) & (nodes.task_id[edges.dst] < 2)).any()
 
     first = read_demos(libero[0])["demo_2"].arrays
-    np.testing.assert_array_equal(nodes.ee_raw[:14], first["obs/ee_states"].astype("f4"))
-    np.testing.assert_array_equal(nodes.a_raw[:14], first["actions"].astype("f4"))
-    np.testing.assert_array_equal(nodes.a_raw[-31:], recorded[1]["actions"][:, :7])
+    assert (graph.summary["ee"], graph.summary["a"]) == ("from_joints", "action_delta")
+    np.testing.assert_allclose(nodes.a_raw[:13, :3], first["actions"][1:, :3] * 0.05, atol=1e-7)
+    moves = recorded[1]["actions"][:, :3] - recorded[1]["obs/eef_pose"][:, :3]
+    np.testing.assert_allclose(nodes.a_raw[-31:, :3], moves, atol=1e-6)
+    alone = lake.build_graph("a", name="alone")
+    np.testing.assert_array_equal(alone.nodes.ee_raw[:14], first["obs/ee_states"].astype("f4"))
+    np.testing.assert_array_equal(alone.nodes.a_raw[:14], first["actions"].astype("f4"))
+    ahead = alone.continuations(0, 14)
+    np.testing.assert_array_equal(ahead["a"][ahead["mask"]], first["actions"][1:].astype("f4"))
     np.testing.assert_allclose(nodes.ee_base, nodes.ee_raw, atol=1e-5)
     for node in range(len(nodes)):
         collection, episode, frame = graph.origin(node)
@@ -96,8 +102,10 @@ def test_an_arm_without_a_gripper_is_always_open(lake, tmp_path):
         del demo.arrays["obs/gripper_states"]
         demo.arrays["actions"] = demo.arrays["actions"][:, :6]
 
-    with pytest.warns(LakeWarning, match="always open"):
-        nodes = libero_graph(lake, tmp_path, edit).nodes
+    with pytest.raises(Unsupported, match="gripper_opening=none"):
+        libero_graph(lake, tmp_path, edit)
+    lake.name_signals("libero", {"gripper_opening": "none"})
+    nodes = lake.build_graph(coarsen=1).nodes
     assert not nodes.grip.any()
     assert np.isfinite(nodes.a_raw[:, :6]).all()
     assert np.isnan(nodes.a_raw[:, 6]).all()

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tabero_lake import Lake, LakeWarning
+from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.safety import peaks
 from tests.recorders import read_demos, write_isaaclab, write_tabero
 from tests.safety import oracle
@@ -182,9 +182,9 @@ def test_faulty_or_missing_series_are_unknown_with_reason_and_frame(tmp_path):
     assert verdicts(stored, "peak_frame")[0] == 5
 
 
-def test_series_in_different_units_draw_a_warning(tmp_path):
+def test_series_in_different_units_are_not_judged_by_one_threshold(tmp_path):
     write_tabero(tmp_path / "in", task=1, metric=False)
-    with pytest.warns(LakeWarning, match="different units"):
+    with pytest.raises(LakeError, match=r"bounding-box diagonal .* no stated unit .*--thresholds"):
         lake_of(tmp_path).safety(threshold_max=1, threshold_rms=1)
 
 
@@ -253,7 +253,7 @@ def test_empty_single_frame_and_misshapen_episodes_stop_no_job(tmp_path, cli):
     assert verdicts(result) == [None, True, None]
     assert "expected numbers (5, n, 3)" in result.table["safety_reason"][2]
     assert verdicts(lake.safety(threshold_max=9, threshold_rms=9)) == [None, True, True]
-    assert lake.audit().errors == 0
+    assert [each.check for each in lake.audit().findings] == ["empty"]
     assert "No fault" in lake.report(out=tmp_path / "report.html").read_text()
     drawn = [cli("show", "soft", n, "--root", lake.root, "--out", tmp_path / "e.png") for n in range(3)]
     assert [ran.exit_code for ran in drawn] == [1, 0, 0]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tabero_lake import Lake, LakeError, LakeWarning, safety
+from tabero_lake import Lake, LakeError, safety
 from tabero_lake.store.shards import StoredArray
 from tests.inside import stretches
 from tests.recorders import read_demos, write_isaaclab, write_tabero
@@ -149,8 +149,15 @@ def test_selections_views_and_changed_values_are_measured_as_they_are(mixed):
     expected = np.concatenate([expected_series(demo)["marker_displacement"] for demo in demos])[[8, 2, 10], 0]
     np.testing.assert_allclose(safety.marker_displacement(ds).sel(finger="left"), 2 * expected, 1e-5)
     check(all_series(whole.where(whole["episode_index"] == 2, drop=True)), demos[2:3])
-    with pytest.warns(LakeWarning, match="does not say which lake"):
-        check(all_series(lake["soft"].dataset().drop_encoding()), demos)
-        twice = xr.concat([lake.select()[[n]].dataset("obs.gripper_net_force") for n in (1, 2)], "frame")
-        squeeze = np.concatenate([expected_series(demos[n])["squeeze"] for n in (1, 2)])
-        np.testing.assert_allclose(safety.contact_forces(twice)["squeeze"], squeeze, 1e-5)
+    copy = lake["soft"].dataset().drop_encoding()
+    for function in FUNCTIONS:
+        with pytest.raises(LakeError, match="no longer says which lake"):
+            function(copy)
+    moved = np.concatenate([expected_series(demo)["marker_displacement"] for demo in demos])
+    found = safety.marker_displacement(copy, variable="obs.gripper_marker_motion")
+    np.testing.assert_allclose(found, moved, 1e-5)
+    twice = xr.concat([lake.select()[[n]].dataset("obs.gripper_net_force") for n in (1, 2)], "frame")
+    squeeze = np.concatenate([expected_series(demos[n])["squeeze"] for n in (1, 2)])
+    np.testing.assert_allclose(
+        safety.contact_forces(twice, variable="obs.gripper_net_force")["squeeze"], squeeze, 1e-5
+    )

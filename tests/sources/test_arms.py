@@ -136,14 +136,18 @@ def test_actions_agree_in_meaning_only_in_one_unit_and_polarity(lake, tmp_path):
     joints, command = MOTIONS[0].joints[:-1], 2.0 * MOTIONS[0].closed - 1
     for name, q in {"a": joints, "b": np.degrees(joints)}.items():
         file = write_generic(tmp_path / f"{name}.hdf5", [{"actions": np.c_[q, command], "q": q}])
-        lake.ingest(file, signals={"joints": "q", "gripper_command": "actions[7]:closed=1,open=-1"})
+        lake.ingest(file, signals={"gripper_command": "actions[7]:closed=1,open=-1"})
+    with pytest.raises(LakeError, match="add degrees"):
+        lake.name_signals("b", {"joints": "q"})
+    lake.name_signals("a", {"joints": "q", "action": "actions:joint_positions"})
 
     def agree(**named):
         lake.name_signals("b", named)
         return len({episode.describe("signal.action").meaning for episode in lake.select(["a", "b"])}) == 1
 
-    assert not agree(joints="q:degrees")
-    assert agree(action="actions:degrees")
+    with pytest.raises(LakeError, match="action=actions:joint_positions,degrees"):
+        agree(joints="q:degrees")
+    assert agree(action="actions:joint_positions,degrees")
     np.testing.assert_allclose(lake.select("b")[0]["signal.action"], np.c_[joints, command], atol=1e-6)
     assert not agree(gripper_command="actions[7]:closed=-1,open=1")
 

@@ -65,12 +65,11 @@ def test_the_option_in_the_warning_gives_the_true_pictures(lake, name, stored):
 
 def test_the_extra_row_is_the_users_choice(lake):
     with_camera(lake, MORE)
-    for words, expected, doubts in (("upright,extra_first", MORE[1:], 0), ("upright", PICTURES, 1)):
-        lake.name_signals("rec", {"camera.cam": f"obs.cam:{words}"})
-        episode = lake.select("rec")[0]
-
-        np.testing.assert_array_equal(episode["signal.camera.cam"], expected)
-        assert len(camera_warnings(track(episode), track(episode).signals)) == doubts
+    with pytest.raises(LakeError, match=r"upright,extra_last.*extra_first"):
+        lake.name_signals("rec", {"camera.cam": "obs.cam:upright"})
+    for word, expected in (("extra_first", MORE[1:]), ("extra_last", PICTURES)):
+        lake.name_signals("rec", {"camera.cam": f"obs.cam:upright,{word}"})
+        np.testing.assert_array_equal(lake.select("rec")[0]["signal.camera.cam"], expected)
 
 
 def test_a_float_camera_needs_its_range(lake):

@@ -141,7 +141,7 @@ def test_the_aligned_series_of_softvtbench_0_2(lake, tmp_path):
     [episode] = ingested(lake, write_tabero(tmp_path, lengths=[STEPS], peaks=[4], metric=False, edit=newer))
 
     assert track(episode).signals.fem_rms.max() == pytest.approx(4)
-    assert "fem_kabsch_rms_pct" in track(episode).signals.doubts("fem_rms")[0]
+    assert track(episode).signals.field_of("fem_rms") == "obs.fem_kabsch_rms_pct"
     units = {name.rsplit(".")[-1]: field.meaning.units for name, field in track(episode).fields.items()}
     assert (units["fem_kabsch_rms_pct"][0], units["fem_deformation_rms"]) == ("%", "")
     assert units["body_incoming_joint_wrench"] == "N, N m"

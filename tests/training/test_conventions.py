@@ -7,7 +7,7 @@ import pytest
 
 from tabero_lake import Lake, mix
 from tabero_lake.errors import LakeWarning, Unsupported, UsageError
-from tabero_lake.recipes.relative import Relative
+from tabero_lake.recipes.relative import Relative, Vector
 from tests.formats.writers import motion, write_lerobot
 from tests.recorders import write_libero
 
@@ -47,14 +47,12 @@ def test_a_position_in_a_datasets_state_becomes_metres(arm):
 @pytest.mark.parametrize("named", [JOINTS, {"action": "action:absolute,degrees"}])
 def test_converting_only_the_state_or_the_action_is_never_silent(arm, named):
     arm.name_signals("arm", named)
-    with pytest.warns(LakeWarning, match="is converted from degrees, but"):
+    with pytest.raises(Unsupported, match=r"is converted from deg.*--set '.*degrees'"):
         arm.select("arm").samples({STATE: 0, ACTION: 0})
-    with pytest.raises(Unsupported, match="cannot be relative"):
-        arm.select("arm").samples({STATE: 0, ACTION: 0}, relative=True)
 
 
-def test_a_gripper_that_never_comes_between_its_ends_warns(arm):
-    with pytest.warns(LakeWarning, match="never comes between those ends"):
+def test_a_gripper_that_never_comes_between_its_ends_is_refused(arm):
+    with pytest.raises(UsageError, match="never comes between those ends"):
         arm.name_signals("arm", {"gripper_opening": "observation.state[2]:closed=10,open=100"})
     with warnings.catch_warnings():
         warnings.simplefilter("error", LakeWarning)
@@ -73,19 +71,19 @@ def test_statistics_must_be_of_the_same_transform(trained_on):
         {"relative": True, "relative_frame": "tool", "statistics": saved},
         {"statistics": fitted.statistics},
     ):
-        with pytest.raises(UsageError, match="same relative options"):
+        with pytest.raises(UsageError, match="same offsets and relative options"):
             selection.samples(offsets, **wrong, **options)
 
 
-def test_mixes_and_statistics_warn_as_samples_do(trained_on):
+def test_mixes_and_statistics_refuse_as_samples_do(trained_on):
     lake, name = trained_on[0], "signal.ee_position"
-    parts = [lake.select(one).samples({name: 0}, normalize={name: "mean_std"}) for one in ("more", "libero")]
-    both = lake.select(["more", "libero"]).resample(10)
+    parts = [lake.select(one).resample(10, approximate=True).samples({name: 0}) for one in ("more", "libero")]
+    both = lake.select(["more", "libero"]).resample(10, approximate=True)
     for call in (lambda: both.samples({name: 0}), lambda: both.statistics(name), lambda: mix(parts)):
-        with pytest.warns(LakeWarning) as caught:
+        with pytest.raises(
+            Unsupported, match=r"in the base frame .* in the world frame .*obs.ee_pos:to_base"
+        ):
             call()
-        said = " ".join(str(one.message) for one in caught)
-        assert "observation_timing" in said and "in the world in others" in said
 
 
 def test_stats_take_the_training_part(arm, cli, tmp_path):
@@ -111,4 +109,4 @@ def test_the_refusal_to_resample_names_the_kinds(arm):
 
 def test_a_refusal_lists_whole_labels():
     with pytest.raises(Unsupported, match=r"\((shoulder_lift )+\.\.\.\)"):
-        Relative.of(ACTION, ("shoulder_lift",) * 20, STATE, (), "base")
+        Relative.of(Vector(ACTION, (), ("shoulder_lift",) * 20), Vector(STATE, (), ()), "base")

@@ -26,7 +26,7 @@ NAMES = [
 VIEWS = {
     "whole": lambda chosen: chosen,
     "stretches": lambda chosen: stretches(chosen, [0, 3, 0], [2, 1, 9], [11, 8, 23]),
-    "slower": lambda chosen: stretches(chosen.resample(7), [0, 2, 3], [1, 0, 1], [8, 4, 3]),
+    "slower": lambda chosen: stretches(chosen.resample(7, approximate=True), [0, 2, 3], [1, 0, 1], [8, 4, 3]),
 }
 OFFSETS = st.integers(-9, 9) | st.lists(st.integers(-30, 30), min_size=1, max_size=5)
 
@@ -52,7 +52,7 @@ def plain_samples(selection, offsets, around=None):
 @given(st.dictionaries(st.sampled_from(NAMES), OFFSETS, min_size=2), st.sampled_from(list(VIEWS)))
 def test_samples_equal_a_plain_loop(trained_on, offsets, view):
     whole = trained_on[0].select(["soft", "more"])
-    selection, around = VIEWS[view](whole), whole.resample(7) if view == "slower" else whole
+    selection, around = VIEWS[view](whole), whole.resample(7, approximate=True) if view == "slower" else whole
     samples, expected = selection.samples(offsets), list(plain_samples(selection, offsets, around))
     order = np.random.default_rng(0).permutation(len(expected)).tolist()
     assert len(samples) == len(expected)
@@ -165,7 +165,7 @@ def test_pictures_are_upright_aligned_and_resized(trained_on):
         ("soft", {ACTION: 0}, {"statistics": {}}, "needs normalize="),
         ("soft", {CAMERA: 0}, {"normalize": {CAMERA: "quantile"}}, "holds pictures"),
         ("soft", {CAMERA: 0}, {"image_size": 10**6}, "from 1 to 8192"),
-        ("soft", {"obs.actions": 0}, {"relative": {"obs.actions": STATE}}, "same position and axis-angle"),
+        ("soft", {"obs.actions": 0}, {"relative": {"obs.actions": STATE}}, "a position and a rotation"),
         ("libero", {ACTION: 0}, {"relative": True}, "relative already"),
         ("libero", {"obs.agentview_rgb": 0}, {"image_size": 8}, "ask for its signal.camera"),
         (["soft", "libero"], {ACTION: 0}, {}, r"\(13,\) in soft episode 0 .* \(7,\) in libero episode 0"),
@@ -185,9 +185,7 @@ def test_mixed_rates_and_meanings_are_refused_and_derived_arrays_are_read(tmp_pa
     lake.ingest(write_tabero(tmp_path / "b", rigid=True, pose_form="quaternion"), "b", fps=10)
     with pytest.raises(LakeError, match=r"10 Hz in b episode 0 .* 20 Hz in a episode 0 .*resample"):
         lake.select().samples({STATE: 0})
-    with pytest.raises(
-        LakeError, match=r"obs.eef_pose mean different things.*in a episode 0.*in b episode 0"
-    ):
+    with pytest.raises(LakeError, match=r"obs.eef_pose is .*in a episode 0.*in b episode 0"):
         lake.select().resample(10).samples({"obs.eef_pose": 0})
     lake.select().map(lambda episode: {"clock": np.arange(episode.num_frames)}, store=True)
     clock = lake.select().resample(10).samples({"derived.clock": 0})[:]["derived.clock"]
@@ -226,13 +224,17 @@ def test_the_shuffle_is_a_permutation(size, seed):
     assert sorted(shuffled(np.arange(size), size, seed)) == list(range(size))
 
 
-def test_a_mix_of_unlike_parts_is_pointed_out(trained_on):
+def test_a_mix_of_unlike_parts_is_refused(trained_on):
     soft, libero = (trained_on[0].select(name) for name in ("soft", "libero"))
     one = soft.samples({ACTION: 0})
     with pytest.raises(LakeError, match=r"float32 \(13,\) in part 0 and float32 \(7,\) in part 1"):
         mix([one, libero.samples({ACTION: 0})])
-    with pytest.warns(LakeWarning, match="the rate differs"):
-        mix([one, soft.resample(10).samples({ACTION: 0})])
+    slower = soft.resample(10, approximate=True).samples({ACTION: 0})
+    with pytest.raises(LakeError, match=r"at 20 Hz in .* at 10 Hz in .*strict=False"):
+        mix([one, slower])
+    with pytest.raises(LakeError, match=r"scaled by min_max in part 1.*strict=False"):
+        mix([one, soft.samples({ACTION: 0}, normalize={ACTION: "min_max"})])
+    assert len(mix([one, slower], strict=False)) == len(one) + len(slower)
     for weights in ([1], [0, 0], [1, -1], [1, np.nan], [1, 1e-300]):
         with pytest.raises(LakeError, match="weights"):
             mix([one, one], weights)

@@ -98,7 +98,7 @@ def test_openpi_statistics_pool_the_padded_chunks_of_the_export(
     ("arguments", "message"),
     [
         (("soft", "--horizon", 4), "--horizon needs --format openpi"),
-        (("soft", "libero"), "select one convention"),
+        (("soft", "libero"), "select one kind"),
         (("soft", "--on", "video.agentview_rgb"), "is a camera"),
         (("soft", "--where", "false"), "selection is empty"),
         (("libero", "--format", "openpi", "--relative"), "relative already"),

@@ -1,5 +1,4 @@
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -64,12 +63,6 @@ def recorded(tmp_path_factory):
     return lake, {name: next(iter(read_demos(file).values())).arrays for name, file in files.items()}
 
 
-def quietly(make):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", LakeWarning)
-        return make()
-
-
 def test_targets_are_the_last_of_their_interval_and_cameras_stay_aligned(recorded):
     lake, arrays = recorded
     view = pickle.loads(pickle.dumps(lake.select("soft").resample(5)))
@@ -80,22 +73,19 @@ def test_targets_are_the_last_of_their_interval_and_cameras_stay_aligned(recorde
     np.testing.assert_array_equal(episode["obs.eef_pose"], arrays["soft"]["obs/eef_pose"][::4])
     np.testing.assert_array_equal(episode["signal.gripper_command"], [1, 1, 0, 0, 1, 1])
     assert [frame_number(frame) for frame in episode["signal.camera.agentview_rgb"]] == [0, 4, 8, 12, 16, 20]
-    with pytest.warns(LakeWarning, match=r"picks rows of obs.actions"):
+    with pytest.raises(LakeError, match=r"obs.actions cannot be resampled"):
         episode["obs.actions"]
+    assert "obs.actions" not in episode.names and "obs.actions" not in view.dataset().load()
 
 
 @pytest.mark.parametrize("name", ["soft", "libero", "isaac", "ur5e"])
 @pytest.mark.parametrize("rate", [10, 7, 4, 2.5])
 def test_applying_the_actions_reproduces_the_poses(recorded, name, rate):
-    episode = quietly(lambda: recorded[0].select(name).resample(rate, fps=20))[0]
+    episode = recorded[0].select(name).resample(rate, fps=20, approximate=True)[0]
     position, turned = episode["signal.ee_position"], Rotation.from_rotvec(episode["signal.ee_rotvec"])
     # LIBERO observes after acting, so the next row's action leads on from this row's pose.
     action = episode["signal.action_delta"][slice(1, None) if name == "libero" else slice(-1)].astype(float)
-    turns = (
-        Rotation.from_rotvec(action[:, 3:6])
-        if name == "isaac"
-        else Rotation.from_euler("xyz", action[:, 3:6])
-    )
+    turns = Rotation.from_euler("xyz", action[:, 3:6])
     np.testing.assert_allclose(position[:-1] + action[:, :3], position[1:], atol=1e-6)
     np.testing.assert_allclose((turns * turned[:-1] * turned[1:].inv()).magnitude(), 0, atol=1e-5)
     assert episode.recorded_frames[0] == 0
@@ -126,11 +116,11 @@ def test_what_cannot_be_resampled_is_refused(recorded):
         lake.select("unknown").trim_idle()
 
 
-def test_uneven_rates_and_vanishing_gripper_commands_are_reported(recorded):
-    with pytest.warns(LakeWarning, match=r"15 Hz does not divide the 20 Hz of 2 episodes.* 25 ms"):
+def test_uneven_rates_and_vanishing_gripper_commands_are_refused(recorded):
+    with pytest.raises(LakeError, match=r"15 Hz does not divide the 20 Hz of 2 episodes.* take 10 Hz"):
         recorded[0].select("soft").resample(15)
-    with pytest.warns(LakeWarning, match="gripper command vanishes from 2 episodes, such as soft episode 0"):
-        recorded[0].select("soft").resample(20 / 12)
+    with pytest.raises(LakeError, match=r"gripper command vanishes from . episodes.*approximate=True"):
+        recorded[0].select("soft").resample(1)
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)

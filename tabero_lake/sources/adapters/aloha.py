@@ -29,9 +29,7 @@ _MEANINGS = {
     _POSITIONS: Meaning("Joint positions; a gripper is 0 closed and 1 open", "rad, 1", _AXES),
     "observations/qvel": Meaning("Joint velocities", "", _AXES),
     "observations/effort": Meaning("Joint efforts", "", _AXES),
-    _BASE: Meaning(
-        "The base's velocity", "m/s, rad/s", (Axis("base_velocity", ("linear", "angular")),)
-    ),
+    _BASE: Meaning("The base's velocity", "m/s, rad/s", (Axis("base_velocity", ("linear", "angular")),)),
 }
 
 
@@ -75,7 +73,9 @@ class Aloha(Adapter):
             found |= on_arm(arm, own)
         if width(fields, "action") == 14 and width(fields, _BASE) == 2:
             found["base_command"] = Binding(_BASE)
-            found["action"] = Binding("action", joined=(_BASE,), evidence="Mobile ALOHA commands its base too")
+            found["action"] = Binding(
+                "action", joined=(_BASE,), evidence="Mobile ALOHA commands its base too"
+            )
         elif width(fields, "action") == 14:
             found["action"] = Binding("action", None, "joint_positions")
         return found

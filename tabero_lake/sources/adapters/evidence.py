@@ -47,7 +47,7 @@ def _fault(demo: Demo, signal: str, binding: Binding) -> str:
     if is_joints and not binding.unit:
         limit, unit, guess = agreement.FARTHEST_JOINT, "radians", "degrees"
     elif signal == "ee_position" and not binding.unit:
-        limit, unit, guess = agreement.FARTHEST_TOOL.get(binding.frame, 100), "metres", "millimetres"
+        limit, unit, guess = agreement.FARTHEST_TOOL, "metres", "millimetres"
     elif signal == "fingers" and not binding.ends:
         limit, unit, guess = 2 * USUAL_FINGER_TRAVEL, "a Panda's metres", "closed=X,open=Y"
     else:
@@ -68,8 +68,13 @@ def _with_turn(demo: Demo, action: Binding, rotation: Binding | None) -> Binding
     targets, seen = _values(demo, action), _values(demo, rotation)
     form = ACTION_KINDS[action.form].rotation if targets.shape[1] != 8 or "xyzw" in action.form else "wxyz"
     targets = targets[:, 3 : 3 + rotations.WIDTHS[form]]
-    if (targets.shape[1], seen.shape) != (rotations.WIDTHS[form], (len(targets), rotations.WIDTHS[rotation.form])):
+    if (targets.shape[1], seen.shape) != (
+        rotations.WIDTHS[form],
+        (len(targets), rotations.WIDTHS[rotation.form]),
+    ):
         return action
     if not (turn := agreement.quarter_turns(form, targets, rotation.form, seen)):
         return action
-    return replace(action, turn=turn, evidence=f"{action.evidence}; its rotation is the tool's, turned about z")
+    return replace(
+        action, turn=turn, evidence=f"{action.evidence}; its rotation is the tool's, turned about z"
+    )

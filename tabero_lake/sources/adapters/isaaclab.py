@@ -179,7 +179,7 @@ def _has_linkage(demo: Demo) -> bool:
     """Whether too many joints are left for an arm without the fingers, or the last of them moves with those."""
     joints = demo.matrix(ROBOT_JOINTS)
     fingers = demo.matrix(FINGERS, len(joints))
-    if not (fingers.size and 0 < (arm := joints.shape[1] - fingers.shape[1]) and len(joints) > 1):
+    if not (fingers.size and (arm := joints.shape[1] - fingers.shape[1]) > 0 and len(joints) > 1):
         return False
     last, finger = np.abs(joints[:-1, arm - 1]), np.abs(fingers[1:, 0])
     return arm > 7 or bool(np.ptp(finger) > 0 and np.allclose(last, finger, atol=0.02 * np.ptp(finger)))

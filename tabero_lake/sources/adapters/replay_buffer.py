@@ -57,7 +57,9 @@ class ReplayBuffer(Adapter):
             "action_kind": "unknown",
             "image_orientation": "upright",
             "_push_t": push_t,
-            "_brightest": {path: _brightest(demo, path) for path in demo.tree.arrays if _is_floats(demo, path)},
+            "_brightest": {
+                path: _brightest(demo, path) for path in demo.tree.arrays if _is_floats(demo, path)
+            },
         }
 
     def meaning(self, path: str, row_shape: Shape, facts: Facts) -> Meaning | None:
@@ -90,7 +92,9 @@ class ReplayBuffer(Adapter):
 def _is_floats(demo: Demo, path: str) -> bool:
     """Whether it holds colour pictures as floats."""
     shape, named = demo.shape(path), re.search("img|image|rgb|camera", path)
-    return bool(named and len(shape) == 4 and shape[0] and shape[3] == 3 and demo.tree.arrays[path].dtype.kind == "f")
+    return bool(
+        named and len(shape) == 4 and shape[0] and shape[3] == 3 and demo.tree.arrays[path].dtype.kind == "f"
+    )
 
 
 def _brightest(demo: Demo, path: str) -> float:
