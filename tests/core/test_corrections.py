@@ -343,7 +343,9 @@ def test_an_action_may_be_joined_from_signals_of_its_own_field(bench):
     recorded = demos[0]["actions"]
     expected = np.column_stack([recorded[:, :3] * 2, recorded[:, 3] > 0])
     np.testing.assert_allclose(lake.select().samples({"signal.action": 0})[:24]["signal.action"], expected)
-    np.testing.assert_allclose(lake.select().resample(5)[0]["signal.action"], expected[1::2])
+    np.testing.assert_allclose(
+        lake.select().resample(5, approximate=True)[0]["signal.action"], expected[1::2]
+    )
 
 
 def test_a_name_in_two_units_is_never_put_together(bench):

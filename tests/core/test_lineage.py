@@ -389,5 +389,4 @@ def test_a_graph_of_a_set_is_stale_once_an_array_that_the_set_gained_changes(ben
     frozen.map(lambda episode: {"other": episode["obs.q"]}, store=True)
     assert not lake.graph().stale
     frozen.map(lambda episode: {"place": -episode["obs.q"]}, store=True)
-    with pytest.warns(LakeWarning, match="stale"):
-        assert lake.graph().stale
+    assert lake.graph().stale

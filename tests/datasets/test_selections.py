@@ -81,7 +81,7 @@ def test_views_and_videos_show_the_frames_in_view(two):
     soft = two.lake.select("soft")
     for view, frames in (
         (stretches(soft, [2, 2, 0], [8, 1, 3], [12, 3, 4]), [8, 9, 10, 11, 1, 2, 3]),
-        (soft[[2, 1]].resample(10), [0, 2, 4, 6, 8, 10, 12, 0, 2]),
+        (soft[[2, 1]].resample(10, approximate=True), [0, 2, 4, 6, 8, 10, 12, 0, 2]),
     ):
         dataset = view.dataset(["video.agentview_rgb", "signal.camera.agentview_rgb", MARKERS])
         for name in list(dataset)[:2]:

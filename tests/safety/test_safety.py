@@ -254,7 +254,7 @@ def test_empty_single_frame_and_misshapen_episodes_stop_no_job(tmp_path, cli):
     assert "expected numbers (5, n, 3)" in result.table["safety_reason"][2]
     assert verdicts(lake.safety(threshold_max=9, threshold_rms=9)) == [None, True, True]
     assert [each.check for each in lake.audit().findings] == ["empty"]
-    assert "No fault" in lake.report(out=tmp_path / "report.html").read_text()
+    assert "the demo has no frames" in lake.report(out=tmp_path / "report.html").read_text()
     drawn = [cli("show", "soft", n, "--root", lake.root, "--out", tmp_path / "e.png") for n in range(3)]
     assert [ran.exit_code for ran in drawn] == [1, 0, 0]
     assert "3 episodes (3 have no success label)" in cli("safety", "--root", lake.root).stdout

@@ -20,7 +20,7 @@ ALLOWED = {
     "libero": "export/",  # the name of OpenVLA's layout
     "tabero": "episodes/accessor",  # the name of our xarray accessor
     # The graph's specification is written for a Panda: its ee_base, and its threshold in metres.
-    **dict.fromkeys(("PANDA_FINGER_TRAVEL", "PANDA_OPEN_FINGER"), "graph/"),
+    **dict.fromkeys(("panda_tool", "PANDA_FINGER_TRAVEL", "PANDA_OPEN_FINGER"), "graph/"),
     # Only a Panda's kinematics are known, and they bring a position from the world to the base.
     "PANDA": ("graph/", "episodes/agreement"),
     "panda_pose": ("graph/", "recipes/signals"),

@@ -77,7 +77,10 @@ def test_statistics_must_be_of_the_same_transform(trained_on):
 
 def test_mixes_and_statistics_refuse_as_samples_do(trained_on):
     lake, name = trained_on[0], "signal.ee_position"
-    parts = [lake.select(one).resample(10, approximate=True).samples({name: 0}) for one in ("more", "libero")]
+    parts = [
+        lake.select(one).resample(10, approximate=True).samples({name: 0}, normalize={name: "mean_std"})
+        for one in ("more", "libero")
+    ]
     both = lake.select(["more", "libero"]).resample(10, approximate=True)
     for call in (lambda: both.samples({name: 0}), lambda: both.statistics(name), lambda: mix(parts)):
         with pytest.raises(
