@@ -48,7 +48,7 @@ class Meaning(NamedTuple):
         return (self.axes and self.axes[-1].labels) or ()
 
 
-Role = Literal["frame", "episode", "other"]
+Role = Literal["frame", "episode", "stream", "other"]
 
 
 class Field(NamedTuple):
@@ -61,6 +61,7 @@ class Field(NamedTuple):
     item_bytes: int  # for text, an upper bound
     huge_integers: bool = False  # it holds integers that float64 would round
     meaning: Meaning = Meaning()
+    clock: str = ""  # of a stream: the path of the field that has each row's time, in nanoseconds
 
     @property
     def dtype(self) -> np.dtype:
@@ -88,7 +89,7 @@ class Field(NamedTuple):
     def described(self, meaning: Meaning | None) -> "Field":
         """An array of an unexpected shape keeps its description and loses the labels."""
         meaning = meaning or Meaning()
-        sizes = self.shape[1:] if self.per_frame or len(self.shape) > len(meaning.axes) else self.shape
+        sizes = self.shape[1:] if self.role in ("frame", "stream") or len(self.shape) > len(meaning.axes) else self.shape
         fits = len(sizes) == len(meaning.axes) and all(
             axis.labels is None or len(axis.labels) == size
             for axis, size in zip(meaning.axes, sizes, strict=True)
