@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tabero_lake.api.lake import Lake
     from tabero_lake.api.selection import Selection
     from tabero_lake.episodes.episode import Episode
+    from tabero_lake.model.clocks import seconds
     from tabero_lake.recipes.own import recipe
     from tabero_lake.sample import write_sample
     from tabero_lake.training.mixing import mix
@@ -24,6 +25,7 @@ __all__ = [
     "Selection",
     "mix",
     "recipe",
+    "seconds",
     "write_sample",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "Selection": "api.selection",
     "mix": "training.mixing",
     "recipe": "recipes.own",
+    "seconds": "model.clocks",
     "write_sample": "sample",
 }
 

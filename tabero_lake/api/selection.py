@@ -13,7 +13,7 @@ from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, cut_to_videos
 from tabero_lake.errors import UsageError
 from tabero_lake.model.text import names_in
-from tabero_lake.recipes.own import OwnRecipe
+from tabero_lake.recipes.own import checked_name
 from tabero_lake.runtime.files import PathLike
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from tabero_lake.episodes.lazy import Chunks
+    from tabero_lake.model.clocks import Seconds
     from tabero_lake.training.samples import Samples
     from tabero_lake.training.windows import Windows
 
@@ -71,14 +72,16 @@ class Selection:
         """The same episodes with more names, which work wherever a name does. Nothing is stored.
 
         Each stands for a function that `tabero_lake.recipe` has decorated, or for other names, written as in
-        `Lake.name_signals`: {"arm": "signal.state[:6]"}.
+        `Lake.name_signals`: {"arm": "signal.state[:6]"}. A name with offsets, as in `samples`, gives a
+        window in each frame.
         """
         if not isinstance(names, Mapping):
             raise UsageError(
                 f"with_names takes a mapping such as {{'arm': 'signal.state[:6]'}}; found {names!r:.60}"
             )
+        names = {name: checked_name(name, given) for name, given in names.items()}
         tracks = self._tracks.changed(own_names={**self._tracks.own_names, **names})
-        for name, given in names.items():
+        for name in names:
             taken = any(name in each.kind.fields for each in self._tracks.examples)
             if (
                 taken
@@ -91,10 +94,6 @@ class Selection:
                     else "use letters, digits, '_' and '.', and no prefix of the lake's"
                 )
                 raise UsageError(f"{name!r:.80} cannot be a name of your own: {why}")
-            if not isinstance(given, str | OwnRecipe):
-                raise UsageError(
-                    f"{name} must be text, or a function under @tabero_lake.recipe; found {given!r:.60}"
-                )
         for name in names if len(tracks) else ():
             holder = next((each for each in tracks.examples if name in each), tracks[0])
             holder.recipe(name)  # says why, if no episode has it
@@ -195,7 +194,7 @@ class Selection:
 
     def samples(
         self,
-        offsets: Mapping[str, int | Iterable[int]],
+        offsets: Mapping[str, int | Iterable[int] | Seconds],
         *,
         image_size: int | tuple[int, int] | None = None,
         letterbox: bool = False,
@@ -206,7 +205,7 @@ class Selection:
         relative_frame: str = "base",
         align: str = "pre-action",
     ) -> Samples:
-        """One training sample for each frame, with each name at its own `offsets`, in frames.
+        """One training sample for each frame, with each name at its own `offsets`, in frames or in `seconds`.
 
         A list of offsets gives a time axis, and an integer none. Past an episode's ends the edge frame repeats, a
         delta is zero, and `NAME_is_pad` is true. Samples also hold `task`, `episode_index`, `frame_index`,

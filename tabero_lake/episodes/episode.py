@@ -9,6 +9,7 @@ import numpy as np
 
 from tabero_lake.episodes.track import Noting, Track
 from tabero_lake.errors import UsageError
+from tabero_lake.model.clocks import Stream
 from tabero_lake.model.corrections import FILE
 from tabero_lake.model.fields import Attributes, Field
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 class Episode:
     """One demonstration, or a stretch of one. Get one from a selection: `selection[0]`, or `for episode in selection`.
 
-    `episode[name]` reads a recorded field, a video, a signal or any other name as a NumPy array.
+    `episode[name]` reads a recorded field, a video, a signal or any other name as a NumPy array. Of a stream it
+    gives the latest row at or before each frame.
     """
 
     def __init__(self, track: Track) -> None:
@@ -82,11 +84,25 @@ class Episode:
             raise UsageError(
                 f"an episode is read by name, as in episode['signal.joints']; found {name!r:.60}"
             )
+        if (field := self._track.kind.fields.get(name)) and field.clock:
+            return self._track.shown(
+                self._track.recipe(name, motion=True), range(self.num_frames)[start:stop] or range(0)
+            )
         return self._track.read(name, start, stop)
+
+    @property
+    def times(self) -> np.ndarray:
+        """Each frame's time, in seconds since the recording's first frame."""
+        return self._track.times
+
+    def stream(self, name: str) -> Stream:
+        """A name at its own rate, as `times` and `values`. One without a clock of its own has a row for each frame."""
+        return self._track.stream(name)
 
     def describe(self, name: str) -> Field:
         """The shape and type of a name, and its meaning: units, column labels, frame, polarity, timing and rate."""
         field, full = self._track.describe(name), self._track.meaning(name)
+        field = field._replace(shape=(self.num_frames, *field.shape[1:])) if field.clock else field
         return field._replace(meaning=full._replace(description=field.meaning.description, axes=field.axes))
 
     def dataset(self, names: str | Iterable[str] | None = None, *, chunks: Chunks = {}) -> xr.Dataset:  # noqa: B006

@@ -27,6 +27,7 @@ class Footage(Camera):
     stored: StoredEpisode
     read: Callable[[int, int], np.ndarray]  # recorded rows of its field
     shown: np.ndarray  # the recorded frames that are in view
+    latest: Callable[[np.ndarray], np.ndarray] | None = None  # of a stream: the row of each recorded frame
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,17 +49,26 @@ class Footage(Camera):
     @property
     def length(self) -> int:
         """How many frames it has pictures for, before its lag."""
-        return self.stored.videos[self.video].frames if self.video else self.stored.num_frames
+        return (
+            self.stored.videos[self.video].frames
+            if self.video and not self.latest
+            else self.stored.num_frames
+        )
 
     def rows(self, recorded: np.ndarray) -> np.ndarray:
         """Where the pictures of these recorded frames are kept."""
-        return np.clip(recorded + self.binding.lag, 0, self.length - 1) + (
-            self.binding.timing == "extra_first"
-        )
+        frames = np.clip(recorded + self.binding.lag, 0, self.length - 1)
+        return self.latest(frames) if self.latest else frames + (self.binding.timing == "extra_first")
 
     def frames(self) -> Iterator[np.ndarray]:
         """One picture per step."""
-        wanted, counts = np.unique(self.rows(self.shown), return_counts=True)
+        if (np.diff(rows := self.rows(self.shown)) < 0).any():  # its stamps go backwards
+            return (
+                picture
+                for block in np.array_split(rows, len(rows) // 32 + 1)
+                for picture in self.of_rows(block)
+            )
+        wanted, counts = np.unique(rows, return_counts=True)
         return (
             each
             for one, count in zip(self._pictures(wanted), counts, strict=True)
@@ -69,7 +79,10 @@ class Footage(Camera):
         return self.at(self.shown[np.asarray(indices, int)])
 
     def at(self, recorded: np.ndarray) -> np.ndarray:
-        wanted, order = np.unique(self.rows(recorded), return_inverse=True)
+        return self.of_rows(self.rows(recorded))
+
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        wanted, order = np.unique(rows, return_inverse=True)
         pictures = np.empty((len(wanted), *self.shape), self.dtype)
         for target, picture in zip(pictures, self._pictures(wanted), strict=True):
             target[...] = picture

@@ -149,7 +149,9 @@ def take(episode: Track, name: str, rows: np.ndarray) -> np.ndarray:
     if field and not field.per_frame:
         return take_runs(partial(episode.read, name), rows, CHUNK_ROWS)
     first, last = int(rows[0]), int(rows[-1])
-    return episode.take(name, range(first, last + 1) if last - first + 1 == len(rows) else rows)
+    return episode.shown(
+        episode.recipe(name), range(first, last + 1) if last - first + 1 == len(rows) else rows
+    )
 
 
 def _own_shapes(

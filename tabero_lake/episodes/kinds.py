@@ -1,5 +1,6 @@
 """Finds the Kind of a stored episode. Those of one kind share it, so each recipe is built once."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -27,11 +28,14 @@ def kind_of(
         readings = [(signal, _without_evidence(each)) for signal, each in record.bindings.items()]
         irregular = [field for field in record.layout if not field.per_frame and field.shape]
         texts = [*stored.named.values(), *(each for each in names.values() if isinstance(each, str))]
-        timed = any("lag" in text.lower() for text in texts)
+        timed = any(re.search("lag|times|rate", text.lower()) for text in texts)
+        timed |= any(field.clock for field in irregular)
         number = shared.setdefault((id(record.layout), repr(readings), *parts[2:]), len(shared))
         shared[parts] = number, irregular, timed, (record.layout, record.bindings, stored.named, names)
     number, irregular, timed, _ = shared[parts]
-    extra = tuple(field.path for field in irregular if field.shape[0] == record.num_frames + 1)
+    extra = tuple(
+        field.path for field in irregular if field.shape[0] == record.num_frames + 1 and not field.clock
+    )
     facts = {name: stored.row[name] for name in _FACTS} | {
         "fps": stored.row["fps"] if timed else None,
         "instructed": bool(stored.row["language"]),

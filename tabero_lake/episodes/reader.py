@@ -18,13 +18,14 @@ from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each, view_of
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO
+from tabero_lake.model.clocks import Seconds
 from tabero_lake.model.fields import Field, picture_kind
 from tabero_lake.model.values import from_stored
 from tabero_lake.model.views import on_grid
-from tabero_lake.recipes.evaluation import at_offsets, called
-from tabero_lake.recipes.own import OwnRecipe
+from tabero_lake.recipes.evaluation import at_offsets
+from tabero_lake.recipes.own import OwnRecipe, frames_back
 from tabero_lake.recipes.pictures import Fit
-from tabero_lake.recipes.recipe import BadRows, Input, Recipe
+from tabero_lake.recipes.recipe import BadRows, Input, Recipe, called
 from tabero_lake.runtime.cluster import batches
 from tabero_lake.runtime.shared import SharedBytes, room_for
 from tabero_lake.store.shards import StoredArray
@@ -75,10 +76,26 @@ class Reader:
     bounds: Bounds
     example: Recipe  # the first episode's
     is_picture = is_depth = False
+    _tracks: Tracks
+    _name: str
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """A new array with a row for each pair of a place and a frame."""
         raise NotImplementedError
+
+    def in_seconds(
+        self, offsets: Seconds, places: np.ndarray, frames: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows at these times from each frame, and which of them are padding."""
+        padded = np.empty((len(places), *np.shape(offsets.offsets)), bool)
+        rows = self.empty(padded.size).reshape(*padded.shape, *self.field.shape[1:])
+        for place in np.unique(places).tolist():
+            own, track = places == place, self._tracks[place]
+            rows[own], padded[own] = track.around(Input(self._recipe(track), offsets), frames[own])
+        return rows, padded
+
+    def _recipe(self, track: Track) -> Recipe:
+        return track.recipe(self._name, motion=True)
 
     def empty(self, rows: int) -> np.ndarray:
         return np.empty((rows, *self.field.shape[1:]), self.field.dtype)
@@ -97,7 +114,7 @@ def reader(tracks: Tracks, grid: Grid, name: str, fit: Fit = Fit(), reach: int =
     found.example, (low, high) = recipes[0], (each.copy() for each in grid.bounds)
     for places, recipe in zip(tracks.kinds, recipes, strict=True):
         if any(
-            each.lag or each.ahead or each.short or each.holder in ("derived", "camera")
+            each.lag or each.ahead or each.short or each.clock or each.holder in ("derived", "camera")
             for each in recipe.tree
         ):
             spans = [tracks[place].valued(recipe) for place in places]
@@ -119,9 +136,12 @@ def composed(
         given = [composed(each, readers, places, frames, padded) for each in recipe.inputs]
         return called(recipe, given, len(frames))
     source = readers[recipe.name]
-    low, high = (each[places, None] for each in source.bounds)
-    many = places if isinstance(need.offsets, int) else places.repeat(len(need.offsets))
-    rows, pad = at_offsets(partial(source.read, many), need, frames, low, high - 1)
+    if isinstance(need.offsets, Seconds):
+        rows, pad = source.in_seconds(need.offsets, places, frames)
+    else:
+        low, high = (each[places, None] for each in source.bounds)
+        many = places if isinstance(need.offsets, int) else places.repeat(len(need.offsets))
+        rows, pad = at_offsets(partial(source.read, many), need, frames, low, high - 1)
     if padded is not None:
         padded.append(pad)
     return rows
@@ -182,9 +202,6 @@ class _ByEpisode(Reader):
         episodes = {self._tracks[place]: place for place in np.unique(places).tolist()}
         spread(fill, list(episodes), rows.nbytes * self.is_picture)
         return rows
-
-    def _recipe(self, track: Track) -> Recipe:
-        return track.recipe(self._name)
 
 
 class _Pictures(_ByEpisode):
@@ -322,6 +339,7 @@ class _Runs(Reader):
             if from_table
             else for_each(tracks.runner, work, tracks, "Checking", _SURVEY_FRAMES)
         )
+        self._tracks, self._name = tracks, name
         self._span, self._reach = int(tracks.frames.max()) + reach, reach
         self._starts = np.concatenate(
             [place * self._span + reach + starts for place, (starts, _) in enumerate(found)]
@@ -341,7 +359,7 @@ class _Own(_ByEpisode):
         self, tracks: Tracks, grid: Grid, name: str, field: Field, own: OwnRecipe, recipe: Recipe, reach: int
     ) -> None:
         super().__init__(tracks, name, field)
-        further = reach + max(0, *(-int(np.min(offsets)) for _, offsets in own.inputs.values()))
+        further = reach + max(frames_back(offsets) for _, offsets in own.inputs.values())
         sources = [source for source, _ in own.inputs.values()]
         self._readers = {source: reader(tracks, grid, source, reach=further) for source in sources}
         leaves = (Recipe(source, None, holder="field") for source in sources)
@@ -398,7 +416,8 @@ def common_field(tracks: Tracks, name: str, fields: dict[int, Field]) -> Field:
 
 def _per_frame(track: Track, name: str) -> Field:
     field = track.describe(name)
-    return field if field.per_frame else field._replace(shape=(-1, *field.shape), role="frame")
+    row = field.shape[1:] if field.per_frame or field.clock else field.shape
+    return field._replace(shape=(-1, *row), role="frame")
 
 
 def _is_by_row(recipe: Recipe, track: Track) -> bool:

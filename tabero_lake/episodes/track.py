@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
+from tabero_lake.episodes import clocks
 from tabero_lake.episodes.footage import Footage
 from tabero_lake.episodes.kinds import kind_of
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, unknown_name
 from tabero_lake.model.bindings import CAMERA, DERIVED, FRAMES_IN, ROW, SIGNAL, VIDEO
+from tabero_lake.model.clocks import SECOND, Clock, Stream, Ticks
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.corrections import CAMERAS
 from tabero_lake.model.fields import Attributes, Field, Meaning
@@ -24,8 +26,10 @@ from tabero_lake.recipes.bound import Kind
 from tabero_lake.recipes.cameras import Camera, cameras_of
 from tabero_lake.recipes.evaluation import Evaluation
 from tabero_lake.recipes.names import Book
-from tabero_lake.recipes.recipe import Recipe
+from tabero_lake.recipes.recipe import BadRows, Recipe
 from tabero_lake.recipes.signals import signal
+from tabero_lake.recipes.sourcing import sourced
+from tabero_lake.recipes.timing import Moments
 from tabero_lake.store.derived import DerivedRows
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.placement import read_field
@@ -222,8 +226,78 @@ class Track(Evaluation):
         recipe = self.recipe(name)
         if recipe.holder == "once":
             return self.fetch(recipe, range(1))[0][start:stop]
-        frames = range(self.num_frames)[start:stop]
-        return self.take(recipe, frames or range(0))
+        return self.shown(recipe, range(self.num_frames)[start:stop] or range(0))
+
+    def shown(self, recipe: Recipe, frames: Frames) -> np.ndarray:
+        """As `take`, but a frame that comes before a stream's first row is NaN, and not that later value."""
+        values = self.take(recipe, frames)
+        first = max((self.extent(leaf).start - lag for leaf, lag in _clocked(recipe)), default=0)
+        if first > 0 and (early := as_array(self.recorded(frames)) < first).any():
+            if values.dtype.kind != "f":
+                raise Unsupported(
+                    f"{self.label}: {recipe.name} has no value before the recorded frame {first}, and {values.dtype} "
+                    "cannot say so; read from there, or use `stream`"
+                )
+            values[early] = np.nan
+        return values
+
+    @property
+    def times(self) -> np.ndarray:
+        return self._seconds(self.ticks.times[self.recorded_frames])
+
+    def stream(self, name: str | Recipe) -> Stream:
+        """Every row from its first frame up to the one after its last."""
+        recipe = self.recipe(name) if isinstance(name, str) else name
+        if not recipe.streams:
+            return Stream(self.times, self.take(recipe, range(self.num_frames)))
+        times, clock, _ = self.moments(recipe)
+        rows = self._in_view(times)
+        try:
+            return Stream(
+                self._seconds(times[rows]), self.whole.at(recipe, Moments(times[rows], clock, rows))
+            )
+        except BadRows as error:
+            raise error.kind(f"{self.label}: {error}") from error.__cause__
+
+    @cached_property
+    def ticks(self) -> Ticks:
+        if self.view:
+            return self.whole.ticks
+        if binding := self.signals.bound("timestamps"):
+            recipe = self.built("ticks", lambda book: sourced(book, "timestamps", binding))
+            subject = f"{self.label}: {recipe.name}"
+            key = (self.id, recipe.key, *map(self._place_of, recipe.leaves("field", "derived")))
+            read = partial(self.rows, recipe, range(self.length))
+            return clocks.remembered(key, lambda: clocks.ticks_of(subject, read(), binding.units or "s"))
+        if not (rate := self.row["fps"]):
+            raise Unsupported(
+                f"{self.label} records no rate, so its frames have no times; ingest it with --fps"
+            )
+        return Ticks.regular(self.length, rate)
+
+    def ticks_of(self, leaf: Recipe) -> Ticks:
+        assert leaf.clock
+        clock, camera = leaf.clock, leaf.holder == "camera" and self.camera(leaf.name)
+        if camera and camera.video:
+            rows = self.videos[camera.video].frames
+        else:
+            rows = (
+                self.kind.fields[str(camera.field if camera else leaf.name)].with_frames(self.length).shape[0]
+            )
+        found = (
+            Ticks.regular(rows, clock.rate, int(self.ticks.times[0])) if clock.rate else self._stamps(clock)
+        )
+        if not rows or rows != len(found.times):
+            raise MissingSignal(f"{self.label}: {leaf.name} has {rows} rows, and {len(found.times)} times")
+        if clock.said:
+            clocks.check_one_clock(f"{self.label}: {leaf.name}", clock, found, self.ticks)
+        return found
+
+    def stream_rows(self, leaf: Recipe, rows: np.ndarray) -> np.ndarray:
+        if leaf.holder == "camera":
+            return self.camera(leaf.name).of_rows(rows)  # type: ignore[union-attr]
+        variable = self.stored.storage.variables[self.kind.fields[leaf.name].path]
+        return _fetched(partial(self._recorded, leaf.name), rows, 0, variable.array.spec.chunk)
 
     def take(self, what: str | Recipe, frames: Frames) -> np.ndarray:
         """A new array with a row for each of these frames."""
@@ -265,7 +339,7 @@ class Track(Evaluation):
 
     def meaning(self, name: str) -> Meaning:
         """All that must agree for its values to stand beside those of another episode."""
-        if (field := self.kind.fields.get(name)) and not field.per_frame:
+        if (field := self.kind.fields.get(name)) and not (field.per_frame or field.clock):
             return field.meaning
         recipe = self.described(name, motion=True)
         changes = f"; columns {list(recipe.deltas)} are changes" * bool(recipe.deltas)
@@ -305,6 +379,8 @@ class Track(Evaluation):
 
     def fetch(self, leaf: Recipe, recorded: Frames) -> np.ndarray:
         match leaf.holder:
+            case "field" if leaf.clock:
+                return self.stream_rows(leaf, self._latest(leaf, as_array(recorded)))
             case "field":
                 variable = self.stored.storage.variables[self.kind.fields[leaf.name].path]
                 return _fetched(
@@ -338,7 +414,7 @@ class Track(Evaluation):
         if leaf.holder == "derived":
             rows = self._rows_of(leaf.name)
             return rows.of.array, rows.dtype.str, rows.first_row - self.extent(leaf).start
-        if leaf.holder != "field":
+        if leaf.holder != "field" or leaf.clock:
             return None
         field = self.kind.fields[leaf.name]
         _, placement, array = self.stored.storage.variables[field.path]
@@ -349,6 +425,13 @@ class Track(Evaluation):
         )
 
     def extent(self, leaf: Recipe) -> range:
+        if leaf.clock:
+            own, times = self.ticks_of(leaf), self.ticks.times + leaf.delay
+            end = max(own.ascending[-1], self.ticks.ascending[-1])
+            valued = np.flatnonzero(
+                (times + own.slack + self.ticks.slack >= own.ascending[0]) & (times <= end)
+            )
+            return range(valued[0], valued[-1] + 1) if len(valued) else range(self.length, self.length)
         if leaf.holder == "camera" and (camera := self.camera(leaf.name)):
             return range(camera.length)
         return (leaf.holder == "derived" and self._rows_of(leaf.name).span) or range(self.length)
@@ -411,10 +494,48 @@ class Track(Evaluation):
         if camera.field and name not in self.kind.fields:
             self.reads.add(name)
         read = self._rows_of(name).read if name in self.derived else partial(self._recorded, name)
-        return Footage(**vars(camera), stored=self.stored, read=read, shown=self.recorded_frames)
+        leaf = Recipe(SIGNAL + CAMERA + camera.name, None, holder="camera", **camera.timing)
+        latest = partial(self._latest, leaf) if camera.clock else None
+        return Footage(
+            **vars(camera), stored=self.stored, read=read, shown=self.recorded_frames, latest=latest
+        )
+
+    def _latest(self, leaf: Recipe, recorded: np.ndarray) -> np.ndarray:
+        return self.ticks_of(leaf).latest(self.ticks.times[recorded] + leaf.delay + self.ticks.slack)
+
+    def _stamps(self, clock: Clock) -> Ticks:
+        key = (self.id, self._place_of(Recipe(clock.field, None, holder="field")), clock.unit)
+        subject = f"{self.label}: {clock.field}"
+        return clocks.remembered(
+            key, lambda: clocks.ticks_of(subject, self._recorded(clock.field), clock.unit)
+        )
+
+    def _place_of(self, leaf: Recipe) -> object:
+        """An array never changes, so its place stands for its values."""
+        if leaf.holder == "derived":
+            return self._rows_of(leaf.name).of.array.location
+        return self.stored.storage.variables[self.kind.fields[leaf.name].path].array.location
+
+    def _seconds(self, times: np.ndarray) -> np.ndarray:
+        return (times - self.ticks.times[:1].sum()) / SECOND
+
+    def _in_view(self, times: np.ndarray) -> np.ndarray:
+        """The rows of these times that its view covers. Those outside all frames go with the frames at that end."""
+        inside, frames = np.ones(len(times), bool), self.ticks.times - self.ticks.slack
+        if self.view and self.view.start:
+            inside &= times >= frames[self.view.start]
+        if self.view and self.view.stop < self.length:
+            inside &= times < frames[self.view.stop]
+        return np.flatnonzero(inside)
+
+    def rows_in_view(self, name: str) -> np.ndarray:
+        """Of a field that is a stream."""
+        return self._in_view(self._stamps(Clock(self.kind.sources[self.kind.fields[name].clock])).times)
 
     def _field(self, name: str) -> Field:
         field = self.kind.fields[name]
+        if self.view and field.clock:
+            return field._replace(shape=(len(self.rows_in_view(name)), *field.shape[1:]))
         if self.view and name in self.kind.extra and self.kind.traits.extra_row:
             return field._replace(shape=(self.num_frames + 1, *field.shape[1:]))
         return field.with_frames(self.num_frames)
@@ -455,6 +576,8 @@ class Track(Evaluation):
         """A field without a row for each frame."""
         if self.view and not self._suits_view(field):
             self._refuse_in_view(name, field)
+        if self.view and field.clock:
+            return _fetched(partial(self._recorded, name), self.rows_in_view(name)[rows], 0, CHUNK_ROWS)
         if not (self.view and name in self.kind.extra and self.kind.traits.extra_row):
             return self._recorded(name, rows.start, rows.stop)
         frames = self.recorded_frames
@@ -475,6 +598,14 @@ class Track(Evaluation):
                 f'{self.label} has no {column}; where="{column} is not null" leaves such episodes out'
             )
         return value
+
+
+def _clocked(recipe: Recipe, lag: int = 0) -> Iterator[tuple[Recipe, int]]:
+    """Every leaf with a clock, and its lag in frames."""
+    if recipe.clock:
+        yield recipe, lag + recipe.lag
+    for each in recipe.inputs:
+        yield from () if each.first else _clocked(each.recipe, lag + recipe.lag)
 
 
 def _told(book: Book, manner: Mapping[str, bool]) -> Book:

@@ -30,7 +30,7 @@ from tabero_lake.model.bindings import (
 from tabero_lake.model.corrections import corrected
 from tabero_lake.physics.agreement import FARTHEST_JOINT, mostly_beyond, quarter_turns
 from tabero_lake.recipes.names import is_new
-from tabero_lake.recipes.recipe import Input, Recipe
+from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import openness, signal
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
@@ -236,7 +236,8 @@ def _check_one(job: Job, tracks: Tracks, name: str, text: str, everywhere: bool)
             recipe,
             range(min(example.num_frames, 1) if name.startswith(CAMERA) else min(example.num_frames, 1024)),
         )
-        first = max(need.first for each in recipe.tree for need in each.inputs or [Input(each)])
+        tared = [need for each in recipe.tree for need in each.inputs if need.first]
+        first = max((need.first for need in tared if not need.recipe.streams), default=0)
         for episode in (
             (tracks[place] for place in places) if first > 1 or example.kind.may_lack_frames else ()
         ):

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.actions import ACTION_KINDS
+from tabero_lake.model.clocks import TIME_UNITS
 
 # What a name starts with, unless it is a recorded field's.
 SIGNAL, VIDEO, DERIVED, ROW, FRAMES_IN = "signal.", "video.", "derived.", "row.", "range."
@@ -78,17 +79,23 @@ UNITS = {
     **dict.fromkeys(("ee_position", "fingers", "fem_nodes", "fem_bbox"), _METRES),
     "joints": {"rad": 1.0, "deg": math.pi / 180},
     "net_force": _NEWTONS,
-    "timestamps": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "timestamps": {unit: size / TIME_UNITS["s"] for unit, size in TIME_UNITS.items()},
     "markers": {"pixel": 1.0},
 }
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _END = re.compile(rf"(closed|open)=({_NUMBER})")
-_CORRECTION = re.compile(rf"(lag)=([-+]?\d+|{_NUMBER}s)|(tare)=(\d+)|(scale|offset|turn)=({_NUMBER})")
+_CORRECTION = re.compile(rf"(lag)=([-+]?\d+|{_NUMBER}s)|(tare)=(\d+)|(scale|offset|turn|rate)=({_NUMBER})")
+_WINDOW = re.compile(rf"window=({_NUMBER})s/(\d{{1,4}})")
+_CLOCK = ("times", "time_unit", "rate")
 _CORRECTIONS = {
     "lag": "whole frames, or seconds, as in lag=2 or lag=0.04s",
     "tare": "a number of frames, as in tare=10",
     "scale": "one number other than 0, as in scale=0.001",
     "offset": "one number, as in offset=-1.5",
+    "times": "the field that has each row's time, as in times=ft.time",
+    "time_unit": f"one of {', '.join(TIME_UNITS)}",
+    "rate": "rows a second, as in rate=1000",
+    "window": "seconds back and a number of values, as in window=0.1s/80",
     "turn": "degrees about the tool's z axis, as in turn=-90",
     "unit": "a unit's name, as in unit=kPa",
 }
@@ -128,6 +135,12 @@ class Binding:
     turn: float = (
         0  # of an absolute pose: the degrees about the tool's z axis from the tool's frame to its own
     )
+    times: str = (
+        ""  # the field that has the time of each row, in `time_unit`; by default s, or ns for integers
+    )
+    time_unit: str = ""
+    rate: float = 0  # in place of that: rows a second, from the first frame on
+    window: str = ""  # each frame holds so many seconds before it, in so many values: "0.1s/80"
     amends: tuple[str, ...] = ()  # the corrections that were given, if only as 0
     labels: tuple[str, ...] = ()  # of a state's or an action's columns; by default those of its fields
     evidence: str = ""  # why it is read so
@@ -157,7 +170,15 @@ class Binding:
     def words(self) -> list[str]:
         ends = ["closed={},open={}".format(*map(_number, self.ends))] if self.ends else []
         turn = [f"turn={_number(self.turn)}"] * bool(self.turn or "turn" in self.amends)
-        return ends + [word for name in _WORDS if (word := getattr(self, name))] + turn + self.corrections
+        timed = {"times": self.times, "time_unit": self.time_unit, "rate": self.rate and _number(self.rate)}
+        clock = [f"{word}={value}" for word, value in (timed | {"window": self.window}).items() if value]
+        return (
+            ends
+            + [word for name in _WORDS if (word := getattr(self, name))]
+            + turn
+            + clock
+            + self.corrections
+        )
 
     def keeping(self, earlier: "Binding") -> "Binding":
         """A correction of the same source does not unsay its conventions."""
@@ -168,6 +189,7 @@ class Binding:
         ]
         unsaid = [name for name in kept if not getattr(self, name) and not (name == "unit" and self.units)]
         unsaid = unsaid if self.corrections else []
+        unsaid += [] if self.times or self.rate else _CLOCK
         # Naming an action's kind again does not turn its controller.
         unsaid += ["turn"] * ("turn" not in self.amends and (not self.form or self.form == earlier.form))
         return replace(self, **{name: getattr(earlier, name) for name in unsaid})
@@ -243,8 +265,18 @@ def parse_binding(signal: str, text: str, fields: Container[str] = ()) -> Bindin
         raise UsageError(f"{wrong}; did you mean {near[0]}=?") if near else wrong
     if required and known.isdisjoint(required) and not says_no_gripper(signal, text):
         raise wrong
-    if signal.startswith(CAMERA) and (names[1:] or columns[0] or said.keys() - {"lag", "lag_seconds"}):
-        raise UsageError(f"{signal}={text}: a camera has one whole source, and `lag` is its only correction")
+    if signal.startswith(CAMERA) and (
+        names[1:] or columns[0] or said.keys() - {"lag", "lag_seconds", *_CLOCK}
+    ):
+        raise UsageError(
+            f"{signal}={text}: a camera has one whole source, and takes only `lag`, `times` and `rate`"
+        )
+    if said.keys() >= {"times", "rate"} or ("time_unit" in said and "times" not in said):
+        raise UsageError(f"{signal}={text}: give either times=, perhaps with time_unit=, or rate=")
+    if kind == "timestamps" and said.keys() & set(_CLOCK):
+        raise UsageError(f"{signal}={text}: these are the frames' own times, so they take no others")
+    if "window" in said and kind in BUILT_IN:
+        raise UsageError(f"{signal}={text}: a window changes the shape, so give it a new name")
     if "turn" in said and kind != "action":
         raise UsageError(f"{signal}={text}: only an action takes turn=")
     joined_columns = columns[1:] if any(each is not None for each in columns[1:]) else ()
@@ -273,8 +305,17 @@ def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[st
             words.append(word)
             continue
         parsed: Any
-        if name == "unit":
-            key, parsed = "units", value if value.isprintable() and "=" not in value else ""
+        if name in ("unit", "times"):
+            key, parsed = (
+                name.replace("unit", "units"),
+                value if value.isprintable() and "=" not in value else "",
+            )
+        elif name == "time_unit":
+            key, parsed = name, value.lower() * (value.lower() in TIME_UNITS)
+        elif name == "window":
+            found = _WINDOW.fullmatch(word)
+            sound = found and 0 < float(found[1]) < 1e6 and int(found[2]) > 1
+            key, parsed = name, word.removeprefix("window=") if sound else ""
         elif _CORRECTION.fullmatch(word):
             key, number = (
                 name + "_seconds" * word.endswith("s"),
@@ -283,7 +324,8 @@ def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[st
             parsed = "" if abs(number) > 1e30 else int(number) if key in ("lag", "tare") else number
         else:
             key, parsed = name, ""
-        if parsed == "" or (not parsed and name == "scale") or {name, key, f"{name}_seconds"} & said.keys():
+        impossible = parsed == "" or (name == "scale" and not parsed) or (name == "rate" and parsed <= 0)
+        if impossible or {name, key, f"{name}_seconds"} & said.keys():
             raise UsageError(
                 f"{signal}={text}: cannot read {each.strip()!r}; {name} is given once, and takes {_CORRECTIONS[name]}"
             )
@@ -298,7 +340,7 @@ def _parse_words(signal: str, text: str, typed: str) -> tuple[list[str], dict[st
 
 def corrects(text: str) -> bool:
     """Whether a stored text changes values, and does not merely say where they are."""
-    return bool(re.search(r"[:,](lag|tare|scale|offset|unit)=", text))
+    return bool(re.search(r"[:,](lag|tare|scale|offset|unit|times|rate|window)=", text))
 
 
 def says_no_gripper(signal: str, text: str) -> bool:

@@ -89,7 +89,11 @@ class Field(NamedTuple):
     def described(self, meaning: Meaning | None) -> "Field":
         """An array of an unexpected shape keeps its description and loses the labels."""
         meaning = meaning or Meaning()
-        sizes = self.shape[1:] if self.role in ("frame", "stream") or len(self.shape) > len(meaning.axes) else self.shape
+        sizes = (
+            self.shape[1:]
+            if self.role in ("frame", "stream") or len(self.shape) > len(meaning.axes)
+            else self.shape
+        )
         fits = len(sizes) == len(meaning.axes) and all(
             axis.labels is None or len(axis.labels) == size
             for axis, size in zip(meaning.axes, sizes, strict=True)

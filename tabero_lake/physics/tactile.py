@@ -27,6 +27,10 @@ def applied_force(forces: np.ndarray) -> np.ndarray:
     return total
 
 
+def felt(forces: np.ndarray) -> np.ndarray:
+    """The sizes of the forces on both fingers (..., finger, xyz), added up."""
+    return np.linalg.norm(forces.astype(np.float64), axis=-1).sum(axis=-1)
+
+
 def in_contact(forces: np.ndarray) -> np.ndarray:
-    """Whether either finger (..., finger, xyz) feels a force."""
-    return np.linalg.norm(forces.astype(np.float64), axis=-1).sum(axis=-1) > CONTACT_FORCE
+    return felt(forces) > CONTACT_FORCE

@@ -49,7 +49,7 @@ class Kind:
     traits: Traits
     named: Mapping[str, str]  # the user's corrections
     names: Mapping[str, Any]  # those of `with_names`
-    may_lack_frames: bool  # one of those texts has a lag
+    may_lack_frames: bool  # it has a stream, or one of those texts has a lag
     facts: dict[str, Any]  # columns of the episode table
     built: dict[Any, Any] = field(default_factory=dict)
 

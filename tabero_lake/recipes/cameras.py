@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
+from tabero_lake.model.clocks import SECOND, Clock
 from tabero_lake.model.corrections import video_name
 from tabero_lake.model.fields import Field, picture_kind
 from tabero_lake.recipes.bound import Bound
-from tabero_lake.recipes.sourcing import lag_of, resolving
+from tabero_lake.recipes.sourcing import clock_of, lag_of, resolving
 
 _WRIST = ("wrist", "hand")
 _FIXED = ("primary", "secondary")
@@ -28,7 +31,17 @@ class Camera:
     slot: str | None  # "primary", "secondary" or "wrist"
     video: str | None
     field: str | None  # or a derived array
-    binding: Binding  # how it is stored, with its lag in frames
+    binding: Binding  # how it is stored, with its lag in frames, or for a stream perhaps in seconds
+    clock: Clock | None
+
+    @property
+    def timing(self) -> dict[str, Any]:
+        """As its recipe has it."""
+        return {
+            "lag": self.binding.lag,
+            "clock": self.clock,
+            "delay": round(self.binding.lag_seconds * SECOND),
+        }
 
     @property
     def upside_down(self) -> bool:
@@ -91,7 +104,7 @@ def video_camera(bound: Bound, suffix: str) -> Camera:
     video, kind = bound.kind.videos[suffix], "tactile" if _mentions(suffix, _TACTILE) else "rgb"
     if video.kind == "depth" or suffix.endswith("_depth"):
         kind = "depth" if video.quantisation else "depth_video"
-    return Camera(video_name(suffix), kind, None, suffix, None, Binding(suffix))
+    return Camera(video_name(suffix), kind, None, suffix, None, Binding(suffix), None)
 
 
 def storage_of(field: Field) -> str:
@@ -108,12 +121,20 @@ def _bound_camera(bound: Bound, name: str) -> Camera | None:
     if not (binding := bound.bound(CAMERA + name)):
         return None
     source = bound.name_of(binding.field)
-    binding = replace(binding, lag=lag_of(bound, CAMERA + name, binding), lag_seconds=0)
-    if field := bound.kind.fields.get(source) or bound.kind.derived.get(source, (None,))[0]:
-        return _array_camera(bound, name, source, field, binding)
-    if (suffix := source.removeprefix(VIDEO)) in bound.kind.videos:
-        usable = suffix in bound.kind.usable_videos
-        return replace(video_camera(bound, suffix), name=name, binding=binding) if usable else None
+    field = bound.kind.fields.get(source) or bound.kind.derived.get(source, (None,))[0]
+    video = bound.kind.videos.get(suffix := source.removeprefix(VIDEO))
+    rows = field.shape[0] if field and field.shape else video.frames if video else None
+    clock = None if rows is None else clock_of(bound, CAMERA + name, binding, source, rows)
+    in_frames = partial(_in_frames, bound, name, binding)
+    if field or video:
+        binding = in_frames(clock)
+    if field:
+        return _array_camera(bound, name, source, field, binding, clock)
+    if video:
+        usable = suffix in bound.kind.usable_videos or (clock and video.status == "wrong_length")
+        return (
+            replace(video_camera(bound, suffix), name=name, binding=binding, clock=clock) if usable else None
+        )
     with resolving(bound, SIGNAL + CAMERA + name):
         other = source.startswith(SIGNAL + CAMERA) and camera_named(
             bound, source.removeprefix(SIGNAL + CAMERA)
@@ -121,7 +142,7 @@ def _bound_camera(bound: Bound, name: str) -> Camera | None:
     if not other or binding.storage or binding.unit:
         bound.recipe(source)  # says why, if there is no such name
         raise bound.missing(f"{CAMERA}NAME", f"{binding} is not a picture per frame")
-    theirs = other.binding
+    binding, theirs = in_frames(other.clock), other.binding
     form = "upside_down" if (binding.form == "upside_down") != other.upside_down else "upright"
     colours = (
         "bgr"
@@ -129,14 +150,22 @@ def _bound_camera(bound: Bound, name: str) -> Camera | None:
         else theirs.colours.replace("bgr", "")
     )
     both = replace(theirs, field=source, form=form, colours=colours, lag=binding.lag + theirs.lag)
-    return replace(other, name=name, binding=both)
+    return replace(
+        other, name=name, binding=replace(both, lag_seconds=binding.lag_seconds + theirs.lag_seconds)
+    )
 
 
-def _array_camera(bound: Bound, name: str, source: str, field: Field, binding: Binding) -> Camera:
-    extra = source in bound.kind.extra
+def _in_frames(bound: Bound, name: str, binding: Binding, clock: Clock | None) -> Binding:
+    return binding if clock else replace(binding, lag=lag_of(bound, CAMERA + name, binding), lag_seconds=0)
+
+
+def _array_camera(
+    bound: Bound, name: str, source: str, field: Field, binding: Binding, clock: Clock | None
+) -> Camera:
+    extra = source in bound.kind.extra and not clock
     binding = replace(binding, storage=binding.storage or storage_of(field))
     kind = _kind(field, binding)
-    if not kind or not (field.per_frame or extra):
+    if not kind or not (field.per_frame or extra or clock):
         shape = field.with_frames(bound.frames).shape
         raise bound.missing(f"{CAMERA}NAME", f"{source} {shape} is not a picture per frame")
     if kind == "rgb" and field.type != "|u1" and binding.storage != "encoded" and not binding.unit:
@@ -151,7 +180,7 @@ def _array_camera(bound: Bound, name: str, source: str, field: Field, binding: B
             f"{option}; if its first is of the reset, say extra_first"
         )
     kind = "tactile" if _mentions(name, _TACTILE) else kind
-    return Camera(name, kind, None, None, source, replace(binding, timing=timing))
+    return Camera(name, kind, None, None, source, replace(binding, timing=timing), clock)
 
 
 def _kind(field: Field, binding: Binding) -> str | None:

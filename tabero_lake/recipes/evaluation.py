@@ -7,12 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from tabero_lake.errors import LakeError
+from tabero_lake.errors import LakeError, Unsupported
+from tabero_lake.model.clocks import Seconds
 from tabero_lake.model.views import Frames, View, as_array
-from tabero_lake.recipes.recipe import BadRows, Input, Recipe
+from tabero_lake.recipes.recipe import BadRows, Input, Recipe, called
+from tabero_lake.recipes.timing import Moments, Timed
 
 
-class Evaluation:
+class Evaluation(Timed):
     """A subclass says where the recorded values lie."""
 
     view: View | None
@@ -54,6 +56,11 @@ class Evaluation:
             if merges and len(frames):
                 return self._merged(recipe, view, as_array(frames))
             return self.whole.rows(recipe, view.recorded(frames))
+        if recipe.merge and recipe.streams and len(frames):
+            try:
+                return self.commands(recipe, as_array(frames))
+            except BadRows as error:
+                raise error.kind(f"{self.label}: {error}") from None
         if not recipe.unwraps or not len(frames):
             return self._computed(recipe, frames)
         frames = as_array(frames)
@@ -62,6 +69,49 @@ class Evaluation:
             # Backwards from the first frame, so that its history lies on its own branch.
             values = np.concatenate([values, self._computed(recipe, np.arange(0, earliest - 1, -1))[:0:-1]])
         return values[frames]
+
+    def around(self, need: Input, frames: Frames, exact: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """An input's rows for these frames, and which of them are padding."""
+        bounds = range(self.view.earliest if self.view else 0, self.num_frames)
+        if exact and len(valued := self.valued(need.recipe)):
+            bounds = valued
+        if isinstance(need.offsets, Seconds):
+            return self._in_seconds(need.recipe, need.offsets, as_array(frames), bounds)
+
+        def read(wanted: np.ndarray) -> np.ndarray:
+            distinct, order = np.unique(wanted, return_inverse=True)
+            return self.rows(need.recipe, distinct)[order]
+
+        return at_offsets(read, need, as_array(frames), bounds.start, bounds.stop - 1)
+
+    def _in_seconds(
+        self, recipe: Recipe, offsets: Seconds, frames: np.ndarray, bounds: range
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if recipe.still or (recipe.merge and recipe.merge.outcome):
+            raise Unsupported(
+                f"{recipe.name} holds changes per step, so its offsets count frames and not seconds"
+            )
+        whole, times = self.whole, self.ticks.times
+        first, last = as_array(self.recorded(np.array([bounds.start, bounds.stop - 1]))).tolist()
+        stop = min(self.view.stop, self._recorded_span(recipe).stop) if self.view else last + 1
+        low, high = int(times[first]), int(times[stop] if stop < len(times) else times[-1] + whole.period) - 3
+        if recipe.streams and not (self.view and self.view.history):
+            # A sensor that ran before the first frame has that history too.
+            low = min(
+                low,
+                max(
+                    int(self.ticks_of(leaf).ascending[0]) - leaf.delay - lag * whole.period
+                    for leaf, lag in recipe.streams
+                ),
+            )
+        wanted = times[as_array(self.recorded(frames))][:, None] + offsets.offsets
+        inside = wanted.clip(low, max(low, high))
+        try:
+            rows = whole.at(recipe, Moments(inside.ravel()))
+        except BadRows as error:
+            raise error.kind(f"{self.label}: {error}") from error.__cause__
+        rows, padded = rows.reshape(*inside.shape, *rows.shape[1:]), (wanted < low - 2) | (wanted > high)
+        return (rows[:, 0], padded[:, 0]) if isinstance(offsets.offsets, int) else (rows, padded)
 
     def valued(self, recipe: Recipe, paired: bool = True) -> range:
         """Its frames, with their history, but for those that a lag leaves without a value.
@@ -101,19 +151,11 @@ class Evaluation:
             raise self._explained(error, frames) from error.__cause__
 
     def _input(self, need: Input, frames: Frames, exact: bool) -> np.ndarray:
+        if need.first and need.recipe.streams:
+            return self.whole.first_rows(need)
         if need.first:
             return self.whole.rows(need.recipe, range(min(need.first, self.length)))
-        if need.offsets == 0:
-            return self.rows(need.recipe, frames)
-        bounds = range(self.view.earliest if self.view else 0, self.num_frames)
-        if exact and len(valued := self.valued(need.recipe)):
-            bounds = valued
-
-        def read(wanted: np.ndarray) -> np.ndarray:
-            distinct, order = np.unique(wanted, return_inverse=True)
-            return self.rows(need.recipe, distinct)[order]
-
-        return at_offsets(read, need, as_array(frames), bounds.start, bounds.stop - 1)[0]
+        return self.rows(need.recipe, frames) if need.offsets == 0 else self.around(need, frames, exact)[0]
 
     def _merged(self, recipe: Recipe, view: View, frames: np.ndarray) -> np.ndarray:
         assert recipe.merge
@@ -142,6 +184,7 @@ def at_offsets(
 ) -> tuple[np.ndarray, np.ndarray]:
     """An input's rows for these frames, and which of them are padding. `read` gives a new array, and takes
     each frame's wanted frames in a row. Bounds that differ by frame are columns."""
+    assert not isinstance(need.offsets, Seconds)
     wanted = frames[:, None] + need.offsets
     inside = np.minimum(np.maximum(wanted, low), high)
     rows, padded = read(inside.ravel()), inside != wanted
@@ -149,22 +192,3 @@ def at_offsets(
         rows[np.flatnonzero(padded)[:, None], need.still] = 0
     rows = rows.reshape(*inside.shape, *rows.shape[1:])
     return (rows[:, 0], padded[:, 0]) if isinstance(need.offsets, int) else (rows, padded)
-
-
-def called(recipe: Recipe, given: list[np.ndarray], frames: int) -> np.ndarray:
-    """Whatever goes wrong in a user's function becomes BadRows."""
-    assert recipe.function
-    if not recipe.users:
-        return recipe.function(*given)
-    try:
-        # Copies, since the function may write to what others go on reading.
-        values = np.asarray(recipe.function(*map(np.array, given)))
-    except Exception as error:
-        raise BadRows(
-            f"the recipe {recipe.users} raised {type(error).__name__}: {error}", kind=LakeError
-        ) from error
-    if values.shape[:1] != (frames,):
-        gave = f"the shape {values.shape}" if values.ndim else repr(values.item())[:40]
-        problem = f"the recipe {recipe.users} gave {gave} for {frames} frames"
-        raise BadRows(f"{problem}; it must give a row for each frame", kind=LakeError)
-    return values

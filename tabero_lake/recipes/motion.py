@@ -83,7 +83,8 @@ class Motion:
         ]
         turned = {cells[column] for columns, _ in turns for column in columns}
         if not (unknown := set(cells) - self._held - self._summed - self._velocities - turned):
-            return Merge(partial(_merged, summed, averaged, turns))
+            still = (*summed, *(column for columns, _ in turns for column in columns))
+            return Merge(partial(_merged, summed, averaged, turns), still=still)
         name, column = min(unknown)
         return unknown_commands(self._collection, name, f"column {column}")
 
@@ -129,8 +130,9 @@ def field_merge(signals: Bound, name: str, resampled: bool) -> Merge | None:
     cells = sorted(cell for cell in motion.commands if cell[0] == name)
     if resampled and cells and (merge := motion.merge(cells)):
         parts.append(([column for _, column in cells], merge))
-    after = signals.observation_timing == "after_action"
-    return Merge(partial(_by_column, parts, after), any(each.outcome for _, each in parts)) if parts else None
+    after, outcome = signals.observation_timing == "after_action", any(each.outcome for _, each in parts)
+    still = tuple(columns[at] for columns, merge in parts for at in merge.still)
+    return Merge(partial(_by_column, parts, after), outcome, still) if parts else None
 
 
 def _by_column(

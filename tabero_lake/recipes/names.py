@@ -42,9 +42,9 @@ from tabero_lake.recipes.motion import (
 )
 from tabero_lake.recipes.own import OwnRecipe
 from tabero_lake.recipes.parts import parts_of
-from tabero_lake.recipes.recipe import Input, Recipe, following, made
+from tabero_lake.recipes.recipe import Input, Recipe, following, made, windowed
 from tabero_lake.recipes.signals import signal
-from tabero_lake.recipes.sourcing import resolving, sourced
+from tabero_lake.recipes.sourcing import clock_of, resolving, sourced
 
 INSTRUCTION = f"{SIGNAL}instruction"
 _MARKER, _UV = Axis("marker"), Axis("uv", ("u", "v"))
@@ -135,6 +135,12 @@ class Book(Bound):
         return all(each.startswith(OWN) for each in self.pending)
 
     @property
+    def _moving(self) -> Book:
+        moving = copy.copy(self)
+        moving.motion = True
+        return moving
+
+    @property
     def _ahead(self) -> int:
         return int(self.aligned and self.observation_timing == "after_action")
 
@@ -156,7 +162,7 @@ class Book(Bound):
             return self._field(name)
         if camera := self.camera(name):
             shows = Meaning("Camera image", axes=() if camera.kind == "depth" else axes.IMAGE)
-            return Recipe(name, None, holder="camera", meaning=shows, lag=camera.binding.lag)
+            return Recipe(name, None, holder="camera", meaning=shows, **camera.timing)
         if name.startswith(SIGNAL) and (found := self._signal(name.removeprefix(SIGNAL))):
             return found
         if name.startswith(DERIVED) or name in kind.derived:
@@ -198,15 +204,17 @@ class Book(Bound):
 
     def _field(self, name: str) -> Recipe:
         field = self.kind.fields[name]
-        if not field.per_frame:
+        if not (field.per_frame or field.clock):
             raise Unsupported(
-                f"{self.label} does not have a row per frame for {name}; this takes per-frame fields"
+                f"{self.label} does not have a row per frame for {name}; if it has a clock of its own, name it with "
+                f"`tabero-lake signals {self.kind.collection} --set NAME={name}:times=FIELD`, or with rate=HZ"
             )
-        leaf = Recipe(name, field.shape[1:], holder="field", meaning=field.meaning)
+        clock = clock_of(self, name, Binding(name), name, -1)
+        leaf = Recipe(name, field.shape[1:], holder="field", meaning=field.meaning, clock=clock)
         if not self.motion:
             return leaf
         deltas = tuple(sorted(column for source, column in Motion(self).deltas if source == name))
-        leaf, merge = replace(leaf, deltas=deltas), field_merge(self, name, self.resampled)
+        leaf, merge = replace(leaf, deltas=deltas), field_merge(self, name, self.resampled or bool(clock))
         if self._is_asked and len(field.shape) <= 2:
             parts = parts_of(self, [(name, at) for at in range(leaf.width)], converted=False)
             units = [part.unit for part in parts if part.unit not in ("", "1", "m", "rad")]
@@ -303,14 +311,15 @@ class Book(Bound):
     def _own(self, name: str) -> Recipe:
         given = self.kind.names[name]
         self.reads.add(OWN + name)
+        if isinstance(given, tuple):
+            with resolving(self, OWN + name):
+                return _named(name, windowed(self._moving.recipe(given[0]), given[1]))
         if not isinstance(given, OwnRecipe):
             return _named(name, sourced(self, OWN + name, parse_binding("own", given, self.kind.sources)))
-        moving = copy.copy(self)
-        moving.motion = True
         inputs = []
         with resolving(self, OWN + name):
             for source, offsets in given.inputs.values():
-                found = (self if offsets == 0 else moving).recipe(source)
+                found = (self if offsets == 0 else self._moving).recipe(source)
                 inputs.append(Input(found, offsets, found.still))
         return made(name, given.run, *inputs, users=given.name)
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.errors import UsageError
+from tabero_lake.model.clocks import MOST_OFFSETS, Seconds
+from tabero_lake.recipes.recipe import Offsets
 
-MOST_OFFSETS, FARTHEST_OFFSET = 10_000, 10**9
-Offsets = int | tuple[int, ...]
+FARTHEST_OFFSET = 10**9
 
 
 class OwnRecipe:
@@ -44,7 +45,9 @@ class OwnRecipe:
         return self.function(**dict(zip(self.inputs, rows, strict=True)))
 
 
-def recipe(**inputs: str | tuple[str, int | Iterable[int]]) -> Callable[[Callable[..., Any]], OwnRecipe]:
+def recipe(
+    **inputs: str | tuple[str, int | Iterable[int] | Seconds],
+) -> Callable[[Callable[..., Any]], OwnRecipe]:
     """Decorate a function of other names, to give it a name of its own with `Selection.with_names`.
 
     Each keyword is one of its parameters: a name, or a name and offsets as in `samples`. The function gets arrays
@@ -65,6 +68,8 @@ def recipe(**inputs: str | tuple[str, int | Iterable[int]]) -> Callable[[Callabl
 
 
 def checked_offsets(name: str, given: Any) -> Offsets:
+    if isinstance(given, Seconds):
+        return given
     many = (
         isinstance(given, Iterable) and not isinstance(given, Mapping) and getattr(given, "ndim", None) != 0
     )
@@ -76,10 +81,30 @@ def checked_offsets(name: str, given: Any) -> Offsets:
         for step in steps
     ):
         raise UsageError(
-            f"the offsets of {name} are a whole number of frames, or 1 to {MOST_OFFSETS:,} of them; "
+            f"the offsets of {name} are a whole number of frames, or 1 to {MOST_OFFSETS:,} of them, or `seconds`; "
             f"found {given!r:.60}"
         )
     return tuple(map(int, steps)) if many else int(steps[0])
+
+
+def checked_name(name: object, given: Any) -> str | OwnRecipe | tuple[str, Offsets]:
+    """What a name of `with_names` stands for."""
+    if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str):
+        return given[0], checked_offsets(*given)
+    if not isinstance(given, str | OwnRecipe):
+        raise UsageError(
+            f"{name} must be text, a name with offsets, or a function under @tabero_lake.recipe; found {given!r:.60}"
+        )
+    return given
+
+
+def steps_of(offsets: Offsets) -> int | tuple[int, ...]:
+    return offsets.offsets if isinstance(offsets, Seconds) else offsets
+
+
+def frames_back(offsets: Offsets) -> int:
+    """How far they reach into the frames before. Offsets in seconds are read from the recording instead."""
+    return 0 if isinstance(offsets, Seconds) else max(0, -int(np.min(offsets)))
 
 
 def _restored(pickled: bytes) -> OwnRecipe:

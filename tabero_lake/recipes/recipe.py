@@ -11,10 +11,12 @@ import numpy as np
 
 from tabero_lake.errors import LakeError, Unsupported
 from tabero_lake.model.actions import Part, with_parts
+from tabero_lake.model.clocks import Clock, Seconds
 from tabero_lake.model.fields import Axis, Meaning
 
 # Where the values of a recipe without a function lie. "once" repeats a single row, and "frame" counts frames.
 Holder = Literal["", "field", "once", "derived", "row", "range", "camera", "frame"]
+Offsets = int | tuple[int, ...] | Seconds
 
 
 class BadRows(Unsupported):
@@ -32,7 +34,7 @@ class Input(NamedTuple):
     """
 
     recipe: Recipe
-    offsets: int | tuple[int, ...] = 0
+    offsets: Offsets = 0
     still: tuple[int, ...] = ()
     first: int = 0  # in place of those, so many rows from the start of the recording, once for all frames
     guides: bool = False  # it only picks a branch, for which its edge serves where it has no value
@@ -43,6 +45,7 @@ class Merge(NamedTuple):
 
     function: Callable[[np.ndarray, np.ndarray], np.ndarray]
     outcome: bool = False  # what follows an idle end belongs to the last frame
+    still: tuple[int, ...] = ()  # the columns that are zero where nothing was commanded
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,9 @@ class Recipe:
     parts: tuple[Part, ...] = ()  # what the columns of a state or an action are
     deltas: tuple[int, ...] = ()  # further columns for which zero is standing still
     skip: int = 0  # rows of a field before its first frame
+    clock: Clock | None = None  # of a field or a camera that has times of its own
+    delay: int = 0  # the nanoseconds by which that stream is late
+    framed: bool = False  # it has a value for each frame alone, even if it is made of streams
     lag: int = 0  # it takes its value from so many frames on, and so has none at one end
     ahead: bool = False  # it is the next frame's command, and so has no value in a view's last frame
     short: bool = False  # it has no value in the recording's last frame
@@ -92,6 +98,16 @@ class Recipe:
         """Itself, and all that it is made of."""
         return (self, *(each for one in self.inputs for each in one.recipe.tree))
 
+    @cached_property
+    def streams(self) -> tuple[tuple[Recipe, int], ...]:
+        """The leaves with clocks that it follows row by row, each with its lag in frames."""
+        if self.clock:
+            return ((self, self.lag),)
+        inputs = [each for each in self.inputs if not each.first]
+        if self.framed or any(each.offsets != self.lag for each in inputs):
+            return ()
+        return tuple((leaf, lag + self.lag) for each in inputs for leaf, lag in each.recipe.streams)
+
     def leaves(self, *holders: Holder) -> Iterator[Recipe]:
         return (each for each in self.tree if each.holder in holders)
 
@@ -107,6 +123,25 @@ class Recipe:
         return replace(self, meaning=with_parts(meaning, parts), parts=parts)
 
 
+def called(recipe: Recipe, given: list[np.ndarray], frames: int) -> np.ndarray:
+    """Whatever goes wrong in a user's function becomes BadRows."""
+    assert recipe.function
+    if not recipe.users:
+        return recipe.function(*given)
+    try:
+        # Copies, since the function may write to what others go on reading.
+        values = np.asarray(recipe.function(*map(np.array, given)))
+    except Exception as error:
+        raise BadRows(
+            f"the recipe {recipe.users} raised {type(error).__name__}: {error}", kind=LakeError
+        ) from error
+    if values.shape[:1] != (frames,):
+        gave = f"the shape {values.shape}" if values.ndim else repr(values.item())[:40]
+        problem = f"the recipe {recipe.users} gave {gave} for {frames} frames"
+        raise BadRows(f"{problem}; it must give a row for each frame", kind=LakeError)
+    return values
+
+
 def made(name: str, function: Callable[..., np.ndarray], *inputs: Recipe | Input, **about: Any) -> Recipe:
     needs = tuple(each if isinstance(each, Input) else Input(each) for each in inputs)
     return Recipe(name, about.pop("shape", None), function, needs, **about)
@@ -118,6 +153,16 @@ def shifted(recipe: Recipe, frames: int, **about: Any) -> Recipe:
         return recipe
     about = {"shape": recipe.shape, "meaning": recipe.meaning, "parts": recipe.parts} | about
     return made(recipe.name, np.asarray, Input(recipe, frames), **about)
+
+
+def windowed(recipe: Recipe, offsets: Offsets) -> Recipe:
+    """Each frame holds its rows at these offsets."""
+    steps = offsets.offsets if isinstance(offsets, Seconds) else offsets
+    shape, meaning = recipe.shape, recipe.meaning
+    if not isinstance(steps, int):
+        shape = None if shape is None else (len(steps), *shape)
+        meaning = meaning._replace(axes=meaning.axes and (Axis(f"{recipe.name}_offset"), *meaning.axes))
+    return made(recipe.name, np.asarray, Input(recipe, offsets, recipe.still), shape=shape, meaning=meaning)
 
 
 def following(command: Recipe, frames: int) -> Recipe:

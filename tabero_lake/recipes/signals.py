@@ -16,6 +16,7 @@ from tabero_lake.physics.agreement import SAME_ROTATION
 from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.motion import LAST, OUTCOMES, Motion
+from tabero_lake.recipes.parts import observed_cells
 from tabero_lake.recipes.recipe import FRAME_NUMBER, BadRows, Input, Recipe, indexed, made, shifted
 from tabero_lake.recipes.sourcing import lag_of, sourced
 
@@ -39,6 +40,9 @@ def signal(bound: Bound, name: str) -> Recipe:
     merge = OUTCOMES.get(name) or (LAST if name in ("gripper_command", "action_target") else None)
     if name == "action":
         merge = Motion(bound).merge(bound.cells(name))
+    if merge and recipe.streams and set(bound.cells(name.removesuffix("_target"))) <= observed_cells(bound):
+        # A measured state that serves as a command is still measured at the frames.
+        recipe = recipe.then(np.asarray, framed=True).then(np.asarray)
     if recipe.holder and not merge:
         return recipe
     recipe = recipe.then(np.asarray) if recipe.holder else recipe

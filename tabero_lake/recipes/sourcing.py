@@ -9,12 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from tabero_lake.errors import UsageError
+from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.actions import Part, with_parts
 from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
+from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, seconds
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.recipes.bound import OWN, Bound
-from tabero_lake.recipes.recipe import BadRows, Input, Recipe, columns_of, indexed, made, shifted
+from tabero_lake.recipes.recipe import BadRows, Input, Recipe, columns_of, indexed, made, shifted, windowed
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def resolving(bound: Bound, name: str) -> Iterator[None]:
 
 
 def lag_of(bound: Bound, signal: str, binding: Binding) -> int:
-    """In frames. A time is taken to the nearest one."""
+    """In frames. A time is taken to the nearest one, unless it is of a stream."""
     if not binding.lag_seconds:
         return binding.lag
     if not (rate := bound.kind.facts.get("fps")):
@@ -54,7 +55,38 @@ def sourced(bound: Bound, signal: str, binding: Binding) -> Recipe:
             f"{binding.field} is in {recipe.meaning.units}; to have it in {binding.units}, give scale= too"
         )
     first = Input(recipe, first=binding.tare)
-    recipe = _lagged(recipe, lag_of(bound, signal, binding))
+    if binding.lag_seconds and all(leaf.clock for leaf in recipe.tree if leaf.holder):
+        recipe = _delayed(recipe, round(binding.lag_seconds * SECOND))
+    else:
+        recipe = _lagged(recipe, lag_of(bound, signal, binding))
+    recipe = _in_unit(binding, recipe, first)
+    if not binding.window:
+        return recipe
+    span, _, count = binding.window.partition("s/")
+    return windowed(recipe, seconds(np.linspace(-float(span), 0, int(count))))
+
+
+def clock_of(bound: Bound, signal: str, binding: Binding, source: str, rows: int) -> Clock | None:
+    """That of a source with so many rows: the one that the binding gives it, or else its own."""
+    if binding.rate:
+        return Clock(rate=binding.rate, said=True)
+    if not binding.times:
+        field = bound.kind.fields.get(source)
+        return Clock(bound.name_of(field.clock)) if field and field.clock else None
+    name = bound.name_of(binding.times)
+    if not (times := bound.kind.fields.get(name)):
+        raise bound.missing(
+            signal, f"times={binding.times}: {unknown_name('field', name, bound.kind.fields)}"
+        )
+    if times.shape[:1] != (rows,) and -1 not in (rows, *times.shape[:1]):
+        raise bound.missing(signal, f"{source} has {rows} rows, but {name} has the shape {times.shape}")
+    usual = (
+        times.meaning.units if times.meaning.units in TIME_UNITS else "s" if times.dtype.kind == "f" else "ns"
+    )
+    return Clock(name, binding.time_unit or usual, said=True)
+
+
+def _in_unit(binding: Binding, recipe: Recipe, first: Input) -> Recipe:
     if not (binding.tare or binding.scale or binding.offset):
         return replace(recipe, meaning=recipe.meaning._replace(units=binding.units or recipe.meaning.units))
     units = binding.units or ("" if binding.scale else recipe.meaning.units)
@@ -71,13 +103,22 @@ def sourced(bound: Bound, signal: str, binding: Binding) -> Recipe:
 def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: Columns) -> Recipe:
     name = bound.name_of(source)
     field, timing = bound.kind.fields.get(name), binding.timing or bound.traits.extra_row
-    if not field or field.per_frame:
+    if binding.times or binding.rate:
+        if not field or not field.shape:
+            bound.recipe(name)  # says why, if there is no such name
+            raise bound.missing(
+                signal, f"times= and rate= are for recorded fields with rows, which {name} is not"
+            )
+        clock = clock_of(bound, signal, binding, name, field.shape[0])
+        recipe = Recipe(name, field.shape[1:], holder="field", meaning=field.meaning, clock=clock)
+    elif not field or field.per_frame or field.clock:
         recipe = bound.recipe(name)
     elif name in bound.kind.extra and timing.startswith("extra_"):
         recipe = Recipe(name, field.shape[1:], holder="field", skip=int(timing == "extra_first"))
     else:
-        hint = "; add extra_first or extra_last to say which row is the extra one" * (
-            name in bound.kind.extra
+        hint = (
+            "; add extra_first or extra_last to say which row is the extra one" * (name in bound.kind.extra)
+            or "; if it has a clock of its own, add times=FIELD or rate=HZ"
         )
         problem = (
             f"expected a row for each of {bound.frames} frames in {source}, found {field.dtype} {field.shape}"
@@ -169,6 +210,14 @@ def _lagged(recipe: Recipe, lag: int) -> Recipe:
     if recipe.holder or recipe.recorded:
         return shifted(recipe, lag, lag=lag, recorded=True, merge=recipe.merge, deltas=recipe.deltas)
     inputs = (one if one.first else one._replace(recipe=_lagged(one.recipe, lag)) for one in recipe.inputs)
+    return replace(recipe, inputs=tuple(inputs))
+
+
+def _delayed(recipe: Recipe, by: int) -> Recipe:
+    """A stream takes a lag in seconds exactly."""
+    if recipe.holder:
+        return replace(recipe, delay=recipe.delay + by)
+    inputs = (one if one.first else one._replace(recipe=_delayed(one.recipe, by)) for one in recipe.inputs)
     return replace(recipe, inputs=tuple(inputs))
 
 

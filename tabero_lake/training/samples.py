@@ -17,12 +17,13 @@ from tabero_lake.episodes.splits import of_training_part
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
+from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
 from tabero_lake.physics.statistics import Statistics
 from tabero_lake.recipes.names import INSTRUCTION
-from tabero_lake.recipes.own import Offsets, checked_offsets
+from tabero_lake.recipes.own import checked_offsets, frames_back, steps_of
 from tabero_lake.recipes.pictures import Fit
-from tabero_lake.recipes.recipe import Input, Recipe, made
+from tabero_lake.recipes.recipe import Input, Offsets, Recipe, made
 from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler, check_mode
 from tabero_lake.training.cache import CachedPictures
@@ -47,6 +48,10 @@ class _Key:
     def reference(self) -> str:
         """What its values are relative to. A longer chunk strays further, so the offsets are part of that."""
         return f"{self.relative.reference} at the offsets {_spelled(self.offsets)}" if self.relative else ""
+
+    @property
+    def chunked(self) -> bool:
+        return isinstance(steps_of(self.offsets), tuple)
 
     @property
     def treatment(self) -> str:
@@ -128,7 +133,7 @@ class Samples(Batches):
             raise UsageError(f"{name} is {'not ' * (not key.relative)}relative, so its values take {wanted}")
         if key.relative and state is not None:
             present = self._state_for(key, values, state)
-            steps = values.shape[-2:] if isinstance(key.offsets, tuple) else values.shape[-1:]
+            steps = values.shape[-2:] if key.chunked else values.shape[-1:]
             rows = key.relative(values.reshape(-1, *steps), present.reshape(-1, present.shape[-1]))
             values = rows.reshape(values.shape)
         return key.scaler(values) if key.scaler else values
@@ -142,7 +147,7 @@ class Samples(Batches):
 
     def _state_for(self, key: _Key, values: np.ndarray, state: Any) -> np.ndarray:
         assert key.relative
-        chunked = isinstance(key.offsets, tuple)
+        chunked = key.chunked
         state, leading = np.asarray(state), values.shape[: -1 - chunked]
         if state.shape != (expected := (*leading, *self._readers[key.relative.state].field.shape[1:])):
             raise UsageError(f"values of {values.shape} need a state of {expected}; found {state.shape}")
@@ -210,14 +215,18 @@ class Samples(Batches):
             episode.usable = range(low, high)
         rows = partial(_rows, name, key.offsets, key.relative)
         found = statistics_of(
-            self._selection.runner, episodes, name, rows, np.size(key.offsets) if key.relative else 1
+            self._selection.runner,
+            episodes,
+            name,
+            rows,
+            np.size(steps_of(key.offsets)) if key.relative else 1,
         )
         return found | {_RELATIVE_TO: np.array(key.reference)} if key.relative else found
 
 
 def samples(
     selection: Tracks,
-    offsets: Mapping[str, int | Iterable[int]],
+    offsets: Mapping[str, int | Iterable[int] | Seconds],
     fit: Fit,
     cached: bool,
     normalize: Mapping[str, str] | None,
@@ -237,7 +246,7 @@ def samples(
             "statistics= takes another's `samples.statistics`, and needs normalize= to say how to use them"
         )
     one_rate(selection := selection.not_empty().aligning(align))
-    grid, reach = Grid(selection), {name: max(0, -int(np.min(steps))) for name, steps in wanted.items()}
+    grid, reach = Grid(selection), {name: frames_back(steps) for name, steps in wanted.items()}
     readers = {
         name: reader(selection, grid, name, fit, reach.get(name, 0))
         for name in (*wanted, *references.values())
@@ -254,6 +263,8 @@ def samples(
         targets, present = (_vector(each, readers[each]) for each in (name, state))
         keys[name].relative = Relative.of(targets, present, relative_frame)
     found = Samples(selection, grid, readers, keys)
+    if any(isinstance(each, Seconds) for each in wanted.values()):
+        found[[0]]  # says now what cannot be read in seconds
     for name in references:
         found._check_angles(name, keys[name].relative)  # type: ignore[arg-type]
     for name, mode in modes.items():
@@ -266,7 +277,8 @@ def samples(
         field = readers[name].field
         keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
     for name, each in readers.items():
-        if cached and each.is_picture and not each.is_depth and selection[0].camera(name):
+        framed = not isinstance(wanted.get(name), Seconds)
+        if cached and framed and each.is_picture and not each.is_depth and selection[0].camera(name):
             readers[name] = CachedPictures(selection, grid, name, fit, each)
     return found
 
@@ -315,6 +327,8 @@ def _check_transform(key: _Key, statistics: Any) -> None:
 
 
 def _spelled(offsets: Offsets) -> str:
+    if isinstance(offsets, Seconds):
+        return ", ".join(f"{each / SECOND:g}" for each in np.atleast_1d(offsets.offsets)) + " s"
     steps = np.atleast_1d(offsets).tolist()
     is_run = len(steps) > 1 and steps == list(range(steps[0], steps[-1] + 1))
     return f"{steps[0]} to {steps[-1]}" if is_run else ", ".join(map(str, steps))
@@ -337,7 +351,5 @@ def _rows(name: str, offsets: Offsets, rule: Relative | None, episode: Track) ->
     now = np.arange(episode.usable.start, episode.usable.stop)
     if not rule or not len(now):
         return Column(episode.take(name, now))
-    wanted, valued = now[:, None] + offsets, episode.valued(episode.recipe(name))
-    frames = wanted.clip(valued.start, valued.stop - 1)
-    chunks = episode.take(name, range(frames.min(), frames.max() + 1))[frames - frames.min()]
-    return Column(rule(chunks, episode.take(rule.state, now))[frames == wanted])
+    chunks, padded = episode.around(Input(episode.recipe(name), offsets), now)
+    return Column(rule(chunks, episode.take(rule.state, now))[~padded])

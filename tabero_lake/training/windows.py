@@ -9,8 +9,8 @@ from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.episodes.reader import Bounds, Grid, reader
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError
+from tabero_lake.model.clocks import MOST_OFFSETS
 from tabero_lake.model.text import names_in
-from tabero_lake.recipes.own import MOST_OFFSETS
 from tabero_lake.training.indexing import Batch, Batches
 
 MASK = "mask"

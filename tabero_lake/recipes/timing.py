@@ -1,0 +1,108 @@
+"""Runs recipes at any times of one whole recording, so that each stream is read at its own rate."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tabero_lake.model.clocks import SECOND, Clock, Ticks
+from tabero_lake.model.views import Frames
+from tabero_lake.recipes.recipe import Input, Recipe, called
+
+
+class Moments(NamedTuple):
+    """Some times. Where they are those of a clock's `rows`, rows that share a time stay apart."""
+
+    times: np.ndarray
+    clock: Clock | None = None
+    rows: np.ndarray | None = None
+
+    def later(self, by: int) -> Moments:
+        return self._replace(times=self.times + by)
+
+
+class Timed:
+    """A subclass says where the times and the rows lie."""
+
+    @property
+    def ticks(self) -> Ticks:
+        """Of the recorded frames."""
+        raise NotImplementedError
+
+    def ticks_of(self, leaf: Recipe) -> Ticks:
+        raise NotImplementedError
+
+    def stream_rows(self, leaf: Recipe, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def rows(self, recipe: Recipe, frames: Frames) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def period(self) -> int:
+        """The usual time from one recorded frame to the next."""
+        steps = np.diff(self.ticks.ascending[:1024])
+        return int(np.median(steps)) if len(steps) else SECOND
+
+    def moments(self, recipe: Recipe) -> Moments:
+        """Each row of the fastest stream that it is made of, as recorded, and at the time that it tells of."""
+        leaf, lag = max(recipe.streams, key=lambda each: len(self.ticks_of(each[0]).times))
+        times = self.ticks_of(leaf).times - leaf.delay - (lag and lag * self.period)
+        return Moments(times, leaf.clock, np.arange(len(times)))
+
+    def in_order(self, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+        """Its times, ascending, and all its values."""
+        times, clock, _ = self.moments(recipe)
+        order = np.argsort(times, kind="stable")
+        return times[order], self._stepped(recipe, Moments(times[order], clock, order))
+
+    def at(self, recipe: Recipe, moments: Moments) -> np.ndarray:
+        """The latest value at or before each moment."""
+        if not recipe.streams:
+            return self.rows(recipe, self.ticks.latest(moments.times + 2))  # two roundings to a nanosecond
+        if not recipe.unwraps:
+            return self._stepped(recipe, moments)
+        times, values = self.in_order(recipe)
+        return values[np.maximum(times.searchsorted(moments.times, "right") - 1, 0)]
+
+    def first_rows(self, need: Input) -> np.ndarray:
+        times, clock, rows = self.moments(need.recipe)
+        assert rows is not None
+        return self.at(need.recipe, Moments(times[: need.first], clock, rows[: need.first]))
+
+    def commands(self, recipe: Recipe, frames: np.ndarray) -> np.ndarray:
+        """What was commanded from each of these frames up to the next, as one command."""
+        assert recipe.merge
+        (times, values), starts = self.in_order(recipe), self.ticks.times[frames.min() : frames.max() + 2]
+        starts = (
+            starts
+            if frames.max() + 1 < len(self.ticks.times)
+            else np.append(starts, starts[-1] + self.period)
+        )
+        edges = times.searchsorted(np.maximum.accumulate(starts) - self.ticks.slack)
+        merged, given = values[np.maximum(edges[1:] - 1, 0)], np.diff(edges) > 0
+        if recipe.merge.outcome:
+            merged[~given] = 0
+        elif recipe.merge.still:
+            merged[np.ix_(~given, np.array(recipe.merge.still))] = 0
+        # Single commands need no combining, and so no known kind.
+        if (np.diff(edges) > 1).any():
+            inner = np.append(edges[:-1][given], edges[-1]) - edges[0]
+            merged[given] = recipe.merge.function(values[edges[0] : edges[-1]], inner)
+        return merged[frames - frames.min()]
+
+    def _stepped(self, recipe: Recipe, moments: Moments) -> np.ndarray:
+        if recipe.clock:
+            late = recipe.delay + (recipe.lag and recipe.lag * self.period)
+            own = moments.rows if moments.clock == recipe.clock else None
+            rows = self.ticks_of(recipe).latest(moments.times + late) if own is None else own
+            return self.stream_rows(recipe, rows)
+        moments = moments.later(recipe.lag * self.period) if recipe.lag else moments
+        given = [
+            (self.first_rows(each) if each.recipe.streams else self.rows(each.recipe, range(each.first)))
+            if each.first
+            else self.at(each.recipe, moments)
+            for each in recipe.inputs
+        ]
+        return called(recipe, given, len(moments.times))
