@@ -10,23 +10,34 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import xarray as xr
 from xarray.backends import BackendEntrypoint
 
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from tabero_lake.api.collection import Collection
+
+_DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords")
 
 
 class LakeBackend(BackendEntrypoint):
     """Opens a collection or a set of a lake. `group` names it, and may be left out if there is only one.
 
     `version` is as in `Lake.collection`, `where` as in `Lake.select`, and `names` as in `Selection.dataset`.
+    Values are stored decoded, so xarray's decoders, such as `decode_times`, run only where they are asked for.
     """
 
     description = "Open a collection of robot demonstrations in a tabero-lake root"
+    open_dataset_parameters = (
+        "filename_or_obj",
+        "drop_variables",
+        "group",
+        "version",
+        "where",
+        "names",
+        *_DECODERS,
+    )
 
     def open_dataset(  # type: ignore[override]
         self,
@@ -37,11 +48,14 @@ class LakeBackend(BackendEntrypoint):
         version: int | str | None = None,
         where: str | None = None,
         names: str | Iterable[str] | None = None,
+        **decoders: Any,
     ) -> xr.Dataset:
         if not isinstance(filename_or_obj, str | os.PathLike):
             raise UsageError(f"give the folder or URL of a lake; found {type(filename_or_obj).__name__}")
         collection = _collection(os.fspath(filename_or_obj), group, version)
         dataset = (collection if where is None else collection.select(where)).dataset(names, chunks=None)
+        if decoders:
+            dataset = xr.decode_cf(dataset, **dict.fromkeys(_DECODERS, False) | decoders)
         return dataset.drop_vars(drop_variables or (), errors="ignore")
 
 

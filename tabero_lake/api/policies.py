@@ -73,7 +73,7 @@ def compare(
         known = [own] if own in state.sets else shown_sets * bool(knows_starts)
         if trained_on is not None or known:
             trained[name] = lake.episodes(known if trained_on is None else trained_on)
-    comparison = comparing.compare(tables, tau, published, shown, trained)
+    comparison = comparing.compare(tables, tau, published, shown, trained, trained_on is not None)
     limits = (
         f"{threshold:g}"
         if threshold is not None
@@ -84,7 +84,7 @@ def compare(
     notes = notes if comparison.runs["safe_success"].notna().any() else []
     for name in (name for name in tables if name in stored):
         notes += [f"{name}, {count} found: {kind}." for kind, count in stored[name].about["problems"].items()]
-    comparison = replace(comparison, notes=tuple(notes))
+    comparison = replace(comparison, notes=(*notes, *comparison.notes))
     for file in files:
         if Path(file).suffix.lower() == ".html":
             from tabero_lake.report.comparison import write_comparison

@@ -1,5 +1,7 @@
 """The `tabero-lake` command. Nothing heavy is imported until a command runs."""
 
+import os
+
 import click
 
 from tabero_lake.cli import (
@@ -21,6 +23,7 @@ from tabero_lake.cli import (
     upkeep,
 )
 from tabero_lake.model.version import __version__
+from tabero_lake.runtime.files import is_unicode
 
 # By what a user is doing, in the order in which they do it.
 _SECTIONS = {
@@ -36,6 +39,12 @@ _SECTIONS = {
 
 
 class _BySection(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # A file's name may be any bytes.
+        for text in (text for text in args if not is_unicode(text) and not os.path.lexists(text)):
+            raise click.UsageError(f"{text!a:.80} is not UTF-8; set the terminal or the script to UTF-8", ctx)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for title, names in _SECTIONS.items():

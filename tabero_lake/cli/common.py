@@ -83,7 +83,7 @@ def reporting(as_json: bool) -> Iterator[Output]:
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         try:
             yield output
-        except (LakeError, OSError, KeyboardInterrupt) as error:
+        except (LakeError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:
             if isinstance(error, BrokenPipeError):
                 raise
             message = _explain(error)
@@ -98,6 +98,10 @@ def reporting(as_json: bool) -> Iterator[Output]:
 def _explain(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted; the lake is intact, and running the command again finishes the job"
+    if isinstance(error, UnicodeEncodeError):
+        return (
+            f"{error.object!a:.200} cannot be written as {error.encoding}; rename it, or use a UTF-8 locale"
+        )
     if isinstance(error, OSError) and error.strerror:
         parts = [error.strerror + (f": {error.filename}" if error.filename else "")]
         return "; ".join([*parts, _ADVICE[error.errno]] if error.errno in _ADVICE else parts)

@@ -110,7 +110,7 @@ def map_(
 )
 @click.option("--encoding", metavar="NAME", help="Of a CSV file that is not Unicode, such as cp1252.")
 @click.option(
-    "--overwrite", is_flag=True, help="With --from, also take cells that bring back a replaced value."
+    "--overwrite", is_flag=True, help="With --from, take the table as it is, however old it may be."
 )
 @click.option("--history", is_flag=True, help="List every change, with its time and earlier value.")
 @click.option("--out", metavar="FILE", help="With --history, write it to a .csv, .parquet or .json file.")

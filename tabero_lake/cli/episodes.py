@@ -75,8 +75,8 @@ def episodes(
     ascending = {_column(table, word.removeprefix("-")): not word.startswith("-") for word in _words(sort)}
     if table.empty:
         warn(f"the selection is empty: no episode meets {where!r}")
-    if ascending:
-        table = table.sort_values(list(ascending), ascending=list(ascending.values()), kind="stable")
+    for name, rising in reversed(ascending.items()):
+        table = _sorted(table, name, rising)
     table = table.iloc[:limit]
     total = (f"{len(table):,} of " if len(table) < found else "") + count(found, "episode")
 
@@ -105,6 +105,21 @@ def episodes(
         text = f"{_listing(shown, as_asked=bool(columns))}\n{total}"
     rows = json_rows(only(columns) if columns else table) if output.as_json else None
     output.show({"count": len(table), "episodes": rows}, text)
+
+
+def _sorted(table: pd.DataFrame, name: str, ascending: bool) -> pd.DataFrame:
+    """One "n/a" makes a column text. Its numbers still go by size, and before its words."""
+    import pandas as pd
+
+    table = table.sort_values(name, ascending=ascending, kind="stable")
+    if not pd.api.types.is_string_dtype(table[name].dtype):
+        return table
+    return table.sort_values(
+        name,
+        ascending=ascending,
+        kind="stable",
+        key=lambda texts: pd.to_numeric(texts, errors="coerce").astype(float),
+    )
 
 
 def _words(options: Iterable[str]) -> list[str]:

@@ -22,6 +22,7 @@ from tabero_lake.model.ranges import parse_ranges, ranges_text
 from tabero_lake.model.text import check_column_name
 from tabero_lake.model.views import subject
 from tabero_lake.runtime import cells
+from tabero_lake.runtime.files import is_unicode
 from tabero_lake.store import labels
 from tabero_lake.store.episode_table import read_table
 from tabero_lake.store.history import HISTORY_COLUMNS, latest_changes, type_of
@@ -100,6 +101,8 @@ def store(job: Job, selection: Tracks, changes: list[Change]) -> Annotated:
     for change in changes:
         if isinstance(change.value, str) and len(change.value) > MAX_TEXT:
             raise UsageError(f"a value of {change.label} is past the limit of {MAX_TEXT:,} characters")
+        if isinstance(change.value, str) and not is_unicode(change.value):
+            raise UsageError(f"{change.label}: {change.value!a:.60} is not Unicode text; decode it first")
         by_collection[names[change.position]].append(change)
     made: dict[str, list[list[Any]]] = {}
 
@@ -179,7 +182,7 @@ def _checked(label: str, value: Any, type_: str | None) -> Any:
         return None
     if isinstance(value, Typed):
         try:
-            value = cells.parsed(str(value), type_ or cells.column_type([value]), ".")
+            value = cells.parsed(str(value), type_ or cells.argument_type(value), ".")
         except cells.BadCell as error:
             raise UsageError(f"{label}: {error}") from None
     finite = isinstance(value, int | float) and abs(value) < (2**63 if isinstance(value, int) else math.inf)

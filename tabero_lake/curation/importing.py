@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -24,8 +25,8 @@ from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.views import IDLE_FROM, ORIGIN, START, STOP, STRETCH, VIEW_COLUMNS, View, holding
 from tabero_lake.runtime import cells
-from tabero_lake.runtime.sheets import Sheet, folded
-from tabero_lake.runtime.tables import json_rows
+from tabero_lake.runtime.sheets import IN_MEMORY, Sheet, folded
+from tabero_lake.runtime.tables import as_text, json_rows
 from tabero_lake.store.history import CHANGES
 from tabero_lake.store.job import Job
 from tabero_lake.store.results import episode_of, stretch_of
@@ -42,7 +43,9 @@ _NOT_READ = (
     LANGUAGE_LABEL,
     *(RECORDED + name for name in OVERRIDABLE),
 )
+_OVERWRITE = "--overwrite (overwrite=True)"
 Row = dict[str, Any]
+Shows = Callable[[Any, Any], bool]
 
 
 class _Case(NamedTuple):
@@ -62,11 +65,17 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -
         for (number, row), place in zip(sheet.rows, places, strict=True)
         if place is not None
     ]
-    now = json_rows(selection.table.iloc[[place for *_, place in found]])
+    if may_be_old:
+        problems += _renumbered(selection, sheet, found)
+    distinct = list({place for *_, place in found})
+    held_at = dict(zip(distinct, json_rows(selection.table.iloc[distinct]), strict=True))
+    now = [held_at[place] for *_, place in found]
     then = _as_written(selection, sheet, [(row, place) for _, row, place in found], now)
     spellings = {key: name for name in selection.table for key in (folded(name), name)}
     columns = columns_of(job, selection)
-    undated = may_be_old and CHANGES not in map(folded, sheet.header)
+    dated = CHANGES in map(folded, sheet.header)
+    # A DataFrame that was not made of the episode table counts as of now.
+    undated = may_be_old and not dated and (sheet.source != IN_MEMORY or "num_frames" in sheet.header)
     replaced = _replaced_values(selection) if undated else {}
     keys = list(zip(selection.table["collection"], subjects(selection), strict=True))
     changes: dict[tuple[tuple[str, str], str], Change] = {}
@@ -85,24 +94,31 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -
             problems += () if corrected else _edits(name, owner, cases)
             continue
         label = columns.label(name)
-        type_ = (
-            "text"
-            if label.startswith(RANGE)
-            else columns.types.get(label) or cells.column_type(case.cell for case in cases)
-        )
+        is_range = label.startswith(RANGE)
+        type_ = "text" if is_range else columns.types.get(label) or sheet.type_of(title)
+        shows = partial(_shows, exactly=sheet.typed and type_ == "text")
         rows_of = defaultdict(list)
         for case in cases:
             rows_of[keys[case.place]].append(case)
-        for case in (case for case in cases if _is_edited(case, type_, notes)):
+        for case in cases:
             try:
-                is_range = label.startswith(RANGE)
+                # Giving a range again says that it still holds for a revised demo.
+                confirms = (
+                    is_range
+                    and not (may_be_old or selection.views[case.place])
+                    and shows(case.cell, case.now)
+                )
+                if not confirms and not _is_edited(case, type_, shows, dated and may_be_old, notes):
+                    continue
                 earlier = replaced.get((*keys[case.place], label), ())
-                if any(cells.shows(case.cell, each, _SAVED_DIGITS) for each in earlier):
+                if any(shows(case.cell, each) for each in earlier):
                     raise cells.BadCell(
                         f"it was {case.cell!r:.40} and is now {case.now!r:.40}, and without {CHANGES} the table may "
-                        "be older than that; --overwrite (overwrite=True) takes it as it is"
+                        f"be older than that; {_OVERWRITE} takes it as it is"
                     )
-                for other in _contradictions(case, rows_of[keys[case.place]], type_):
+                # Once for each episode, since it may have any number of rows.
+                others = [] if confirms else rows_of.pop(keys[case.place], [])
+                for other in _contradictions(case, others, type_, shows):
                     raise cells.BadCell(
                         f"row {other} is of the same episode, and lacks this value; rows of stretches need {STRETCH}"
                     )
@@ -121,12 +137,29 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -
     sheet.refuse(problems, "no label is changed")
     for note, count in (+notes).items():
         warn(note.format(count))
-    dropped = (each.records.dropped for each in selection.snapshots.values())
-    if "episode_id" not in map(folded, sheet.header) and any(dropped):
-        warn(
-            "rows were found by episode_index, which `drop` has renumbered; check that the table is not older"
-        )
     return store(job, selection, list(changes.values()))
+
+
+def _renumbered(selection: Tracks, sheet: Sheet, found: list[tuple[int, Row, int]]) -> Iterator[str]:
+    """After a `drop`, an index alone may be that of another demo. A set's never changes."""
+    titles = {folded(title): title for title in sheet.header}
+    moved = {
+        place
+        for portion in selection.portions
+        if not portion.part.frozen and portion.pinned.snapshot.records.dropped
+        for place in portion.positions.tolist()
+    }
+
+    def has(row: Row, *names: str) -> bool:
+        return not any(cells.is_missing(row.get(titles.get(name, "")), "text") for name in names)
+
+    for number, row, place in found:
+        # The source's columns are compared with the episode's, as all of the lake's own are.
+        if place in moved and not has(row, "episode_id") and not has(row, "source_file", "source_demo"):
+            yield (
+                f"row {number} has only an episode_index, which `drop` has renumbered; add episode_id, or pass "
+                f"{_OVERWRITE} if the table was made after the last drop"
+            )
 
 
 def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Tracks, list[int | None]]:
@@ -172,33 +205,45 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
     return selection[np.array(chosen, int)].viewed(views), list(range(len(chosen)))
 
 
-def _contradictions(edited: _Case, others: list[_Case], type_: str) -> Iterator[int]:
+def _contradictions(edited: _Case, others: list[_Case], type_: str, shows: Shows) -> Iterator[int]:
     """The rows of the same episode that do not share an edit. Most likely they are other stretches of it."""
     for other in others:
         if cells.is_missing(other.cell, type_) or any(
-            held is not None and cells.shows(other.cell, held, _SAVED_DIGITS)
-            for held in (edited.now, edited.then)
+            shows(other.cell, held) for held in (edited.now, edited.then)
         ):
             yield other.number
 
 
-def _is_edited(case: _Case, type_: str, notes: Counter[str]) -> bool:
-    def shows(value: Any) -> bool:
-        return value is not None and cells.shows(case.cell, value, _SAVED_DIGITS)
+def _shows(cell: Any, value: Any, exactly: bool) -> bool:
+    """A DataFrame that pandas read from our CSV still has its apostrophes."""
+    if exactly and isinstance(cell, str):
+        return cell in (value, as_text(value))
+    return value is not None and cells.shows(cell, value, _SAVED_DIGITS)
 
+
+def _is_edited(case: _Case, type_: str, shows: Shows, strict: bool, notes: Counter[str]) -> bool:
+    """If `strict`, the table says what each cell held when it was written out."""
     if cells.is_missing(case.cell, type_):
+        # pandas reads a text such as "n/a" as an empty cell.
+        if strict and case.now is not None and not cells.is_missing(case.then, "number"):
+            raise cells.BadCell(
+                f"it held {case.then!r:.40} and was emptied; take a label off with --unset, or pass {_OVERWRITE} "
+                "to pass over empty cells"
+            )
         notes["{} empty cells leave their labels as they are; remove a label with --unset"] += (
             case.then is not None
         )
         return False
-    if shows(case.now):
+    if shows(case.cell, case.now):
         return False
-    if shows(case.then):
+    if shows(case.cell, case.then):
         notes["{} cells are as they were written out, so the labels that have changed since are kept"] += 1
         return False
-    notes["{} edited cells replace labels that changed after the table was written out"] += (
-        case.now != case.then
-    )
+    if strict and case.now != case.then:
+        raise cells.BadCell(
+            f"it was edited to {case.cell!r:.40}, but has become {case.now!r:.40} in the lake since the table was "
+            f"written out; {_OVERWRITE} takes the table's"
+        )
     return True
 
 
@@ -210,18 +255,20 @@ def _replaced_values(selection: Tracks) -> dict[tuple[str, str, str], list[Any]]
     return found
 
 
-def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], now: list[Row]) -> list[Row]:
+def _as_written(
+    selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], now: list[Row]
+) -> list[Mapping[str, Any]]:
     """Each episode's labels when `episodes --out` wrote the table. Any other table counts as of now."""
     titles = {folded(title): title for title in sheet.header}
     if CHANGES not in titles:
         # Written before the first label, or trimmed since: only a recorded value can be told from an edit.
         ours = "num_frames" in titles or "source_file" in titles
-        return [held | _recorded(held) if ours else held for held in now]
+        return [ChainMap(_recorded(held), held) if ours else held for held in now]
     changes = defaultdict(list)
     for change in history(selection, dropped_too=True).itertuples():
         made = stretch_of(change.episode_id), change.label, change.value, change.time
         changes[change.collection, episode_of(change.episode_id)].append(made)
-    written = []
+    written: list[Mapping[str, Any]] = []
     for (row, place), held in zip(rows, now, strict=True):
         seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
         stretch = view.stretch if (view := selection.views[place]) else None
@@ -237,7 +284,7 @@ def _as_written(selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], no
             )
             for label in {label for span, label, *_ in own[seen:] if not span or holding([span], stretch)}
         }
-        written.append(held | undone)
+        written.append(ChainMap(undone, held))
     return written
 
 

@@ -325,8 +325,15 @@ def _store(
         if count := values.others(
             job, [each for each in chosen if each.kind.removeprefix(OF_VIEW) == kind], maker
         ):
-            warn(
-                f"{count} other episodes keep a {kind.removeprefix(COMPUTED)} from a different function; map those too"
+            name, held = kind.removeprefix(COMPUTED), job.state.collections.items()
+            cure = " and ".join(
+                f"`tabero-lake forget {each} {name}`"
+                for each, entry in held
+                if entry.results.keys() & {kind, OF_VIEW + kind}
+            )
+            raise LakeError(
+                f"{count} other episodes keep a {name} from a different function, so nothing is stored; map them all "
+                f"at once, return another name, or first run {cure}"
             )
     if chosen:
         job.commit(change)

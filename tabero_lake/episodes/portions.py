@@ -12,7 +12,7 @@ import pandas as pd
 
 from tabero_lake.episodes.scope import CUT_TO_VIDEOS, Part
 from tabero_lake.episodes.track import Track
-from tabero_lake.errors import warn
+from tabero_lake.errors import LakeError
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.columns import DIGEST, RANGE
 from tabero_lake.model.fields import INSTRUCTION_FIELDS
@@ -39,6 +39,9 @@ from tabero_lake.store.rows import LANGUAGE_LABEL, OVERRIDABLE, RECORDED
 from tabero_lake.store.state import COMPUTED, LABELS, is_joined
 
 Views = Sequence[View | None]
+_SAME_STRETCH = (
+    0.8  # the part of their frames that two stretches share, if one is the other with moved limits
+)
 _SPAN = "span"  # the recorded frames that a looked-up row was computed for
 
 
@@ -212,10 +215,12 @@ class Portion:
         for row, key in enumerate(labels["episode_id"]):
             if span := stretch_of(key):
                 spans[episode_of(key)][span] = row
-        around = [
-            [spans[id_][span] for span in holding(spans[id_], _stretch(view) if new else None)]
-            for id_, view, new in zip(table["episode_id"], self.views, self._new, strict=True)
-        ]
+        moved, around = self._moved_from(table, spans, filled(labels.drop(columns=CHANGES))), []
+        for number, (id_, view) in enumerate(zip(table["episode_id"], self.views, strict=True)):
+            givers = holding(spans[id_], stretch := _stretch(view) if self._new[number] else None)
+            # Its own labels come first, then those that it had, then those around it.
+            givers = sorted([*moved.get(number, ()), *givers], key=lambda span: span != stretch)
+            around.append([spans[id_][span] for span in givers])
         counts = labels[CHANGES].fillna(0).to_numpy(np.int64)
         totals = {id_: counts[list(rows.values())].sum() for id_, rows in spans.items()}
         changes += [
@@ -232,26 +237,37 @@ class Portion:
             if name == "language":
                 values[LANGUAGE_LABEL] = values[name]
             table = _laid_over(table, values, values[name].notna().to_numpy())
-        self._warn_of_orphans(table, spans, filled(labels))
         return table
 
-    def _warn_of_orphans(
+    def _moved_from(
         self, table: pd.DataFrame, spans: dict[str, dict[Span, int]], has: np.ndarray
-    ) -> None:
-        """A stretch is known by its frames, so one whose limits have moved starts without its labels."""
-        ranges, lost = table.filter(regex=f"^{RANGE}"), []
+    ) -> dict[int, list[Span]]:
+        """By row, the labelled stretches that a range or a trimmed part was before its limits moved."""
+        ranges, found = table.filter(regex=f"^{RANGE}"), defaultdict(list)
         for number in np.flatnonzero(self._new).tolist():
-            own, stretch = spans[id_ := self.keys[number][0]], _stretch(self.views[number])
-            if not stretch or stretch in own:
+            own, view = spans[id_ := self.keys[number][0]], self.views[number]
+            if not own or not view or not (stretch := view.stretch):
                 continue
-            for span in own.keys() - holding(own, stretch):
-                ends = sorted([*span, *stretch])
-                shared = min(span[1], stretch[1]) - max(span[0], stretch[0])
-                if has[own[span]] and shared > (ends[-1] - ends[0]) / 2:
-                    named = (json.loads(text) for text in ranges.iloc[number].dropna())
-                    lost += ["{}[{}:{}]".format(id_, *span)] * all(list(span) not in each for each in named)
-        if lost:
-            warn(f"{len(lost)} stretches lack the labels that they had with other limits, such as {lost[0]}")
+            named = {tuple(each) for text in ranges.iloc[number].dropna() for each in json.loads(text)}
+            # Frames that were asked for by number are no other stretch.
+            if stretch not in named and view.idle_from is None:
+                continue
+            others = (span for span in own.keys() - named - {*holding(own, stretch)} if has[own[span]])
+            for share, span in sorted(((_shared(span, stretch), span) for span in others), reverse=True):
+                if share >= _SAME_STRETCH:
+                    found[number].append(span)
+                elif share > 0.5 and stretch not in own and not found[number]:
+                    raise LakeError(
+                        "the stretch {0}:{1} of {4} may or may not be the one that was labelled as {2}:{3}. Keep those "
+                        "labels apart with `annotate --where \"episode_id = '{4}'\" --range former={2}:{3}`, and "
+                        "label the new stretch".format(*stretch, *span, id_)
+                    )
+        return found
+
+
+def _shared(a: Span, b: Span) -> float:
+    """The part of their frames that both have."""
+    return (min(a[1], b[1]) - max(a[0], b[0])) / (max(a[1], b[1]) - min(a[0], b[0]))
 
 
 def with_views(table: pd.DataFrame, earlier: Views, views: Views) -> pd.DataFrame:

@@ -5,53 +5,87 @@ import pandas as pd
 
 from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.tracks import Tracks, view_of
-from tabero_lake.errors import LakeError, unknown_name, warn
+from tabero_lake.errors import LakeError, unknown_name
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.views import View
 from tabero_lake.store.episode_table import read_table
 from tabero_lake.store.history import latest_changes
 from tabero_lake.store.state import HISTORY
 
+_KEYS = ["collection", "episode_id"]
+
 
 def during(selection: Tracks, name: str) -> Tracks:
+    column = _column(selection, name)
+    _check_current(selection, column)
+    return _stretches(selection, column)
+
+
+def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
+    """A stretch meets a condition by its own labels and results, or, lacking those, as its recording does."""
+    if condition is None:
+        return selection.through(during, name)
+    column = _column(selection, name)
+    stretches = _stretches(selection, column)
+    only_theirs = stretches.table[stretches.table.columns.difference(selection.table.columns)]
+    recordings = pd.concat([selection.table, only_theirs.iloc[:0].convert_dtypes()], axis=1)
+    inherits = _among(stretches.table, recordings.iloc[matching(recordings, condition)])
+    undecided = matching(stretches.table, f"({condition}\n) is null")
+    kept = np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])
+    # Only the recordings that the condition may select need current ranges.
+    unranged = matching(recordings, f'"{column}" is null and ({condition}\n) is not false')
+    concerned = _among(
+        recordings, pd.concat([stretches.table.iloc[kept][_KEYS], recordings.iloc[unranged][_KEYS]])
+    )
+    keep = np.isin(np.arange(len(stretches)), kept)[_among(stretches.table, recordings[concerned])]
+    found = selection[concerned].through(during, name)[keep]
+    found.condition = condition
+    return found.after(f"where {condition}")
+
+
+def _among(table: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    return pd.MultiIndex.from_frame(table[_KEYS]).isin(pd.MultiIndex.from_frame(others[_KEYS]))
+
+
+def _column(selection: Tracks, name: str) -> str:
     columns = {
         column.removeprefix(RANGE).lower(): column for column in selection.table if column.startswith(RANGE)
     }
     if (column := columns.get(name.lower().removeprefix(RANGE))) is None:
         raise LakeError(unknown_name("frame range", name, columns))
-    for why, mask in selection.lacking({column.lower()}).items():
-        warn(f"{int(mask.sum())} of {len(selection)} episodes are left out only because {why}")
+    return column
+
+
+def _stretches(selection: Tracks, column: str) -> Tracks:
     labelled = selection[selection.table[column].notna().to_numpy()]
     labelled.chosen_by |= {column}
-    revisions = _labelled_revisions(labelled, column)
     stretches: list[tuple[int, View]] = []
-    changed = []
     for place, episode in enumerate(labelled):
-        if revisions.get((episode.collection, episode.id)) not in (None, episode.stored.record.revision):
-            changed.append(episode.label)
         views = (view_of(episode).during(*bounds) for bounds in episode.ranges(column))
         stretches += [(place, view) for view in views if view]
-    if changed:
-        warn(
-            f"{len(changed)} episodes were changed or restored after their {column} was set, such as {changed[0]}"
-        )
     return labelled[np.array([place for place, _ in stretches], int)].viewed(view for _, view in stretches)
 
 
-def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
-    """A stretch meets a condition by its own labels and results, or, lacking those, as its recording does."""
-    stretches = selection.through(during, name)
-    if condition is None or not len(stretches):
-        return stretches
-    keys = ["collection", "episode_id"]
-    only_theirs = stretches.table[stretches.table.columns.difference(selection.table.columns)]
-    recordings = pd.concat([selection.table, only_theirs.iloc[:0].convert_dtypes()], axis=1)
-    met = recordings.iloc[matching(recordings, condition)]
-    inherits = pd.MultiIndex.from_frame(stretches.table[keys]).isin(pd.MultiIndex.from_frame(met[keys]))
-    undecided = matching(stretches.table, f"({condition}\n) is null")
-    kept = stretches[np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])]
-    kept.condition = condition
-    return kept.after(f"where {condition}")
+def _check_current(selection: Tracks, column: str) -> None:
+    for why, mask in selection.lacking({column.lower()}).items():
+        raise LakeError(
+            f"{int(mask.sum())} of {len(selection)} episodes would be left out only because {why}. To do without "
+            f'them, select --where "{column} is not null"'
+        )
+    revisions = _labelled_revisions(selection, column)
+    # What follows a tilde tells how a recording is understood, which moves no frame.
+    changed = [
+        episode.label
+        for episode in selection[selection.table[column].notna().to_numpy()]
+        if (then := revisions.get((episode.collection, episode.id)))
+        and then.partition("~")[0] != episode.revision.partition("~")[0]
+    ]
+    if changed:
+        raise LakeError(
+            f"{len(changed)} episodes were changed or restored after their {column} was set, such as {changed[0]}. "
+            "Set their ranges again. If the frames are still right, run `episodes --out ranges.csv` and "
+            "`annotate --from ranges.csv --overwrite`"
+        )
 
 
 def _labelled_revisions(selection: Tracks, column: str) -> dict[tuple[str, str], str]:

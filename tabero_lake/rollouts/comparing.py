@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.episodes.rates import rates, safe_success_curve, wilson_interval
-from tabero_lake.errors import LakeError, warn
+from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.model.attempts import EPISODE_KEYS, IN_DISTRIBUTION, PROTOCOL_KEYS
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.sources.evaluations import V1, scenes
@@ -62,8 +62,12 @@ def compare(
     published: Tau,
     demos: Mapping[str, pd.DataFrame],
     trained_on: Mapping[str, pd.DataFrame],
+    needs_leaks: bool,
 ) -> Comparison:
-    """Without `tau`, v0.1 runs are judged by the `published` thresholds, and collections as `safety` left them."""
+    """Without `tau`, v0.1 runs are judged by the `published` thresholds, and collections as `safety` left them.
+
+    Leaks that cannot be counted are left empty, with a note, unless the caller `needs_leaks`.
+    """
     sides = {name: _judged(name, table, tau, published) for name, table in runs.items()}
     _check_protocols(sides)
     table = pd.concat(
@@ -74,14 +78,16 @@ def compare(
         ignore_index=True,
     )
     overall = _rates(table, ["name"]).set_index("name").loc[list(sides)].reset_index()
+    leaked, notes = {}, []
+    for name, seen in trained_on.items():
+        try:
+            leaked[name] = _leaked(name, sides[name], seen)
+        except Unsupported as error:
+            if needs_leaks:
+                raise Unsupported(f"{error}, or compare without --trained-on") from None
+            notes.append(f"{error}.")
     if trained_on:
-        overall["leaked"] = pd.array(
-            [
-                _leaked(name, side, trained_on[name]) if name in trained_on else None
-                for name, side in sides.items()
-            ],
-            "Int64",
-        )
+        overall["leaked"] = pd.array([leaked.get(name) for name in sides], "Int64")
     pairs, differing, unpaired = [], [], []
     for a, b in combinations(sides, 2):
         for condition, both in _joined(sides[a], sides[b]).assign(a=a, b=b).groupby("condition"):
@@ -107,6 +113,7 @@ def compare(
         pd.concat(differing or [pd.DataFrame(columns=[*_LISTED, "succeeds"])], ignore_index=True),
         pd.concat(unpaired or [pd.DataFrame(columns=[*_LISTED, "run"])], ignore_index=True),
         pd.concat(curves, ignore_index=True),
+        tuple(notes),
     )
 
 
@@ -129,13 +136,22 @@ def _judged(name: str, table: pd.DataFrame, tau: Tau | None, published: Tau) -> 
         table["safe"] = pd.Series(table["d_peak"] <= limits, dtype="boolean").where(
             ~np.isnan(limits) & table["d_peak"].notna()
         )
-        if (lacking := np.isnan(limits) & table["d_peak"].notna()).any():
-            warn(
-                f"{lacking.sum()} episodes of {name} have no threshold, as for {table['asset'][lacking].iloc[0]}"
+        lacking = np.isnan(limits) & table["d_peak"].notna() & table["success"].fillna(False)
+        if lacking.any() and (tau or table["safe"].notna().any()):
+            raise LakeError(
+                f"{lacking.sum()} successes of {name} would count as unsafe for want of a threshold, as for "
+                f"{table['asset'][lacking].iloc[0]}; give --threshold, or --thresholds with every asset"
             )
     elif (table["version"] != "recorded").any():
         table["safe"] = None
     safe = table["safe"].astype("boolean")
+    if "safety_rule" in table and (table["version"] == "recorded").all() and safe.notna().any():
+        unjudged = safe.isna() & (table["safety_rule"].isna() | table["d_peak"].notna())
+        if count := (unjudged & table["success"].fillna(False)).sum():
+            raise LakeError(
+                f"{count} successes of {name} would count as unsafe for want of a verdict; run `tabero-lake "
+                'safety` on them with a threshold, or select --where "safe is not null"'
+            )
     return table.assign(safe=safe, safe_success=table["success"] & safe)
 
 
@@ -183,16 +199,23 @@ def _joined(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:
     return a[columns].merge(b[columns], "outer", on=EPISODE_KEYS, suffixes=("_a", "_b"))
 
 
-def _leaked(name: str, side: pd.DataFrame, trained_on: pd.DataFrame) -> int | None:
-    if "demo" not in side or side["demo"].isna().all():
-        warn(
+def _leaked(name: str, side: pd.DataFrame, trained_on: pd.DataFrame) -> int:
+    if "demo" not in side or (side["demo"].isna() & side["success"].notna()).any():
+        raise Unsupported(
             f"{name} does not say which demo each episode starts from, so its leaks are unknown; add a column `demo`"
         )
-        return None
+    known = {scene for row in json_rows(as_rollouts(trained_on)) for scene in scenes(row)}
     if "split" in trained_on:
         trained_on = trained_on[trained_on["split"] == "train"]
     seen = {(scene, row["episode"]) for row in json_rows(as_rollouts(trained_on)) for scene in scenes(row)}
     rows = json_rows(side)
-    if {scene for scene, _ in seen}.isdisjoint(scene for row in rows for scene in scenes(row)):
-        warn(f"{name} shares no suite and task with the training set; check that it is the right one")
+    # Another number in the same suite is another task. Other words may be the same one.
+    kinds = {(suite, soft, task.isdigit() or task) for suite, soft, task in known}
+    if kinds.isdisjoint(
+        (suite, soft, task.isdigit() or task) for row in rows for suite, soft, task in scenes(row)
+    ):
+        raise Unsupported(
+            f"{name} shares no suite and task with the training set, so its leaks are unknown; name them as the "
+            "set's `suite` and `task_id` do"
+        )
     return sum(any((scene, row["demo"]) in seen for scene in scenes(row)) for row in rows)

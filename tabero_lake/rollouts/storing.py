@@ -75,6 +75,7 @@ def store(
         )
         before, episodes = _by_episode(earlier), _by_episode(kept)
         rows = [_row(name, index, own) for index, own in enumerate(episodes.values())]
+        _check_told_apart(rows[len(before) :], rows)
         problems = defaultdict(list)
         for kind, place in [*found.problems, *_gaps(episodes, rows)]:
             problems[kind].append(place)
@@ -174,6 +175,19 @@ def _row(name: str, index: int, attempts: list[Kept]) -> dict[str, Any]:
     return {f"recorded_{key}" if key in own else key: value for key, value in fields.items()} | own
 
 
+def _check_told_apart(added: list[dict[str, Any]], rows: list[dict[str, Any]]) -> None:
+    """A row without an episode is known by its file, so a copy of that file would count again."""
+    files = defaultdict(set)
+    for row in (row for row in rows if "#" in row["episode"]):
+        files[row.get("suite"), row["task"], row["condition"]].add(row["episode"].rpartition("#")[0])
+    for row in added:
+        if len(both := sorted(files[row.get("suite"), row["task"], row["condition"]])) > 1:
+            raise LakeError(
+                f"{both[0]} and {both[1]} hold the same task without a column `episode`, so a row that is in both "
+                "would count twice; add that column, or join them in one file under a new --name"
+            )
+
+
 def _gaps(episodes: dict[tuple[Any, ...], list[Kept]], rows: list[dict[str, Any]]) -> Iterable[Problem]:
     held: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     for (suite, task, episode, condition, version, *_), row in zip(episodes, rows, strict=True):
@@ -183,11 +197,6 @@ def _gaps(episodes: dict[tuple[Any, ...], list[Kept]], rows: list[dict[str, Any]
             yield Problem("crashed or unfinished, so its outcome is unknown", place)
         if row["attempts"] > 1:
             yield Problem("repeated; the last finished attempt counts", place)
-    if len(files := {row["episode"].partition("#")[0] for row in rows if "#" in row["episode"]}) > 1:
-        yield Problem(
-            "files without a column `episode`, so a row that is in both counts twice",
-            " and ".join(sorted(files)[:2]),
-        )
     for (version, suite, condition), counts in held.items():
         for task in map(str, range(TASKS_PER_SUITE.get(version, 0))):
             if not counts[task]:

@@ -20,6 +20,9 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(([.' ])\d{3})(\2\d{3})*(,\d*)?"),
 }
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+# 007 and a serial number that no integer holds.
+_CODE = re.compile(r"0\d|\d{19,}$")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)?(\.(0+|\d*[1-9]))?(e[-+]?\d+)?")
 _EXPECTED = {"boolean": "true or false", "integer": "a number", "number": "a number"}
 
 
@@ -80,11 +83,26 @@ def parsed(cell: Any, type_: str, mark: str | None = None) -> bool | int | float
 
 def column_type(cells: Iterable[Any]) -> str:
     """That of most of its cells, so that a slip among numbers is reported and does not turn them into text."""
-    kinds = Counter(_kind(cell) for cell in cells if not is_missing(cell, "number"))
+    given = Counter(str(cell).strip().lower() for cell in cells if not is_missing(cell, "number"))
+    kinds = Counter[str]()
+    # F may be a grade and N a direction, unless the rest of the column says otherwise.
+    truths = given.keys() & _TRUTH.keys()
+    spelt = truths in ({"y", "n"}, {"t", "f"}) or any(len(word) > 1 for word in truths)
+    for word, count in given.items():
+        # As numbers, the versions 1.10 and 1.1 would become one.
+        merges = re.fullmatch(r"\d+\.\d*[1-9]0+", word) and word.rstrip("0") in given
+        kinds["code" if merges else "boolean" if spelt and word in truths else _kind(word)] += count
     numbers = kinds["integer"] + kinds["number"]
     if kinds["code"] or 2 * kinds["text"] >= kinds.total():
         return "text"
     return "boolean" if kinds["boolean"] >= numbers else "number" if kinds["number"] else "integer"
+
+
+def argument_type(text: str) -> str:
+    """One value has no column to judge it by, so it is text unless nothing of it would be lost."""
+    if text.lower() in ("true", "false") or text in ("yes", "no"):
+        return "boolean"
+    return column_type([text]) if _PLAIN_NUMBER.fullmatch(text) else "text"
 
 
 def shows(cell: Any, value: Any, digits: int = 1) -> bool:
@@ -106,12 +124,9 @@ def shows(cell: Any, value: Any, digits: int = 1) -> bool:
     return isinstance(value, str) and _same_moment(str(cell), value)
 
 
-def _kind(cell: Any) -> str:
-    if str(cell).strip().lower() in _TRUTH:
-        return "boolean"
-    numbers = readings(cell)
-    # A code such as 007 is no number.
-    if not numbers or re.match(r"0\d", str(cell).strip()):
+def _kind(word: str) -> str:
+    numbers = readings(word)
+    if not numbers or _CODE.match(word):
         return "code" if numbers else "text"
     return "integer" if all(number == int(number) for number in numbers) else "number"
 

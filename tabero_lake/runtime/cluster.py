@@ -17,13 +17,12 @@ from typing import Any, TypeVar
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import locate
+from tabero_lake.runtime.workers import PATIENCE_SECONDS, Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Tasks = dict[tuple[str, int], tuple[Callable[[], Any]]]
 
-PATIENCE_SECONDS = 10
-_PATIENCE_KEY = "tabero-lake.wait-for-workers"
 _LOCAL_ATTEMPTS = 3
 _WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -57,6 +56,10 @@ class Runner:
             raise UsageError(f"workers must be 1 or more; found {workers}")
         self._requested = workers
         self._progress = progress
+        self._needed: dict[str, set[str]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._requested, self._progress)
 
     @property
     def workers(self) -> int:
@@ -88,24 +91,26 @@ class Runner:
         hidden = None if self._progress else True
         with tqdm(total=len(tasks), desc=label, unit="task", leave=False, disable=hidden) as bar:
             if client := _client_of(scheduler):
-                return _run_on_cluster(client, tasks, bar.update)
+                return _run_on_cluster(client, Workers(client, self._needed), tasks, bar.update)
             if scheduler:
                 with _callbacks(lambda *_: bar.update()) as callbacks:
                     return list(scheduler(tasks, list(tasks), callbacks=callbacks))
             return _run_locally(self._local_workers, tasks, bar.update)
 
     def check_visible(self, paths: Iterable[PathLike]) -> None:
-        """On a cluster, fail now unless every worker can run our tasks and see every path."""
-        if not (client := _client_of(self._scheduler())):
-            return
-        with _a_worker(client):
-            _check_versions(client)
-            for worker, hidden in client.run(_hidden, [locate(path).url for path in paths]).items():
-                if hidden:
-                    raise LakeError(
-                        f"worker {worker} cannot see {hidden[0]}; put the lake, the recordings and the output on "
-                        "storage that every worker reaches under the same path"
-                    )
+        """On a cluster, fail now unless every worker can run our tasks and see every path. So must later ones."""
+        if client := _client_of(self._scheduler()):
+            self._needed |= {locate(path).url: set() for path in paths}
+            Workers(client, self._needed).check_first()
+
+    @contextmanager
+    def one_job(self) -> Iterator[None]:
+        """Workers that join after it need not see its paths."""
+        earlier = set(self._needed)
+        try:
+            yield
+        finally:
+            self._needed = {url: known for url, known in list(self._needed.items()) if url in earlier}
 
     def _scheduler(self) -> Callable[..., Any] | None:
         """The `get` function that Dask would use, or None for our own processes."""
@@ -205,15 +210,16 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _run_on_cluster(client: Any, tasks: Tasks, advance: Callable[[], object]) -> list[Any]:
+def _run_on_cluster(client: Any, workers: Workers, tasks: Tasks, advance: Callable[[], object]) -> list[Any]:
     from distributed import CancelledError, KilledWorker, as_completed
     from distributed.comm import CommClosedError
 
     futures, results = client.get(tasks, list(tasks), sync=False), {}
     try:
-        for future in as_completed(futures, loop=client.loop):
-            results[future.key] = future.result()
-            advance()
+        with workers.watched(partial(client.cancel, futures)):
+            for future in as_completed(futures, loop=client.loop):
+                results[future.key] = future.result()
+                advance()
         return [results[key] for key in tasks]
     except KilledWorker:
         raise LakeError(_WORKER_DEATHS) from None
@@ -224,53 +230,3 @@ def _run_on_cluster(client: Any, tasks: Tasks, advance: Callable[[], object]) ->
     finally:
         if client.status == "running":
             client.cancel(futures)
-
-
-@contextmanager
-def _a_worker(client: Any) -> Iterator[None]:
-    """An adaptive cluster starts a worker only for a task, and keeps it while it holds the task's result."""
-    import dask
-    from dask.utils import parse_timedelta
-
-    task = client.submit(int, key=f"waiting_for_a_worker-{uuid.uuid4().hex}")
-    try:
-        patience = parse_timedelta(dask.config.get(_PATIENCE_KEY, PATIENCE_SECONDS))
-        while not _has_worker(client, patience):
-            # Workers that this process has asked for may wait in a queue for any time.
-            if not getattr(client.cluster, "plan", None):
-                raise LakeError(
-                    f"the scheduler at {client.scheduler.address} has no workers; start some, or wait longer for "
-                    "queued ones with DASK_TABERO_LAKE__WAIT_FOR_WORKERS=30m"
-                )
-        yield
-    finally:
-        task.release()
-
-
-def _has_worker(client: Any, seconds: float) -> bool:
-    try:
-        client.wait_for_workers(1, timeout=seconds)
-    except TimeoutError:
-        return False
-    return True
-
-
-def _check_versions(client: Any) -> None:
-    # A nested function travels by value, so it also runs where this package is missing.
-    def installed_version() -> str | None:
-        try:
-            from tabero_lake.model.version import __version__
-        except ImportError:
-            return None
-        return __version__
-
-    found = {f"worker {address}": version for address, version in client.run(installed_version).items()}
-    found["the scheduler"] = client.run_on_scheduler(installed_version)
-    for process, version in found.items():
-        if version != installed_version():
-            has = f"has tabero-lake {version}" if version else "does not have tabero-lake"
-            raise LakeError(f"{process} {has}; install version {installed_version()} in its environment")
-
-
-def _hidden(urls: list[str]) -> list[str]:
-    return [url for url in urls if not locate(url).exists()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ def read_text(path: Path, encoding: str | None = None, advice: str = "") -> str:
         raise LakeError(
             f"{path} is not {encoding or 'Unicode'} text ({error}); save it as UTF-8{advice}"
         ) from None
+
+
+def is_unicode(text: str) -> bool:
+    """Python keeps the bytes of an argument that is not UTF-8 as lone surrogates, which nothing can store."""
+    return not re.search(r"[\ud800-\udfff]", text)
 
 
 def check_suffix(out: PathLike | None, *suffixes: str) -> None:

@@ -423,7 +423,8 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     options = {
         "use_listings_cache": False,
         "max_concurrency": 1,
-        "config_kwargs": {"max_pool_connections": _AT_ONCE},
+        # Cloudflare R2 refuses an upload that has botocore's checksum beside our MD5.
+        "config_kwargs": {"max_pool_connections": _AT_ONCE, "request_checksum_calculation": "when_required"},
     }
     return s3fs.S3FileSystem(session=session, skip_instance_cache=True, **options)
 

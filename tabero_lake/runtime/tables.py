@@ -1,13 +1,15 @@
 """Tables that users ask for with --out."""
 
 import json
+import re
 from typing import Any
 
 import pandas as pd
 
 from tabero_lake.runtime.files import TABLE, PathLike, check_suffix, replacing
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# Text that only looks guarded is guarded too, so that taking one apostrophe off always gives it back.
+_FORMULA = re.compile(r"'* *[-=+@\t\r\n]")
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -15,8 +17,11 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
     with replacing(path) as temporary:
         match temporary.suffix.lower():
             case ".csv":
-                inert = table.astype(object).map(_as_text).rename(columns=_as_text)
-                inert.to_csv(temporary, index=False)
+                inert = table.astype(object).map(as_text).rename(columns=as_text)
+                text = inert.to_csv(index=False, lineterminator="\n")
+                # A cell with a carriage return is quoted only where lines end in one.
+                text = inert.to_csv(index=False, lineterminator="\r\n") if "\r" in text else text
+                temporary.write_bytes(text.encode())
             case ".parquet":
                 table.to_parquet(temporary, index=False)
             case _:
@@ -31,14 +36,11 @@ def json_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table.astype(object).where(known, None).to_dict("records")
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return "'" + value
-    return value
+    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def from_text(value: object) -> object:
     """Takes that apostrophe off again."""
-    guarded = isinstance(value, str) and value.startswith("'") and _as_text(value[1:]) == value
-    return str(value)[1:] if guarded else value
+    return value.removeprefix("'") if isinstance(value, str) and _FORMULA.match(value) else value

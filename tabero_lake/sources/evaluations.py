@@ -272,7 +272,7 @@ def _typed_rows(file: Path, key: str, encoding: str | None) -> list[tuple[int, d
             "task": "text",
             "episode": "text",
         }
-        type_ = fixed.get(name) or cells.column_type(given)
+        type_ = fixed.get(name) or sheet.type_of(title)
         for (number, row), cell in zip(rows, given, strict=True):
             try:
                 row[name] = None if cells.is_missing(cell, type_) else cells.parsed(cell, type_, sheet.mark)

@@ -92,9 +92,7 @@ class Held(NamedTuple):
         except DamagedLake:
             return cls(None, [], set(), False)
         spec, spans = group.arrays[own].spec, []
-        lost = {
-            shard for shard in range(spec.shards) if group.files[f"{own}/{spec.key(shard)}"].path in paths
-        }
+        lost = {shard for shard in range(spec.shards) if group.files[spec.path(own, shard)].path in paths}
         with suppress(DamagedLake):
             starts, counts, known = (
                 group.arrays[each].read() for each in ("frame_start", "num_frames", "computed")
@@ -240,7 +238,7 @@ def _write(
     spec = spec.continuing(earlier.spec if earlier else None)
     kept = _unchanged(earlier, spec, held, rows, lengths) if earlier else set()
     for shard in kept:
-        writer.keep(f"{name}/{spec.key(shard)}")
+        writer.keep(spec.path(name, shard))
     writer.wrote(write_rows(writer.location, {name: (spec, lengths, rows)}, runner, kept))
     leading = EPISODE if about.get("kind") == PER_EPISODE else FRAME
     dims = [leading, *(f"{name}_dim{axis}" for axis in range(len(spec.shape) - 1))]

@@ -153,7 +153,7 @@ class GroupWriter:
         self.declare(name, spec, dims, attrs or {})
         for shard in range(spec.shards):
             data = encode_shard(spec, rows(slice(shard * spec.shard, (shard + 1) * spec.shard)))
-            key = f"{name}/{spec.key(shard)}"
+            key = spec.path(name, shard)
             if not self._as_folder and len(data) <= _INLINE_BYTES:
                 self._inline[key] = f"base64:{base64.b64encode(data).decode()}"
                 continue

@@ -52,9 +52,10 @@ class Repository:
             self.check_not_orphaned() if create else job.check_not_empty()
         try:
             marker = job.start()
-            if uses_workers:
-                self.runner.check_visible([marker.url])
-            yield job
+            with self.runner.one_job():
+                if uses_workers:
+                    self.runner.check_visible([marker.url])
+                yield job
         finally:
             job.close()
 

@@ -100,9 +100,8 @@ def _made_again(pinned: Pinned, now: Pinned, path: str) -> Iterator[bytes]:
 def _shards_at(group: Group, path: str) -> Iterator[tuple[str, str, ArraySpec, range]]:
     """Each one's key, its array's name and spec, and its rows."""
     for key in (key for key, file in group.shards.items() if file.path == path):
-        name, _, file = key.rpartition("/")
-        spec, shard = group.arrays[name].spec, int(file.split(".")[1])
-        yield key, name, spec, range(shard * spec.shard, (shard + 1) * spec.shard)
+        spec = group.arrays[name := key.rpartition("/")[0]].spec
+        yield key, name, spec, spec.rows_at(key)
 
 
 def _encoded(spec: ArraySpec, rows: range, blocks: list[Block]) -> bytes:

@@ -101,7 +101,7 @@ def write_rows(
             low, high = shard * spec.shard, (shard + 1) * spec.shard
             inside = range(np.searchsorted(ends, low, "right"), np.searchsorted(starts, high))
             within = [(int(starts[n]), int(ends[n]), each) for n in inside if (each := pieces[n])]
-            shards.append((f"{name}/{spec.key(shard)}", spec, range(low, min(high, spec.shape[0])), within))
+            shards.append((spec.path(name, shard), spec, range(low, min(high, spec.shape[0])), within))
     sizes = [
         len(rows) * math.prod(spec.shape[1:]) * np.dtype(spec.dtype).itemsize for _, spec, rows, _ in shards
     ]

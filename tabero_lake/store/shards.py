@@ -111,6 +111,15 @@ class ArraySpec(NamedTuple):
     def key(self, shard: int) -> str:
         return f"c.{shard}" + ".0" * (len(self.shape) - 1)
 
+    def path(self, name: str, shard: int) -> str:
+        """The shard's key in a group that has this array under `name`."""
+        return f"{name}/{self.key(shard)}"
+
+    def rows_at(self, path: str) -> range:
+        """The rows of the shard with that key. The last shard's reach past the array's end."""
+        shard = int(path.rpartition("/")[2].split(".")[1])
+        return range(shard * self.shard, (shard + 1) * self.shard)
+
     def metadata(self, dims: Iterable[str], attrs: dict[str, Any]) -> dict[str, Any]:
         row = [count * step for count, step in zip(self.grid, self.tile, strict=True)] or self.chunk_shape[1:]
         as_bytes = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -258,7 +267,7 @@ class StoredArray:
         if not self.listed_in:
             return self.location / self.spec.key(shard)
         folder, group = self.listed_in
-        key = f"{self.location.url.rpartition('/')[2]}/{self.spec.key(shard)}"
+        key = self.spec.path(self.location.url.rpartition("/")[2], shard)
         return folder / listed_files(folder / (group + LISTING))[key].path
 
     def leading_chunks(self, shard: int, rows: int) -> dict[int, bytes]:

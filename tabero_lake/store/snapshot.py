@@ -298,7 +298,7 @@ class Snapshot:
         if file == METADATA:
             return ()
         array, found = self.group.arrays[name], []
-        low = int(file.split(".")[1]) * array.spec.shard
+        low = array.spec.rows_at(key).start
         for episode in self.episodes:
             variables = episode.storage.variables
             for own in (each for each in episode.record.layout if variables[each.path].array is array):

@@ -276,13 +276,14 @@ def test_the_same_demos_under_other_ids_are_merged(arm, laptop, tmp_path):
 
 @pytest.mark.parametrize("forth_first", [False, True])
 def test_two_lakes_that_copy_to_each_other_agree_on_the_newer_values(arm, laptop, forth_first):
+    def graded(episode):
+        return {"score": episode.row["grade"], "series": np.full(30, episode.row["grade"])}
+
     def change(lake, where, number):
         chosen = lake.select("arm", where)
         lake.name_signals(chosen, {"joints": f"obs.q:scale={number}"})
         lake.annotate(chosen, grade=number)
-        lake.select("arm", where).map(
-            lambda episode: {"score": number, "series": np.full(30, number)}, store=True
-        )
+        lake.select("arm", where).map(graded, store=True)
 
     arm.copy("arm", laptop.root)
     change(arm, "take < 9", 2)

@@ -66,7 +66,7 @@ def test_language_and_success_are_overridden_for_every_job(lake, tmp_path):
     assert column(lake, "safe_success")[1] is False
 
 
-def test_labels_survive_appends_replaced_demos_and_gc(tmp_path):
+def test_labels_survive_appends_replaced_demos_and_gc(tmp_path, cli):
     lake = Lake(tmp_path / "root", workers=1)
     lake.ingest(write_tabero(tmp_path / "in"), "soft")
     lake.annotate(lake.select()[1], keep=True, range_grasp=(2, 5))
@@ -75,8 +75,12 @@ def test_labels_survive_appends_replaced_demos_and_gc(tmp_path):
     lake.ingest(tmp_path / "in", "soft")
     lake.gc(older_than=0)
     assert column(lake, "keep") == [None, True, None, None]
-    with pytest.warns(LakeWarning, match="changed or restored after their range_grasp"):
-        assert lake.select().during("grasp")[0].recorded_frames.tolist() == [2, 3, 4]
+    cli("episodes", "--out", file := tmp_path / "ranges.csv", "--root", lake.root)
+    for overwrite in (False, True):
+        with pytest.raises(LakeError, match="changed or restored after their range_grasp"):
+            lake.select().during("grasp")
+        lake.annotate(file, overwrite=overwrite)
+    assert lake.select().during("grasp")[0].recorded_frames.tolist() == [2, 3, 4]
 
 
 def test_writers_at_once_lose_nothing(lake):
@@ -245,3 +249,41 @@ def test_codes_and_notes_stay_text_and_no_sheet_is_passed_over(lake, tmp_path):
     book.save(tmp_path / "two.xlsx")
     with pytest.raises(LakeError, match="several sheets"):
         lake.annotate(tmp_path / "two.xlsx")
+
+
+def test_a_table_is_refused_where_it_would_undo_or_miss_a_change(lake, cli, tmp_path):
+    lake.annotate("soft", grade=1)
+    cli("episodes", "--columns", "grade", "--out", file := tmp_path / "old.csv", "--root", lake.root)
+    lake.annotate(lake.select()[0], grade=2)
+    pd.read_csv(file).assign(grade=[3, None, 1, 1, 1, 1]).to_csv(file, index=False)
+    with pytest.raises(LakeError, match=r"(?s)row 2, grade: .* has become 2.*row 3, grade: .* emptied"):
+        lake.annotate(file)
+    with pytest.warns(LakeWarning, match="1 empty cells"):
+        lake.annotate(file, overwrite=True)
+    assert column(lake, "grade") == [3, 1, 1, 1, 1, 1]
+
+
+def test_an_index_alone_finds_no_episode_after_a_drop(lake, tmp_path):
+    lake.select().freeze("v1")
+    (file := tmp_path / "labels.csv").write_text("episode_index,grade\n2,7\n")
+    lake.drop("soft", where="episode_index = 0")
+    with pytest.raises(LakeError, match="row 2 has only an episode_index"):
+        lake.annotate(file)
+    lake.annotate(file, within="v1")
+    assert column(lake, "grade") == [None, 7, None, None, None]
+    lake.annotate(file, overwrite=True)
+    assert column(lake, "grade") == [None, 7, 7, None, None]
+
+
+def test_labels_follow_a_range_that_moves_a_little_and_stop_one_that_moves_more(lake):
+    def trial(*frames):
+        lake.annotate(lake.select()[1], range_trial=frames)
+        return lake.select().during("trial")
+
+    lake.annotate(trial(1, 10), keep=False)
+    lake.annotate(trial(0, 10), note="moved")
+    assert trial(0, 10).episodes()[["keep", "note"]].to_numpy().tolist() == [[False, "moved"]]
+    with pytest.raises(LakeError, match="--range former="):
+        trial(4, 11).episodes()
+    lake.annotate(lake.select()[1], range_former=(1, 10), range_later=(0, 10))
+    assert trial(4, 11).episodes()["keep"].isna().all()

@@ -150,7 +150,7 @@ def test_stored_names_are_listed_and_removed(lake, cli, tmp_path):
         ["far", "computed", 6],
         ["derived.x", "derived", 6],
     ]
-    with pytest.raises(LakeError, match="another type"):
+    with pytest.raises(LakeError, match="`tabero-lake forget soft far`"):
         lake.select()[:1].map(lambda episode: {"far": "very"}, store=True)
     assert cli("forget", "soft", "far", "derived.x", "--root", lake.root).exit_code == 0
     assert "far" not in lake.episodes() and "derived.x" not in lake.select()[0]
@@ -184,8 +184,19 @@ def test_any_setting_that_a_function_uses_is_noticed(lake):
     assert stored(Detector(3)) == 12
     weights[0] = 0
     assert stored(Detector(3)) == 6
-    with pytest.warns(LakeWarning, match="1 other episodes keep a size from a different function"):
+    with pytest.raises(LakeError, match="1 other episodes keep a size from a different function"):
         lake.select()[1:].map(Detector(9).size, store=True)
+    assert lake.episodes()["size"].dropna().tolist() == [6]
+    assert lake.select().map(Detector(9).size, store=True)["size"].tolist() == [18] * 6
+
+
+def test_episodes_whose_ranges_were_never_computed_are_not_left_out_unasked(lake, cli):
+    lake.select(where="task_id = 1").map(lambda episode: {"range_lift": [(1, 4)]}, store=True)
+    with pytest.raises(LakeError, match=r'3 of 6 .* --where "range_lift is not null"'):
+        lake.select().during("lift")
+    for where, found in (("range_lift is not null", 3), ("task_id = 1 and success", 2), ("success", None)):
+        ran = cli("episodes", "--during", "lift", "--where", where, "--root", lake.root, "--json")
+        assert ran.json.get("count") == found
 
 
 @pytest.mark.parametrize("name", ["reads", "digest"])

@@ -115,6 +115,17 @@ def test_derived_arrays_sets_and_versions(tmp_path):
         2,
     ]
     assert "actions" not in opened(drop_variables="actions")
+    for decoder in (
+        "decode_cf",
+        "decode_times",
+        "decode_timedelta",
+        "mask_and_scale",
+        "concat_characters",
+        "decode_coords",
+    ):
+        for wanted in (False, True):
+            xr.testing.assert_identical(opened(**{decoder: wanted}), opened())
+    assert opened(decode_times=True, chunks={}).chunks == opened(chunks={}).chunks
 
 
 def test_scalars_texts_and_streams(tmp_path):

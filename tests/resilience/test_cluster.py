@@ -2,14 +2,16 @@
 
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import dask
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.runtime import cluster
+from tabero_lake.runtime import cluster, workers
 from tabero_lake.store.shards import StoredArray
 from tests.recorders import write_tabero
 from tests.resilience.scenarios import seen
@@ -112,7 +114,8 @@ def test_a_worker_killed_in_mid_job_changes_nothing(scheduler_file, start_worker
 def test_an_unreachable_scheduler_and_one_without_workers(
     scheduler_file, start_workers, recordings, tmp_path, cli, monkeypatch
 ):
-    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 2)
+    for module in (cluster, workers):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", 2)
     dead = f"tcp://{LOOPBACK}:{free_ports(1)[0]}"
     for choice, message in (
         (["--scheduler", dead], f"cannot reach the Dask scheduler at {dead}"),
@@ -155,3 +158,62 @@ def test_a_scheduler_that_dies_in_mid_job_gives_a_message(tmp_path):
         scheduler = client.run_on_scheduler(os.getpid)
         with pytest.raises(LakeError, match="the scheduler was lost"):
             cluster.Runner().map(lambda pid: os.kill(pid, 9), [scheduler])
+
+
+def test_a_job_that_loses_all_its_workers_ends(scheduler_file, start_workers, recordings, tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(recordings, "soft")
+    start_workers("only")
+    with (
+        Client(scheduler_file=str(scheduler_file)),
+        dask.config.set({"tabero-lake.wait-for-workers": "1s"}),
+        pytest.raises(LakeError, match="has no workers"),
+    ):
+        Lake(lake.root).select().map(lambda episode: os.kill(os.getpid(), 9), store=True)
+    assert lake.stored().empty
+
+
+def test_a_job_waits_for_a_nanny_to_restart_its_only_worker(tmp_path):
+    def die_once(file):
+        if not file.exists():
+            file.touch()
+            os._exit(1)
+        return "done"
+
+    options = {"host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0", "local_directory": tmp_path}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as own, Client(own):
+        assert cluster.Runner().map(die_once, [tmp_path / "died"]) == ["done"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        ("import tabero_lake.model.version as v; v.__version__ = '0.0'", "has tabero-lake 0.0"),
+        ("import sys; sys.modules['tabero_lake'] = None", "does not have tabero-lake"),
+        (
+            "from tabero_lake.runtime.location import Location; Location.exists = lambda _: False",
+            "cannot see",
+        ),
+    ],
+)
+def test_a_late_worker_is_checked_as_the_first_were(
+    scheduler_file, start_workers, recordings, tmp_path, setup, message
+):
+    lake, started = Lake(tmp_path / "root", workers=1), tmp_path / "started"
+    lake.ingest(recordings, "soft")
+    (tmp_path / "sitecustomize.py").write_text(setup)
+    unfit = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    (first,) = start_workers("first")
+
+    def die_once(episode):
+        if not started.exists():
+            started.touch()
+            os.kill(os.getpid(), 9)
+        return 1
+
+    with Client(scheduler_file=str(scheduler_file)), ThreadPoolExecutor(1) as pool:
+        late = pool.submit(lambda: first.wait(120) and start_workers("late", env=unfit))
+        with pytest.raises(LakeError, match=message):
+            Lake(lake.root).select().map(die_once, store=True)
+        late.result()
+    assert lake.stored().empty

@@ -204,3 +204,37 @@ def test_an_untidy_table_gives_the_same_episodes_and_leaks(lake, tmp_path):
     (tmp_path / "c.csv").write_text("policy,success\nA,1\nB,0\n")
     with pytest.raises(LakeError, match="policies A and B"):
         lake.rollouts(tmp_path / "c.csv", "c")
+
+
+def test_what_is_unknown_is_never_counted_as_unsafe_or_as_no_leak(lake, tmp_path):
+    lake.ingest([write_tabero(tmp_path / "in", task=task) for task in (0, 1)], "demos")
+    lake.select().freeze("v1")
+    header = "suite,task,episode,demo,asset,d_peak,success\n"
+    tables = {
+        "unseen": "libero_spatial,7,0,0,cup,1,1\nlibero_spatial,7,1,1,egg,1,1\n",
+        "worded": "libero_spatial,pick it up,0,0,cup,1,1\n",
+        "partly": "libero_spatial,0,0,0,cup,1,1\nlibero_spatial,0,1,,cup,1,1\n",
+    }
+    for name, rows in tables.items():
+        (tmp_path / f"{name}.csv").write_text(header + rows)
+        lake.rollouts(tmp_path / f"{name}.csv", name, trained_on="v1")
+    comparison = lake.compare(list(tables))
+    assert comparison.runs["leaked"].fillna(-1).tolist() == [0, -1, -1]
+    assert sum("leaks are unknown" in note for note in comparison.notes) == 2
+    for name in ("worded", "partly"):
+        with pytest.raises(LakeError, match="leaks are unknown"):
+            lake.compare(name, trained_on="v1")
+    with pytest.raises(LakeError, match="want of a threshold, as for egg"):
+        lake.compare("unseen", thresholds={"cup": 2})
+    lake.safety(lake.select("demos", "task_id = 0"), thresholds={"soft_pastry005": 0.7})
+    with pytest.raises(LakeError, match="want of a verdict"):
+        lake.compare("demos")
+
+
+def test_a_copy_of_a_table_without_episodes_does_not_count_twice(lake, tmp_path):
+    for name, task in (("a", 0), ("b", 1), ("copy", 0)):
+        (tmp_path / f"{name}.csv").write_text(f"task,success\n{task},1\n{task},0\n")
+    assert lake.rollouts([tmp_path / "a.csv", tmp_path / "b.csv"], "run").episodes == 4
+    with pytest.raises(LakeError, match="would count twice"):
+        lake.rollouts(tmp_path / "copy.csv", "run")
+    assert lake.rollouts(tmp_path / "a.csv", "run").episodes == 4
