@@ -172,7 +172,8 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
     known = {
         (name, id_, view.start, view.stop): place for place, (name, id_, view) in enumerate(keys) if view
     }
-    chosen, views = [], []
+    shown: dict[tuple[Any, View | None], int] = {}
+    found: list[int | None] = []
     for (number, row), place in zip(sheet.rows, places, strict=True):
         episode = selection[cast(int, place)]
         start, stop, origin, fps = (
@@ -199,10 +200,9 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
                 view = replace(view, origin=int(origin), rates=(recorded, float(fps)))
         elif span and IDLE_FROM not in titles:
             view = View(span[0], span[1]).as_stretch()
-        chosen.append(place)
-        views.append(view)
+        found.append(shown.setdefault((place, view), len(shown)))
     sheet.refuse(problems, "no label is changed")
-    return selection[np.array(chosen, int)].viewed(views), list(range(len(chosen)))
+    return selection[np.array([place for place, _ in shown], int)].viewed(view for _, view in shown), found
 
 
 def _contradictions(edited: _Case, others: list[_Case], type_: str, shows: Shows) -> Iterator[int]:

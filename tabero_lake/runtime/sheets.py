@@ -19,7 +19,7 @@ from tabero_lake.runtime import cells
 from tabero_lake.runtime.files import PathLike, read_text
 from tabero_lake.runtime.tables import from_text, json_rows
 
-MAX_MIB, MAX_ROWS, MAX_CELLS = 256, 250_000, 12_000_000
+MAX_MIB, MAX_ROWS, MAX_CELLS = 256, 250_000, 10_000_000
 _TYPED = (".parquet", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 IN_MEMORY = "the table"  # the source of a DataFrame

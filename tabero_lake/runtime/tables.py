@@ -9,7 +9,7 @@ import pandas as pd
 from tabero_lake.runtime.files import TABLE, PathLike, check_suffix, replacing
 
 # Text that only looks guarded is guarded too, so that taking one apostrophe off always gives it back.
-_FORMULA = re.compile(r"'* *[-=+@\t\r\n]")
+_FORMULA = re.compile(r"[' ]*[-=+@\t\r\n]")
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:

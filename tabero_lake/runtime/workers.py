@@ -74,8 +74,8 @@ class Workers:
             self._last_present = time.monotonic()
         elif time.monotonic() - self._last_present > parse_timedelta(dask.config.get(_PATIENCE_KEY, seconds)):
             raise LakeError(
-                f"the scheduler at {self._client.scheduler.address} has no workers; start some and run the job "
-                "again, or wait longer for queued ones with DASK_TABERO_LAKE__WAIT_FOR_WORKERS=30m"
+                f"the scheduler at {self._client.scheduler.address} has no workers; start some that have "
+                "tabero-lake, or wait longer for queued ones with DASK_TABERO_LAKE__WAIT_FOR_WORKERS=30m"
             )
         return bool(present)
 

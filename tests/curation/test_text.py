@@ -87,7 +87,7 @@ def test_a_table_past_the_limits_is_refused_and_empty_rows_do_not_count(lake, tm
         lake.annotate(tmp_path / "long.parquet")
     for header, rows in (("grade", 250_001), (wide, 3001)):
         file.write_text(f"episode_index,{header}\n" + "0,1\n" * rows)
-        with pytest.raises(LakeError, match="limit of 250,000 rows and 12,000,000 cells"):
+        with pytest.raises(LakeError, match="limit of 250,000 rows and 10,000,000 cells"):
             lake.annotate(file)
     file.write_text("episode_index,grade\n" + "0,1\n" * 5000 + ",\n" * 250_000)
     assert lake.annotate(file).values == 1

@@ -189,7 +189,6 @@ def test_a_job_waits_for_a_nanny_to_restart_its_only_worker(tmp_path):
     ("setup", "message"),
     [
         ("import tabero_lake.model.version as v; v.__version__ = '0.0'", "has tabero-lake 0.0"),
-        ("import sys; sys.modules['tabero_lake'] = None", "does not have tabero-lake"),
         (
             "from tabero_lake.runtime.location import Location; Location.exists = lambda _: False",
             "cannot see",
