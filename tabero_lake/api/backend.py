@@ -55,7 +55,8 @@ class LakeBackend(BackendEntrypoint):
         collection = _collection(os.fspath(filename_or_obj), group, version)
         dataset = (collection if where is None else collection.select(where)).dataset(names, chunks=None)
         if decoders:
-            dataset = xr.decode_cf(dataset, **dict.fromkeys(_DECODERS, False) | decoders)
+            decoders = dict.fromkeys(_DECODERS, False) | decoders
+            dataset = xr.decode_cf(dataset, **decoders)
         return dataset.drop_vars(drop_variables or (), errors="ignore")
 
 
