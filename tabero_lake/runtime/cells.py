@@ -87,7 +87,8 @@ def column_type(cells: Iterable[Any]) -> str:
     kinds = Counter[str]()
     # F may be a grade and N a direction, unless the rest of the column says otherwise.
     truths = given.keys() & _TRUTH.keys()
-    spelt = truths in ({"y", "n"}, {"t", "f"}) or any(len(word) > 1 for word in truths)
+    letters = {word for word in given if len(word) == 1 and word.isalpha()}
+    spelt = letters in ({"y", "n"}, {"t", "f"}) or any(len(word) > 1 for word in truths)
     for word, count in given.items():
         # As numbers, the versions 1.10 and 1.1 would become one.
         merges = re.fullmatch(r"\d+\.\d*[1-9]0+", word) and word.rstrip("0") in given

@@ -45,6 +45,9 @@ def test_a_csv_column_is_text_where_another_type_would_lose_something(lake, tmp_
         ["F", "Y", "1.10", str(10**20 + 1), True],
         ["F", "Y", "1.1", str(10**20 + 2), False],
     ]
+    (tmp_path / "b.csv").write_text("episode_index,mark\n0,F\n1,A\n2,T\n")
+    lake.annotate(tmp_path / "b.csv")
+    assert lake.episodes()["mark"][:3].tolist() == ["F", "A", "T"]
 
 
 def test_an_argument_is_text_unless_it_is_plainly_a_number_or_a_truth_value(lake, cli):
