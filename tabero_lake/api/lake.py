@@ -227,8 +227,8 @@ class Lake(Reading):
 
         `episodes` may instead be a DataFrame or a file, with `collection`, `episode_id` or `episode_index`,
         and a column for each label. Its rows are sought `within` these names; `encoding` is that of a CSV
-        file that is not Unicode. A file that would bring back a replaced value, and does not say how old it is,
-        needs `overwrite`.
+        file that is not Unicode. A table that may be too old, as when it would undo a newer label or has only
+        indices from before a drop, needs `overwrite`.
         """
         from tabero_lake.curation import annotating, importing
         from tabero_lake.episodes.matching import KEYS
@@ -247,8 +247,7 @@ class Lake(Reading):
                         "a table brings its own labels; to label the episodes that it lists, select them"
                     )
                 sheet = read_sheet(episodes, KEYS, encoding)
-                may_be_old = not overwrite and (not is_table(episodes) or "num_frames" in sheet.header)
-                return importing.annotate_from(job, self._chosen(job, within, where), sheet, may_be_old)
+                return importing.annotate_from(job, self._chosen(job, within, where), sheet, not overwrite)
             if isinstance(episodes, Episode):
                 chosen = self._select(job, episodes.collection).only(track_of(episodes))
                 return annotating.annotate(job, chosen.where(where), labels, frames)

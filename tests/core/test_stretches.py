@@ -39,11 +39,10 @@ def test_a_stretch_has_its_own_labels_and_hands_them_to_the_stretches_within_it(
     with pytest.raises(LakeError, match="outside this stretch"):
         lake.annotate(trials()[1], range_grasp=(2, 5))
     lake.annotate(lake.select("arm")[1], range_trial=[(0, 10), (19, 31)])
-    with pytest.warns(LakeWarning, match=r"1 stretches lack the labels .*\[20:31\]"):
-        trials().episodes()
+    assert trials().episodes()["keep"].isna().tolist() == [True, False]
 
 
-def test_labels_that_a_computed_range_leaves_behind_are_named(bench):
+def test_labels_that_a_computed_range_leaves_behind_follow_it(bench):
     lake = bench[0]
     lake.select().map(lambda episode: {"range_touch": [(4, 14)]}, store=True)
     lake.annotate(lake.select().during("touch")[0], keep=False)
@@ -51,8 +50,7 @@ def test_labels_that_a_computed_range_leaves_behind_are_named(bench):
     with warnings.catch_warnings(action="error", category=LakeWarning):
         lake.select().during("trial").episodes()
     lake.select().map(lambda episode: {"range_touch": [(3, 13)]}, store=True)
-    with pytest.warns(LakeWarning, match=r"1 stretches lack the labels .*\[4:14\]"):
-        lake.select().during("touch").where("keep is not false")
+    assert len(lake.select().during("touch").where("keep is false")) == 1
 
 
 @pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
