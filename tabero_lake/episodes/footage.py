@@ -107,13 +107,19 @@ class Footage(Camera):
         from PIL import Image
 
         try:
-            with Image.open(io.BytesIO(bytes(encoded)), formats=("JPEG", "PNG")) as image:
+            formats = ("JPEG", "PNG", "TIFF") if self.kind == "depth" else ("JPEG", "PNG")
+            with Image.open(io.BytesIO(bytes(encoded)), formats=formats) as image:
                 if image.width * image.height > _MOST_PIXELS:
                     raise self._fault(row, f"is past the limit of {_MOST_PIXELS:,} pixels")
                 if self.binding.storage == "encoded_float32":
                     return np.asarray(image.convert("RGBA")).view("<f4")
                 if self.kind == "depth":
-                    return np.atleast_3d(np.asarray(image, np.uint16 if image.mode[0] == "I" else None))
+                    return np.atleast_3d(np.asarray(image, np.uint16 if "I;16" in image.mode else None))
+                if image.mode[0] == "I":
+                    cure = f"--set camera.{self.name}={self.field}:{self.binding.form},encoded,depth"
+                    raise self._fault(
+                        row, f"has 16 bits, which no colour holds; use `tabero-lake signals NAME {cure}`"
+                    )
                 return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
         except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):
             raise self._fault(row, "is not a whole JPEG or PNG") from None

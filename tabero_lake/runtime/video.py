@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile, islice
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tabero_lake.errors import DamagedLake, Refusal
 
 if TYPE_CHECKING:
     import av
+
+_BT709, _BT601, _FULL_RANGE = 1, 5, 2  # FFmpeg's numbers
 
 
 class VideoInfo(NamedTuple):
@@ -113,7 +115,7 @@ class VideoReader:
             if frame is None or frame.pts != time:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
-            yield reformatter.reformat(frame, format=pixels).to_ndarray()
+            yield reformatter.reformat(frame, format=pixels, **_as_tagged(frame, pixels)).to_ndarray()
 
     def _decoded(self, wanted: set[int]) -> Iterator["av.VideoFrame"]:
         """H.264 marks the frames that no other depends on, so those are decoded only at the times wanted."""
@@ -128,3 +130,13 @@ class VideoReader:
 
     def __exit__(self, *_: object) -> None:
         self._container.close()
+
+
+def _as_tagged(frame: "av.VideoFrame", pixels: str) -> dict[str, Any]:
+    """Before 17, PyAV follows a video's colour tags only if it is asked for another matrix, which RGB ignores."""
+    return {
+        "dst_colorspace": _BT601 if frame.colorspace == _BT709 else _BT709,
+        # Grey levels are codes for depths, so their range is never stretched.
+        "src_color_range": frame.color_range if pixels == "rgb24" else _FULL_RANGE,
+        "dst_color_range": _FULL_RANGE,
+    }

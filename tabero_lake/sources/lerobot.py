@@ -1,9 +1,12 @@
 """LeRobot datasets, v2.0 to v3.0. Episodes are counted from the rows, as totals and tables can be wrong."""
 
+import base64
 import json
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,8 +18,10 @@ from tabero_lake.model.values import TEXTS, objects
 from tabero_lake.sources import files, limits, templates
 from tabero_lake.sources.container import META, READ_ERRORS, Container, Refusal, Tree, VideoSource, json_in
 from tabero_lake.sources.parquet import Table, arrays_of
+from tabero_lake.sources.pointers import POINTERS, pointers_in
 
 TASK = "task"  # the text of each row, where it changes within an episode
+UNFLATTENED = "unflattened_shape"  # in the `info` of a feature that our export has given one axis
 _INSTRUCTION = "annotation.human.action.task_description"
 _TEMPLATES = {
     "v2": (
@@ -29,10 +34,11 @@ _TEMPLATES = {
     ),
 }
 # The tables of episodes and tasks are kept in another form, and each episode's statistics can be computed again.
-_KEPT_AS_TEXT = re.compile(
-    r"meta/(?!(?:episodes|episodes_stats|tasks)\.jsonl)(.*\.(?:jsonl?|ya?ml|txt|md|csv))"
+_KEPT = re.compile(
+    r"meta/(?!(?:episodes|episodes_stats|tasks)\.(?:jsonl|parquet)|episodes/.*\.parquet)"
+    r"(.*\.(?:jsonl?|ya?ml|txt|md|csv|parquet))"
 )
-_BOOKKEEPING = re.compile(r"episode_index|length|dataset_(from|to)_index|(data|meta|videos)/.*")
+BOOKKEEPING = re.compile(r"episode_index|length|dataset_(from|to)_index|(data|meta|videos)/.*")
 _QUANTISATION = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5, "use_log": True}  # LeRobot's defaults
 
 
@@ -65,6 +71,8 @@ class LeRobotContainer(Container):
 
     @cached_property
     def demos(self) -> list[str]:  # type: ignore[override]
+        for name in pointers_in(self._folder, self._listing):
+            self.report(POINTERS, name)
         for number in sorted(self._declared.keys() - self._files_by_episode.keys()):
             self.absent[f"episode_{number}"] = "it is declared, but no data file holds its rows"
         declared, found = self._info.get("total_episodes"), len(self._files_by_episode)
@@ -81,7 +89,7 @@ class LeRobotContainer(Container):
         table, rows = self._rows(number, holders[0])
         tree, labels = Tree(frames=len(rows)), {}
         for name in table.names:
-            for path, array in arrays_of(name, table.column(name, rows)).items():
+            for path, array in self._arrays(table, name, rows).items():
                 tree.add_array(path, array)
                 if path in ("task_index", _INSTRUCTION):
                     labels[path] = array
@@ -95,7 +103,7 @@ class LeRobotContainer(Container):
             filter(None, (*texts.get(_INSTRUCTION, ()), *texts.get("task_index", ()), *own)), None
         )
         plain = {key: value for key, value in declared.items() if isinstance(value, str | int | float)}
-        tree.attrs[""] = {key: value for key, value in plain.items() if not _BOOKKEEPING.fullmatch(key)}
+        tree.attrs[""] = {key: value for key, value in plain.items() if not BOOKKEEPING.fullmatch(key)}
         tree.attrs[""] |= {"language": str(language)} if language else {}
         tree.attrs["meta"] = {"episode": json.dumps(declared, default=str)}
         for key, feature in self._features.items():
@@ -103,15 +111,19 @@ class LeRobotContainer(Container):
                 self.report(f"the feature {key} is declared, but has no values", demo)
             elif feature.get("dtype") == "image" and key not in tree.arrays:
                 self.report(f"the pictures of {key} are not in the data files", demo)
+            if (key, number) in self._disputed:
+                self.report(
+                    f"several episodes claim the same frames of {key}, so none of them gets any", demo
+                )
         if declared.get("length") not in (None, len(rows)):
             self.report("the declared length is not the number of rows", demo)
         return tree
 
     def outside(self) -> Tree:
-        kept = {match[1]: name for name in self._listing if (match := _KEPT_AS_TEXT.fullmatch(name))}
+        kept = {match[1]: name for name in self._listing if (match := _KEPT.fullmatch(name))}
         if sum(self._listing[name][0] for name in kept.values()) > limits.METADATA_BYTES:
             raise Refusal(f"the files in meta are past the limit of {limits.METADATA_BYTES:,} bytes")
-        texts = {key: files.read_text(f"{self._folder}/{kept[key]}") for key in sorted(kept)}
+        texts = {key: _as_text(f"{self._folder}/{kept[key]}") for key in sorted(kept)}
         return Tree(attrs={META: texts | {"tasks": json.dumps(self._tasks)}})
 
     def read(self, demo: str | None, path: str, rows: slice = slice(None)) -> np.ndarray:
@@ -119,7 +131,7 @@ class LeRobotContainer(Container):
         name = path if path in table.names else path.split("/")[0]
         if name == TASK and TASK not in table.names:
             return self._texts(self.read(demo, "task_index", rows))
-        return arrays_of(name, table.column(name, own))[path][rows]
+        return self._arrays(table, name, own)[path][rows]
 
     def videos(self, demo: str, steps: int) -> dict[str, VideoSource | None]:
         number = _number(demo)
@@ -131,21 +143,70 @@ class LeRobotContainer(Container):
             own = {name.removeprefix(f"videos/{key}/"): value for name, value in declared.items()}
             try:
                 name = templates.fill(self._video_path, own | self._place(number) | {"video_key": key})
-                span = "" if "{episode_index" in self._video_path else self._span(own, steps)
-                found[key] = VideoSource(
-                    f"{self._folder}/{name}", self._listing[name][1], span, *_depth(feature)
-                )
+                span = "" if "{episode_index" in self._video_path else self._span(key, own, steps)
+                video = VideoSource(f"{self._folder}/{name}", self._listing[name][1], span, *_depth(feature))
+                found[key] = None if (key, number) in self._disputed else video
             except READ_ERRORS:
                 found[key] = None
         return found
 
-    def _span(self, declared: dict[str, Any], steps: int) -> str:
+    def _arrays(self, table: Table, name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+        found = arrays_of(name, table.column(name, rows))
+        with suppress(LookupError, TypeError, ValueError):
+            found[name] = found[name].reshape(len(rows), *self._features[name]["info"][UNFLATTENED])
+        return found
+
+    def _span(self, key: str, declared: dict[str, Any], steps: int) -> str:
         """Offsets carry float error, so both ends lie half a frame early. The next episode is never entered."""
-        period, start = 1 / float(self._info["fps"]), float(declared["from_timestamp"])
-        stop = start + (declared.get("length") or steps) * period
-        if (declared_stop := float(declared.get("to_timestamp") or 0)) > start:
-            stop = min(stop, declared_stop)
-        return f"{start - period / 2:.6f}:{stop - period / 2:.6f}"
+        period = 1 / float(self._info["fps"])
+        first, end = self._claim(declared, steps)
+        starts = self._claims[key, declared.get("chunk_index"), declared.get("file_index")]
+        end += key in self._ending_early and end not in starts
+        start = float(declared["from_timestamp"]) - period / 2
+        return f"{start:.6f}:{start + (end - first) * period:.6f}"
+
+    def _claim(self, declared: dict[str, Any], steps: int) -> tuple[int, int]:
+        """The frames of a joined video that an episode declares as its own."""
+        fps = float(self._info["fps"])
+        start, stop = float(declared["from_timestamp"]), float(declared.get("to_timestamp") or 0)
+        count = min(
+            declared.get("length") or steps, round((stop - start) * fps) if stop > start else math.inf
+        )
+        return round(start * fps), round(start * fps) + int(count)
+
+    @cached_property
+    def _claims(self) -> dict[tuple[Any, ...], dict[int, list[tuple[int, int]]]]:
+        """By video file, and then by first frame: the end and the number of each episode that starts there."""
+        claims: dict[tuple[Any, ...], dict[int, list[tuple[int, int]]]] = defaultdict(dict)
+        for key in (key for key, feature in self._features.items() if feature.get("dtype") == "video"):
+            for number, row in self._declared.items() if "{episode_index" not in self._video_path else ():
+                own = {name.removeprefix(f"videos/{key}/"): value for name, value in row.items()}
+                with suppress(*READ_ERRORS):
+                    first, end = self._claim(own, 1)
+                    starts = claims[key, own.get("chunk_index"), own.get("file_index")]
+                    starts.setdefault(first, []).append((end, number))
+        return claims
+
+    @cached_property
+    def _ending_early(self) -> set[str]:
+        """The cameras for which every `to_timestamp` is the time of the last frame, and not of its end."""
+        lacking = defaultdict(set)
+        for (key, *_), starts in self._claims.items():
+            for first, claims in starts.items():
+                lacking[key] |= {(self._declared[n].get("length") or 0) - (end - first) for end, n in claims}
+        return {key for key, frames in lacking.items() if frames == {1}}
+
+    @cached_property
+    def _disputed(self) -> set[tuple[str, int]]:
+        """Each camera and episode whose frames another episode claims too, as after a bad merge."""
+        disputed = set()
+        for (key, *_), starts in self._claims.items():
+            reach = -math.inf, 0
+            for first, claim in sorted((start, each) for start, claims in starts.items() for each in claims):
+                if first < reach[0]:
+                    disputed |= {(key, claim[1]), (key, reach[1])}
+                reach = max(reach, claim)
+        return disputed
 
     def _place(self, number: int) -> dict[str, int]:
         return {
@@ -217,7 +278,7 @@ class LeRobotContainer(Container):
                 except READ_ERRORS as error:
                     self.damage.append(str(error) if name in str(error) else f"{name}: {error}")
         if self.damage and not found:
-            raise Refusal(self.damage[0])
+            raise Refusal(next((gap for gap in self.gaps if gap.startswith(POINTERS)), self.damage[0]))
         return found
 
     @cached_property
@@ -245,6 +306,13 @@ class LeRobotContainer(Container):
                 yield from _rows_in(f"{self._folder}/meta/{name}")
             except READ_ERRORS as error:
                 self.report(f"meta/{name} cannot be read to its end: {error}")
+
+
+def _as_text(path: str) -> str:
+    """A table, such as that of subtasks, is kept byte for byte, in base64."""
+    if path.endswith(".parquet"):
+        return base64.b64encode(files.place(path).read()).decode()
+    return files.read_text(path)
 
 
 def _rows_in(path: str) -> Iterator[dict[str, Any]]:

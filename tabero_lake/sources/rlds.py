@@ -11,6 +11,7 @@ import numpy as np
 from tabero_lake.model.values import scalar
 from tabero_lake.sources import files, limits, templates, tfds, tfrecord
 from tabero_lake.sources.container import META, READ_ERRORS, Container, Refusal, Tree, json_in
+from tabero_lake.sources.pointers import POINTERS, pointers_in
 from tabero_lake.sources.tfds import STEPS, Column, Leaf
 from tabero_lake.sources.tfrecord import Part
 
@@ -55,7 +56,11 @@ class RldsContainer(Container):
     @cached_property
     def demos(self) -> list[str]:  # type: ignore[override]
         found: list[str] = []
+        pointers = pointers_in(self._folder, files.listing(self._folder))
         for shard in self._shards:
+            if shard.file in pointers:
+                self.damage.append(f"{shard.file}: {POINTERS}")
+                continue
             if not files.is_file(f"{self._folder}/{shard.file}"):
                 self.report("some declared shards are missing", shard.file)
                 continue

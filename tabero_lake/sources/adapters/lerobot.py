@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tabero_lake.model.bindings import CAMERA, Binding, Bindings, Traits
-from tabero_lake.model.fields import Field, Meaning
+from tabero_lake.model.corrections import video_name
+from tabero_lake.model.fields import Field, Meaning, picture_kind
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, nested, positive, present
 from tabero_lake.sources.adapters.datasets import (
     described,
@@ -17,7 +18,9 @@ from tabero_lake.sources.adapters.datasets import (
     mapping,
 )
 
+OUTCOME_COLUMNS = ("next.success", "success")
 _STATE = "observation.state"
+_LEAST_SIDE = 16  # of a column of bytes that is taken for pictures
 _UNSTATED = "LeRobot does not say what the columns of observation.state hold, or in which units"
 
 
@@ -34,17 +37,14 @@ class LeRobot(Adapter):
             "robot": robot if isinstance(robot, str) and robot else None,
             "action_kind": "unknown",
             "source_split": _split(mapping(info.get("splits")), number),
-            "_pictures": [
-                key
-                for key, feature in features.items()
-                if feature.get("dtype") == "image" and not nested(feature, "info", "is_depth_map")
-            ],
+            "_pictures": (pictures := [key for key in features if features[key].get("dtype") == "image"]),
+            "_depths": [key for key in pictures if _shows_depth(demo, key, features[key])],
             "_arms": _arms(demo),
         }
         if any(feature.get("dtype") == "video" for feature in features.values()):
             facts["video_pairing"] = _pairing(demo, fps)
-        if demo.shape("next.success"):
-            facts["success"] = bool((demo.read("next.success") > 0).any())
+        if outcome := next(filter(demo.shape, OUTCOME_COLUMNS), None):
+            facts["success"] = bool((demo.read(outcome) > 0).any())
         exported = exported_facts(demo, None, number)
         return facts | {name: value for name, value in exported.items() if name != "fps"}
 
@@ -63,10 +63,12 @@ class LeRobot(Adapter):
             reward=Binding("next.reward"),
             terminal=Binding("next.done"),
         )
-        for key in (key for key in facts["_pictures"] if key in fields):
-            found[CAMERA + re.sub(r"^observation\.(images\.)?", "", key)] = Binding(
-                key, None, "upright,encoded"
-            )
+        for key, field in fields.items():
+            if key in facts["_pictures"]:
+                depth = ",depth" * (key in (facts["_depths"] or ()))
+                found[CAMERA + video_name(key)] = Binding(key, None, f"upright,encoded{depth}")
+            elif picture_kind(field) == "rgb" and min(field.shape[1:3]) >= _LEAST_SIDE:
+                found[CAMERA + video_name(key)] = Binding(key, None, "upright")
         if exported := exported_bindings(fields, facts):
             return found | exported
         for arm, path, start, stop, in_radians in facts["_arms"]:
@@ -86,6 +88,15 @@ class LeRobot(Adapter):
 
     def traits(self, facts: Facts) -> Traits:
         return Traits(verbatim=True)
+
+
+def _shows_depth(demo: Demo, key: str, feature: dict[str, Any]) -> bool:
+    """Older datasets do not say so, but only depth comes as a grey PNG of 16 bits, or as a TIFF."""
+    if nested(feature, "info", "is_depth_map") or nested(feature, "info", "video.is_depth_map"):
+        return True
+    first = demo.read(key)[0] if key in demo.tree.arrays else None
+    start = first[:26].tobytes() if isinstance(first, np.ndarray) else b""
+    return start.startswith((b"II*", b"MM\0*")) or (start[1:4], start[24:]) == (b"PNG", b"\x10\0")
 
 
 def _split(splits: dict[str, Any], number: int) -> str | None:

@@ -1,7 +1,8 @@
 """RLDS datasets, such as those of Open X-Embodiment. They store no rate, success or meaning of columns."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, array_camera
 from tabero_lake.sources.adapters.datasets import exported_bindings, exported_facts, labelled, provenance
 from tabero_lake.sources.container import META
 
+LAST_ACTION = "last_action"  # a column of the episode table
 _UNSTATED = "RLDS does not say what the columns of a state hold, or in which units"
 
 
@@ -24,12 +26,8 @@ class Rlds(Adapter):
     def facts(self, demo: Demo) -> Facts:
         facts = super().facts(demo)
         split, _, number = demo.name.rpartition("_")
-        texts = (
-            scalar(text)
-            for path in INSTRUCTION_FIELDS[self.name]
-            if path in demo.tree.arrays
-            for text in demo.read(path).flat
-        )
+        paths = [path for path in INSTRUCTION_FIELDS[self.name] if path in demo.tree.arrays]
+        texts = (text for path in paths for text in _texts(demo.read(path)))
         pictures = [
             path for path in _pictures(demo.file_attrs[META]["features.json"]) if path in demo.tree.arrays
         ]
@@ -41,6 +39,8 @@ class Rlds(Adapter):
             "source_split": split,
             "_pictures": {path: _is_still(demo, path) for path in pictures},
         }
+        if not provenance(demo) and _ends_without_action(demo):
+            facts[LAST_ACTION] = "placeholder"
         return facts | (exported_facts(demo, split, int(number)) if number.isdigit() else {})
 
     def meaning_in(self, demo: Demo, path: str, facts: Facts) -> Meaning | None:
@@ -62,7 +62,8 @@ class Rlds(Adapter):
         ]
         if parts:
             evidence = "the action is a dictionary, whose members are joined in alphabetical order"
-            found["action"] = Binding(parts[0], joined=tuple(parts[1:]), evidence=evidence)
+            labels = tuple(label for path in parts for label in _labels(fields[path]))
+            found["action"] = Binding(parts[0], joined=tuple(parts[1:]), labels=labels, evidence=evidence)
         names = Counter(path.rsplit("/", 1)[-1] for path in facts["_pictures"])
         for path, still in facts["_pictures"].items():
             name = last if names[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_")
@@ -82,6 +83,31 @@ def _pictures(features: str) -> list[str]:
         for leaf in tfds.leaves(json_object(features))
         if leaf.stays_encoded and leaf.sequences == 1 and leaf.key.startswith(tfds.STEPS)
     )
+
+
+def _texts(rows: np.ndarray) -> Iterable[Any]:
+    """Language Table keeps an instruction as its UTF-8 codes, padded with zeros."""
+    if rows.ndim != 2 or rows.dtype.kind not in "iu":
+        return map(scalar, rows.flat)
+    texts = (
+        bytes(row.tolist()).rstrip(b"\0").decode(errors="replace") for row in rows if not (row >> 8).any()
+    )
+    return (text for text in texts if text.isprintable() and "\ufffd" not in text)
+
+
+def _labels(member: Field) -> list[str]:
+    key, width = member.path.removeprefix("action/").replace("/", "_"), math.prod(member.shape[1:])
+    return [key] if width == 1 else [f"{key}_{column}" for column in range(width)]
+
+
+def _ends_without_action(demo: Demo) -> bool:
+    """RLDS calls the last step's action invalid. Many datasets keep a real one, and the others zeros or NaN."""
+    if not (demo.shape("is_last") and demo.read("is_last")[-1:].any()):
+        return False
+    paths = [path for path in demo.tree.arrays if path.split("/")[0] == "action" and "terminate" not in path]
+    members = [demo.read(path) for path in paths if demo.shape(path)]
+    given = [np.nan_to_num(rows).reshape(len(rows), -1).any(axis=1) for rows in members if rows.size]
+    return any(each.any() for each in given) and not any(each[-1] for each in given)
 
 
 def _is_still(demo: Demo, path: str) -> bool:
