@@ -1,8 +1,10 @@
 """Loads each LeRobot export with the installed `lerobot`, frame by frame, as training does."""
 
 import json
+import sys
 import warnings
 from importlib.metadata import version
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -20,6 +22,8 @@ def load(folder, **options):
 
 
 def as_array(values, is_camera):
+    if is_camera and len(values[0]) == 1:
+        return torch.stack(values).permute(0, 2, 3, 1).numpy()
     if is_camera:
         return (torch.stack(values) * 255).round().byte().permute(0, 2, 3, 1).numpy()
     return np.array(values) if isinstance(values[0], str) else torch.stack(values).numpy()
@@ -51,6 +55,10 @@ def check(folder, expected, prompts):
             "timestamp": frames / dataset.fps,
         }
         expected[number]["episode_index"] = np.full(length, number)
+        for key, feature in dataset.features.items():
+            if shape := feature.get("info", {}).get("unflattened_shape"):
+                assert expected[number][key].shape[1:] == tuple(shape)
+                expected[number][key] = expected[number][key].reshape(length, -1)
         start += length
     if "wrist_image" in cameras:
         check_benchmark_pictures(found, expected)
@@ -65,7 +73,7 @@ def check(folder, expected, prompts):
     )
     check_statistics(stats[action], np.concatenate([expected[number][action] for number in train]))
     check_action_chunks(folder, dataset.fps, action, found, lengths[0])
-    if folder.parent.name == "flat" and not IS_V2:
+    if folder.parent.name in ("tabero", "extras") and not IS_V2:
         check_tools(folder, found)
 
 
@@ -105,7 +113,7 @@ def check_action_chunks(folder, fps, action, found, length):
 
 
 def check_tools(folder, found):
-    """LeRobot's own tools, which take only flat features. The last two change the dataset in place."""
+    """LeRobot's own tools, on a default export. The last two change the dataset in place."""
     from lerobot.datasets import dataset_tools
 
     def check_episodes(changed, expected):
@@ -123,10 +131,16 @@ def check_tools(folder, found):
     check_episodes(parts["val"], found[1:2])
     fewer = dataset_tools.delete_episodes(dataset, [0], folder.parent / "fewer")
     check_episodes(fewer, found[1:])
+    merged = dataset_tools.merge_datasets([fewer, load(folder)], "local/merged", folder.parent / "merged")
+    check_episodes(merged, [*found[1:], *found])
+    blind = dataset_tools.remove_feature(dataset, markers, folder.parent / "blind")
+    check_episodes(blind, [{key: one for key, one in episode.items() if key != markers} for episode in found])
     check_mean = [(fewer, found[1:]), (dataset_tools.recompute_stats(dataset), found)]
     for changed, episodes in check_mean:
         mean = np.concatenate([episode[markers] for episode in episodes]).mean(axis=0, dtype=float)
         np.testing.assert_allclose(changed.meta.stats[markers]["mean"], mean, rtol=1e-4)
+    if dataset.meta.depth_keys:
+        return
     resumed = LeRobotDataset.resume("local/check", root=folder, video_backend="pyav")
     for frame in range(len(found[0]["action"])):
         resumed.add_frame(
@@ -137,7 +151,25 @@ def check_tools(folder, found):
     check_episodes(resumed, [*found, found[0]])
 
 
+def check_special(folder):
+    """The exports of `prepare_datasets`."""
+    held_out = load(folder / ("held-out-v2" if IS_V2 else "held-out"))
+    assert len(held_out) == 4 and not held_out.meta.stats
+    if IS_V2:
+        assert_matches(held_out[2]["observation.images.top"].unique().numpy(), [1.002], "metres")
+        return
+    long = load(folder / "long")
+    assert min(float(long[-frame]["timestamp"]) for frame in range(1, 40)) > 28 * 60
+    for dataset in (load(folder / "spoken"), held_out):
+        item = dataset[1]
+        assert item["observation.images.top"].unique().tolist() == [1001], "millimetres"
+        assert item["language_persistent"][0]["content"] == item["language_events"][0]["content"] == "reach"
+        assert item["language_events"][0]["tool_calls"] == [{"a": 1}]
+    print("A long episode, depth videos, language columns and a held-out part load", flush=True)
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="torchvision|datasets")
     torch.set_num_threads(1)
+    check_special(Path(sys.argv[1]).with_name("special"))
     check_cases(f"lerobot {version('lerobot')}", check)

@@ -26,21 +26,43 @@ def check(folder, expected, prompts):
     found, is_carried = [], folder.parent.name.startswith("from-")
     for episode, prompt in zip(episodes, prompts, strict=True):
         (steps,) = tfds.as_numpy(episode["steps"].batch(len(episode["steps"])))
-        steps |= {f"observation/{key}": values for key, values in steps.pop("observation", {}).items()}
         steps = {
-            key: np.char.decode(one.astype("S")) if one.dtype == object else one for key, one in steps.items()
+            key: np.char.decode(one.astype("S")) if one.dtype == object else one
+            for key, one in by_path(steps)
         }
         assert set(steps.pop("language_instruction")) == {prompt}
         path = episode["episode_metadata"]["file_path"].numpy()
-        assert path and (is_carried or path.endswith(b".hdf5"))
+        assert path and not path.startswith(b"/") and (is_carried or path.endswith(b".hdf5"))
         assert steps.keys() >= expected[0].keys() if is_carried else steps.keys() == expected[0].keys()
         found.append(steps)
     assert_episodes(found, expected)
     if is_carried:
         # Nothing says what a dataset's own actions mean, so OpenVLA must skip them.
         assert registered(builder)[0]["action_encoding"] is None
+        check_undecoded(builder, expected[0])
     else:
         check_openvla_entries(builder, expected[0])
+
+
+def by_path(steps, above=""):
+    for key, one in steps.items():
+        yield from by_path(one, f"{above}{key}/") if isinstance(one, dict) else [(above + key, one)]
+
+
+def undecoded(builder):
+    """OpenVLA takes an episode's steps so, as whole tensors."""
+    return builder.as_dataset("train", decoders={"steps": tfds.decode.SkipDecoding()}, read_config=IN_ORDER)
+
+
+def check_undecoded(builder, expected):
+    steps = dict(by_path(next(iter(undecoded(builder)))["steps"]))
+    for key, values in expected.items():
+        if values.ndim == 4:
+            pictures = [tf.io.decode_image(picture, dtype=values.dtype) for picture in steps[key]]
+            assert_matches(np.array(pictures), values, key)
+        else:
+            assert steps[key].numpy().dtype.kind == values.dtype.kind, key
+            assert_matches(steps[key].numpy(), values, key)
 
 
 def registered(builder):
@@ -58,12 +80,9 @@ def registered(builder):
 
 
 def check_openvla_entries(builder, expected):
-    """OpenVLA takes an episode's steps undecoded, as whole tensors, and then reads the keys of its config."""
+    """OpenVLA transforms the steps, and then reads the keys of its config."""
     config, transform = registered(builder)
-    undecoded = builder.as_dataset(
-        "train", decoders={"steps": tfds.decode.SkipDecoding()}, read_config=IN_ORDER
-    )
-    trajectory = next(iter(undecoded.map(lambda episode: transform(episode["steps"]))))
+    trajectory = next(iter(undecoded(builder).map(lambda episode: transform(episode["steps"]))))
     observation, action = trajectory["observation"], expected["action"].copy()
     is_libero = "observation/joint_state" in expected
     if is_libero:

@@ -7,11 +7,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tabero_lake import Lake, LakeWarning
 from tests import recorders
 from tests.export.oracle import Source, sources
+from tests.formats import writers
 
 PROMPT = 'put the "soft" pastry in the 碗'
 EXTRAS = {
@@ -19,7 +21,8 @@ EXTRAS = {
     "obs/note": lambda frames: np.array([f"étape {frame}" for frame in range(frames)]),
     "obs/count": lambda frames: -np.arange(2 * frames, dtype=np.int32).reshape(frames, 2),
     "obs/precise": lambda frames: np.arange(frames) + 0.25,
-    "obs/table_depth": lambda frames: np.arange(frames * 24, dtype=np.float32).reshape(frames, 4, 6, 1),
+    "obs/table_depth": lambda frames: np.arange(frames * 24, dtype=np.float32).reshape(frames, 4, 6, 1) / 7,
+    "obs/wrist_depth": lambda frames: np.arange(frames * 24, dtype=np.uint16).reshape(frames, 4, 6, 1) * 99,
 }
 
 
@@ -41,7 +44,7 @@ def record(folder):
         "ur5e": sources("ur5e", *recorders.write_ur5e(folder / "ur5e", image_size=32, fps=12.5)),
         "fifty": tabero("fifty", videos=["agentview_rgb"], lengths=[3, 4, 5, 6, 7] * 10, rigid=True),
         "gops": tabero("gops", lengths=(60, 60), rigid=True),
-        "extras": tabero("extras", edit=add_extras),
+        "extras": tabero("extras", lengths=(7, 11, 4), edit=add_extras),
     }
     for number, openness in enumerate(("open-gop=0", "open-gop=1")):
         path = recorders.video_path(collections["gops"][0].file, number, "agentview_rgb")
@@ -66,12 +69,13 @@ def main(work):
     collections = record(work / "recordings")
     lake = Lake(work / "root", workers=1)
     for name, demos in collections.items():
-        lake.ingest(sorted({demo.file for demo in demos}), name=name)
+        lake.ingest(sorted({demo.file for demo in demos}), name=name, fps={"fifty": 30}.get(name))
     prompts = {"libero": "put the bowl on the plate", "ur5e": "pick up the red block"}
     needs = {
         "eden": {"task": "stack"},
         "isaaclab": {"task": "stack the cubes", "fps": 20},
-        "fifty": {"fps": 30},
+        "gops": {"fps": 20},
+        "libero": {"align": "recorded"},
     }
 
     def case(target, label, name, expected, **options):
@@ -96,11 +100,17 @@ def main(work):
             layout(demo) | {prefix + path.replace("/", "."): make(len(demo)) for path, make in EXTRAS.items()}
         )
 
+    def with_depths(demo):
+        depths = {
+            f"observation.images.{name}": demo[f"obs/{name}"] for name in ("table_depth", "wrist_depth")
+        }
+        return with_extras(Source.lerobot)(demo) | depths
+
     for version in ("v3.0", "v2.1"):
         for name in collections.keys() - {"extras"}:
             case(version, name, name, Source.lerobot)
         case(version, "reencoded", "tabero", Source.lerobot, reencode=True)
-        case(version, "extras", "extras", with_extras(Source.lerobot), include=names)
+        case(version, "extras", "extras", with_depths, include=names)
         case(version, "softvtbench", "tabero", Source.softvtbench, layout="softvtbench")
     case(
         "v2.1",
@@ -123,7 +133,11 @@ def main(work):
     )
 
     def with_depth(demo):
-        return with_extras(Source.rlds, "observation/")(demo) | {"observation/depth": demo["obs/table_depth"]}
+        depths = {
+            "observation/depth": demo["obs/table_depth"],
+            "observation/wrist_depth": demo["obs/wrist_depth"],
+        }
+        return with_extras(Source.rlds, "observation/")(demo) | depths
 
     def stateless(demo):
         return demo.steps() | {"action": demo.oxe_action()}
@@ -131,7 +145,6 @@ def main(work):
     case("rlds", "extras", "extras", with_depth, include=names)
     case("rlds", "stateless", "ur5e", stateless, state_encoding="none", cameras=False)
 
-    # A set's splits, and a flat export for LeRobot's own tools.
     table = lake.select("tabero").freeze("halves", splits={"train": 0.5, "val": 0.5}).episodes()
     collections["halves"] = [
         collections["tabero"][n] for n in table.sort_values("split", kind="stable")["episode_index"]
@@ -139,14 +152,64 @@ def main(work):
     for target in ("v3.0", "v2.1", "rlds"):
         case(target, "set", "halves", Source.rlds if target == "rlds" else Source.lerobot)
 
-    def flat(demo):
-        return {
-            key: one.reshape(len(one), -1) if "tactile." in key else one
-            for key, one in demo.lerobot().items()
-        }
-
-    case("v3.0", "flat", "tabero", flat, flatten=True)
+    case("v3.0", "shaped", "tabero", Source.lerobot, flatten=False)
     prepare_round_trips(work, lake, collections["tabero"])
+    prepare_datasets(work, lake)
+    prepare_droid(work, lake)
+
+
+def prepare_datasets(work, lake):
+    """What check_lerobot.py looks at in its own way: half an hour in one episode, and what v3.0 alone can hold."""
+    folder = writers.write_lerobot(work / "recordings/long", "v2.1", (1800,), fps=1.01, camera="video").path
+    lake.ingest(folder, name="long")
+    lake.export_lerobot("long", work / "special/long")
+
+    folder = writers.write_lerobot(work / "recordings/spoken", "v2.1", (4, 4, 4), camera="video").path
+    said = {
+        "role": "user",
+        "content": "reach",
+        "style": "subtask",
+        "camera": None,
+        "tool_calls": ['{"a": 1}'],
+    }
+    for path in folder.glob("data/*/*"):
+        columns = {
+            "language_persistent": [[said | {"timestamp": 0.0}]] * 4,
+            "language_events": [[], [said], [], []],
+        }
+        pq.write_table(pa.table(pq.read_table(path).to_pydict() | columns), path)
+    info = {"is_depth_map": True, "video.pix_fmt": "gray12le", "video.use_log": False, "video.depth_min": 0}
+    info["video.depth_max"] = 4.095
+    writers.edit_json(folder / "meta/info.json", lambda read: read["features"][writers.TOP].update(info=info))
+    for path in folder.rglob("*.mp4"):
+        writers.write_depth_video(path, np.arange(1000, 1004, dtype="u2").repeat(32 * 48).reshape(4, 32, 48))
+    lake.ingest(folder, name="spoken")
+    lake.export_lerobot("spoken", work / "special/spoken", flatten=True)
+    lake.export_lerobot("spoken", work / "special/held-out", where="source_split = 'val'", reencode=True)
+    lake.export_lerobot(
+        "spoken", work / "special/held-out-v2", where="source_split = 'val'", codebase_version="v2.1"
+    )
+
+
+def prepare_droid(work, lake):
+    """As DROID: float64 steps, and a dictionary of actions. Its depths are 16-bit PNGs."""
+    sizes = {"action": 7, "action_dict/cartesian_position": 6, "action_dict/gripper_position": 1}
+    steps = {key: writers.motion(5, size, size).astype("f8") for key, size in sizes.items()}
+    steps["observation/joint_position"] = writers.motion(5, 7, 0).astype("f8")
+    steps["observation/tick"] = np.arange(5, dtype="i4") - 2
+    steps["observation/depth"] = np.arange(5 * 24, dtype="u2").reshape(5, 4, 6, 1) * 500
+    leaves = {key: writers.tensor(one.dtype.name, *one.shape[1:]) for key, one in steps.items()}
+    leaves["observation/depth"] = writers.tensor("uint16", 4, 6, 1, kind="image")
+    depths = [one.tobytes() for one in writers.encoded(steps["observation/depth"][..., 0], "PNG")]
+    lists = steps | {"observation/depth": depths, "language_instruction": [PROMPT.encode()] * 5}
+    declared = leaves | {"language_instruction": {"text": {}}}
+    record = {f"steps/{key}": one for key, one in lists.items()}
+    lake.ingest(
+        writers.write_shards(work / "recordings/droid", declared, {}, {"train": [[record]]}),
+        name="like_droid",
+    )
+    lake.export_rlds("like_droid", work / "rlds/from-droid/export")
+    store(work / "rlds/from-droid/expected", [steps], [PROMPT])
 
 
 def prepare_round_trips(work, lake, demos):

@@ -137,6 +137,7 @@ class Lake(Reading):
         codebase_version: str | None = None,
         knn: str = "auto",
         exports: PathLike | None = None,
+        align: str = "pre-action",
     ) -> pipeline.RunReport:
         """Ingest, score safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
 
@@ -162,10 +163,13 @@ class Lake(Reading):
                 out / "lerobot" / name,
                 codebase_version=codebase_version,
                 where=where,
+                align=align,
                 force=True,
             ),
         )
-        rlds = steps.attempt("rlds", partial(self.export_rlds, name, out / "rlds", where=where, force=True))
+        rlds = steps.attempt(
+            "rlds", partial(self.export_rlds, name, out / "rlds", where=where, align=align, force=True)
+        )
         if (earlier := self._repository.view().state.graphs.get("graph")) and set(earlier.built_from) != {
             name
         }:
@@ -486,25 +490,29 @@ class Lake(Reading):
         reencode: bool = False,
         vision_only: bool = False,
         gripper_action: str | None = None,
-        align: str = "recorded",
+        align: str = "pre-action",
         force: bool = False,
-        flatten: bool = False,
+        flatten: bool | None = None,
         libero_turn: bool = False,
         cut_to_videos: bool = False,
+        leave_out: str | Iterable[str] = (),
+        tolerance_s: float = 1e-4,
     ) -> ExportSummary:
         """Write episodes as a LeRobot dataset in `out`, a folder or an s3:// prefix.
 
         `layout` is "standard" or "softvtbench". `codebase_version` is "v3.0" or "v2.1"; by default the
-        first for "standard" and the second for "softvtbench". `fps` declares the rate, without resampling,
+        first for "standard" and the second for "softvtbench". `fps` is the rate of episodes that record none,
         and `task` is the instruction of episodes that have none. `include` adds names, each as "NAME" or
         "ALIAS=NAME". `cameras` names the cameras to keep, or is False for none. `image_size` is a side, or
         (height, width). H.264 is copied where the readers allow it, unless `reencode` asks for fast random
         access. `vision_only` leaves out all that is tactile. `gripper_action` ("measured" or "binary") is
-        for "softvtbench". `align="pre-action"` pairs an observation that was recorded after its action
-        with the next action. `force` replaces an earlier LeRobot dataset, once the new one is complete.
+        for "softvtbench". An observation that was recorded after its action is paired with the next action,
+        unless `align` is "recorded". `force` replaces an earlier LeRobot dataset, once the new one is complete.
 
-        `flatten` gives every tensor one axis, as LeRobot's own tools need. `libero_turn` shows cameras as
-        openpi's LIBERO data does. `cut_to_videos` ends an episode with its shortest video. To trim, resample or
+        What the export cannot carry stops it, until `leave_out` names that camera, field, note or table.
+        `flatten` gives every tensor one axis, as LeRobot's own tools need, and is the default in v3.0.
+        `libero_turn` shows cameras as openpi's LIBERO data does. `cut_to_videos` ends an episode with its shortest
+        video. `tolerance_s` is what you will open the dataset with; long episodes need more. To trim, resample or
         keep labelled ranges, pass such a selection. A set's splits are kept, and the statistics are of its
         training part.
         """
@@ -536,9 +544,10 @@ class Lake(Reading):
         image_size: int | tuple[int, int] | None = None,
         drop_noops: bool = False,
         vision_only: bool = False,
-        align: str = "recorded",
+        align: str = "pre-action",
         force: bool = False,
         cut_to_videos: bool = False,
+        leave_out: str | Iterable[str] = (),
     ) -> ExportSummary:
         """Write episodes as an RLDS dataset in `out/dataset_name/1.0.0`.
 

@@ -50,6 +50,12 @@ _selection_options = stacked(
     click.option("--out", required=True, metavar="DIR|URL", help="The folder or s3:// prefix to write to."),
     where_option,
 )
+align_option = _choice(
+    "--align",
+    "pre-action recorded",
+    "pre-action pairs an observation made after its action (LIBERO) with the next action.",
+    "pre-action",
+)
 _force_option = click.option(
     "--force", is_flag=True, help="Replace an earlier export, once the new one is complete."
 )
@@ -64,6 +70,12 @@ _shared_options = stacked(
         callback=_words,
         help="Add these fields, signals or derived arrays; ALIAS=NAME also renames one.",
     ),
+    click.option(
+        "--leave-out",
+        metavar="NAME",
+        multiple=True,
+        help="Export without this camera, field, note or table; may be repeated.",
+    ),
     during_option,
     click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
     click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
@@ -72,13 +84,8 @@ _shared_options = stacked(
         is_flag=True,
         help="Where a video has the wrong length, keep the frames that both have.",
     ),
-    _choice(
-        "--align",
-        "recorded pre-action",
-        "pre-action pairs an observation made after its action (LIBERO) with the next action.",
-        "recorded",
-    ),
-    click.option("--fps", type=float, metavar="N", help="The rate of the recordings. It drops no frame."),
+    align_option,
+    click.option("--fps", type=float, metavar="N", help="The rate of recordings that have none."),
     click.option("--task", metavar="TEXT", help="The instruction of episodes that have none."),
     _force_option,
     job_options,
@@ -131,7 +138,16 @@ def export() -> None:
 )
 @click.option("--reencode", is_flag=True, help="Encode videos for fast random access, instead of copying.")
 @click.option(
-    "--flatten", is_flag=True, help="Flatten tactile and other tensors, as LeRobot's own tools need."
+    "--flatten/--no-flatten",
+    default=None,
+    help="Give every tensor one axis, as LeRobot's own tools need.  [default: in v3.0]",
+)
+@click.option(
+    "--tolerance-s",
+    type=float,
+    default=1e-4,
+    metavar="S",
+    help="The tolerance_s that you will open the dataset with; long episodes need more than 0.0001.",
 )
 @click.option(
     "--libero-turn",
@@ -151,7 +167,8 @@ def lerobot(
     done = lake.export_lerobot(selection, cameras=cameras, **options)
     then = "Download it, and open" if isinstance(done.path, str) else "Open"
     root = "FOLDER" if isinstance(done.path, str) else repr(str(done.path))
-    _show(output, done, f"{then} it with LeRobotDataset({done.name!r}, root={root})")
+    train = f", episodes=list(range({done.splits['train']}))" if {"train"} < done.splits.keys() else ""
+    _show(output, done, f"{then} it with LeRobotDataset({done.name!r}, root={root}{train})")
 
 
 @export.command(cls=_ExportCommand)

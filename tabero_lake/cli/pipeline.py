@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tabero_lake.cli.common import Output, cluster_options, where_option
+from tabero_lake.cli.exports import align_option
 from tabero_lake.cli.graphs import describe, knn_option
 from tabero_lake.cli.quality import safety_data, safety_options, safety_summary
 from tabero_lake.cli.recordings import accounting, ingest_data, ingest_options, ingest_text
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--codebase-version", type=click.Choice(["v3.0", "v2.1"]), help="LeRobot's format.  [default: v3.0]"
 )
+@align_option
 @knn_option
 @click.option(
     "--exports",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tabero_lake.recipes.recipe import Recipe, shifted, to_single
 class Feature:
     """One frame's worth of a feature. The episodes of an export must agree on its kind, shape and meaning."""
 
-    kind: str  # "numbers", "text", "rgb" or "depth"
+    kind: str  # "numbers", "text", "rgb", "depth", or the name of one of LeRobot's language columns
     shape: tuple[int, ...]
     dtype: str
     meaning: str = ""
@@ -130,6 +131,16 @@ def with_usable_frames(episodes: list[Track], read: Callable[[Track], Iterable[R
                 used[key] = [*read(episode), *episode.used]
         found.append(episode.needing(used[key]) if kind.may_lack_frames else episode)
     return found
+
+
+def with_real_actions(episode: Track) -> Track:
+    """Without the last step of an RLDS episode, if its action only fills the row."""
+    cut_short = episode.view and episode.view.stop < episode.length
+    if episode.stored.row.get("last_action") != "placeholder" or cut_short:
+        return episode
+    shorter = copy.copy(episode)
+    shorter.usable = range(episode.usable.start, min(episode.usable.stop, episode.num_frames - 1))
+    return shorter
 
 
 def floats(values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None) -> Column:

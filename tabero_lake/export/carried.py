@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
-from collections.abc import Sequence
+import json
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,16 +16,24 @@ from tabero_lake.episodes.columns import Column, Rows
 from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
+from tabero_lake.export.losses import Losses
 from tabero_lake.export.options import Options
+from tabero_lake.export.pictures import Shot
 from tabero_lake.model.bindings import Binding, arm_and_signal
+from tabero_lake.model.corrections import video_name
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, Field
-from tabero_lake.model.values import json_object
-from tabero_lake.recipes.motion import OUTCOMES, SUCCEEDED
+from tabero_lake.model.values import json_object, unpack
+from tabero_lake.recipes.motion import OUTCOMES
 from tabero_lake.recipes.names import INSTRUCTION
+from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import SIGNALS
 from tabero_lake.recipes.sourcing import sourced
+from tabero_lake.sources.adapters.base import nested
+from tabero_lake.sources.adapters.datasets import mapping
+from tabero_lake.sources.adapters.lerobot import OUTCOME_COLUMNS
 from tabero_lake.sources.container import META
+from tabero_lake.sources.lerobot import BOOKKEEPING
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.footage import Footage
@@ -33,6 +43,10 @@ if TYPE_CHECKING:
 Chosen = TypeVar("Chosen", bound=Options)
 LEROBOT, RLDS = "lerobot", "rlds"
 METADATA = "episode_metadata/"
+NOTES = f"{METADATA}notes"  # what a LeRobot dataset says of the episode, as JSON
+PERSISTENT, EVENTS = "language_persistent", "language_events"
+_REBUILT_FILES = re.compile(r"(info|provenance|modality)\.json|tasks|.*stats.*")
+_LARGEST_NOTE = 4096  # values
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index", "timestamp")
 _TIME_TOLERANCE = 1e-4
 
@@ -59,6 +73,15 @@ def _has_own_time(episode: Track) -> bool:
     return not np.allclose(episode.read("timestamp").ravel(), regular, rtol=1e-6, atol=_TIME_TOLERANCE)
 
 
+def shot_of(options: Options, episode: Track, rows: Rows, camera: Footage) -> Shot:
+    shot = Shot(camera, rows.frames, Fit(options.image_size))
+    if camera.kind != "depth" or format_of(episode) != LEROBOT:
+        return shot
+    own = Carried(episode, LEROBOT)
+    stated = nested(own.document("info.json"), "features", own.path_of(camera), "info", "depth_unit")
+    return replace(shot, unit="m" if shot.quantisation else str(stated or ""))
+
+
 def _without_forces(action: Column) -> Column:
     """Our own exports name them so."""
     kept = [place for place, name in enumerate(action.names or ()) if not name.startswith("force_")]
@@ -76,31 +99,65 @@ class _Source:
 
 
 @lru_cache(16)
+def _files(source: _Source) -> dict[str, str]:
+    return source.episode.attrs().get(META, {})
+
+
+@lru_cache(16)
 def _document(source: _Source, name: str) -> dict[str, Any]:
-    return json_object(source.episode.attrs().get(META, {}).get(name))
+    return json_object(_files(source).get(name))
+
+
+@lru_cache(16)
+def _tables(source: _Source) -> dict[str, bytes]:
+    return {
+        f"meta/{name}": base64.b64decode(text)
+        if name.endswith(".parquet")
+        else text.encode(errors="surrogateescape")
+        for name, text in _files(source).items()
+        if not _REBUILT_FILES.fullmatch(name)
+    }
+
+
+def _holds_numbers(note: Any) -> bool:
+    if isinstance(note, dict | list):
+        return any(map(_holds_numbers, note.values() if isinstance(note, dict) else note))
+    return type(note) in (int, float)
 
 
 class Carried:
-    """An episode's own columns, under the keys that they have in the format `to`."""
+    """An episode's own columns, under the keys that they have in the format `to`. What has no place there is added
+    to `losses`."""
 
-    def __init__(self, episode: Track, to: str) -> None:
+    def __init__(self, episode: Track, to: str, losses: Losses | None = None) -> None:
         self.episode, self.to, self.source = episode, to, str(format_of(episode))
-        self._left_out: list[str] = []
+        self._losses, self._dataset = (
+            losses or Losses(),
+            _Source(episode.stored.source.extras.digest, episode),
+        )
 
     def document(self, name: str) -> dict[str, Any]:
         """One of the dataset's own JSON files. It is shared, and must not be changed."""
-        return _document(_Source(self.episode.stored.source.extras.digest, self.episode), name)
+        return _document(self._dataset, name)
 
-    def columns(self, signals: Signals, rows: Rows, vision_only: bool) -> dict[str, Column]:
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it goes back to the format that another writer gave it."""
+        return self.source == self.to and not self._provenance
+
+    def columns(self, signals: Signals, rows: Rows, options: Options) -> dict[str, Column]:
         cameras = {camera.field for camera in signals.cameras.values()}
         names, columns = self._provenance.get("columns", {}), {}
         corrected = self._corrected(signals)
         for name, field in self.episode.kind.fields.items():
             path = field.path
-            if name in cameras or self._is_rebuilt(path) or (vision_only and "tactile" in path):
+            if name in cameras or self._is_rebuilt(path) or (options.vision_only and "tactile" in path):
                 continue
             if not field.per_frame:
-                self._left_out += [name] * (not self._is_metadata(field))
+                if not (self._is_metadata(field) or options.includes(name)):
+                    self._losses.add(
+                        name, f"it has no row for each frame; --include {name} repeats a single one"
+                    )
                 continue
             if not self._fits(name, self.episode.read(name, 0, 1)):
                 continue
@@ -108,19 +165,11 @@ class Carried:
             if recipe := corrected.get(name):
                 values = rows.acted(recipe) if recipe.merge else rows.observed(recipe)
                 values = values.reshape(len(rows), *field.shape[1:])
-            if name == SUCCEEDED and (success := self.episode.row["success"]) not in (
-                None,
-                (values > 0).any(),
-            ):
-                # A label, or the outcome that a stretch inherits, says otherwise.
-                values = np.zeros_like(values)
-                values[-1] = success
+            values = self._as_shown(signals, rows, name, values)
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
             column = Column(
                 values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
             )
-            if path.endswith("instruction") and values.dtype == object and self.episode.relabelled:
-                column = Column(np.full(len(rows), self.episode.row["language"], object))
             if path in self.annotations:
                 column = Column(self._texts(values))
             columns[self.key(path)] = column
@@ -129,35 +178,69 @@ class Carried:
             "state": "observation/state" if self.to == RLDS else "observation.state",
             "action": "action",
         }.items():
-            if signals.has(signal) and (key in columns or self.source != self.to):
+            wanted = key in columns or (
+                self.source != self.to and signals.field_of(signal) not in self._losses.asked
+            )
+            if signals.has(signal) and wanted:
                 columns[key] = fields.column(self.episode, signals, rows, f"signal.{signal}")
-        if vision_only and "action" in columns:
+        if options.vision_only and "action" in columns:
             columns["action"] = _without_forces(columns["action"])
         return columns
 
     def metadata(self) -> dict[str, Column]:
         """What an RLDS episode holds beside its steps, each as one row."""
-        rows = {
-            name: self.episode.read(name).reshape(1, *field.shape)
-            for name, field in self.episode.fields.items()
-            if self._is_metadata(field)
-        }
-        return {
-            self.episode.fields[name].path: Column(fields.exportable(name, row))
-            for name, row in rows.items()
-            if self._fits(name, row)
-        }
+        if self.source == LEROBOT:
+            return {NOTES: Column(np.array([json.dumps(self.notes())], object))}
+        found = {}
+        for name, field in self.episode.fields.items():
+            if self._is_metadata(field) and self._fits(
+                name, row := self.episode.read(name).reshape(1, *field.shape)
+            ):
+                row = fields.exportable(name, row)
+                if name.endswith("success") and row.size == 1 and row.dtype != object:
+                    row = fields.as_outcome(row, self.episode.row["success"])
+                found[METADATA + field.path.removeprefix(METADATA).removeprefix("episode:")] = Column(row)
+        return found
 
-    def omissions(self, include: Sequence[str]) -> list[str]:
-        """What `columns` and `metadata` have left out."""
-        names = [name for name in self._left_out if not any(one.endswith(name) for one in include)]
-        embeddings = [name for name in self.episode.fields if name.endswith("language_embedding")]
-        return [
-            f"the export has no place for {', '.join(names):.200}; --include repeats a single value in every frame"
-        ] * bool(names) + [
-            f"{name} is still that of the recorded instruction; compute it again from the corrected one"
-            for name in embeddings * self.episode.relabelled
-        ]
+    def notes(self) -> dict[str, Any]:
+        """What its dataset's table of episodes, or its `episode_metadata`, says of it."""
+        episode = self.episode
+        if self.source == RLDS:
+            found = {key.replace("/", "."): one.values.tolist()[0] for key, one in self.metadata().items()}
+            found |= json_object(found.pop(NOTES.replace("/", "."), None))
+        else:
+            # `episode.attrs()` would read the dataset's own files again for each episode.
+            packed = nested(
+                episode.stored.record.attrs.read(episode.stored.storage.folder), "meta", "episode"
+            )
+            found = json_object(packed and unpack(packed))
+        found = {key: one for key, one in found.items() if key != "tasks" and not BOOKKEEPING.fullmatch(key)}
+        if isinstance(found.get("success"), bool) and episode.row["success"] is not None:
+            found["success"] = episode.row["success"]
+        for key, note in found.items() if episode.view else ():
+            if isinstance(note, dict | list) and _holds_numbers(note):
+                self._losses.add(key, "this note may count the recorded frames, which the selection changes")
+        return {key: note for key, note in found.items() if self._losses.keeps(key)}
+
+    def tables(self) -> dict[str, bytes]:
+        """A LeRobot dataset's further files, such as its table of subtasks, by their paths."""
+        found = _tables(self._dataset) if self.source == LEROBOT else {}
+        for name, content in found.items():
+            if self.to == RLDS:
+                self._losses.add(name, "RLDS has no place for such a file")
+            elif b"episode_index" in content:
+                self._losses.add(name, "it refers to episodes by their numbers, which an export changes")
+        return {name: content for name, content in found.items() if self._losses.keeps(name)}
+
+    def no_cameras(self) -> set[str]:
+        """Its columns, and the cameras that GR00T's modality.json does not list among those in use."""
+        used = {
+            mapping(one).get("original_key")
+            for one in mapping(self.document("modality.json").get("video")).values()
+        }
+        missing = self.episode.stored.record.missing_videos if used and None not in used else ()
+        columns = {name for name, field in self.episode.kind.fields.items() if field.per_frame}
+        return columns | {video_name(key) for key in missing if key not in used}
 
     def key(self, path: str) -> str:
         if self.source == self.to:
@@ -224,15 +307,43 @@ class Carried:
                 )
         return found
 
+    def _as_shown(self, signals: Signals, rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
+        """A column that agrees with the episode's labels, and with the frames that are exported."""
+        episode, path = self.episode, self.episode.kind.fields[name].path
+        if path in OUTCOME_COLUMNS and values.dtype != object:
+            # A label, or the outcome that a stretch inherits, may say otherwise.
+            return fields.as_outcome(values, episode.row["success"])
+        if name in (signals.field_of("reward"), "reward"):
+            return fields.rewards_as_labelled(episode, name, values)
+        if path in ("is_first", "is_last") and len(rows) < episode.length:
+            flags = np.arange(len(rows)) == (0 if path == "is_first" else len(rows) - 1)
+            return flags.astype(values.dtype).reshape(values.shape)
+        if episode.relabelled and re.search(r"(instruction(_\d)?|language_embedding)$", path):
+            if values.dtype == object:
+                return np.full(len(rows), episode.row["language"], object)
+            self._losses.add(name, "it encodes the recorded instruction, which a label has corrected")
+        if path == EVENTS and episode.view and episode.view.step != 1 and set(episode.whole[name]) != {"[]"}:
+            self._losses.add(name, "at a lower rate, the frames that hold its events may be gone")
+        if path == PERSISTENT and (first := episode.recorded_frames[rows.frames[0]]):
+            start = first / episode.stored.row["fps"]
+            moved = (
+                [one | {"timestamp": one["timestamp"] - start} for one in json.loads(text) or ()]
+                for text in values
+            )
+            return np.array(list(map(json.dumps, moved)), object)
+        return values
+
     def _is_metadata(self, field: Field) -> bool:
-        return self.source == self.to == RLDS and field.path.startswith(METADATA)
+        small = self.to == RLDS or np.prod(field.shape) <= _LARGEST_NOTE
+        return self.source == RLDS and field.role == "episode" and bool(small)
 
     def _fits(self, name: str, row: np.ndarray) -> bool:
         try:
             fields.exportable(name, row)
-        except Unsupported:
-            self._left_out.append(name)
-        return name not in self._left_out
+        except Unsupported as error:
+            self._losses.add(name, str(error).removeprefix(f"{name}: "))
+            return False
+        return self._losses.keeps(name)
 
     def _is_rebuilt(self, path: str) -> bool:
         if self.source == RLDS:

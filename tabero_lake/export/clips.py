@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Feature
 from tabero_lake.episodes.footage import Footage
+from tabero_lake.export.losses import Losses
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
@@ -34,10 +35,13 @@ class Clip:
     pictures: dict[str, Pictures] = field(default_factory=dict)
     # In words, for the provenance file: how the recording became these features.
     conventions: dict[str, str] = field(default_factory=dict)
-    # Warnings about what a user may expect to find in the export, and will not.
+    # What the recording leaves in doubt.
     omissions: list[str] = field(default_factory=list)
     # Each frame's instruction, where they differ from frame to frame.
     tasks: np.ndarray | None = None
+    losses: Losses = field(default_factory=Losses)
+    # What its dataset says of the episode as a whole, as JSON.
+    notes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -18,6 +18,7 @@ from tabero_lake.recipes.motion import OUTCOMES, SUCCEEDED
 from tabero_lake.recipes.names import is_new
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Recipe
+from tabero_lake.store.rows import RECORDED
 
 # The key in the format of a name that is included under an alias, which may be empty.
 KeyFor = Callable[[str, str], str]
@@ -85,10 +86,6 @@ def included_views(
     }
 
 
-def meaning_of(name: str) -> str:
-    return f"the field {name}"
-
-
 def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
     # These three pair their rows themselves, and their meaning tells one unit from another.
     if name == "signal.state":
@@ -101,7 +98,34 @@ def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
     own = name.removeprefix(SIGNAL)
     free = name not in episode.kind.fields and (own == name or (own in episode.stored.named and is_new(own)))
     units = episode.recipe(name).meaning.units if free else ""
-    return Column(per_frame(episode, signals, rows, name), meaning_of(name) + f", in {units}" * bool(units))
+    values = per_frame(episode, signals, rows, name)
+    if name in (signals.field_of("reward"), f"{SIGNAL}reward"):
+        values = rewards_as_labelled(episode, name, values)
+    return Column(values, f"the field {name}" + f", in {units}" * bool(units))
+
+
+def rewards_as_labelled(episode: Track, name: str, rewards: np.ndarray) -> np.ndarray:
+    """Rewards that only mark the goal follow a label on `success`. What others would have been is not known."""
+    success = episode.row["success"]
+    recorded = episode.row.get(RECORDED + "success", success)
+    if success in (None, recorded) or rewards.size != len(rewards):
+        return rewards
+    if len(levels := np.unique(rewards[rewards != 0])) <= 1 and (levels > 0).all():
+        return as_outcome(rewards, success)
+    if recorded is None:
+        return rewards
+    raise Unsupported(
+        f"a label corrects its success, which the dense rewards in {name} cannot follow; add --leave-out {name}"
+    )
+
+
+def as_outcome(marks: np.ndarray, success: bool | None) -> np.ndarray:
+    """`marks` of the steps that reach the goal, or where `success` says otherwise, none or the last."""
+    if success in (None, (marks > 0).any()):
+        return marks
+    marks = np.zeros_like(marks)
+    marks[-1] = success
+    return marks
 
 
 def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tabero_lake.episodes.splits import TRAIN, VAL, splits_of
+from tabero_lake.episodes.splits import SPLIT, TRAIN, VAL, held_out_as, splits_of, training_split
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
     from tabero_lake.episodes.tracks import Tracks
 
-_ROUNDED_RATE = 1.1  # --fps may round rates that differ by more than SAME_RATE
+_OWN_SPLITS = ("source_split", "mask_valid", "mask_val", "mask_test")
+_JITTER = 1.1  # how far the rate that a wall clock measures may lie from the nominal one
 
 
 def by_split(selection: Tracks, validates_on_last: bool) -> tuple[list[Track], list[str]]:
@@ -33,16 +34,26 @@ def by_split(selection: Tracks, validates_on_last: bool) -> tuple[list[Track], l
                 f"a dataset cannot have a split named {split!r}; freeze a set with other splits"
             )
     lacking = [episode for episode, split in zip(episodes, named, strict=True) if split is None]
-    if lacking and set(named) - {None, TRAIN}:
-        warn(f"{listed(lacking)}: in no split, and so exported in {TRAIN}")
+    of_a_set = SPLIT in selection.table and any(part.frozen for part in selection.scope.parts)
+    if lacking and set(named) - {None, *[TRAIN] * (not of_a_set)}:
+        column = SPLIT if of_a_set else next(one for one in _OWN_SPLITS if one in selection.table)
+        raise Unsupported(
+            f"{listed(lacking)}: in no split, beside episodes that are in one; leave them out with "
+            f'--where "{column} is not null", or give all a split with `tabero-lake freeze --split`'
+        )
     splits = [split or TRAIN for split in named]
-    if TRAIN not in splits:
-        warn(f"no episode is in the split {TRAIN}, so the statistics are of {', '.join(sorted(set(splits)))}")
     order = sorted(range(len(episodes)), key=lambda place: (splits[place] != TRAIN, splits[place]))
     if validates_on_last and VAL not in splits:
         tasks = selection.table["language"].fillna("").tolist()
         order[: splits.count(TRAIN)] = _with_tasks_last(order[: splits.count(TRAIN)], tasks)
     return [episodes[place] for place in order], [splits[place] for place in order]
+
+
+def trained_on(selection: Tracks, splits: Sequence[str]) -> list[str]:
+    """Those of `splits` that are for training. A set tells which of its own is, even if that is not exported."""
+    shares = (part.frozen.table.about.get("splits") for part in selection.scope.parts if part.frozen)
+    names = {TRAIN} if TRAIN in splits else {training_split(each) for each in shares if each}
+    return [name for name in dict.fromkeys(splits) if (name in names if names else not held_out_as(name))]
 
 
 def _with_tasks_last(order: list[int], tasks: Sequence[object]) -> list[int]:
@@ -84,7 +95,7 @@ def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: 
     lacking = []
     for episode in episodes:
         rate = episode.row["fps"]
-        if isinstance(rate, int | float) and rate > 0:
+        if isinstance(rate, int | float) and rate > 0 and not _is_contradicted(episode):
             by_rate[rate].append(episode)
         elif episode.num_frames > 1:
             lacking.append(episode)
@@ -94,24 +105,38 @@ def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: 
         return fps
     low, high = min(by_rate), max(by_rate)
     # One recording session has one nominal rate, which its wall clock blurs.
+    timed = [episode for group in by_rate.values() for episode in group]
     jittery = (
-        high > low * SAME_RATE
-        and len({episode.collection for episode in episodes}) == 1
-        and all(episode.signals.wall_clock for episode in episodes)
+        max(high, fps or 0) > min(low, fps or low) * SAME_RATE
+        and (fps or len({episode.collection for episode in timed}) == 1)
+        and all(episode.signals.wall_clock for episode in timed)
     )
+    leeway = _JITTER if jittery else SAME_RATE
     typical = round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
-    if high > low * (_ROUNDED_RATE if fps or jittery else SAME_RATE):
-        advice = f"select one with --where, or lower all with --resample {low:g}"
-        if high <= low * _ROUNDED_RATE:
-            advice = "declare one with --fps N"
+    declared = fps or typical
+    furthest = high if high / declared > declared / low else low
+    if high > low * leeway:
+        blurred = high <= low * _JITTER and all(episode.signals.wall_clock for episode in timed)
         problems.append(
             f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
-            f"{listed(by_rate[high])}; {advice}"
+            f"{listed(by_rate[high])}; select one with --where, or lower all with --resample {low:g}"
+            + "; if only their clocks blur one rate, declare it with --fps N"
+            * blurred
         )
-    elif max(high / (fps or typical), (fps or typical) / low) > SAME_RATE:
-        recorded = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-        warn(
-            f"episodes recorded at {recorded} Hz are declared as {fps or typical:g} Hz; "
-            "their frames are not resampled"
+    elif max(furthest / declared, declared / furthest) > leeway:
+        cure = f"lower the rate with --resample {declared:g}" if declared < furthest else "leave --fps out"
+        problems.append(
+            f"--fps {declared:g} would change the robot's speed in {listed(by_rate[furthest])}, recorded at "
+            f"{furthest:g} Hz; {cure}. If that rate was only assumed, ingest again with --fps {declared:g}"
         )
-    return fps or typical
+    return declared
+
+
+def _is_contradicted(episode: Track) -> bool:
+    """Whether its rate is only its recorder's usual one, while its videos have another."""
+    record, assumed = episode.stored.record, episode.stored.record.facts.get("default_fps")
+    given = record.facts.get("fps") or record.told.get("fps") or episode.stored.source.fps
+    if given or not assumed or episode.row["fps"] != assumed:
+        return False
+    rates = [video.fps for video in episode.videos.values() if video.status == "ok" and video.fps]
+    return any(max(rate / assumed, assumed / rate) > SAME_RATE for rate in rates)

@@ -27,6 +27,7 @@ class Options:
     # True for the usual cameras, False for none, or a choice in the format's own terms.
     cameras: Any
     cut_to_videos: bool = False
+    leave_out: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -36,7 +37,7 @@ class Options:
             cameras = dict(cameras) if isinstance(cameras, Mapping) else tuple(dict.fromkeys(listed(cameras)))
         tidied = {"cameras": cameras, "fps": None if fps is None else float(fps)}
         tidied |= {
-            "include": tuple(dict.fromkeys(listed(given["include"]))),
+            **{name: tuple(dict.fromkeys(listed(given[name]))) for name in ("include", "leave_out")},
             "image_size": Fit.of(given["image_size"]).size,
         }
         return cls(**{field.name: given[field.name] for field in fields(cls)} | tidied)
@@ -47,6 +48,9 @@ class Options:
             raise UsageError(f"--fps must be a rate from 0.001 to 10000; found {self.fps}")
         if self.task is not None and not self.task.strip():
             raise UsageError("--task must not be empty")
+
+    def includes(self, name: str) -> bool:
+        return any(one.rpartition("=")[2].strip("/").replace("/", ".") == name for one in self.include)
 
     def shifts(self, episode: Track) -> bool:
         """Whether each observation is paired with the next action, which costs the episode a frame."""

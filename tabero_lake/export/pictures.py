@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import repeat
 
@@ -17,12 +17,17 @@ from tabero_lake.episodes.signals import Signals
 from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.export.clips import Pictures
-from tabero_lake.model.bindings import CAMERA, VIDEO
+from tabero_lake.export.losses import Losses
+from tabero_lake.export.options import Options
+from tabero_lake.model.bindings import CAMERA
+from tabero_lake.model.corrections import video_name
 from tabero_lake.physics.pictures import encode
 from tabero_lake.recipes.cameras import storage_of
 from tabero_lake.recipes.pictures import Fit
+from tabero_lake.sources.pairing import FAILED
 
 _LEAST_SIDE = 16  # of a field that is suspected of holding pictures
+_TACTILE = re.compile("gsmini|tactile|markers", re.IGNORECASE)
 # The JPEGs are as TFDS itself encodes them.
 _ENCODINGS = {"jpeg": {"quality": 95}, "png": {"compress_level": 1}}
 
@@ -35,17 +40,26 @@ class Shot:
     rows: np.ndarray
     fit: Fit
     mirrored: bool = False
+    unit: str = ""  # of depths, where their dataset states it
 
     @property
     def feature(self) -> Feature:
         size = self.fit.size or (self.camera.height, self.camera.width)
-        if self.camera.kind == "depth":
-            # Whole numbers are usually millimetres and fractions metres, so the two must not be mixed.
-            whole = self.camera.dtype.kind != "f"
-            return Feature(
-                "depth", (*size, 1), "float32", f"depth, recorded as {'integers' if whole else 'floats'}"
-            )
-        return Feature("rgb", (*size, 3), "uint8")
+        if not self.has_depths:
+            return Feature("rgb", (*size, 3), "uint8")
+        # Whole numbers are usually millimetres and fractions metres, so the two must not be mixed.
+        recorded = f"recorded as {'floats' if self.camera.dtype.kind == 'f' else 'integers'}"
+        meaning = f"depth, {f'in {self.unit}' if self.unit else recorded} {self.quantisation}".strip()
+        return Feature("depth", (*size, 1), self.camera.dtype.name, meaning)
+
+    @property
+    def has_depths(self) -> bool:
+        """A depth picture of three channels is a colouring or a packing of them."""
+        return self.camera.kind == "depth" and self.camera.shape[2:] != (3,)
+
+    @property
+    def quantisation(self) -> str:
+        return self.camera.stored.videos[self.camera.video].quantisation if self.camera.video else ""
 
     @property
     def cameras(self) -> list[Footage]:
@@ -89,33 +103,39 @@ class Shot:
     def stored(self) -> Iterator[bytes] | None:
         """The JPEGs or PNGs in which its frames are kept, if it shows them unchanged."""
         camera = self.camera
-        if camera.binding.storage != "encoded" or camera.kind == "depth" or self._changes_pictures:
+        if camera.binding.storage != "encoded" or self._changes_pictures:
             return None
         rows = camera.rows(camera.shown[self.rows])
         return map(bytes, camera.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
 
     def _shown(self, frame: np.ndarray) -> np.ndarray:
-        depth = self.camera.kind == "depth"
-        frame = self.fit(np.ascontiguousarray(frame[:, ::-1] if self.mirrored else frame), depth)
-        return frame.astype(np.float32).reshape(self.feature.shape) if depth else frame
+        frame = np.ascontiguousarray(frame[:, ::-1] if self.mirrored else frame)
+        frame = self.fit(frame, self.camera.kind == "depth")
+        return frame.reshape(*frame.shape[:2], -1)
 
 
 def stored_format(pictures: Pictures) -> str | None:
-    """ "jpeg" or "png", if the pictures can be taken as they are kept."""
-    stored = pictures.stored() if isinstance(pictures, Shot) else None
-    return _format_of(next(stored)) if stored else None
+    """ "jpeg" or "png", if the pictures are kept so, or must lose nothing."""
+    if not isinstance(pictures, Shot):
+        return None
+    if stored := pictures.stored():
+        return _format_of(next(stored)) or "png"
+    return "png" if pictures.camera.kind == "depth" else None
 
 
-def encoded(pictures: Pictures, frames: Iterable[np.ndarray], form: str) -> Iterator[bytes]:
+def encoded(
+    pictures: Pictures, frames: Iterable[np.ndarray], form: str, any_form: bool = False
+) -> Iterator[bytes]:
     """A picture that is kept in this form is not encoded again. Decoding its frame still shows that it is whole."""
     stored = pictures.stored() if isinstance(pictures, Shot) else None
     for frame, kept in zip(frames, stored or repeat(b""), strict=False):
-        yield kept if kept and _format_of(kept) == form else encode(frame, form, **_ENCODINGS[form])
+        fits = kept and (any_form or _format_of(kept) == form)
+        yield kept if fits else encode(frame, form, **_ENCODINGS[form])
 
 
 def _format_of(picture: bytes) -> str | None:
-    with Image.open(io.BytesIO(picture), formats=("JPEG", "PNG")) as image:
-        return str(image.format).lower() if image.mode == "RGB" else None
+    with Image.open(io.BytesIO(picture), formats=("JPEG", "PNG", "TIFF")) as image:
+        return str(image.format).lower() if image.mode == "RGB" and image.format != "TIFF" else None
 
 
 def camera_named(episode: Track, name: str) -> Footage:
@@ -127,34 +147,37 @@ def camera_named(episode: Track, name: str) -> Footage:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
-def unusable_pictures(episode: Track, signals: Signals, include: Sequence[str]) -> list[str]:
+def usual_cameras(
+    options: Options, episode: Track, signals: Signals, losses: Losses, unused: Container[str] = ()
+) -> list[Footage]:
+    """All that are not left out. One that cannot be used is a loss, unless the cameras are chosen by name, or its
+    dataset has it `unused` or as a column."""
+    chosen = options.cameras is False or isinstance(options.cameras, tuple)
+    for name, reason in _unusable(episode, signals):
+        spared = name in unused or options.includes(name) or (options.vision_only and _TACTILE.search(name))
+        if losses.keeps(name) and not (chosen or spared):
+            losses.add(name, reason)
+    kept = [camera for camera in signals.cameras.values() if losses.keeps(camera.name) and not chosen]
+    return [camera for camera in kept if not (options.vision_only and camera.kind == "tactile")]
+
+
+def camera_doubts(views: Mapping[str, Shot]) -> list[str]:
+    return [view.camera.binding.doubt for view in views.values() if view.camera.binding.doubt]
+
+
+def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
-    return [
-        *(
-            f"video {name} is left out, {_fault(episode, name)}"
-            for name in episode.videos
-            if name not in episode.kind.usable_videos
-        ),
-        *(
-            f"video {camera.name} is left out, as it shows depth in no known unit; "
-            f"--include {VIDEO}{camera.video} adds it"
-            for camera in signals.cameras.values()
-            if camera.kind == "depth_video" and not any(one.endswith(f".{camera.name}") for one in include)
-        ),
-        *camera_warnings(episode, signals),
-    ]
-
-
-def camera_warnings(episode: Track, signals: Signals) -> list[str]:
-    """What is in doubt about its cameras, and the fields that look like pictures but are no camera."""
-    cameras = signals.cameras.values()
-    warnings = [camera.binding.doubt for camera in cameras if camera.binding.doubt]
-    warnings += [
-        f"{name} is not exported: {reason}"
-        for name, reason in signals.kind.bindings.items()
-        if name.startswith(CAMERA) and isinstance(reason, str)
-    ]
-    whole, taken = episode.whole, {camera.field for camera in cameras}
+    for suffix in episode.videos:
+        name = video_name(suffix.removeprefix(FAILED))
+        if suffix not in episode.kind.usable_videos and name not in signals.cameras:
+            yield name, f"the video cannot be used, {_fault(episode, suffix)}"
+    # A recorder's files are whole without any video.
+    for suffix in (one for one in episode.stored.record.missing_videos if one != "all videos"):
+        yield video_name(suffix), "its video is missing; put it in place, and ingest again"
+    for name, reason in signals.kind.bindings.items():
+        if name.startswith(CAMERA) and isinstance(reason, str):
+            yield name.removeprefix(CAMERA), reason
+    whole, taken = episode.whole, {camera.field for camera in signals.cameras.values()}
     for variable, field in whole.fields.items():
         sides = sorted(field.shape[1:])
         if len(sides) != 3 or sides[0] not in (1, 3, 4) or sides[1] < _LEAST_SIDE:
@@ -166,13 +189,15 @@ def camera_warnings(episode: Track, signals: Signals) -> list[str]:
         words = ["upright", storage_of(field), "0..1" * ranged, "extra_last" * extra_rows]
         choices = ["0..255"] * ranged + ["extra_first"] * extra_rows
         name = re.sub(r"\W", "_", field.path.rsplit("/", 1)[-1])
-        warnings.append(
-            f"{variable} ({field.dtype}, {' x '.join(map(str, field.shape[1:]))}) is not exported as a camera; "
-            f"name it with `tabero-lake signals {episode.collection} --set "
-            f"{CAMERA}{name}={variable}:{','.join(filter(None, words))}`"
-            + (f", or with {' or '.join(choices)}" if choices else "")
+        yield (
+            variable,
+            (
+                f"it is no camera ({field.dtype}, {' x '.join(map(str, field.shape[1:]))}); add its numbers with "
+                f"--include {variable}, or name it with `tabero-lake signals {episode.collection} --set "
+                f"{CAMERA}{name}={variable}:{','.join(filter(None, words))}`"
+                + (f", or with {' or '.join(choices)}" if choices else "")
+            ),
         )
-    return warnings
 
 
 def _fault(episode: Track, name: str) -> str:

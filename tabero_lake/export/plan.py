@@ -13,20 +13,19 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from tabero_lake.episodes.columns import Feature, with_usable_frames
+from tabero_lake.episodes.columns import Feature, with_real_actions, with_usable_frames
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.spills import Spill, Spiller
-from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.episodes.tracks import cut_to_videos, for_each
 from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
-from tabero_lake.export.labels import by_split, label
+from tabero_lake.export.labels import by_split, label, trained_on
 from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import stored_format
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
-from tabero_lake.export.survey import Finding, agreed_features, common, inspect, warn_of
+from tabero_lake.export.survey import Finding, agreed_features, check_left_out, common, inspect, warn_of
 from tabero_lake.model.bindings import CAMERA, DERIVED, SIGNAL
 from tabero_lake.model.version import __version__
 from tabero_lake.recipes.recipe import Recipe
@@ -82,17 +81,27 @@ Writer = Callable[[Stage, dict[str, Feature], Run, list[Clip]], Any]
 
 
 class Plan:
-    """`features` are the first episode's until `write` has found those of all."""
+    """`features` are the first episode's until `write` has found those of all. `trained` are the splits that the
+    statistics are of."""
 
     def __init__(
-        self, runner: Runner, stage: Stage, layout: Layout, entries: list[Entry], fps: float | None
+        self,
+        runner: Runner,
+        stage: Stage,
+        layout: Layout,
+        entries: list[Entry],
+        fps: float | None,
+        trained: list[str],
+        leave_out: Sequence[str],
     ) -> None:
         self.runner, self.stage, self.layout, self.entries, self.fps = runner, stage, layout, entries, fps
+        self.trained = trained
         ((clip, finding, self.stored_formats),) = runner.map(
             partial(_first, layout), self.episodes[:1], "Checking"
         )
-        if clip is None:
+        if clip is None or set(leave_out) - set(finding.optional):
             others = for_each(runner, partial(_finding, layout), self.episodes[1:], "Checking")
+            check_left_out(leave_out, [finding, *others])
             agreed_features(self.episodes, [finding, *others])
         assert clip
         self.first, self.features, self.findings = clip, finding.features, [finding]
@@ -112,12 +121,11 @@ class Plan:
 
     def runs(self, bytes_per_frame: float) -> list[Run]:
         runs: list[Run] = []
-        splits = self.splits
-        for split, numbers in splits.items():
+        for split, numbers in self.splits.items():
             entries = self.entries[numbers.start : numbers.stop]
             weights = (max(one.length * bytes_per_frame, FILE_BYTES / _EPISODES_PER_FILE) for one in entries)
             for part in batches(entries, weights, FILE_BYTES):
-                runs.append(Run(len(runs), part, split == TRAIN or TRAIN not in splits))
+                runs.append(Run(len(runs), part, split in self.trained))
         return [replace(runs[0], first=(self.first, self.findings[0])), *runs[1:]]
 
     def write(self, runs: list[Run], writer: Writer, label: str) -> list[Any]:
@@ -143,13 +151,15 @@ class Plan:
             if run.counted
         ]
 
-    def conversion_notes(self) -> list[str]:
+    def notes(self) -> list[str]:
         converted = dict.fromkeys(finding.conventions.get("converted") for finding in self.findings)
         return [
             f"The state and the action hold converted values: {what}. A policy's inputs and outputs need the same"
             for what in converted
             if what
-        ]
+        ] + [
+            "No episode is for training, so the export has no statistics; use those of the training part"
+        ] * (not self.trained)
 
     def summary(
         self, folder: Location, title: str, layout: str, name: str, notes: tuple[str, ...]
@@ -184,13 +194,18 @@ def planned(
     force: bool,
     needs_rate: bool,
     validates_on_last: bool = False,
+    flags_last_step: bool = False,
 ) -> Iterator[Plan]:
-    """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`."""
+    """Check the selection and yield the plan. What the block writes to its stage then becomes `folder`.
+
+    With `flags_last_step`, the export tells its readers that the last step's action may be invalid.
+    """
     episodes, splits = by_split(
         cut_to_videos(selection) if options.cut_to_videos else selection, validates_on_last
     )
     tasks, fps = label(episodes, options, needs_rate)
     episodes = with_usable_frames(episodes, partial(_cameras_shown, layout))
+    episodes = episodes if flags_last_step else list(map(with_real_actions, episodes))
     lengths = [
         len(range(max(0, each.usable.start), each.usable.stop)) - options.shifts(each) for each in episodes
     ]
@@ -200,7 +215,7 @@ def planned(
     with staged(runner, folder, kind, force, job) as stage:
         # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
         runner.check_visible([stage.scratch.url])
-        yield Plan(runner, stage, layout, entries, fps)
+        yield Plan(runner, stage, layout, entries, fps, trained_on(selection, splits), options.leave_out)
 
 
 def job_digest(selection: Tracks, episodes: Sequence[Track], settings: Any) -> str:

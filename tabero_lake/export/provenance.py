@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tabero_lake.export.labels import TRAIN
 from tabero_lake.export.options import Options
 from tabero_lake.model.version import __version__
 
@@ -34,6 +35,12 @@ def origin(selection: Tracks) -> dict[str, Any]:
     }
 
 
+def source_name(episode: Track) -> str:
+    """Without the folders above it, which tell of the user's machine. A TFDS folder is named by its version."""
+    path = PurePosixPath(episode.row["source_file"])
+    return f"{path.parent.name}/{path.name}" if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name
+
+
 def source(episode: Track) -> dict[str, Any]:
     return {
         "collection": episode.collection,
@@ -42,7 +49,8 @@ def source(episode: Track) -> dict[str, Any]:
         "revision": episode.revision,
         **({"recorded_frames": str(episode.view)} if episode.view else {}),
         **({"corrections": dict(episode.stored.named)} if episode.stored.named else {}),
-        **{name: episode.row[name] for name in ("source_file", "source_demo", "source_format", "success")},
+        "source_file": source_name(episode),
+        **{name: episode.row[name] for name in ("source_demo", "source_format", "success")},
     }
 
 
@@ -68,7 +76,7 @@ def provenance(selection: Tracks, options: Options, plan: Plan, notes: Sequence[
         "options": asdict(options),
         "notes": list(notes),
         "fps": plan.fps,
-        "statistics_of": [TRAIN] if TRAIN in plan.splits else list(plan.splits),
+        "statistics_of": plan.trained,
         "features": {key: feature.meaning for key, feature in plan.features.items() if feature.meaning},
         "columns": {key: feature.names for key, feature in plan.features.items() if feature.names},
         # With these two, ingesting the export finds its signals.

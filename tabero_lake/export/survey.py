@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.errors import Unsupported, warn
+from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.export.clips import Clip, Layout
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
 
 _HELD_BYTES = 2**19
-_NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS = 3, 3, 2
+_NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS, _LISTED_LOSSES = 3, 3, 2, 8
 # Conventions that a policy cannot tell from the values, with what to do where episodes differ in them.
 _MIXTURES = {
     "observation": "--align pre-action pairs them all alike",
@@ -31,6 +32,9 @@ class Finding:
     features: dict[str, Feature] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
     omissions: list[str] = field(default_factory=list)
+    # As in `Losses`.
+    optional: list[str] = field(default_factory=list)
+    lost: dict[str, str] = field(default_factory=dict)
 
 
 def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
@@ -45,8 +49,9 @@ def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
     finally:
         episode.room = 0
         episode.held.clear()
-    problem = next(_non_finite(clip), None)
-    return None if problem else clip, Finding(problem, clip.features, clip.conventions, clip.omissions)
+    problem, lost = next(_non_finite(clip), None), clip.losses.unasked
+    finding = Finding(problem, clip.features, clip.conventions, clip.omissions, clip.losses.optional, lost)
+    return None if problem or lost else clip, finding
 
 
 def agreed_features(episodes: Sequence[Track], findings: Sequence[Finding]) -> dict[str, Feature]:
@@ -61,7 +66,15 @@ def agreed_features(episodes: Sequence[Track], findings: Sequence[Finding]) -> d
         else:
             problems.append((_disagreement(key, variants), min(variants.values(), key=len)))
     _refuse(problems)
+    _refuse_losses(episodes, findings)
     return features
+
+
+def check_left_out(names: Sequence[str], findings: Sequence[Finding]) -> None:
+    """An episode that has a problem has not told its names."""
+    known = dict.fromkeys(name for finding in findings for name in finding.optional)
+    if all(finding.features for finding in findings) and (odd := [one for one in names if one not in known]):
+        raise UsageError(f"--leave-out: {unknown_name('name', odd[0], known)}")
 
 
 def warn_of(episodes: Sequence[Track], findings: Sequence[Finding]) -> None:
@@ -120,10 +133,11 @@ def _non_finite(clip: Clip) -> Iterator[str]:
             where = f" ({column.names[place[0]]})" if column.names and place else ""
             yield f"{key}{where} is non-finite ({found}) at frame {frame}; {advice}"
     for key, pictures in clip.pictures.items():
-        if pictures.feature.kind == "depth":
+        if pictures.feature.kind == "depth" and pictures.feature.dtype.startswith("float"):
             for frame, depths in enumerate(pictures.frames()):
                 if not np.isfinite(depths).all():
-                    yield f"{key} is non-finite at frame {frame}; {advice}, or the camera with --camera"
+                    cure = f"--leave-out {pictures.cameras[0].name}"
+                    yield f"{key} is non-finite at frame {frame}; {advice}, or the camera with {cure}"
 
 
 def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
@@ -143,7 +157,7 @@ def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
     if any(video.status == "wrong_length" for one in broken for video in one.videos.values()):
         other = "cut each episode to its shortest video with --cut-to-videos"
     elif is_picture:
-        other = "choose cameras with --camera or --no-cameras" if lacking else "set --image-size"
+        other = "choose cameras with --leave-out NAME or --no-cameras" if lacking else "set --image-size"
     else:
         other = "leave it out with --vision-only" if "tactile" in key else "export them separately"
     cases = map(case, list(variants)[:_LISTED_CASES])
@@ -151,12 +165,24 @@ def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
     return "\n  ".join([*lines, f"select matching episodes with --where, or {other}"])
 
 
-def _refuse(problems: list[tuple[str, list[Track]]]) -> None:
+def _refuse_losses(episodes: Sequence[Track], findings: Sequence[Finding]) -> None:
+    groups = defaultdict(list)
+    for episode, finding in zip(episodes, findings, strict=True):
+        for loss in finding.lost.items():
+            groups[loss].append(episode)
+    options = " ".join(dict.fromkeys(f"--leave-out {shlex.quote(name)}" for name, _ in groups))
+    problems = [(f"{listed(group)} would lose {name}: {why}", group) for (name, why), group in groups.items()]
+    _refuse(
+        problems, _LISTED_LOSSES, f"to export without {'it' if len(groups) == 1 else 'them'}, add {options}"
+    )
+
+
+def _refuse(problems: list[tuple[str, list[Track]]], most: int = _LISTED_PROBLEMS, *cures: str) -> None:
     if problems:
-        lines = [text for text, _ in problems[:_LISTED_PROBLEMS]]
+        lines = [text for text, _ in problems[:most]]
         if rest := len(problems) - len(lines):
             lines.append(f"and {rest} more problem{'s' * (rest > 1)}, which --json lists")
-        error = Unsupported("\n".join(lines))
+        error = Unsupported("\n".join([*lines, *cures]))
         error.details = {
             "problems": [
                 {

@@ -1,6 +1,8 @@
 """Resizing and encoding one picture."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -36,3 +38,18 @@ def encode(frame: np.ndarray, form: str, **options: int) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(frame).save(buffer, form, **options)
     return buffer.getvalue()
+
+
+def exact_png(frame: np.ndarray) -> bytes:
+    """Of 8 or 16 bits in 1 to 4 channels, not all of which Pillow writes. As in TFDS, a float becomes 4 bytes."""
+    frame = np.atleast_3d(frame)
+    frame = frame.astype("<f4", order="C").view(np.uint8) if frame.dtype.kind == "f" else frame
+    height, width, channels = frame.shape
+    rows = frame.astype(frame.dtype.newbyteorder(">"), order="C").view(np.uint8).reshape(height, -1)
+    # Each row starts with its filter; 2 subtracts the row above.
+    filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
+    header = struct.pack(">IIBB3x", width, height, 8 * frame.itemsize, (0, 4, 2, 6)[channels - 1])
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(filtered.tobytes(), 1), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )

@@ -49,9 +49,8 @@ def shaped(statistics: Statistics, shape: tuple[int, ...], count: int) -> Statis
     }
 
 
-def describe_histogram(counts: np.ndarray, frames: int) -> Statistics:
-    """Statistics, from 0 to 1, of pictures whose channels have the histograms (3, 256)."""
-    levels = np.arange(256) / 255
+def describe_histogram(levels: np.ndarray, counts: np.ndarray, frames: int) -> Statistics:
+    """Statistics of pictures in which each channel has its row of `counts` of these ascending levels."""
     total = int(counts[0].sum())
     running = counts.cumsum(axis=1)
 
@@ -65,7 +64,7 @@ def describe_histogram(counts: np.ndarray, frames: int) -> Statistics:
         position = share * (total - 1)
         low, high = at(math.floor(position)), at(math.ceil(position))
         result[name] = low + (high - low) * (position % 1)
-    return shaped(result, (3, 1, 1), frames)
+    return shaped(result, (len(counts), 1, 1), frames)
 
 
 def as_lists(statistics: Mapping[str, Statistics]) -> dict[str, dict[str, list]]:

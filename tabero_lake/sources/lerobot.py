@@ -190,7 +190,7 @@ class LeRobotContainer(Container):
     @cached_property
     def _ending_early(self) -> set[str]:
         """The cameras for which every `to_timestamp` is the time of the last frame, and not of its end."""
-        lacking = defaultdict(set)
+        lacking: dict[str, set[int]] = defaultdict(set)
         for (key, *_), starts in self._claims.items():
             for first, claims in starts.items():
                 lacking[key] |= {(self._declared[n].get("length") or 0) - (end - first) for end, n in claims}

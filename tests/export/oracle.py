@@ -190,7 +190,8 @@ class Source:
             ("observation/image", "observation/wrist_image"), self.cameras().values(), strict=False
         )
         values = {"observation/state": self.oxe_state(), "action": self.oxe_action()}
-        return values | self.steps() | self.tactile("observation/tactile_") | dict(pictures)
+        spare = {f"observation/{name}": frames for name, frames in [*self.cameras().items()][2:]}
+        return values | self.steps() | self.tactile("observation/tactile_") | dict(pictures) | spare
 
     def rlds_libero(self):
         return self.steps() | {

@@ -60,10 +60,14 @@ def read_lerobot(folder):
                 place = {name: entry.get(f"videos/{key}/{name}") for name in ("chunk_index", "file_index")}
                 place |= {"episode_chunk": number // info["chunks_size"], "episode_index": number}
                 episode[key] = read_video(folder / info["video_path"].format(video_key=key, **place))
+            elif feature["dtype"] == "language":
+                episode[key] = [row[key] for row in own]
             elif feature["dtype"] == "image":
                 episode[key] = decoded(row[key]["bytes"] for row in own)
             else:
                 episode[key] = np.array([row[key] for row in own], feature["dtype"].replace("string", "str"))
+                if shape := feature.get("info", {}).get("unflattened_shape"):
+                    episode[key] = episode[key].reshape(len(own), *shape)
         episodes.append(episode)
     return episodes
 
@@ -94,7 +98,20 @@ def _values(node, key, items):
     if "image" in node:
         return decoded(items)
     shape = [int(size) for size in node["tensor"]["shape"].get("dimensions", [])]
-    return np.frombuffer(b"".join(items), node["tensor"]["dtype"]).reshape(-1, *shape)
+    dtype, data = np.dtype(node["tensor"]["dtype"]), b"".join(items)
+    if node["tensor"]["encoding"] == "bytes":
+        return np.frombuffer(data, dtype).reshape(-1, *shape)
+    listed = np.frombuffer(data, "<f4") if dtype.kind == "f" else np.array([*_varints(data)], np.uint64)
+    return listed.astype(dtype).reshape(-1, *shape)
+
+
+def _varints(data):
+    number = shift = 0
+    for byte in data:
+        number, shift = number | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            yield number
+            number = shift = 0
 
 
 def _records(data):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tabero_lake import LakeWarning
+from tabero_lake import LakeError
 from tests import recorders
 from tests.export.reading import read_lerobot, read_rlds
 from tests.inside import track
@@ -25,7 +25,7 @@ def test_a_libero_command_closes_only_above_a_half(lake_of, tmp_path, out):
 
     lake = lake_of(libero=recorders.write_libero(tmp_path / "in", lengths=[4], edit=commands))
     assert lake.build_graph(coarsen=1).nodes.grip.tolist() == [0, 1, 0, 0]
-    (episode,) = read_rlds(lake.export_rlds("libero", out, state_encoding="none").path)
+    (episode,) = read_rlds(lake.export_rlds("libero", out, state_encoding="none", align="recorded").path)
     assert episode["action"][:, -1].tolist() == [1, 0, 1, 1]
 
 
@@ -64,16 +64,16 @@ def test_cameras_take_the_slots_of_their_names_and_none_vanishes_unnoticed(lake_
     found = track(lake.select("eden")[0]).signals.cameras
     slots = {name: camera.slot for name, camera in found.items()}
     assert slots == {"image_primary": "primary", "image_front": "secondary", "front_depth": "secondary"}
-    with pytest.warns(LakeWarning, match="obs.channels_first .* is not exported as a camera"):
-        (episode,) = read_rlds(lake.export_rlds("eden", out, task="look").path)
+    with pytest.raises(LakeError, match=r"lose obs.channels_first: it is no camera.*channels_first,0\.\.1"):
+        lake.export_rlds("eden", out, task="look")
+    (episode,) = read_rlds(lake.export_rlds("eden", out, task="look", leave_out="obs.channels_first").path)
     np.testing.assert_allclose(episode["observation/image"], np.full((7, 16, 16, 3), 200), atol=2)
 
 
 def test_the_jittery_clocks_of_one_ur5e_collection_give_one_rate(lake_of, tmp_path, out):
     for fps in (9.7, 10, 10.3):
         recorders.write_ur5e(tmp_path / "in" / str(fps), fps=fps, lengths=[9])
-    with pytest.warns(LakeWarning, match="declared as 10 Hz"):
-        assert lake_of(arm=tmp_path / "in").export_lerobot("arm", out).fps == 10
+    assert lake_of(arm=tmp_path / "in").export_lerobot("arm", out).fps == 10
 
 
 def test_reduced_files_are_still_recognised(lake_of, tmp_path):

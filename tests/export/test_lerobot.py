@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tabero_lake.errors import LakeWarning, Unsupported, UsageError
+from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import plan
 from tabero_lake.export.lerobot import metadata, versions
 from tests import recorders
@@ -18,7 +18,7 @@ both_versions = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
 @both_versions
 @pytest.mark.parametrize("name", ["tabero", "libero", "isaaclab", "eden", "ur5e"])
 def test_every_recorder_matches_its_source(lake, demos, out, name, version):
-    done = lake.export_lerobot(name, out, codebase_version=version)
+    done = lake.export_lerobot(name, out, codebase_version=version, align="recorded")
     expected = [demo.lerobot() for demo in demos[name]]
     found = read_lerobot(out)
     assert_episodes(found, expected)
@@ -67,9 +67,12 @@ def test_statistics_are_those_of_the_exported_values(lake, out, version, monkeyp
     assert statistics.keys() == found[0].keys() - {"task"}
     for key, written in statistics.items():
         values = np.concatenate([episode[key] for episode in found]).astype(float)
-        assert written["count"] == [len(values)]
+        # GR00T indexes every entry by column.
+        assert written.get("count") == ([len(values)] if version == "v3.0" else None)
         if "images" in key:
             values = values.reshape(-1, 3, 1, 1) / 255
+        elif version == "v3.0":
+            values = values.reshape(len(values), -1)
         values = values.reshape(len(values), *values.shape[1:] or (1,))
         plain = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
         plain |= {f"q{share:02}": np.percentile(values, share, axis=0) for share in (1, 10, 50, 90, 99)}
@@ -147,8 +150,8 @@ def test_isaac_lab_rotation_does_not_jump_with_the_quaternions_sign(lake_of, tmp
     assert_episodes(read_lerobot(out), [demo.lerobot() for demo in sources("isaaclab", file)])
 
 
-def test_pre_action_pairs_each_observation_with_the_next_action(lake, demos, out):
-    lake.export_lerobot("libero", out, align="pre-action", include=["rewards", "robot_states"])
+def test_each_observation_is_paired_with_the_action_that_follows_it(lake, demos, out):
+    lake.export_lerobot("libero", out, include=["rewards", "robot_states"])
     expected = [
         {key: values[:-1] for key, values in demo.lerobot().items()}
         | {
@@ -161,7 +164,7 @@ def test_pre_action_pairs_each_observation_with_the_next_action(lake, demos, out
     assert_episodes(read_lerobot(out), expected)
     assert "action t + 1" in read_json(out / "meta/provenance.json")["conventions"][0]["pairing"]
 
-    lake.export_lerobot("isaaclab", out, align="pre-action", force=True)
+    lake.export_lerobot("isaaclab", out, force=True)
     assert_episodes(read_lerobot(out), [demo.lerobot() for demo in demos["isaaclab"]])
 
 
@@ -171,7 +174,7 @@ def test_included_fields(lake, demos, out):
         "initial_state/articulation/robot/root_pose",
     )
     fields = ["obs.fem_deformation_max", nodes, start, "observation.joints=obs.arm_joint_pos", "actions"]
-    lake.export_lerobot("tabero", out, include=fields, cameras=False)
+    lake.export_lerobot("tabero", out, include=fields, cameras=False, flatten=False)
     expected = [
         {
             "obs.fem_deformation_max": demo["obs/fem_deformation_max"],
@@ -258,7 +261,9 @@ def test_softvtbench_puts_the_left_sensor_first_and_prefers_its_markers(lake_of,
     assert episode["actions"][:, 6] == pytest.approx([0.04, 0.04, 0.04])
 
 
-def test_an_episode_too_long_for_float32_timestamps_is_named(lake_of, tmp_path, out):
+def test_an_episode_too_long_for_float32_timestamps_is_refused(lake_of, tmp_path, out):
     lake = lake_of(slow=recorders.write_isaaclab(tmp_path / "in.hdf5", lengths=(7, 200)))
-    with pytest.warns(LakeWarning, match=r"^[^,]*episode 1[^,]*: too long.*tolerance_s"):
-        lake.export_lerobot("slow", out, fps=0.03, task="wait", codebase_version="v2.1")
+    options = {"fps": 0.03, "task": "wait", "codebase_version": "v2.1"}
+    with pytest.raises(Unsupported, match=r"^[^,]*episode 1[^,]*: after .* --tolerance-s 8.33"):
+        lake.export_lerobot("slow", out, **options)
+    assert lake.export_lerobot("slow", out, tolerance_s=0.01, **options).episodes == 2

@@ -18,19 +18,25 @@ def test_vision_only_leaves_the_forces_out_of_the_action(lake, demos, out):
     assert_matches(read_lerobot(out)[0]["action"], demos["tabero"][0]["actions"][:, :7])
 
 
-def test_flattening_is_named_in_the_notes_until_it_is_used(lake, demos, out):
-    (note,) = lake.export_lerobot("tabero", out, cameras=False).notes
-    assert "--flatten" in note
-    assert read_json(out / "meta/provenance.json")["notes"] == [note]
-    assert not lake.export_lerobot("tabero", out, cameras=False, flatten=True, force=True).notes
-    episode, demo = read_lerobot(out)[0], demos["tabero"][0]
-    assert_matches(episode[MARKERS], demo["obs/gripper_marker_motion"].reshape(7, 792))
-    assert episode["observation.tactile.net_force"].shape == (7, 6)
+def test_touch_is_flat_in_v3_and_gets_its_shape_back(lake, lake_of, demos, out):
+    def shape(**options):
+        done = lake.export_lerobot("tabero", out, cameras=False, force=True, **options)
+        declared = read_json(out / "meta/info.json")["features"][MARKERS]["shape"]
+        assert ("--flatten" in str(done.notes)) == (len(declared) > 1)
+        return declared
+
+    assert shape(flatten=False) == shape(codebase_version="v2.1") == [2, 2, 99, 2]
+    assert shape(codebase_version="v2.1", flatten=True) == shape() == [792]
+    # LeRobot's tools do not copy this file.
+    (out / "meta/provenance.json").unlink()
+    assert_matches(
+        lake_of(back=out).select("back")[0][MARKERS], demos["tabero"][0]["obs/gripper_marker_motion"]
+    )
 
 
 def test_liberos_turn_in_lerobot(lake, demos, out):
     lake.export_lerobot("libero", out, libero_turn=True)
-    recorded = demos["libero"][0]["obs/agentview_rgb"]
+    recorded = demos["libero"][0]["obs/agentview_rgb"][:-1]
     assert_matches(read_lerobot(out)[0]["observation.images.agentview_rgb"], recorded[:, ::-1, ::-1])
     assert "180 degrees" in str(read_json(out / "meta/provenance.json")["conventions"])
     # A video that could be copied must not be.
@@ -71,11 +77,11 @@ def test_mixed_frames_and_timings_each_give_a_warning(lake, out):
             )
         return "\n".join(str(one.message) for one in caught)
 
-    said = warnings()
+    said = warnings(align="recorded")
     assert "after its action in libero" in said
     assert "--align pre-action" in said
     assert "position frame is the world's in libero" in said
-    assert "--align" not in warnings(align="pre-action")
+    assert "--align" not in warnings()
 
 
 def test_two_collections_with_one_name_in_tfds(lake_of, tmp_path, out):
@@ -110,8 +116,11 @@ def test_depth_videos_take_no_colour_slot(lake_of, tmp_path, out):
     for name in ("agentview_depth", "eye_in_hand_depth"):
         recorders.write_video(recorders.video_path(file, 0, name), np.full((3, 32, 48, 3), 99, np.uint8))
     lake = lake_of(soft=file)
-    with pytest.warns(LakeWarning, match="agentview_depth is left out"):
-        (steps,) = read_rlds(lake.export_rlds("soft", out).path)
+    (steps,) = read_rlds(lake.export_rlds("soft", out).path)
+    assert np.abs(steps["observation/agentview_depth"] - 99.0).max() < 3
+    lake.export_lerobot("soft", out / "b")
+    copied = next(out.glob("b/videos/*agentview_depth/*/*.mp4"))
+    assert copied.read_bytes() == recorders.video_path(file, 0, "agentview_depth").read_bytes()
     (episode,) = read_lerobot(
         lake.export_lerobot("soft", out / "a", layout="softvtbench", vision_only=True).path
     )
@@ -144,7 +153,7 @@ def test_two_arms(lake_of, tmp_path, out):
     lake.export_lerobot("arms", out / "a", fps=10, task="fold", codebase_version="v2.1")
     assert_matches(read_lerobot(out / "a")[0]["observation.state"], state)
     assert read_json(out / "a/meta/modality.json")["state"]["right_gripper"] == {"start": 15, "end": 16}
-    with pytest.warns(LakeWarning, match="several arms, so OpenVLA skips"):
+    with pytest.warns(LakeWarning, match="one arm, so OpenVLA skips"):
         (steps,) = read_rlds(lake.export_rlds("arms", out / "b", task="fold").path)
     assert_matches(steps["observation/state"], state)
     assert_matches(steps["action"][:-1, 8:15], np.diff(joints[:, 7:], axis=0))
@@ -155,8 +164,12 @@ def test_an_arm_without_a_gripper(lake_of, tmp_path, out):
     lake, arrays = arms_lake(lake_of, tmp_path, {"joints": "obs/q[0:7]", "gripper_opening": "none"})
     lake.export_lerobot("arms", out / "a", fps=10, task="push")
     assert_matches(read_lerobot(out / "a")[0]["observation.state"], arrays["obs/q"][:, :7])
+    with pytest.raises(Unsupported, match=r"(?s)more columns than an arm.*--leave-out other_commands"):
+        lake.export_rlds("arms", out / "b", task="push")
     with pytest.warns(LakeWarning, match="gripper columns are always 1"):
-        (steps,) = read_rlds(lake.export_rlds("arms", out / "b", task="push").path)
+        (steps,) = read_rlds(
+            lake.export_rlds("arms", out / "b", task="push", leave_out="other_commands").path
+        )
     assert (steps["action"][:, 7] == 1).all()
 
 

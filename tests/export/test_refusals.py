@@ -1,10 +1,12 @@
 """What both formats refuse, warn of, and record."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from tabero_lake.episodes import spills
-from tabero_lake.errors import LakeWarning, Unsupported, UsageError
+from tabero_lake.errors import LakeError, LakeWarning, Unsupported, UsageError
 from tabero_lake.export import plan
 from tests import recorders
 from tests.export.reading import read_json, read_lerobot
@@ -74,8 +76,25 @@ def test_rates(lake_of, tmp_path, refuses, export):
     for options in ({}, {"fps": 10}):
         refuses(lake, "10 Hz in ten.*30 Hz in thirty.*--where", "ten", "thirty", **options)
     refuses(lake, "in nearly.*in ten.*--fps", "ten", "nearly")
-    with pytest.warns(LakeWarning, match="declared as 10 Hz"):
-        assert export(lake, ["ten", "nearly"], fps=10).fps == 10
+    refuses(lake, "--fps 10 would change the robot's speed in thirty.*--resample 10", "thirty", fps=10)
+    refuses(lake, "--fps 30 would change the robot's speed in ten", "ten", fps=30)
+    assert export(lake, ["ten", "nearly"], fps=10).fps == 10
+
+
+def test_an_assumed_rate_that_the_videos_contradict_is_asked_for(lake_of, tmp_path, out):
+    file = recorders.write_tabero(tmp_path / "in", lengths=[7])
+    recorders.write_video(recorders.video_path(file, 0, "agentview_rgb"), recorders.stamped_frames(7), 10)
+    lake = lake_of(soft=file)
+    with pytest.raises(Unsupported, match="--fps"):
+        lake.export_lerobot("soft", out)
+    assert lake.export_lerobot("soft", out, fps=10).fps == 10
+
+
+@pytest.mark.parametrize("kind", ["lerobot", "rlds", "hdf5"])
+def test_an_empty_list_of_names_is_not_the_whole_lake(lake, out, kind):
+    with pytest.raises(LakeError):
+        getattr(lake, f"export_{kind}")([], out)
+    assert not out.parent.exists()
 
 
 def test_actions_in_different_units(lake_of, tmp_path, refuses, out):
@@ -101,29 +120,6 @@ def test_a_camera_that_only_some_episodes_have(lake_of, tmp_path, refuses, expor
     lake = lake_of(soft=file)
     refuses(lake, "disagree on the camera.*missing in [^,]*episode 1.*--no-cameras")
     assert export(lake, cameras=False).episodes == 2
-
-
-def test_a_video_of_the_wrong_length_does_not_vanish_silently(lake_of, tmp_path, export):
-    file = recorders.write_tabero(tmp_path / "in", lengths=[7])
-    recorders.write_video(recorders.video_path(file, 0, "agentview_rgb"), recorders.stamped_frames(6))
-    with pytest.warns(LakeWarning, match="episode 0.*agentview_rgb is left out.*wrong_length"):
-        export(lake_of(soft=file))
-
-
-def test_cameras_that_a_format_has_no_place_for_are_named(lake_of, tmp_path, out):
-    def add(number, demo):
-        pictures = demo.arrays["obs/agentview_rgb"]
-        demo.arrays |= {
-            "obs/left_rgb": pictures,
-            "obs/top_rgb": pictures,
-            "obs/top_depth": pictures[..., 0] / 9,
-        }
-
-    lake = lake_of(a=recorders.write_libero(tmp_path, edit=add))
-    with pytest.warns(LakeWarning, match="--include obs.top_depth"):
-        lake.export_lerobot("a", out / "lerobot")
-    with pytest.warns(LakeWarning, match="no slot is free for the camera top_rgb"):
-        lake.export_rlds("a", out / "rlds")
 
 
 def test_cameras_of_different_sizes(lake_of, tmp_path, refuses, export):
@@ -195,7 +191,8 @@ def test_provenance(lake, demos, export):
     assert list(found["lake_versions"]) == ["tabero"]
     table = lake.episodes("tabero", where="success")
     assert [episode["exported_index"] for episode in found["episodes"]] == [0, 1, 2, 3]
-    for column in ("episode_index", "episode_id", "source_file", "source_demo"):
+    for column in ("episode_index", "episode_id", "source_demo"):
         assert [episode[column] for episode in found["episodes"]] == list(table[column])
     assert "before action" in found["conventions"][found["episodes"][0]["conventions"]]["pairing"]
-    assert lake.root not in str(found)
+    assert found["episodes"][0]["source_file"] == demos["tabero"][0].file.name
+    assert str(Path(lake.root).parent) not in str(found)

@@ -16,20 +16,21 @@ RECORDERS = ["tabero", "libero", "isaaclab", "eden", "ur5e"]
 
 
 def exported(lake, name, out, **options):
-    return read_rlds(lake.export_rlds(name, out, force=True, **options).path)
+    """Row for row as recorded, which is what the oracle gives."""
+    return read_rlds(lake.export_rlds(name, out, force=True, align="recorded", **options).path)
 
 
 @pytest.mark.parametrize("name", RECORDERS)
 def test_every_recorder_matches_its_source(lake, demos, out, name, monkeypatch):
     monkeypatch.setattr(plan, "FILE_BYTES", 50_000)
-    done = lake.export_rlds(name, out)
+    done = lake.export_rlds(name, out, align="recorded")
     found, expected = read_rlds(done.path), [demo.rlds() for demo in demos[name]]
     assert done.path == out / name / "1.0.0"
     assert_episodes(found, expected)
     assert set(done.features) == set(expected[0])
     for episode, demo, language in zip(found, demos[name], lake.episodes(name)["language"], strict=True):
         assert episode["language_instruction"] == [language] * len(demo)
-        assert episode["episode_metadata/file_path"] == [str(demo.file)]
+        assert episode["episode_metadata/file_path"] == [demo.file.name]
     actions = np.vstack([episode["action"] for episode in found]).astype(float)
     assert_matches(
         read_json(done.path / "statistics.json")["action"]["q99"], np.quantile(actions, 0.99, axis=0)
@@ -154,9 +155,10 @@ def test_dropping_noops(lake_of, tmp_path, out, layout):
         assert episode[key].tolist() == [0, 0, 1]
 
 
-def test_pre_action(lake, demos, out):
-    whole = demos["libero"][0].rlds()
-    episode = exported(lake, "libero", out, align="pre-action")[0]
+@pytest.mark.parametrize("layout", ["standard", "libero"])
+def test_an_observation_goes_with_the_action_that_follows_it(lake, demos, out, layout):
+    whole = demos["libero"][0].rlds() if layout == "standard" else demos["libero"][0].rlds_libero()
+    episode = read_rlds(lake.export_rlds("libero", out, layout=layout).path)[0]
     for key in ("action", "reward", "is_terminal"):
         assert_matches(episode[key], whole[key][1:], key)
     for key in ("observation/state", "observation/wrist_image"):

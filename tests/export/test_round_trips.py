@@ -51,13 +51,19 @@ def declared(folder):
     }
 
 
+def as_in_rlds(values):
+    """TFDS keeps the type, and the precision of float32."""
+    return values.astype("f4").astype(values.dtype)
+
+
 def assert_kept(folder, written, gained=()):
     found, start = read_lerobot(folder), 0
     for number, (episode, expected) in enumerate(zip(found, written.episodes, strict=True)):
         assert episode.keys() == {*expected, TOP, "task", *gained}
         assert episode["task"] == TASKS[number % 2 * 2]
         for key in expected.keys() - {TOP, *["task_index"] * bool(gained)}:
-            np.testing.assert_array_equal(episode[key], expected[key], strict=True, err_msg=key)
+            wanted = as_in_rlds(expected[key]) if gained and key == "action" else expected[key]
+            np.testing.assert_array_equal(episode[key], wanted, strict=True, err_msg=key)
         steps = len(expected["action"])
         assert [*map(recorders.frame_number, episode[TOP])] == [n % 16 for n in range(start, start + steps)]
         start += steps
@@ -68,7 +74,7 @@ def assert_kept(folder, written, gained=()):
 def test_from_one_version_to_the_other_and_back(convert, tmp_path, first, second, camera):
     written = writers.write_lerobot(tmp_path / "in", first, lengths=(5, 4, 6), camera=camera)
     there = convert(written.path, second)
-    back = convert(there, first)
+    back = convert(there, first, flatten=False)
     for folder in (there, back):
         assert_kept(folder, written)
         assert declared(folder) == declared(written.path)
@@ -94,7 +100,7 @@ def test_from_lerobot_to_rlds_and_back(convert, tmp_path):
         "observation/state": "observation.state",
         "observation/touch": "observation.touch",
     }.items():
-        np.testing.assert_array_equal(steps[key], expected[source], strict=True)
+        np.testing.assert_array_equal(steps[key], as_in_rlds(expected[source]), strict=True)
     assert [*map(recorders.frame_number, steps["observation/image"])] == list(range(9, 15))
     back = convert(there, "v3.0")
     assert_kept(back, written, gained=["reward", "discount", "is_first", "is_last", "is_terminal"])
@@ -156,6 +162,9 @@ def test_aloha_and_maniskill_as_hdf5_and_for_trainers(lake_of, tmp_path, out):
             lake, selection, lake.export_hdf5(selection, out / name).path, tmp_path / f"{name}2"
         )
     assert [one["episode_id"] for one in read_json(out / "skill/skill/trajectory.json")["episodes"]] == [1, 2]
+    with pytest.raises(Unsupported, match=r"would lose cam_high.*upright,bgr"):
+        lake.export_lerobot("aloha", out / "a", task="fold", fps=50)
+    lake.name_signals("aloha", {"camera.cam_high": "observations/images/cam_high:upright,bgr"})
     (episode,) = read_lerobot(lake.export_lerobot("aloha", out / "a", task="fold", fps=50).path)
     assert_matches(episode["action"], aloha.episodes[0]["action"])
     assert read_rlds(lake.export_rlds("aloha", out / "b", task="fold").path)[0]["action"].shape == (9, 16)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tabero_lake.errors import LakeWarning, Unsupported, UsageError
+from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import plan
 from tabero_lake.export.lerobot import job as lerobot_job
 from tabero_lake.export.rlds import layouts
@@ -23,10 +23,10 @@ def numbers_of(frames):
 
 @pytest.mark.parametrize("name", ["tabero", "libero", "isaaclab", "eden", "ur5e"])
 def test_the_state_and_action_signals_are_exactly_what_is_written(lake, out, name):
-    selection = lake.select(name)
+    selection, options = lake.select(name), {"cameras": False, "force": True, "align": "recorded"}
     for chosen in (selection, stretches(selection, [0, 0], [1, 2], [5, 7])):
-        found = read_lerobot(lake.export_lerobot(chosen, out / "a", cameras=False, force=True).path)
-        steps = read_rlds(lake.export_rlds(chosen, out / "b", cameras=False, force=True).path)
+        found = read_lerobot(lake.export_lerobot(chosen, out / "a", **options).path)
+        steps = read_rlds(lake.export_rlds(chosen, out / "b", **options).path)
         for episode, lerobot, rlds in zip(chosen, found, steps, strict=True):
             np.testing.assert_array_equal(lerobot["observation.state"], episode["signal.state"], strict=True)
             np.testing.assert_array_equal(lerobot["action"], episode["signal.action"], strict=True)
@@ -160,5 +160,14 @@ def test_a_set_is_written_split_by_split_with_the_statistics_of_its_training_par
     assert_matches(read_json(done.path / "statistics.json")["action"]["max"], expected)
     assert not done.notes
     assert "OpenVLA holds out the last 5%" in lake.export_rlds("soft", out / "b", cameras=False).notes[0]
-    with pytest.warns(LakeWarning, match="no episode is in the split train, so the statistics are of val"):
-        lake.export_rlds("v1", out / "c", where="split = 'val'", cameras=False)
+
+    held_out = {"where": "split = 'val'", "cameras": False}
+    assert "no statistics" in lake.export_rlds("v1", out / "c/rlds", **held_out).notes[0]
+    for version in ("v3.0", "v2.1"):
+        lake.export_lerobot("v1", out / "c" / version, codebase_version=version, **held_out)
+    assert not list(out.glob("c/**/stat*.json"))
+    assert "mean" not in (out / "c/v2.1/meta/episodes_stats.jsonl").read_text()
+    lake.ingest(recorders.write_tabero(tmp_path / "more", lengths=[5]), "more")
+    with pytest.raises(Unsupported, match=r'^more episode 0.*in no split.*--where "split is not null"'):
+        lake.export_rlds(["v1", "more"], out / "d", cameras=False)
+    assert lake.export_rlds(["v1", "more"], out / "d", where="split is not null", cameras=False).episodes == 6

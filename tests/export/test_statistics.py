@@ -51,6 +51,7 @@ def test_spills_cut_anywhere_with_columns_constant_in_some_of_them(tmp_path, mon
 @pytest.mark.parametrize("pixels", [1, 2, 777])
 def test_a_histogram_gives_the_statistics_of_its_pixels(pixels):
     values = np.random.default_rng(pixels).integers(0, 256, (pixels, 3))
-    found = describe_histogram(np.array([np.bincount(channel, minlength=256) for channel in values.T]), 1)
+    counts = np.array([np.bincount(channel, minlength=256) for channel in values.T])
+    found = describe_histogram(np.arange(256) / 255, counts, 1)
     for name, expected in plain(values / 255).items():
         np.testing.assert_allclose(found[name], expected.reshape(3, 1, 1), atol=1e-12, err_msg=name)

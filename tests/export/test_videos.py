@@ -29,8 +29,10 @@ def test_h264_is_copied_byte_for_byte(lake, demos, out):
 
 
 @pytest.mark.parametrize("fps", [30, 12.5, 29.97])
-def test_another_rate_changes_only_the_times(lake, demos, out, fps):
-    lake.export_lerobot("tabero", out, fps=fps, cameras="agentview_rgb")
+def test_another_rate_changes_only_the_times(lake_of, demos, out, fps):
+    lake = lake_of()
+    lake.ingest(demos["tabero"][1].file, "tabero", fps=fps)
+    lake.export_lerobot("tabero", out, cameras="agentview_rgb")
     source = packets(recorders.video_path(demos["tabero"][1].file, 1, "agentview_rgb"))
     assert packets(out / CAMERA) == [(step / Fraction(str(fps)), *old[1:]) for step, old in enumerate(source)]
     assert [*map(recorders.frame_number, recorders.read_video(out / CAMERA))] == list(range(11))
@@ -54,9 +56,18 @@ def test_the_processor_changes_no_byte_of_an_encoded_video(tmp_path, monkeypatch
     assert packets(tmp_path / "vector.mp4") == packets(tmp_path / "plain.mp4")
 
 
-@pytest.mark.parametrize(("is_open", "copied"), [(0, "yuv420p"), (1, None)])
+@pytest.mark.parametrize(("is_open", "copied"), [(0, True), (1, False)])
 def test_open_groups_of_pictures_are_not_copied(tmp_path, is_open, copied):
     options = {"x264-params": f"keyint=10:scenecut=0:bframes=3:b-adapt=0:open-gop={is_open}"}
     source = recorders.write_video(tmp_path / "in.mp4", recorders.stamped_frames(40), **options)
     with source.open("rb") as file:
         assert copy_video(file, tmp_path / "out.mp4", 20, 40) == copied
+
+
+def test_colours_survive_encoding(lake_of, tmp_path, out):
+    def paint(number, demo):
+        demo.arrays["obs/agentview_rgb"][...] = 200, 40, 60
+
+    lake = lake_of(a=recorders.write_libero(tmp_path / "in", lengths=[3], image_size=32, edit=paint))
+    lake.ingest(lake.export_lerobot("a", out).path, "back")
+    assert np.abs(lake.select("back")[0]["signal.camera.agentview_rgb"] - [200, 40, 60]).max() <= 3

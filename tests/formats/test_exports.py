@@ -18,6 +18,7 @@ def test_an_export_is_ingested_with_its_signals_and_rate(lake, folder, tmp_path,
     for original, back in zip(lake.select("rec"), lake.select("back"), strict=True):
         for column in ("fps", "language", "success"):
             assert back.row[column] == original.row[column]
-        for name in ("signal.ee_position", "signal.gripper_command"):
-            np.testing.assert_allclose(back[name], original[name][: len(back[name])], atol=1e-6)
+        assert back.row["observation_timing"] == "before_action"
+        for name, rows in {"signal.ee_position": slice(-1), "signal.gripper_command": slice(1, None)}.items():
+            np.testing.assert_allclose(back[name], original[name][rows], atol=1e-6)
         assert len(track(back).signals.cameras) == 2

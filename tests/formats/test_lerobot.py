@@ -9,7 +9,16 @@ import pytest
 
 from tabero_lake import LakeError, LakeWarning
 from tests.formats.checks import assert_holds, fields_of, reasons, shown
-from tests.formats.writers import MOTORS, TASKS, TOP, edit_json, write_lerobot, write_table
+from tests.formats.writers import (
+    MOTORS,
+    TASKS,
+    TOP,
+    edit_json,
+    write_depth_video,
+    write_lerobot,
+    write_rlds,
+    write_table,
+)
 from tests.ingest.oracle import assert_verified
 from tests.recorders import stamped_frames, write_video
 
@@ -224,14 +233,7 @@ def test_a_depth_video_is_read_in_metres(lake, folder):
     edit_json(folder / "meta/info.json", lambda info: info["features"][TOP].update(info=settings))
     metres = np.array([0.1, 0.5, 2.0, 5.0])
     codes = np.rint(4095 * np.log((metres + 1) / 1.1) / np.log(6 / 1.1))
-    with av.open(str(folder / JOINED), "w") as file:
-        stream = file.add_stream(
-            "libx265", rate=10, options={"x265-params": "lossless=1:log-level=none:pools=none"}
-        )
-        stream.height, stream.width, stream.pix_fmt = 32, 48, "gray12le"
-        for code in codes:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 48), code, "u2"), "gray12le")))
-        file.mux(stream.encode())
+    write_depth_video(folder / JOINED, codes.astype("u2").repeat(32 * 48).reshape(4, 32, 48))
 
     lake.ingest(folder)
 
@@ -260,4 +262,65 @@ def test_a_dataset_that_cannot_be_read_says_why(lake, folder, info, cause):
     (folder / "meta/info.json").write_text(info)
 
     with pytest.raises(LakeError, match=cause):
+        lake.ingest(folder)
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize(
+    ("matrix", "red", "blue"), [(1, 0.2126, 0.0722), (6, 0.299, 0.114), (9, 0.2627, 0.0593)]
+)
+def test_colours_follow_the_tags_of_a_video(lake, folder, matrix, red, blue, full_range):
+    colour = np.array([200, 40, 60])
+    luma = colour @ [red, 1 - red - blue, blue]
+    planes = np.array([luma, (colour[2] - luma) / (2 - 2 * blue), (colour[0] - luma) / (2 - 2 * red)])
+    planes = planes + [0, 128, 128] if full_range else planes * [219, 224, 224] / 255 + [16, 128, 128]  # noqa: RUF005
+    picture = np.rint(planes).astype("u1").repeat([32 * 48, 16 * 24, 16 * 24]).reshape(48, 48)
+    write_lerobot(folder, lengths=(1,))
+    with av.open(str(folder / JOINED), "w") as file:
+        stream = file.add_stream("libvpx-vp9", rate=10, options={"lossless": "1"})
+        stream.height, stream.width, stream.pix_fmt = 32, 48, "yuv420p"
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + full_range
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "yuv420p")) + stream.encode())
+
+    lake.ingest(folder)
+
+    assert np.abs(lake.select("rec")[0][CAMERA] - colour).max() <= 3
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+@pytest.mark.parametrize(
+    ("starts", "stops", "statuses"),
+    [
+        ([0, 0.9, 1.5], [0.8, 1.4, 2.1], ["ok"] * 3),
+        ([0, 0.8, 1.3], [0.8, 1.3, 1.9], ["wrong_length", "wrong_length", "ok"]),
+        ([0, 0.9, 0.2], [0.9, 1.5, 0.9], ["missing", "ok", "missing"]),
+    ],
+    ids=["ends at the last frame", "each a frame short", "claimed twice"],
+)
+def test_the_frames_that_an_episode_claims(lake, folder, starts, stops, statuses):
+    write_lerobot(folder)
+    times = {f"videos/{TOP}/from_timestamp": starts, f"videos/{TOP}/to_timestamp": stops}
+    edit_columns(folder / "meta/episodes/chunk-000/file-000.parquet", **times)
+    lake.ingest(folder)
+    assert lake.episodes("rec")["video_status"].tolist() == statuses
+
+
+def test_a_column_success_is_the_outcome_and_one_of_bytes_a_camera(lake, folder):
+    write_lerobot(folder, "v2.1", lengths=(2,), camera=None)
+    path, frames = next(folder.glob("data/*/*")), stamped_frames(2)
+    pictures = pa.array(frames.tolist(), pa.list_(pa.list_(pa.list_(pa.uint8()))))
+    table = pq.read_table(path).drop_columns("next.success").append_column(TOP, pictures)
+    pq.write_table(table.append_column("success", [[False, True]]), path)
+    lake.ingest(folder)
+    (episode,) = lake.select("rec")
+    assert episode.row["success"] is True
+    np.testing.assert_array_equal(episode["signal.camera.top"], frames)
+
+
+@pytest.mark.parametrize(("write", "pattern"), [(write_lerobot, "data/*/*"), (write_rlds, "*.tfrecord*")])
+def test_git_lfs_pointers_are_called_so(lake, folder, write, pattern):
+    write(folder)
+    for path in folder.glob(pattern):
+        path.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 999\n")
+    with pytest.raises(LakeError, match="git lfs pull"):
         lake.ingest(folder)

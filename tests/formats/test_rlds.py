@@ -1,4 +1,6 @@
 import io
+import json
+import warnings
 import zlib
 from contextlib import suppress
 
@@ -240,3 +242,22 @@ def test_fuzzed_bytes_are_refused_or_parsed_and_never_pass_a_checksum():
         with suppress(Refusal):
             survivors += len(parsed(framed(mutated(mutated(payload)))))
     assert 0 < survivors < 3000
+
+
+def test_the_keys_of_an_action_are_its_labels_and_codes_an_instruction(lake, folder, tmp_path):
+    steps = {
+        "action": group(world_vector=tensor("float32", 2), open=tensor("bool")),
+        "observation": group(instruction=tensor("int32", 16)),
+    }
+    codes = np.frombuffer("pousse à côté".encode().ljust(16, b"\0"), "u1")
+    lists = {"steps/action/world_vector": np.ones(2), "steps/action/open": np.ones(1, int)}
+    write_shards(folder, steps, {}, {"train": [[lists | {"steps/observation/instruction": codes}]]})
+    lake.ingest(folder)
+    assert lake.episodes("rec")["language"].tolist() == ["pousse à côté"]
+    with warnings.catch_warnings(action="ignore"):
+        info = lake.export_lerobot("rec", tmp_path / "out", fps=10).path / "meta/info.json"
+    assert json.loads(info.read_text())["features"]["action"]["names"] == [
+        "open",
+        "world_vector_0",
+        "world_vector_1",
+    ]

@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+import av
 import google_crc32c
 import h5py
 import numpy as np
@@ -43,6 +44,18 @@ def encoded(frames, form="JPEG"):
         Image.fromarray(frame).save(buffer := io.BytesIO(), form, quality=95)
         pictures[step] = np.frombuffer(buffer.getvalue(), "u1")
     return pictures
+
+
+def write_depth_video(path, codes):
+    """As LeRobot does: 12 bits in HEVC."""
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(
+            "libx265", rate=10, options={"x265-params": "lossless=1:log-level=none:pools=none"}
+        )
+        stream.height, stream.width, stream.pix_fmt = *codes.shape[1:], "gray12le"
+        for frame in codes:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray12le")))
+        file.mux(stream.encode())
 
 
 def edit_json(path, change):

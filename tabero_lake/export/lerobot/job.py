@@ -12,16 +12,18 @@ import numpy as np
 from tabero_lake.episodes.spills import gather
 from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.episodes.tracks import for_each
-from tabero_lake.errors import warn
+from tabero_lake.errors import Unsupported
 from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
-from tabero_lake.export.lerobot import metadata
+from tabero_lake.export.lerobot import metadata, tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench
 from tabero_lake.export.lerobot.standard import standard
+from tabero_lake.export.lerobot.tally import Tally
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
-from tabero_lake.export.lerobot.writing import Tally, Writer, timestamps
+from tabero_lake.export.lerobot.writing import Writer, timestamps
+from tabero_lake.export.losses import Losses
 from tabero_lake.export.pictures import Shot
-from tabero_lake.export.plan import Plan, planned
+from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
 from tabero_lake.export.staging import Kind
 from tabero_lake.export.summary import ExportSummary
@@ -37,7 +39,6 @@ if TYPE_CHECKING:
 # Pushing to the Hub, or pulling from it, leaves the last three.
 _ENTRIES = frozenset({"meta", "data", "videos", "images", "README.md", ".gitattributes", ".cache"})
 _KIND = Kind("a LeRobot dataset", "meta/info.json", _ENTRIES)
-_TIME_TOLERANCE = 1e-4
 
 
 def export(
@@ -52,53 +53,110 @@ def export(
         assert plan.fps
         stage, version, tasks = plan.stage, VERSIONS[options.codebase_version], _tasks(plan)
         videos = _videos(plan, options)
-        writer = Writer(
-            options, plan.fps, {task: number for number, task in enumerate(tasks)}, videos, _annotations(plan)
-        )
-        _warn_if_too_long(plan, options.codebase_version == "v2.1", bool(videos))
+        numbers = {task: number for number, task in enumerate(tasks)}
+        writer = Writer(options, plan.fps, numbers, videos, _annotations(plan), _flattens(plan, options))
+        is_v2 = options.codebase_version == "v2.1"
+        _check_lengths(plan, options.tolerance_s, is_v2, bool(videos))
+        further = _tables(plan, options)
         runs = plan.runs(sum(one.nbytes for one in writer.stored(plan.features).values()))
 
         # The numbers come first, so that a refusal does not wait for the videos.
         written = [episode for run in plan.write(runs, writer.frames, "Writing frames") for episode in run]
-        footage: list[dict[str, Any]] = [{}] * len(plan.entries)
-        if videos:
-            footage = stage.map(runner, writer.film, plan.entries, "Writing videos")
+        footage = _film(plan, writer) if videos else [{}] * len(plan.entries)
         cameras = [episode["stills"] | filmed for episode, filmed in zip(written, footage, strict=True)]
+        types = tables.note_types([episode["notes"] for episode in written])
         rows = [
-            Row(one.number, one.first_frame, one.length, written[one.number]["tasks"]) for one in plan.entries
+            Row(one.number, one.first_frame, one.length, told["tasks"], told["notes"], types)
+            for one, told in zip(plan.entries, written, strict=True)
         ]
-        stage.map(
-            runner,
-            writer.describe,
-            [(run.number, rows[run.span], cameras[run.span]) for run in runs],
-            "Describing",
-        )
+        # The v2.1 reader makes a dataset's statistics of those of its episodes.
+        described = bool(plan.trained) or not is_v2
+        parts = [(run.number, described, rows[run.span], cameras[run.span]) for run in runs]
+        stage.map(runner, writer.describe, parts, "Describing")
 
-        statistics = gather(runner, writer.stored(plan.features), plan.spills(runs))
-        counted = [episode for run in runs if run.counted for episode in cameras[run.span]]
-        for key in cameras[0]:
-            statistics[key] = sum((Tally.from_json(one[key]["tally"]) for one in counted), Tally()).statistics
+        if plan.trained:
+            stage.write_json("meta/stats.json", _statistics(plan, writer, runs, cameras))
+        for name, content in further.items():
+            with stage.writing(stage.folder / name) as temporary:
+                temporary.write_bytes(content)
         info = metadata.info(plan, options, writer.declared(plan.features), len(tasks), footage)
         info |= version.finish(stage, tasks, len(plan.entries), len(runs), videos)
         if modality := metadata.modality(plan, options, videos):
             stage.write_json("meta/modality.json", modality)
-        notes = tuple(_notes(plan))
+        notes = tuple(_notes(plan, writer))
         copied = {
             "videos_copied_unchanged": {key: sum(one[key]["copied"] for one in footage) for key in videos}
         }
-        stage.write_json("meta/stats.json", as_lists(statistics))
         stage.write_json("meta/provenance.json", provenance(selection, options, plan, notes) | copied)
         stage.write_json(_KIND.marker, info)
     return plan.summary(folder, f"LeRobot {options.codebase_version}", options.layout, repo_id, notes)
 
 
 def _videos(plan: Plan, options: LeRobotOptions) -> list[str]:
-    """The other pictures are PNGs within the data files, as softvtbench wants and as some datasets came."""
+    """The other pictures are within the data files, as softvtbench wants, as depths need and as some datasets came."""
     if options.layout != "standard":
         return []
     keeps_stills = format_of(plan.entries[0].episode) == LEROBOT and not options.reencode
-    views = plan.first.pictures.items()
-    return [key for key, view in views if isinstance(view, Shot) and (view.camera.video or not keeps_stills)]
+
+    def is_filmed(view: Shot) -> bool:
+        if view.camera.kind == "depth":
+            return bool(view.quantisation) and options.codebase_version != "v2.1" and not view.is_resized
+        return bool(view.camera.video) or not keeps_stills
+
+    return [key for key, view in plan.first.pictures.items() if isinstance(view, Shot) and is_filmed(view)]
+
+
+def _flattens(plan: Plan, options: LeRobotOptions) -> bool:
+    """By default where LeRobot's own tools, which are for v3.0, would fail on a shape that is ours to choose."""
+    if options.flatten is not None:
+        return options.flatten
+    first = plan.entries[0].episode
+    usual = options.layout == "standard" and options.codebase_version != "v2.1"
+    return usual and not (format_of(first) and Carried(first, LEROBOT).is_foreign)
+
+
+def _film(plan: Plan, writer: Writer) -> list[dict[str, Any]]:
+    """A camera has one codec in info.json, and LeRobot joins its videos without decoding them. So where they
+    differ, those that were copied are encoded too."""
+    footage = plan.stage.map(plan.runner, writer.film, plan.entries, "Writing videos")
+    if mixed := [key for key in writer.videos if len({tuple(one[key]["form"]) for one in footage}) > 1]:
+        again = replace(writer, videos=mixed, options=replace(writer.options, reencode=True))
+        copied = [one for one in plan.entries if any(footage[one.number][key]["copied"] for key in mixed)]
+        filmed = plan.stage.map(plan.runner, again.film, copied, "Encoding copies")
+        for entry, one in zip(copied, filmed, strict=True):
+            footage[entry.number] |= one
+    return footage
+
+
+def _statistics(plan: Plan, writer: Writer, runs: list[Run], cameras: list[dict[str, Any]]) -> dict[str, Any]:
+    statistics = gather(plan.runner, writer.stored(plan.features), plan.spills(runs))
+    counted = [episode for run in runs if run.counted for episode in cameras[run.span]]
+    for key in cameras[0]:
+        statistics[key] = writer.statistics(
+            sum((Tally.from_json(one[key]["tally"]) for one in counted), Tally())
+        )
+    if writer.options.codebase_version == "v2.1":
+        # Only GR00T reads this version's file, and it indexes every entry by column.
+        for named in statistics.values():
+            del named["count"]
+    return as_lists(statistics)
+
+
+def _datasets(plan: Plan) -> list[Track]:
+    """An episode of each dataset that was ingested."""
+    return list({one.stored.source.extras.digest: one for one in plan.episodes if format_of(one)}.values())
+
+
+def _tables(plan: Plan, options: LeRobotOptions) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for episode in _datasets(plan) if options.layout == "standard" else ():
+        for name, content in Carried(episode, LEROBOT, Losses(options.leave_out)).tables().items():
+            if found.setdefault(name, content) != content:
+                raise Unsupported(
+                    f"{episode.label} has another {name} than the episodes before it; export their datasets "
+                    f"apart, or add --leave-out {name}, and likewise the columns that refer to it"
+                )
+    return found
 
 
 def _annotations(plan: Plan) -> list[str]:
@@ -113,9 +171,8 @@ def _annotations(plan: Plan) -> list[str]:
 def _tasks(plan: Plan) -> list[str]:
     """Every text that a frame refers to. A dataset's own table comes first, so that its numbers stay."""
     carried = [entry.episode for entry in plan.entries if format_of(entry.episode)]
-    sources = {episode.stored.source.extras.digest: episode for episode in carried}
-    tables = [Carried(episode, LEROBOT).document("tasks") for episode in sources.values()]
-    own = [table[number] for table in tables for number in sorted(table, key=int)]
+    theirs = [Carried(episode, LEROBOT).document("tasks") for episode in _datasets(plan)]
+    own = [table[number] for table in theirs for number in sorted(table, key=int)]
     used = [text for texts in for_each(plan.runner, _own_texts, carried, "Listing tasks") for text in texts]
     return list(dict.fromkeys([*own, *(entry.task for entry in plan.entries), *used]))
 
@@ -124,9 +181,10 @@ def _own_texts(episode: Track) -> list[str]:
     return Carried(episode, LEROBOT).texts()
 
 
-def _notes(plan: Plan) -> Iterator[str]:
-    yield from plan.conversion_notes()
-    if deep := [key for key, one in plan.features.items() if one.is_numeric and len(one.shape) > 1]:
+def _notes(plan: Plan, writer: Writer) -> Iterator[str]:
+    yield from plan.notes()
+    features = writer.stored(plan.features).items()
+    if deep := [key for key, one in features if one.is_numeric and len(one.shape) > 1]:
         yield (
             f"LeRobot trains on features with several axes, such as {deep[0]}, but its tools that split, delete "
             "episodes, recompute statistics or resume recording fail on them; for those, export with --flatten"
@@ -138,16 +196,17 @@ def _notes(plan: Plan) -> Iterator[str]:
         )
 
 
-def _warn_if_too_long(plan: Plan, checks_steps: bool, has_videos: bool) -> None:
-    """Timestamps are float32, which after 17 minutes is coarser than the readers' default tolerance."""
+def _check_lengths(plan: Plan, tolerance: float, checks_steps: bool, has_videos: bool) -> None:
+    """Timestamps are float32, which is too coarse for v2.1 after 17 minutes, and for videos after 34."""
     fps = plan.fps
     assert fps
     longest = max(entry.length for entry in plan.entries)
     times = timestamps(longest, fps)
-    late = has_videos & (np.abs(times - np.arange(longest) / fps) >= _TIME_TOLERANCE)
-    late[1:] |= checks_steps & (np.abs(np.diff(times) - 1 / fps) > _TIME_TOLERANCE)
+    late = has_videos & (np.abs(times - np.arange(longest) / fps) >= tolerance)
+    late[1:] |= checks_steps & (np.abs(np.diff(times) - 1 / fps) > tolerance)
     if long := [entry.episode for entry in plan.entries if late[: entry.length].any()]:
-        warn(
-            f"{listed(long)}: too long for LeRobot's float32 timestamps to stay within its default "
-            f"tolerance; open the dataset with tolerance_s={0.25 / fps:.3g}"
+        raise Unsupported(
+            f"{listed(long)}: after {late.argmax() / fps / 60:.0f} minutes, LeRobot's float32 timestamps are too "
+            f"coarse for its reader; export parts with --during, or add --tolerance-s {0.25 / fps:.3g} and open "
+            "the dataset with that tolerance_s"
         )

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.export.carried import LEROBOT, Carried, format_of
 from tabero_lake.export.lerobot.options import LeRobotOptions
+from tabero_lake.export.lerobot.tables import RECORDS
 from tabero_lake.export.lerobot.versions import FILES_PER_CHUNK, VERSIONS
+from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan
 from tabero_lake.export.provenance import sole
 from tabero_lake.model.actions import Part
+from tabero_lake.sources.lerobot import UNFLATTENED
 
 
 def info(
@@ -25,7 +28,11 @@ def info(
     version, fps = VERSIONS[options.codebase_version], plan.fps
     rate = int(fps) if fps and fps % 1 == 0 else fps
     declared = {key: _declared(feature) for key, feature in features.items()}
-    for key, own in _entries(_own_document(plan, "info.json"), "features").items():
+    theirs = _own_document(plan, "info.json")
+    for key, feature in plan.features.items():
+        if len(feature.shape) > len(features[key].shape) > 0:
+            declared[key]["info"] = {UNFLATTENED: feature.shape}
+    for key, own in _entries(theirs, "features").items():
         # A dataset may group its names, as in {"motors": [...]}.
         if (
             key in declared
@@ -35,7 +42,7 @@ def info(
             declared[key]["names"] = own.get("names")
     for key in footage[0]:
         height, width, channels = features[key].shape
-        codec, pixel_format = Counter(tuple(episode[key]["form"]) for episode in footage).most_common(1)[0][0]
+        codec, pixel_format = footage[0][key]["form"][:2]
         declared[key]["dtype"] = "video"
         declared[key]["info"] = {
             "video.height": height,
@@ -47,6 +54,14 @@ def info(
             "video.channels": channels,
             "has_audio": False,
         }
+    for key, view in plan.first.pictures.items():
+        if isinstance(view, Shot) and view.has_depths:
+            info = declared[key].setdefault("info", {})
+            info.pop("video.is_depth_map", None)
+            # Without a unit, LeRobot returns the values as they are.
+            info |= {"is_depth_map": True} | ({"depth_unit": view.unit} if view.unit else {})
+            if key in footage[0]:
+                info |= {f"video.{name}": value for name, value in json.loads(view.quantisation).items()}
     return {
         "codebase_version": options.codebase_version,
         "robot_type": options.robot_type
@@ -60,6 +75,7 @@ def info(
         "data_path": version.data_path,
         "video_path": version.video_path if footage[0] else None,
         "features": declared,
+        **({"tools": theirs["tools"]} if "tools" in theirs else {}),
     }
 
 
@@ -99,7 +115,7 @@ def _entries(document: Mapping[str, Any], key: str) -> dict[str, dict[str, Any]]
 def _declared(feature: Feature) -> dict[str, Any]:
     if feature.is_picture:
         return {"dtype": "image", "shape": feature.shape, "names": ["height", "width", "channels"]}
-    dtype = feature.dtype if feature.is_numeric else "string"
+    dtype = feature.dtype if feature.is_numeric else "language" if feature.kind in RECORDS else "string"
     return {"dtype": dtype, "shape": feature.shape or (1,), "names": feature.names}
 
 

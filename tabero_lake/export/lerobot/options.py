@@ -14,14 +14,17 @@ class LeRobotOptions(Options):
     robot_type: str | None
     reencode: bool
     gripper_action: str | None
-    flatten: bool = False
+    flatten: bool | None = None
     libero_turn: bool = False
+    tolerance_s: float = 1e-4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("layout", self.layout, ("standard", "softvtbench"))
         check_choice("codebase version", self.codebase_version, ("v3.0", "v2.1"))
         check_choice("gripper action", self.gripper_action, ("measured", "binary"))
+        if not 0 < self.tolerance_s <= 1:
+            raise UsageError(f"--tolerance-s must be above 0 and at most 1; found {self.tolerance_s}")
         if self.layout == "standard" and self.gripper_action:
             raise UsageError("--gripper-action is for layout softvtbench; standard keeps the recorded action")
         if self.layout == "softvtbench" and (self.cameras is not True or self.image_size or self.reencode):

@@ -14,7 +14,7 @@ from tabero_lake.episodes.softvtbench import marker_history, state_and_actions
 from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.clips import Clip, Pictures
-from tabero_lake.export.lerobot.standard import feature_name, flattened
+from tabero_lake.export.lerobot.standard import feature_name
 from tabero_lake.export.pictures import Shot, convention_of
 from tabero_lake.physics.pictures import resize_bilinearly
 from tabero_lake.recipes.pictures import Fit
@@ -80,7 +80,7 @@ def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *pictures}, feature_name)
     return Clip(
         len(rows),
-        flattened(options, columns),
+        columns,
         pictures,
         conventions | convention_of(views),
         fields.doubts(signals, conventions),

@@ -1,23 +1,36 @@
 """Parquet tables that the `datasets` library reads as LeRobot expects."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tabero_lake.episodes.columns import Feature
+from tabero_lake.export.carried import EVENTS, PERSISTENT
 
 BOOKKEEPING = {
     "timestamp": Feature("numbers", (), "float32"),
     **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), Feature("numbers", (), "int64")),
 }
 _PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_SPOKEN = [pa.field("role", pa.string(), nullable=False), ("content", pa.string()), ("style", pa.string())]
+_GROUNDS = [("camera", pa.string()), ("tool_calls", pa.list_(pa.string()))]
+# LeRobot takes a column of one of these names for lists of such records. The lake holds them as JSON.
+RECORDS = {
+    PERSISTENT: pa.list_(
+        pa.struct([*_SPOKEN, pa.field("timestamp", pa.float32(), nullable=False), *_GROUNDS])
+    ),
+    EVENTS: pa.list_(pa.struct([*_SPOKEN, *_GROUNDS])),
+}
 
 
 def schema(features: Mapping[str, Feature]) -> pa.Schema:
-    declared = {"info": {"features": {key: _declaration(feature) for key, feature in features.items()}}}
+    plain = {key: _declaration(feature) for key, feature in features.items() if feature.kind not in RECORDS}
+    declared = {"info": {"features": plain}}
     types = {key: _arrow_type(feature) for key, feature in features.items()}
     return pa.schema(types, metadata={"huggingface": json.dumps(declared)})
 
@@ -25,6 +38,8 @@ def schema(features: Mapping[str, Feature]) -> pa.Schema:
 def column(values: np.ndarray | Sequence[bytes], feature: Feature) -> pa.Array:
     if feature.is_picture:
         return pa.array([{"bytes": picture, "path": None} for picture in values], _PICTURE)
+    if feature.kind in RECORDS:
+        return pa.array(map(json.loads, values), RECORDS[feature.kind])
     if not feature.is_numeric:
         return pa.array(values, pa.string())
     array = pa.array(np.ravel(values))
@@ -39,6 +54,19 @@ def nested_lists(values: np.ndarray) -> pa.Array:
     for size in reversed(values.shape[1:]):
         array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
+
+
+def note_types(notes: Sequence[Mapping[str, Any]]) -> dict[str, pa.DataType | None]:
+    """The type of each note, which all files of the table of episodes must share. None stands for JSON."""
+    types = {}
+    for key in dict.fromkeys(key for each in notes for key in each):
+        try:
+            values = pa.array([each.get(key) for each in notes])
+            pq.write_table(pa.table({key: values[:0]}), io.BytesIO())
+            types[key] = values.type
+        except (pa.ArrowException, OverflowError):
+            types[key] = None
+    return types
 
 
 def task_table(tasks: Sequence[str]) -> pa.Table:
@@ -57,6 +85,8 @@ def _axes(feature: Feature) -> tuple[int, ...]:
 def _arrow_type(feature: Feature) -> pa.DataType:
     if feature.is_picture:
         return _PICTURE
+    if feature.kind in RECORDS:
+        return RECORDS[feature.kind]
     kind = pa.from_numpy_dtype(np.dtype(feature.dtype)) if feature.is_numeric else pa.string()
     for size in reversed(_axes(feature)):
         kind = pa.list_(kind, size)

@@ -21,6 +21,8 @@ class Row(NamedTuple):
     first_frame: int
     length: int
     tasks: list[str]
+    notes: dict[str, Any]
+    note_types: dict[str, pa.DataType | None]  # of all episodes
 
 
 class Version(Protocol):
@@ -71,6 +73,9 @@ class V3:
         fps: float,
     ) -> None:
         table = pa.Table.from_pylist([_episode_row(row, run, videos, fps) for row in rows])
+        for key, kind in rows[0].note_types.items():
+            notes = [row.notes.get(key) for row in rows]
+            table = table.append_column(key, pa.array(notes if kind else map(json.dumps, notes), kind))
         for key, named in statistics.items():
             for name, values in named.items():
                 table = table.append_column(f"stats/{key}/{name}", tables.nested_lists(values))
@@ -113,7 +118,8 @@ class V2:
             }
 
         described = [{"episode_index": row.number, "stats": own(place)} for place, row in enumerate(rows)]
-        for name, lines in {"episodes": list(map(_identity, rows)), "episodes_stats": described}.items():
+        listed = [_identity(row) | row.notes for row in rows]
+        for name, lines in {"episodes": listed, "episodes_stats": described}.items():
             with stage.writing(stage.scratch / f"{name}-{run}.jsonl") as temporary:
                 temporary.write_text(_lines(lines))
 

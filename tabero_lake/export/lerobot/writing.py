@@ -1,8 +1,9 @@
 """The tasks of a LeRobot export: the data files of a run of episodes, an episode's videos, and their table."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,56 +11,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from tabero_lake.episodes.columns import Feature, Rows
 from tabero_lake.episodes.spills import Spiller
+from tabero_lake.errors import Unsupported
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.standard import views
+from tabero_lake.export.lerobot.tally import Tally, sample
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
+from tabero_lake.export.losses import Losses
 from tabero_lake.export.pictures import Shot, encoded, stored_format
 from tabero_lake.export.plan import Entry, Run
 from tabero_lake.export.stage import Stage
-from tabero_lake.physics.statistics import Statistics, by_column, describe, describe_histogram, shaped
+from tabero_lake.physics.pictures import encode, exact_png
+from tabero_lake.physics.statistics import Statistics, by_column, describe, shaped
 
-SAMPLED_FRAMES = 16
 _ROWS_PER_GROUP = 512
-
-
-@dataclass
-class Tally:
-    """The colours of a fixed sample of frames: 16 of each episode, evenly spaced."""
-
-    counts: np.ndarray = field(default_factory=lambda: np.zeros((3, 256), np.int64))
-    frames: int = 0
-
-    @classmethod
-    def from_json(cls, stored: list[Any]) -> "Tally":
-        return cls(np.array(stored[0].split(), np.int64).reshape(3, 256), stored[1])
-
-    def to_json(self) -> list[Any]:
-        """As text, which takes a tenth of the memory of a list, for each camera of each episode."""
-        return [" ".join(map(str, self.counts.ravel().tolist())), self.frames]
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.counts + other.counts, self.frames + other.frames)
-
-    def add(self, frame: np.ndarray) -> None:
-        self.counts += np.reshape(Image.fromarray(frame).histogram(), (3, 256))
-        self.frames += 1
-
-    def watch(self, frames: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
-        sample = _sample(length)
-        for number, frame in enumerate(frames):
-            if number in sample:
-                self.add(frame)
-            yield frame
-
-    @property
-    def statistics(self) -> Statistics:
-        return describe_histogram(self.counts, self.frames)
+_DEEPEST_IN_V2 = 2**15 - 1  # its reader takes a PNG's 16 bits for signed
 
 
 @dataclass(frozen=True)
@@ -69,10 +39,11 @@ class Writer:
     task_numbers: dict[str, int]
     videos: list[str]
     annotations: list[str]  # texts that are stored as their numbers in the table of tasks
+    flat: bool  # every tensor gets one axis
 
     def declared(self, features: Mapping[str, Feature]) -> dict[str, Feature]:
         return {
-            **features,
+            **{key: self._as_written(key, feature) for key, feature in features.items()},
             **dict.fromkeys(self.annotations, tables.BOOKKEEPING["task_index"]),
             **tables.BOOKKEEPING,
         }
@@ -82,7 +53,7 @@ class Writer:
         return {key: one for key, one in self.declared(features).items() if key not in self.videos}
 
     def frames(self, stage: Stage, features: dict[str, Feature], run: Run, clips: list[Clip]) -> list[Any]:
-        """Write the run's data files. For each episode, return its tasks and the tallies of its PNGs."""
+        """Write the run's data files. For each episode, return its tasks, its notes and the tallies of its PNGs."""
         stored, version = self.stored(features), VERSIONS[self.options.codebase_version]
         schema, spiller = tables.schema(stored), Spiller(stored)
         statistics: dict[str, list[np.ndarray]] = {}
@@ -97,7 +68,9 @@ class Writer:
                     tasks = [entry.task] * clip.length if clip.tasks is None else clip.tasks.tolist()
                     values = self._values(features, entry, clip, tasks)
                     tallies = {key: Tally() for key in clip.pictures if key not in self.videos}
-                    pictures = {key: _stills(clip, key, tally) for key, tally in tallies.items()}
+                    pictures = {
+                        key: self._stills(clip, key, features[key], one) for key, one in tallies.items()
+                    }
                     columns = [tables.column((values | pictures)[key], one) for key, one in stored.items()]
                     writer.write_table(pa.table(columns, schema=schema), row_group_size=_ROWS_PER_GROUP)
                     spiller.add(values)
@@ -108,7 +81,7 @@ class Writer:
                             ).items():
                                 statistics.setdefault(f"{key}/{statistic}", []).append(found)
                     stills = {key: {"tally": tally.to_json()} for key, tally in tallies.items()}
-                    told.append({"tasks": list(dict.fromkeys(tasks)), "stills": stills})
+                    told.append({"tasks": list(dict.fromkeys(tasks)), "stills": stills, "notes": clip.notes})
         if run.counted:
             run.spill(stage, spiller)
         with stage.writing(stage.scratch / f"statistics-{run.number}.npz") as temporary:
@@ -119,27 +92,63 @@ class Writer:
         """Write an episode's videos, and say how each was written."""
         episode, version = entry.episode, VERSIONS[self.options.codebase_version]
         signals = episode.signals
-        shown = views(self.options, episode, signals, Rows.of(episode, self.options.align))
+        shown = views(
+            self.options,
+            episode,
+            signals,
+            Rows.of(episode, self.options.align),
+            Losses(self.options.leave_out),
+        )
         footage = {}
         for key in self.videos:
             with stage.writing(stage.folder / version.video_file(key, entry.number)) as temporary:
                 footage[key] = self._write_video(shown[key], entry, temporary)
         return footage
 
-    def describe(self, stage: Stage, part: tuple[int, list[Row], list[dict[str, Any]]]) -> None:
+    def describe(self, stage: Stage, part: tuple[int, bool, list[Row], list[dict[str, Any]]]) -> None:
         """Write a run's rows of the table of episodes, now that its cameras are tallied."""
-        run, rows, cameras = part
+        run, described, rows, cameras = part
         statistics: dict[str, Statistics] = {}
         with np.load(io.BytesIO((stage.scratch / f"statistics-{run}.npz").read())) as saved:
             for name, values in saved.items():
                 key, _, statistic = name.rpartition("/")
                 statistics.setdefault(key, {})[statistic] = values
         for key in cameras[0]:
-            found = [Tally.from_json(episode[key]["tally"]).statistics for episode in cameras]
+            found = [self.statistics(Tally.from_json(episode[key]["tally"])) for episode in cameras]
             statistics[key] = {name: np.stack([one[name] for one in found]) for name in found[0]}
         VERSIONS[self.options.codebase_version].write_episodes(
-            stage, run, rows, statistics, self.videos, self.fps
+            stage, run, rows, statistics if described else {}, self.videos, self.fps
         )
+
+    def statistics(self, tally: Tally) -> Statistics:
+        """The v2.1 reader wants three channels of every camera."""
+        if self.options.codebase_version == "v2.1":
+            tally = replace(tally, counts=np.broadcast_to(tally.counts, (3, len(tally.levels))))
+        return tally.statistics
+
+    def _as_written(self, key: str, feature: Feature) -> Feature:
+        if key in tables.RECORDS and feature.kind == "text" and self.options.codebase_version != "v2.1":
+            return replace(feature, kind=key)
+        deep = feature.is_numeric and len(feature.shape) > 1
+        return replace(feature, shape=(math.prod(feature.shape),)) if deep and self.flat else feature
+
+    def _stills(self, clip: Clip, key: str, feature: Feature, tally: Tally) -> list[bytes]:
+        """Depths are written as LeRobot's own writer does: whole ones as PNGs, and others as TIFFs."""
+        pictures = clip.pictures[key]
+        frames = tally.watch(pictures.frames(), clip.length)
+        if feature.kind != "depth":
+            return list(encoded(pictures, frames, stored_format(pictures) or "png"))
+        if feature.dtype not in ("uint8", "uint16"):
+            return [encode(frame[..., 0].astype(np.float32), "tiff") for frame in frames]
+        stills = []
+        for frame in frames:
+            if self.options.codebase_version == "v2.1" and frame.max() > _DEEPEST_IN_V2:
+                raise Unsupported(
+                    f"{key} holds the depth {frame.max()}, which the v2.1 reader would turn negative; use "
+                    f"--codebase-version v3.0, or --leave-out {pictures.cameras[0].name}"
+                )
+            stills.append(exact_png(frame.astype(np.uint16)))
+        return stills
 
     def _values(
         self, features: dict[str, Feature], entry: Entry, clip: Clip, tasks: list[str]
@@ -158,31 +167,25 @@ class Writer:
         }
 
     def _write_video(self, view: Shot, entry: Entry, path: Path) -> dict[str, Any]:
-        from tabero_lake.export.lerobot.videos import copy_video, encode_video
+        from tabero_lake.export.lerobot.videos import copy_video, encode_video, form_of
 
-        tally, camera, form = Tally(), view.camera, None
+        tally, camera, copied = Tally(), view.camera, False
         if camera.video and view.is_as_stored and not self.options.reencode:
             with entry.episode.open_video(camera.video) as source:
-                pixel_format = copy_video(source, path, self.fps, entry.length)
-            form = pixel_format and (entry.episode.videos[camera.video].codec, pixel_format)
-        if copied := bool(form):
-            for frame in camera.take(_sample(entry.length)):
+                copied = copy_video(source, path, self.fps, entry.length, view.has_depths)
+        if copied:
+            for frame in camera.take(sample(entry.length)):
                 tally.add(frame)
         else:
-            frames = tally.watch(view.frames(), entry.length)
-            form = "h264", encode_video(frames, path, self.fps, *view.feature.shape[:2])
-        return {"tally": tally.to_json(), "form": form, "copied": copied}
+            height, width, _ = view.feature.shape
+            encode_video(
+                tally.watch(view.frames(), entry.length), path, self.fps, height, width, view.quantisation
+            )
+        return {"tally": tally.to_json(), "form": form_of(path), "copied": copied}
 
 
 def timestamps(length: int, fps: float) -> np.ndarray:
     return (np.arange(length) / fps).astype(np.float32)
-
-
-def _stills(clip: Clip, key: str, tally: Tally) -> list[bytes]:
-    pictures = clip.pictures[key]
-    return list(
-        encoded(pictures, tally.watch(pictures.frames(), clip.length), stored_format(pictures) or "png")
-    )
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -190,8 +193,3 @@ def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         path, schema, compression="snappy", use_dictionary=False, write_statistics=["episode_index"]
     )
-
-
-def _sample(length: int) -> list[int]:
-    count = min(length, SAMPLED_FRAMES)
-    return [(2 * part + 1) * length // (2 * count) for part in range(count)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -27,6 +27,7 @@ from tabero_lake.export.summary import ExportSummary
 from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location, locate
+from tabero_lake.sources.tfds import Leaf, leaves
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.tracks import Tracks
@@ -61,6 +62,7 @@ def export(
         force=force,
         needs_rate=False,
         validates_on_last=True,
+        flags_last_step=not options.encodes,
     ) as plan:
         stage = plan.stage
         runs = plan.runs(
@@ -71,9 +73,11 @@ def export(
             tfds.shard_name(name, run.split, run.number - firsts[run.split], counts[run.split])
             for run in runs
         ]
-        forms = {key: form or "jpeg" for key, form in plan.stored_formats.items()}
+        forms = partial(_forms, plan.stored_formats, _own_leaves(plan, options))
         sizes = plan.write(runs, partial(_write_shard, shards, forms), "Writing episodes")
-        statistics = gather(runner, _described(plan.features), plan.spills(runs))
+        if plan.trained:
+            statistics = gather(runner, _described(plan.features), plan.spills(runs))
+            stage.write_json(f"{tfds.VERSION}/statistics.json", as_lists(statistics))
 
         splits = {
             split: [
@@ -83,9 +87,10 @@ def export(
         }
         notes = tuple(_notes(plan))
         stage.write_text(f"{tfds.VERSION}/register_openvla.py", _registration(plan, name, options))
-        stage.write_json(f"{tfds.VERSION}/statistics.json", as_lists(statistics))
         stage.write_json(_PROVENANCE, provenance(selection, options, plan, notes) | _lerobot_keys(plan))
-        stage.write_json(f"{tfds.VERSION}/features.json", tfds.features_tree(plan.features, forms))
+        stage.write_json(
+            f"{tfds.VERSION}/features.json", tfds.features_tree(plan.features, forms(plan.features))
+        )
         stage.write_json(_KIND.marker, tfds.dataset_info(name, splits))
     summary = plan.summary(folder / tfds.VERSION, "RLDS", options.layout, name, notes)
     return replace(summary, features=tuple(key for key in summary.features if not key.startswith(METADATA)))
@@ -102,6 +107,23 @@ def _check_name_is_ours(folder: Location, collection: str) -> None:
             )
 
 
+def _own_leaves(plan: Plan, options: RldsOptions) -> dict[str, Leaf]:
+    """How an RLDS dataset declared the features that it keeps."""
+    first = plan.entries[0].episode
+    if format_of(first) != RLDS or options.encodes:
+        return {}
+    return {leaf.key: leaf for leaf in leaves(Carried(first, RLDS).document("features.json"))}
+
+
+def _forms(
+    stored: Mapping[str, str | None], own: Mapping[str, Leaf], features: Mapping[str, Feature]
+) -> dict[str, tfds.Form]:
+    return {
+        key: tfds.form_of(key, one, stored.get(key), own.get(tfds.full_key(key)))
+        for key, one in features.items()
+    }
+
+
 def _described(features: Mapping[str, Feature]) -> dict[str, Feature]:
     """No RLDS trainer normalises by stored tactile statistics, and sorting them takes a fifth of the export."""
     return {key: one for key, one in features.items() if not key.startswith((layouts.TACTILE, METADATA))}
@@ -109,13 +131,13 @@ def _described(features: Mapping[str, Feature]) -> dict[str, Feature]:
 
 def _write_shard(
     shards: list[str],
-    forms: dict[str, str],
+    forms_of: Callable[[dict[str, Feature]], dict[str, tfds.Form]],
     stage: Stage,
     features: dict[str, Feature],
     run: Run,
     clips: list[Clip],
 ) -> int:
-    spiller, size = Spiller(_described(features)), 0
+    spiller, size, forms = Spiller(_described(features)), 0, forms_of(features)
     exact = sum(one.nbytes for one in features.values() if one.kind != "rgb")
     with (
         stage.writing(stage.folder / tfds.VERSION / shards[run.number]) as temporary,
@@ -126,7 +148,9 @@ def _write_shard(
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
             values = clip.values(features)
             spiller.add(values)
-            stored = {tfds.full_key(key): tfds.store_values(one) for key, one in values.items()}
+            stored = {
+                tfds.full_key(key): tfds.store_values(key, one, forms[key]) for key, one in values.items()
+            }
             stored |= {
                 tfds.full_key(key): tfds.store_pictures(one, forms[key]) for key, one in clip.pictures.items()
             }
@@ -155,7 +179,7 @@ def _lerobot_keys(plan: Plan) -> dict[str, dict[str, str]]:
 
 
 def _notes(plan: Plan) -> Iterator[str]:
-    yield from plan.conversion_notes()
+    yield from plan.notes()
     if TRAIN in plan.splits and "val" not in plan.splits:
         yield (
             "There is no split val, so OpenVLA holds out the last 5% of the episodes, to which each task gives "
@@ -177,8 +201,12 @@ def _registration(plan: Plan, name: str, options: RldsOptions) -> str:
         warn(
             "the export has no primary image, which OpenVLA trains on; assign one with --camera primary=NAME"
         )
-    if action == layouts.RECORDED or plan.features["action"].shape[0] > layouts.ONE_ARM:
-        reason = "keep their recorded meaning" if action == layouts.RECORDED else "move several arms"
+    if (
+        action == layouts.RECORDED
+        or layouts.OTHERS in used
+        or plan.features["action"].shape[0] > layouts.ONE_ARM
+    ):
+        reason = "keep their recorded meaning" if action == layouts.RECORDED else "move more than one arm"
         warn(f"the actions {reason}, so OpenVLA skips the dataset until you complete register_openvla.py")
         return openvla.incomplete_module(name, observation)
     if action == "joint_pos" and not options.action_encoding:

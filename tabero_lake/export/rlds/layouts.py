@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,13 @@ import numpy as np
 from tabero_lake.episodes.columns import Column, Rows, floats
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
-from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of
+from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of, shot_of
 from tabero_lake.export.clips import Clip
-from tabero_lake.export.pictures import Shot, camera_named, convention_of, unusable_pictures
+from tabero_lake.export.losses import Losses
+from tabero_lake.export.pictures import Shot, camera_doubts, camera_named, convention_of, usual_cameras
+from tabero_lake.export.provenance import source_name
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
+from tabero_lake.model.actions import Part
 from tabero_lake.recipes import encodings
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import numbered
@@ -26,46 +30,35 @@ if TYPE_CHECKING:
 
 TACTILE = "observation/tactile_"
 RECORDED = "as recorded"
+OTHERS = "other_commands"  # the columns of a recorded action that move neither an arm nor its gripper
 ONE_ARM = 8  # the most columns that one arm's action has
 # The column of the episode table behind each entry of `episode_metadata`.
-_METADATA = {
-    "file_path": "source_file",
-    "demo": "source_demo",
-    "collection": "collection",
-    "episode_id": "episode_id",
-}
+_METADATA = {"demo": "source_demo", "collection": "collection", "episode_id": "episode_id"}
 _LIBERO_SIZE = (256, 256)
 
 
 def standard(options: RldsOptions, episode: Track) -> Clip:
-    signals = episode.signals
+    signals, losses = episode.signals, Losses(options.leave_out)
     every = Rows.of(episode, options.align)
-    encodes = options.state_encoding not in (None, "none") or options.action_encoding or options.action_source
-    own = Carried(episode, RLDS) if format_of(episode) and not encodes else None
-    if own or (_is_opaque(signals) and not encodes):
+    own = Carried(episode, RLDS, losses) if format_of(episode) and not options.encodes else None
+    if own or (_is_opaque(signals) and not options.encodes):
         columns, conventions = _recorded(options, episode, signals, every, own)
         kept = np.arange(len(every))
     else:
-        columns, conventions, kept = _encoded(options, signals, every)
+        columns, conventions, kept = _encoded(options, signals, every, losses)
     rows = every.keep(kept)
     if not (own or options.vision_only):
         columns |= fields.tactile(signals, rows, TACTILE)
-    outcome = _rewarded(episode, signals, rows, conventions)
-    # A dataset's own flags stand, unless a view has moved its first and last steps.
-    columns = (
-        outcome | columns
-        if own and not episode.view and len(episode.usable) == episode.num_frames
-        else columns | outcome
-    )
-    columns |= _metadata(episode, _METADATA) | (own.metadata() if own else {})
-    views, omissions = _views(options, episode, signals, rows, own)
+    # A dataset's own rewards and flags stand.
+    outcome = _rewarded(episode, signals, rows, conventions, losses)
+    columns = outcome | columns | _metadata(episode, _METADATA) | (own.metadata() if own else {})
+    views = _views(options, episode, signals, rows, own, losses, columns)
     clip = _clip(options, episode, signals, rows, columns, views, conventions)
     return replace(
         clip,
-        omissions=omissions
-        + fields.doubts(signals, conventions)
-        + (own.omissions(options.include) if own else []),
-        tasks=own.tasks(rows) if own else None,
+        omissions=camera_doubts(views) + fields.doubts(signals, conventions),
+        tasks=Carried(episode, RLDS).tasks(rows) if format_of(episode) else None,
+        losses=losses,
     )
 
 
@@ -82,7 +75,8 @@ def _recorded(
     if options.drop_noops:
         raise Unsupported("--drop-noops needs actions whose meaning is known; choose an --action-encoding")
     if own:
-        columns = own.columns(signals, rows, options.vision_only)
+        columns = own.columns(signals, rows, options)
+        own.tables()
     else:
         names = {"action": "signal.action", "observation/state": "signal.state"}
         columns = {key: fields.column(episode, signals, rows, name) for key, name in names.items()}
@@ -92,7 +86,7 @@ def _recorded(
 
 
 def _encoded(
-    options: RldsOptions, signals: Signals, every: Rows
+    options: RldsOptions, signals: Signals, every: Rows, losses: Losses
 ) -> tuple[dict[str, Column], dict[str, str], np.ndarray]:
     by_joints = encodings.has_only_joints(signals)
     state_encoding = options.state_encoding or ("joint" if by_joints else "pos_euler")
@@ -101,7 +95,10 @@ def _encoded(
         raise Unsupported("without an end-effector pose, only --action-source achieved is possible")
     how = action_encoding, options.action_source, every.ahead
     recipe, conventions = every.episode.built(how, lambda book: encodings.action(book, *how))
-    kept = _kept(options, action := every.column(recipe))
+    action = every.column(recipe)
+    if others := _other_commands(options, signals, every, losses):
+        action, conventions = _joined(action, others), conventions | {OTHERS: "as recorded, after the arms'"}
+    kept = _kept(options, action)
     columns = {"action": replace(action, values=action.values[kept])}
     if state_encoding != "none":
         state = every.episode.built(
@@ -111,47 +108,101 @@ def _encoded(
     return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
 
 
-def _rewarded(episode: Track, signals: Signals, rows: Rows, conventions: dict[str, str]) -> dict[str, Column]:
+def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: Losses) -> Column | None:
+    """The columns of the recorded action that no encoding has a place for, such as those of a mobile base."""
+    cells, kind, arms = signals.cells("action"), signals.action_form, signals.arms.values()
+    if arms:
+        placed = {cell for arm in arms for name in ("action", "gripper_command") for cell in arm.cells(name)}
+        others = [at for at, cell in enumerate(cells) if cell not in placed and placed]
+    else:
+        joints, grippers = len(signals.cells("joints")), signals.action_grippers
+        space = kind.space if kind and (kind.space == "pose" or joints) else ""
+        moved = 6 + (kind.rotation in ("wxyz", "xyzw")) if kind and space == "pose" else joints
+        # Each of two fingers may have a command.
+        if len(cells) <= (moved if space else max(ONE_ARM - 1, joints)) + 2 - (space == "pose"):
+            return None
+        if not space:
+            if not options.includes(name := str(signals.field_of("action"))):
+                reason = (
+                    f"{name} has more columns than an arm and its gripper take; --include {name} keeps all"
+                )
+                losses.add(OTHERS, reason)
+            return None
+        others = [
+            at
+            for at in range(moved, len(cells))
+            if at not in (grippers or [moved] * (not signals.no_gripper))
+        ]
+    if not others:
+        return None
+    recorded = fields.column(rows.episode, signals, rows, "signal.action")
+    # Forces are measured, and are among the tactile tensors.
+    forces = {at for part in recorded.parts if part.role == "force" for at in range(part.start, part.stop)}
+    if not (others := [at for at in others if at not in forces]) or not losses.keeps(OTHERS):
+        return None
+    names = recorded.names or numbered("action", len(cells))
+    return floats(recorded.values[:, others], names=tuple(names[at] for at in others))
+
+
+def _joined(action: Column, others: Column) -> Column:
+    start, values = action.values.shape[1], np.hstack([action.values, others.values])
+    return Column(
+        values,
+        f"{action.meaning}; then other commands, as recorded",
+        (*(action.names or ()), *(others.names or ())),
+        (*action.parts, Part("unknown", start, values.shape[1], relative=None)),
+    )
+
+
+def _rewarded(
+    episode: Track, signals: Signals, rows: Rows, conventions: dict[str, str], losses: Losses
+) -> dict[str, Column]:
     reward = terminal = _last(len(rows)) & (episode.row["success"] is True)
     conventions["reward"] = conventions["is_terminal"] = "on the last step, if the episode succeeded"
-    if signals.has("reward"):
-        reward, conventions["reward"] = rows.acted(signal(signals, "reward")), "as recorded"
+    if (name := signals.field_of("reward")) and losses.keeps(name):
+        reward = fields.rewards_as_labelled(episode, name, rows.acted(signal(signals, "reward")))
+        conventions["reward"] = "as recorded"
     if signals.has("terminal"):
         terminal, conventions["is_terminal"] = rows.acted(signal(signals, "terminal")), "as recorded"
     return _outcome(reward, terminal)
 
 
 def _views(
-    options: RldsOptions, episode: Track, signals: Signals, rows: Rows, own: Carried | None
-) -> tuple[dict[str, Shot], list[str]]:
-    """Unless slots are assigned, a dataset's spare cameras keep their names, as do all of an RLDS dataset."""
-    usual = options.cameras is True
-    slotted = {} if usual and own and own.source == RLDS else _cameras(options, episode, signals)
-    cameras = {f"observation/{SLOTS[slot]}": camera for slot, camera in slotted.items()}
+    options: RldsOptions,
+    episode: Track,
+    signals: Signals,
+    rows: Rows,
+    own: Carried | None,
+    losses: Losses,
+    taken: Container[str],
+) -> dict[str, Shot]:
+    """A camera without a slot keeps its name, as do all of an RLDS dataset unless slots are assigned."""
+    no_cameras = Carried(episode, RLDS).no_cameras() if format_of(episode) else set()
+    usual = usual_cameras(
+        options, episode, signals, losses, no_cameras if own else no_cameras - {*episode.fields}
+    )
+    slotted = (
+        {} if options.cameras is True and own and own.source == RLDS else _cameras(options, episode, signals)
+    )
+    cameras = {f"observation/{SLOTS[slot]}": one for slot, one in slotted.items() if losses.keeps(one.name)}
     names = {camera.name for camera in cameras.values()}
-    spare = [one for one in signals.cameras.values() if one.name not in names]
-    omissions = unusable_pictures(episode, signals, options.include) if usual else []
-    if own and usual:
-        cameras |= {
-            own.camera_key(one): one for one in spare if not (options.vision_only and one.kind == "tactile")
-        }
-    elif options.cameras is not False:
-        emptied = {slot for slot, name in options.assigned.items() if name is None}
-        omissions += [
-            f"no slot is free for the camera {camera.name}; choose the cameras with --camera SLOT=NAME"
-            for camera in spare
-            if camera.kind in ("rgb", "depth", *["tactile"] * bool(own and not options.vision_only))
-            and _usual_slot(camera) not in emptied
-        ]
-    return {
-        key: Shot(camera, rows.frames, Fit(options.image_size)) for key, camera in cameras.items()
-    }, omissions
+    emptied = {slot for slot, name in options.assigned.items() if name is None}
+    # OpenVLA finds a slot by its key.
+    reserved = {f"observation/{SLOTS[slot]}" for slot in SLOTS if slotted or options.assigned}
+    for camera in usual:
+        if camera.name not in names and _usual_slot(camera) not in emptied:
+            key = own.camera_key(camera) if own else f"observation/{camera.name}"
+            while key in cameras or key in taken or key in reserved:
+                key += "_camera"
+            cameras[key] = camera
+    return {key: shot_of(options, episode, rows, camera) for key, camera in cameras.items()}
 
 
 def _metadata(episode: Track, columns: dict[str, str]) -> dict[str, Column]:
-    return {
-        METADATA + key: Column(np.array([episode.row[name] or ""], object)) for key, name in columns.items()
+    texts = {"file_path": source_name(episode)} | {
+        key: episode.row[name] or "" for key, name in columns.items()
     }
+    return {METADATA + key: Column(np.array([text], object)) for key, text in texts.items()}
 
 
 def libero(options: RldsOptions, episode: Track) -> Clip:
@@ -182,7 +233,7 @@ def libero(options: RldsOptions, episode: Track) -> Clip:
         views[f"observation/{SLOTS[slot]}"] = Shot(cameras[slot], rows.frames, Fit(size), mirrored=True)
     end = _last(len(rows)) & (episode.row["success"] is not False)
     conventions = {"action_source": "as recorded", "reward": "on the last step, unless the episode failed"}
-    columns |= _outcome(end, end) | _metadata(episode, {"file_path": "source_file"})
+    columns |= _outcome(end, end) | _metadata(episode, {})
     return _clip(options, episode, signals, rows, columns, views, conventions)
 
 

@@ -54,6 +54,11 @@ class RldsOptions(Options):
             )
 
     @property
+    def encodes(self) -> bool:
+        """Whether an encoding is asked for, in place of a dataset's own columns."""
+        return bool(self.state_encoding not in (None, "none") or self.action_encoding or self.action_source)
+
+    @property
     def assigned(self) -> dict[str, str | None]:
         return {} if isinstance(self.cameras, bool) else self.cameras
 

@@ -31,8 +31,8 @@ def float_feature(arrays: Iterable[np.ndarray]) -> Pieces:
     return _field(_FLOAT_LIST, _field(1, [raw(array.astype(np.float32, copy=False)) for array in arrays]))
 
 
-def boolean_feature(values: np.ndarray) -> Pieces:
-    return _field(_INT64_LIST, _field(1, [raw(values.astype(np.uint8))]))
+def integer_feature(arrays: Iterable[np.ndarray]) -> Pieces:
+    return _field(_INT64_LIST, _field(1, list(map(_varints, arrays))))
 
 
 def raw(array: np.ndarray) -> np.ndarray:
@@ -60,6 +60,16 @@ def _field(number: int, pieces: Pieces) -> Pieces:
 
 def _header(number: int, length: int) -> bytes:
     return bytes([number << 3 | 2]) + _varint(length)
+
+
+def _varints(values: np.ndarray) -> np.ndarray:
+    """Seven bits in each byte, the lowest first. The eighth says that more follow."""
+    numbers = values.astype(np.int64).view(np.uint64).reshape(-1, 1)
+    groups = numbers >> np.arange(0, max(1, int(numbers.max()).bit_length()), 7, dtype=np.uint64)
+    more = groups > 0x7F
+    return (groups.astype(np.uint8) & 0x7F | more.astype(np.uint8) << 7)[
+        np.insert(more[:, :-1], 0, True, axis=1)
+    ]
 
 
 def _varint(value: int) -> bytes:

@@ -1,20 +1,54 @@
 """How TensorFlow Datasets declares a feature, and how the same feature is stored in a record."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature
+from tabero_lake.errors import Unsupported
 from tabero_lake.export.carried import METADATA
 from tabero_lake.export.clips import Pictures
-from tabero_lake.export.pictures import encoded
+from tabero_lake.export.pictures import Shot, encoded
 from tabero_lake.export.rlds import records
+from tabero_lake.physics.pictures import exact_png
+from tabero_lake.sources.tfds import Leaf
 
 VERSION = "1.0.0"
 INSTRUCTION = "steps/language_instruction"
-_TEXT = Feature("text", (), "object")
+# OpenVLA skips the decoding of steps, and would get these as strings if they were stored as bytes.
+_TRAINED_ON = re.compile(r"action([./].*)?|observation/state|reward|discount")
+_LARGEST_ROUNDING = 1e-3
 Node = dict[str, Any]
+
+
+class Form(NamedTuple):
+    """How a feature is declared and stored."""
+
+    encoding: str  # "text", "none", "bytes", "zlib", "jpeg" or "png"
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    verbatim: bool = False  # its pictures keep their bytes
+
+
+def form_of(key: str, feature: Feature, stored: str | None, own: Leaf | None) -> Form:
+    """`stored` is the format that its pictures are kept in, and `own` what their RLDS dataset declared."""
+    if feature.kind == "text":
+        return Form("text")
+    if own and own.stays_encoded and stored:
+        return Form(stored, own.dtype, (*feature.shape[:2], *own.shape[2:]), verbatim=True)
+    if feature.kind == "rgb" and (not own or own.stays_encoded):
+        return Form(stored or "jpeg", feature.dtype, feature.shape)
+    if own:
+        shape = feature.shape[: len(own.shape)] if feature.is_picture else feature.shape
+        return Form(own.encoding.replace("image", "png"), feature.dtype, shape)
+    if feature.kind == "depth":
+        return Form("none", "float32", feature.shape)
+    # A list of floats rounds float64.
+    exact = feature.dtype == "float64" and not _TRAINED_ON.fullmatch(key)
+    return Form("bytes" if exact else "none", feature.dtype, feature.shape)
 
 
 def shard_name(name: str, split: str, number: int, count: int) -> str:
@@ -40,45 +74,62 @@ def full_key(key: str) -> str:
     return key if key.startswith(METADATA) else f"steps/{key}"
 
 
-def features_tree(features: Mapping[str, Feature], forms: Mapping[str, str]) -> Node:
-    """`forms` says of each picture whether it is "jpeg" or "png"."""
-    leaves = {full_key(key): _leaf(feature, forms.get(key)) for key, feature in features.items()}
-    tree = _nested(leaves | {INSTRUCTION: _leaf(_TEXT)})
+def features_tree(features: Mapping[str, Feature], forms: Mapping[str, Form]) -> Node:
+    leaves = {full_key(key): _leaf(forms[key], feature.meaning) for key, feature in features.items()}
+    tree = _nested(leaves | {INSTRUCTION: _leaf(Form("text"))})
     top = tree["featuresDict"]["features"]
     top["steps"] = _node("dataset_feature.Dataset", sequence={"feature": top["steps"], "length": "-1"})
     return tree
 
 
-def store_values(values: np.ndarray) -> records.Pieces:
-    if values.dtype == object:
+def store_values(key: str, values: np.ndarray, form: Form) -> records.Pieces:
+    if form.encoding == "text":
         return records.bytes_feature(text.encode(errors="replace") for text in values)
-    if _needs_bytes(values.dtype.name):
-        return records.bytes_feature(records.raw(values).reshape(len(values), -1))
-    return records.float_feature([values]) if values.dtype.kind == "f" else records.boolean_feature(values)
+    if (form.encoding, form.dtype) == ("none", "float64"):
+        with np.errstate(over="ignore"):
+            error = np.abs(values.astype(np.float32) - values).max()
+        if error > _LARGEST_ROUNDING:
+            raise Unsupported(
+                f"trainers read {key} as float32, which would change a value by {error:.3g}; leave such "
+                "columns out of it, or shift them, with `tabero-lake signals`"
+            )
+    return _store([values] if form.encoding == "none" else values, form)
 
 
-def store_pictures(pictures: Pictures, form: str) -> records.Pieces:
-    if pictures.feature.kind == "depth":
-        return records.float_feature(pictures.frames())
-    return records.bytes_feature(encoded(pictures, pictures.frames(), form))
+def store_pictures(pictures: Pictures, form: Form) -> records.Pieces:
+    keeps_bytes = form.verbatim and isinstance(pictures, Shot) and pictures.stored()
+    if keeps_bytes or (pictures.feature.kind == "rgb" and form.encoding in ("jpeg", "png")):
+        return records.bytes_feature(encoded(pictures, pictures.frames(), form.encoding, form.verbatim))
+    return _store(pictures.frames(), form)
 
 
-def _needs_bytes(dtype: str) -> bool:
-    """A float list would round float64. Float32 must stay a list: OpenVLA skips the decoding of steps."""
-    return dtype not in ("float32", "bool")
+def _store(steps: Iterable[np.ndarray], form: Form) -> records.Pieces:
+    typed = (np.asarray(step, form.dtype) for step in steps)
+    match form.encoding:
+        case "none":
+            return (records.float_feature if form.dtype.startswith("float") else records.integer_feature)(
+                typed
+            )
+        case "png":
+            return records.bytes_feature(map(exact_png, typed))
+        case "zlib":
+            return records.bytes_feature(zlib.compress(step.tobytes()) for step in map(records.raw, typed))
+    return records.bytes_feature(map(records.raw, typed))
 
 
-def _leaf(feature: Feature, form: str | None = None) -> Node:
-    shape = {"dimensions": [str(size) for size in feature.shape]} if feature.shape else {}
-    if feature.kind == "text":
+def _leaf(form: Form, meaning: str = "") -> Node:
+    shape = {"dimensions": [str(size) for size in form.shape]} if form.shape else {}
+    if form.encoding == "text":
         node = _node("text_feature.Text", text={})
-    elif feature.kind == "rgb":
-        node = _node("image_feature.Image", image={"dtype": "uint8", "encodingFormat": form, "shape": shape})
+    elif form.encoding in ("jpeg", "png"):
+        node = _node(
+            "image_feature.Image",
+            image={"dtype": form.dtype, "encodingFormat": form.encoding, "shape": shape},
+        )
     else:
-        encoding = "bytes" if _needs_bytes(feature.dtype) else "none"
-        kind = "scalar.Scalar" if not shape and encoding == "none" else "tensor_feature.Tensor"
-        node = _node(kind, tensor={"dtype": feature.dtype, "encoding": encoding, "shape": shape})
-    return node | {"description": feature.meaning} if feature.meaning else node
+        kind = "scalar.Scalar" if not shape and form.encoding == "none" else "tensor_feature.Tensor"
+        node = _node(kind, tensor={"dtype": form.dtype, "encoding": form.encoding, "shape": shape})
+    return node | {"description": meaning} if meaning else node
 
 
 def _nested(leaves: Mapping[str, Node]) -> Node:

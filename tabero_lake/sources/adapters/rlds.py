@@ -16,7 +16,6 @@ from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, array_camera
 from tabero_lake.sources.adapters.datasets import exported_bindings, exported_facts, labelled, provenance
 from tabero_lake.sources.container import META
 
-LAST_ACTION = "last_action"  # a column of the episode table
 _UNSTATED = "RLDS does not say what the columns of a state hold, or in which units"
 
 
@@ -40,7 +39,7 @@ class Rlds(Adapter):
             "_pictures": {path: _is_still(demo, path) for path in pictures},
         }
         if not provenance(demo) and _ends_without_action(demo):
-            facts[LAST_ACTION] = "placeholder"
+            facts["last_action"] = "placeholder"
         return facts | (exported_facts(demo, split, int(number)) if number.isdigit() else {})
 
     def meaning_in(self, demo: Demo, path: str, facts: Facts) -> Meaning | None:
