@@ -28,7 +28,7 @@ def write(folder):
     lake.ingest(folder / "recordings", name="soft")
     whole = lake.select("soft")
     for case, selection in {"whole": whole, "trimmed at 10 Hz": whole.trim_idle().resample(10)}.items():
-        lake.export_lerobot(selection, folder / "exports" / case)
+        lake.export_lerobot(selection, folder / "exports" / case, flatten=False)
         batch = selection.samples({name: steps for name, _, steps in KEYS})[:]
         np.savez(
             folder / f"{case}.npz", **batch | {key: batch[key].astype(str) for key in ("task", "episode_id")}

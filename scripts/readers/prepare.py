@@ -160,7 +160,7 @@ def main(work):
 
 def prepare_datasets(work, lake):
     """What check_lerobot.py looks at in its own way: half an hour in one episode, and what v3.0 alone can hold."""
-    folder = writers.write_lerobot(work / "recordings/long", "v2.1", (1800,), fps=1.01, camera="video").path
+    folder = writers.write_lerobot(work / "recordings/long", "v2.1", (5400,), fps=3, camera="video").path
     lake.ingest(folder, name="long")
     lake.export_lerobot("long", work / "special/long")
 

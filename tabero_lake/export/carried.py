@@ -322,6 +322,9 @@ class Carried:
             if values.dtype == object:
                 return np.full(len(rows), episode.row["language"], object)
             self._losses.add(name, "it encodes the recorded instruction, which a label has corrected")
+        if path in (EVENTS, PERSISTENT) and not all(re.match(r"\[[{\]]|null$", str(text)) for text in values):
+            self._losses.add(name, "LeRobot keeps this name for lists of records")
+            return values
         if path == EVENTS and episode.view and episode.view.step != 1 and set(episode.whole[name]) != {"[]"}:
             self._losses.add(name, "at a lower rate, the frames that hold its events may be gone")
         if path == PERSISTENT and (first := episode.recorded_frames[rows.frames[0]]):
