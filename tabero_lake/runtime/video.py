@@ -115,7 +115,7 @@ class VideoReader:
             if frame is None or frame.pts != time:
                 raise DamagedLake(f"frame {index} of a video cannot be decoded")
             previous = index
-            yield reformatter.reformat(frame, format=pixels, **_as_tagged(frame, pixels)).to_ndarray()
+            yield _converted(reformatter, frame, pixels)
 
     def _decoded(self, wanted: set[int]) -> Iterator["av.VideoFrame"]:
         """H.264 marks the frames that no other depends on, so those are decoded only at the times wanted."""
@@ -132,11 +132,16 @@ class VideoReader:
         self._container.close()
 
 
-def _as_tagged(frame: "av.VideoFrame", pixels: str) -> dict[str, Any]:
-    """Before 17, PyAV follows a video's colour tags only if it is asked for another matrix, which RGB ignores."""
-    return {
-        "dst_colorspace": _BT601 if frame.colorspace == _BT709 else _BT709,
-        # Grey levels are codes for depths, so their range is never stretched.
-        "src_color_range": frame.color_range if pixels == "rgb24" else _FULL_RANGE,
-        "dst_color_range": _FULL_RANGE,
-    }
+def _converted(reformatter: Any, frame: "av.VideoFrame", pixels: str) -> np.ndarray:
+    if pixels == "gray12le" and frame.format.name.endswith("12le"):
+        # These are codes for depths, which some versions of FFmpeg would change in converting them.
+        rows = np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1)  # type: ignore[call-overload]
+        return rows[:, : frame.width].copy()
+    # Before 17, PyAV follows a video's colour tags only if it is asked for another matrix, which RGB ignores.
+    return reformatter.reformat(
+        frame,
+        format=pixels,
+        dst_colorspace=_BT601 if frame.colorspace == _BT709 else _BT709,
+        src_color_range=frame.color_range,
+        dst_color_range=_FULL_RANGE,
+    ).to_ndarray()
