@@ -66,7 +66,7 @@ def _dead_cameras(episode: Track, signals: Signals, filmed: dict[str, _Seen]) ->
             else:
                 continue
             faults += _dead_stretch(name, signals, seen, least)
-            if seen.black.all() and _MAY_BE_ABSENT in camera.binding.evidence + camera.binding.doubt:
+            if seen.black.all() and _MAY_BE_ABSENT in camera.binding.evidence:
                 blank.add(name)
         except Unsupported as error:
             faults.append(Fault("dead_camera", name, None, str(error).removeprefix(f"{episode.label}: ")))

@@ -58,6 +58,32 @@ def selected(lake: Any, names: tuple[str, ...], where: str | None, during: str |
     return Selection(during_where(tracks_of(lake.select(names or None)), during, where).not_empty())
 
 
+def view_options(command: Command) -> Command:
+    """For `viewed`."""
+    return stacked(
+        during_option,
+        click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
+        click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
+        click.option(
+            "--approximate",
+            is_flag=True,
+            help="With --resample: accept uneven steps and lost gripper commands.",
+        ),
+    )(command)
+
+
+def viewed(lake: Any, names: tuple[str, ...], options: dict[str, Any]) -> Any:
+    """Takes `where` and the `view_options` out of `options`, and `fps` if resampling uses it."""
+    selection = selected(lake, names, options.pop("where"), options.pop("during"))
+    selection = selection.trim_idle() if options.pop("trim_idle") else selection
+    rate, approximate = options.pop("resample"), options.pop("approximate")
+    if rate is None and approximate:
+        raise UsageError("--approximate needs --resample")
+    if rate is None:
+        return selection
+    return selection.resample(rate, fps=options.pop("fps", None), approximate=approximate)
+
+
 class Output:
     """Prints a command's result once, as text or as JSON."""
 

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, job_options, lake_options, selected, where_option
+from tabero_lake.cli.common import (
+    Output,
+    during_option,
+    job_options,
+    lake_options,
+    selected,
+    view_options,
+    viewed,
+    where_option,
+)
 from tabero_lake.cli.text import columns, count
 from tabero_lake.errors import UsageError
 from tabero_lake.runtime.files import TABLE, check_suffix
@@ -182,21 +191,15 @@ def annotate(
 )
 @click.option("--hold-out", metavar="SQL", help="These episodes and their variants become the split `test`.")
 @click.option("--note", metavar="TEXT", help="Kept with the set, and shown by `ls SET`.")
-@during_option
-@click.option("--trim-idle", is_flag=True, help="Without the idle frames at each episode's ends.")
-@click.option("--resample", type=float, metavar="HZ", help="At this lower rate.")
+@view_options
 @job_options
 def freeze(
     lake: Lake,
     output: Output,
     names: tuple[str, ...],
     name: str,
-    where: str | None,
     split: str | None,
     stratify: tuple[str, ...],
-    during: str | None,
-    trim_idle: bool,
-    resample: float | None,
     **options: Any,
 ) -> None:
     """Keep a selection under a name, never to change.
@@ -209,9 +212,7 @@ def freeze(
         }
     except ValueError:
         raise UsageError(f"expected shares as in train=0.9,val=0.1; found {split!r}") from None
-    selection = selected(lake, names, where, during)
-    selection = selection.trim_idle() if trim_idle else selection
-    selection = selection if resample is None else selection.resample(resample)
+    selection = viewed(lake, names, options)
     strata: tuple[str, ...] | None = () if stratify == ("none",) else stratify or None
     table = selection.freeze(name, splits=shares or None, stratify=strata, **options).episodes()
     sizes = (

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, job_options, selected, stacked, where_option
+from tabero_lake.cli.common import Output, job_options, stacked, view_options, viewed, where_option
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
-    from tabero_lake import Lake, Selection
+    from tabero_lake import Lake
     from tabero_lake.export.summary import ExportSummary
 
 
@@ -76,9 +76,7 @@ _shared_options = stacked(
         multiple=True,
         help="Export without this camera, field, note or table; may be repeated.",
     ),
-    during_option,
-    click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
-    click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
+    view_options,
     click.option(
         "--cut-to-videos",
         is_flag=True,
@@ -90,16 +88,6 @@ _shared_options = stacked(
     _force_option,
     job_options,
 )
-
-
-def _viewed(lake: Lake, names: tuple[str, ...], options: dict[str, Any]) -> Selection:
-    """Takes the options that make the selection out of `options`."""
-    selection = selected(lake, names, options.pop("where"), options.pop("during"))
-    if options.pop("trim_idle"):
-        selection = selection.trim_idle()
-    if (rate := options.pop("resample")) is not None:
-        selection = selection.resample(rate, fps=options.pop("fps"))
-    return selection
 
 
 def _show(output: Output, done: ExportSummary, *hints: str) -> None:
@@ -163,7 +151,7 @@ def lerobot(
 
     It holds the episodes of the collections or sets NAME, or of all collections.
     """
-    cameras, selection = _cameras(camera, no_cameras), _viewed(lake, names, options)
+    cameras, selection = _cameras(camera, no_cameras), viewed(lake, names, options)
     done = lake.export_lerobot(selection, cameras=cameras, **options)
     then = "Download it, and open" if isinstance(done.path, str) else "Open"
     root = "FOLDER" if isinstance(done.path, str) else repr(str(done.path))
@@ -202,7 +190,7 @@ def rlds(
         if not name or slot.lower() in slots:
             raise UsageError(f"--camera takes SLOT=NAME, once for each slot; found {assignment!r}")
         slots[slot.lower()] = None if name.lower() == "none" else name
-    cameras, selection = _cameras(slots, no_cameras), _viewed(lake, names, options)
+    cameras, selection = _cameras(slots, no_cameras), viewed(lake, names, options)
     done = lake.export_rlds(selection, cameras=cameras, **options)
     hint = f"Open it with tfds.builder_from_directory({str(done.path)!r})"
     _show(output, done, hint, f"For OpenVLA, import {done.path}/register_openvla.py")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, selected, where_option
+from tabero_lake.cli.common import Output, job_options, view_options, viewed, where_option
 from tabero_lake.cli.exports import _size
 from tabero_lake.cli.text import count
 from tabero_lake.errors import UsageError
@@ -23,8 +23,7 @@ _LONGEST_HORIZON = 1000
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The JSON file.")
 @where_option
-@click.option("--trim-idle", is_flag=True, help="Leave out the idle frames at each episode's ends.")
-@click.option("--resample", type=float, metavar="HZ", help="Take the episodes at this lower rate.")
+@view_options
 @click.option(
     "--fps", type=float, metavar="N", help="With --resample: the rate of episodes that record none."
 )
@@ -57,10 +56,6 @@ def stats(
     output: Output,
     names: tuple[str, ...],
     out: Path,
-    where: str | None,
-    trim_idle: bool,
-    resample: float | None,
-    fps: float | None,
     on: tuple[str, ...],
     form: str,
     **openpi: Any,
@@ -73,10 +68,12 @@ def stats(
     from tabero_lake.episodes.splits import TRAIN, of_training_part
     from tabero_lake.physics.statistics import as_lists
     from tabero_lake.runtime.files import replacing
-    from tabero_lake.training import resampling, trimming
     from tabero_lake.training.openpi import openpi_statistics
     from tabero_lake.training.statistics import statistics
 
+    if openpi["fps"] is not None and openpi["resample"] is None:
+        raise UsageError("--fps needs --resample")
+    chosen = tracks_of(viewed(lake, names, openpi))
     openpi = {
         name: value
         for name, value in openpi.items()
@@ -88,11 +85,6 @@ def stats(
         raise UsageError("openpi's file has keys of its own, so leave out --on")
     if "gripper_action" in openpi and openpi.get("layout") != "softvtbench":
         raise UsageError("--gripper-action needs --layout softvtbench")
-    if fps is not None and resample is None:
-        raise UsageError("--fps needs --resample")
-    chosen = tracks_of(selected(lake, names, where))
-    chosen = chosen.through(trimming.trim_idle) if trim_idle else chosen
-    chosen = chosen if resample is None else chosen.through(resampling.resample, resample, fps=fps)
 
     def measure(part: Any) -> tuple[Any, Any]:
         names = on or ("signal.state", "signal.action")

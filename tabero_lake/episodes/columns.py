@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported
-from tabero_lake.model.actions import Part
+from tabero_lake.model.actions import Part, units_of
+from tabero_lake.model.agreement import difference, is_padding
+from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.model.views import Frames
 from tabero_lake.recipes.recipe import Recipe, shifted, to_single
 
@@ -23,8 +26,15 @@ class Feature:
     kind: str  # "numbers", "text", "rgb", "depth", or the name of one of LeRobot's language columns
     shape: tuple[int, ...]
     dtype: str
-    meaning: str = ""
-    names: tuple[str, ...] | None = None
+    about: Meaning = Meaning()  # noqa: RUF009
+
+    @property
+    def meaning(self) -> str:
+        return self.about.description
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.about.labels or None
 
     @property
     def is_numeric(self) -> bool:
@@ -47,6 +57,7 @@ class Column:
     meaning: str = ""
     names: tuple[str, ...] | None = None
     parts: tuple[Part, ...] = ()  # of a state or an action; they cover its columns, in order
+    about: Meaning = Meaning()  # noqa: RUF009 - what else its episodes must agree on
 
     def without(self, role: str) -> Column:
         kept = [part for part in self.parts if part.role != role]
@@ -56,14 +67,15 @@ class Column:
         parts = tuple(
             part._replace(start=at.index(part.start), stop=at.index(part.stop - 1) + 1) for part in kept
         )
-        return Column(
-            self.values[:, at], self.meaning, self.names and tuple(self.names[each] for each in at), parts
-        )
+        names, units = self.names and tuple(self.names[each] for each in at), units_of(parts)
+        return Column(self.values[:, at], self.meaning, names, parts, self.about._replace(units=units))
 
     @property
     def feature(self) -> Feature:
         kind = "text" if self.values.dtype == object else "numbers"
-        return Feature(kind, self.values.shape[1:], self.values.dtype.name, self.meaning, self.names)
+        axes = (Axis("", self.names),) * bool(self.names)
+        about = self.about._replace(description=self.meaning, axes=axes, rate=None)
+        return Feature(kind, self.values.shape[1:], self.values.dtype.name, about)
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,16 @@ class Rows:
             f"as recorded: observation t comes {'after' if self.episode.after_action else 'before'} action t"
         )
 
+    @property
+    def timing(self) -> str:
+        """Whether a command comes before or after the observation that it goes with."""
+        return "before" if self.episode.after_action and not self.ahead else "after"
+
+    @cached_property
+    def paired(self) -> Track:
+        """The episode, whose names have their commands in these rows."""
+        return self.episode.aligned(bool(self.ahead))
+
     def keep(self, kept: np.ndarray) -> Rows:
         return Rows(self.episode, self.frames[kept], self.ahead)
 
@@ -114,7 +136,24 @@ class Rows:
 
     def column(self, recipe: Recipe) -> Column:
         """Of a state or an action."""
-        return Column(self.observed(recipe), recipe.meaning.description, recipe.labels, recipe.parts)
+        about = recipe.meaning
+        return Column(self.observed(recipe), about.description, recipe.labels, recipe.parts, about)
+
+    def command(self, recipe: Recipe) -> Column:
+        """Of an action that is `ahead` already."""
+        return replace(self.column(recipe), about=recipe.meaning._replace(timing=self.timing))
+
+
+def common(variants: Sequence[Feature | None]) -> Feature | None:
+    """The feature that holds all these without loss, if they mean the same."""
+    present = [variant for variant in variants if variant]
+    if len(present) < len(variants) or len({(one.kind, one.shape) for one in present}) > 1:
+        return None
+    # Where arms of different lengths are padded to one, the longest names the columns.
+    fullest = max(present, key=lambda one: sum(not is_padding(name) for name in one.names or ()))
+    if any(difference(fullest.about, one.about) for one in present):
+        return None
+    return replace(fullest, dtype=np.result_type(*(one.dtype for one in present)).name)
 
 
 def with_usable_frames(episodes: list[Track], read: Callable[[Track], Iterable[Recipe]]) -> list[Track]:
@@ -136,7 +175,7 @@ def with_usable_frames(episodes: list[Track], read: Callable[[Track], Iterable[R
 def with_real_actions(episode: Track) -> Track:
     """Without the last step of an RLDS episode, if its action only fills the row."""
     cut_short = episode.view and episode.view.stop < episode.length
-    if episode.stored.row.get("last_action") != "placeholder" or cut_short:
+    if not episode.kind.traits.no_last_action or cut_short:
         return episode
     shorter = copy.copy(episode)
     shorter.usable = range(episode.usable.start, min(episode.usable.stop, episode.num_frames - 1))

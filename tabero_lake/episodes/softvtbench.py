@@ -24,7 +24,10 @@ def state_and_actions(signals: Signals, rows: Rows, binary: bool) -> dict[str, C
         meaning += (
             f", with a gripper of {PANDA_FINGER_TRAVEL} when told to open, else the median closed width"
         )
-    return {"state": rows.column(state), "actions": Column(targets, meaning, state.labels)}
+    return {
+        "state": rows.column(state),
+        "actions": Column(targets, meaning, state.labels, about=state.meaning),
+    }
 
 
 def marker_history(signals: Signals, rows: Rows) -> Column:

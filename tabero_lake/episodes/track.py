@@ -289,10 +289,11 @@ class Track(Evaluation):
         extras = self._extras._replace(names={**names, **self._extras.names}) if names else self._extras
         return Track(self.stored, self._row, self.derived, self.view, extras)
 
-    @property
-    def as_recorded(self) -> Track:
-        """The same, with each command in its recorded row."""
-        return Track(self.stored, self._row, self.derived, self.view, self._extras._replace(aligned=False))
+    def aligned(self, aligned: bool) -> Track:
+        """The same, with each command after its frame's observation, or else in its recorded row."""
+        other = Track(self.stored, self._row, self.derived, self.view, self._extras._replace(aligned=aligned))
+        vars(other).update(kind=self.kind, reads=self.reads, held=self.held)
+        return other
 
     def needing(self, recipes: Iterable[Recipe]) -> Track:
         """The same, where only the frames in which all these have a value are `usable`."""

@@ -87,7 +87,9 @@ def _without_forces(action: Column) -> Column:
     kept = [place for place, name in enumerate(action.names or ()) if not name.startswith("force_")]
     if action.names is None or len(kept) == len(action.names):
         return action
-    return Column(action.values[:, kept], action.meaning, tuple(action.names[place] for place in kept))
+    return replace(
+        action, values=action.values[:, kept], names=tuple(action.names[at] for at in kept), parts=()
+    )
 
 
 @dataclass(frozen=True)
@@ -167,9 +169,8 @@ class Carried:
                 values = values.reshape(len(rows), *field.shape[1:])
             values = self._as_shown(signals, rows, name, values)
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
-            column = Column(
-                values, "", tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
-            )
+            labels = tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
+            column = Column(values, "", labels, about=rows.paired.meaning(name))
             if path in self.annotations:
                 column = Column(self._texts(values))
             columns[self.key(path)] = column

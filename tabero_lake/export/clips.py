@@ -35,8 +35,6 @@ class Clip:
     pictures: dict[str, Pictures] = field(default_factory=dict)
     # In words, for the provenance file: how the recording became these features.
     conventions: dict[str, str] = field(default_factory=dict)
-    # What the recording leaves in doubt.
-    omissions: list[str] = field(default_factory=list)
     # Each frame's instruction, where they differ from frame to frame.
     tasks: np.ndarray | None = None
     losses: Losses = field(default_factory=Losses)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import Shot
 from tabero_lake.model.bindings import SIGNAL
-from tabero_lake.recipes import encodings, standard
-from tabero_lake.recipes.motion import OUTCOMES, SUCCEEDED
 from tabero_lake.recipes.names import is_new
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Recipe
@@ -59,14 +57,6 @@ def _converted(signals: Signals) -> str:
     return ", ".join(dict.fromkeys(found))
 
 
-def doubts(signals: Signals, conventions: Mapping[str, str]) -> list[str]:
-    """What the recording leaves unsettled about the signals that states and actions are made of."""
-    found = signals.doubts(
-        "state", "action", "joints", "ee_position", "ee_rotation", "gripper_opening", "gripper_command"
-    )
-    return [*found, conventions["no_gripper"]] if "no_gripper" in conventions else found
-
-
 def included_columns(
     options: Options, episode: Track, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
 ) -> dict[str, Column]:
@@ -87,21 +77,17 @@ def included_views(
 
 
 def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
-    # These three pair their rows themselves, and their meaning tells one unit from another.
-    if name == "signal.state":
-        return rows.column(standard.state(signals)[0])
-    if name == "signal.action":
-        return rows.column(standard.action(signals, rows.ahead, episode.peek)[0])
-    if name == "signal.action_delta":
-        return rows.column(encodings.action(signals, "eef_pos", None, rows.ahead)[0])
+    if name in ("signal.state", "signal.action", "signal.action_delta"):
+        return rows.column(rows.paired.described(name, motion=True))
+    values, about = per_frame(episode, signals, rows, name), rows.paired.meaning(name)
     # The unit of a field is its recorder's, and that of a built-in signal is fixed.
     own = name.removeprefix(SIGNAL)
     free = name not in episode.kind.fields and (own == name or (own in episode.stored.named and is_new(own)))
-    units = episode.recipe(name).meaning.units if free else ""
-    values = per_frame(episode, signals, rows, name)
     if name in (signals.field_of("reward"), f"{SIGNAL}reward"):
         values = rewards_as_labelled(episode, name, values)
-    return Column(values, f"the field {name}" + f", in {units}" * bool(units))
+    return Column(
+        values, f"the field {name}" + f", in {about.units}" * bool(free and about.units), about=about
+    )
 
 
 def rewards_as_labelled(episode: Track, name: str, rewards: np.ndarray) -> np.ndarray:
@@ -131,8 +117,9 @@ def as_outcome(marks: np.ndarray, success: bool | None) -> np.ndarray:
 def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:
     field = episode.kind.fields.get(name)
     if field is None or field.per_frame:
-        recipe = episode.recipe(name, motion=name in _outcomes(signals))
-        values = rows.acted(recipe) if _follows_action(signals, name, recipe) else rows.observed(recipe)
+        recipe = episode.recipe(name, motion=True)
+        earned = recipe.merge and recipe.merge.outcome
+        values = rows.acted(recipe) if earned else rows.observed(rows.paired.recipe(name))
     elif signals.traits.extra_row and name in episode.kind.extra:
         values = rows.observed(
             Recipe(name, None, holder="field", skip=int(signals.traits.extra_row == "extra_first"))
@@ -142,18 +129,6 @@ def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.nda
     else:
         raise Unsupported(f"--include {name}: it has neither a row for each frame nor a single row to repeat")
     return exportable(name, values)
-
-
-def _outcomes(signals: Signals) -> set[str | None]:
-    return {SUCCEEDED, *map(signals.field_of, OUTCOMES)}
-
-
-def _follows_action(signals: Signals, name: str, recipe: Recipe) -> bool:
-    """Whether it is a command or an outcome, or is made of those alone."""
-    sources = {signals.field_of("action"), *_outcomes(signals)}
-    if name in signals.kind.fields or name.endswith("gripper_command"):
-        return name in sources or name.endswith("gripper_command")
-    return bool(recipe.merge) or all(leaf.name in sources for leaf in recipe.tree if leaf.holder)
 
 
 def exportable(name: str, values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import repeat
 
@@ -21,6 +21,7 @@ from tabero_lake.export.losses import Losses
 from tabero_lake.export.options import Options
 from tabero_lake.model.bindings import CAMERA
 from tabero_lake.model.corrections import video_name
+from tabero_lake.model.fields import Meaning
 from tabero_lake.physics.pictures import encode
 from tabero_lake.recipes.cameras import storage_of
 from tabero_lake.recipes.pictures import Fit
@@ -50,7 +51,7 @@ class Shot:
         # Whole numbers are usually millimetres and fractions metres, so the two must not be mixed.
         recorded = f"recorded as {'floats' if self.camera.dtype.kind == 'f' else 'integers'}"
         meaning = f"depth, {f'in {self.unit}' if self.unit else recorded} {self.quantisation}".strip()
-        return Feature("depth", (*size, 1), self.camera.dtype.name, meaning)
+        return Feature("depth", (*size, 1), self.camera.dtype.name, Meaning(meaning))
 
     @property
     def has_depths(self) -> bool:
@@ -161,10 +162,6 @@ def usual_cameras(
     return [camera for camera in kept if not (options.vision_only and camera.kind == "tactile")]
 
 
-def camera_doubts(views: Mapping[str, Shot]) -> list[str]:
-    return [view.camera.binding.doubt for view in views.values() if view.camera.binding.doubt]
-
-
 def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
     for suffix in episode.videos:
@@ -203,6 +200,9 @@ def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
 def _fault(episode: Track, name: str) -> str:
     status = episode.videos[name].status
     cure = "cut the episode to the common length with --cut-to-videos, or " * (status == "wrong_length")
+    cure += "if the videos follow the demos' order, ingest with --videos-in-order, or " * (
+        status == "unconfirmed"
+    )
     return f"as its status is {status}; {cure}select with --where \"video_status = 'ok'\""
 
 

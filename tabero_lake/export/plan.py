@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from tabero_lake.episodes.columns import Feature, with_real_actions, with_usable_frames
+from tabero_lake.episodes.columns import Feature, common, with_real_actions, with_usable_frames
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.spills import Spill, Spiller
 from tabero_lake.episodes.tracks import cut_to_videos, for_each
@@ -25,7 +25,7 @@ from tabero_lake.export.pictures import stored_format
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
-from tabero_lake.export.survey import Finding, agreed_features, check_left_out, common, inspect, warn_of
+from tabero_lake.export.survey import Finding, agreed_features, check_left_out, inspect
 from tabero_lake.model.bindings import CAMERA, DERIVED, SIGNAL
 from tabero_lake.model.version import __version__
 from tabero_lake.recipes.recipe import Recipe
@@ -139,7 +139,6 @@ class Plan:
             raise LakeError("a task of an earlier export to this place has interfered; run it again")
         lengths = [length for result in results for length in result["lengths"]]
         self.entries = [replace(one, length=n) for one, n in zip(self.entries, lengths, strict=True)]
-        warn_of(self.episodes, self.findings)
         return [result["written"] for result in results]
 
     def spills(self, runs: list[Run]) -> list[Spill]:

@@ -101,7 +101,7 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
         and "action" in plan.features
     ):
         if (binding := recorded.bound("action")) and binding.form:
-            yield "action", f"action:{binding.form}"
+            yield "action", f"action:{binding.form}" + f",turn={binding.turn:g}" * bool(binding.turn)
         grippers = recorded.action_grippers if binding else {}
         for place, ends in grippers.items():
             if ends and len(grippers) == 1:
@@ -116,7 +116,7 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
             arm, columns = f"{part.arm}." * bool(part.arm), f"{key}[{part.start}:{part.stop}]"
             match key in _STATES, part.role, part.unit:
                 case True, "position", "m":
-                    yield f"{arm}ee_position", columns
+                    yield f"{arm}ee_position", columns + f":{part.frame}" * (part.frame in ("base", "world"))
                 case True, "rotation", _:
                     yield f"{arm}ee_rotation", f"{columns}:{part.form}"
                 case True, "joints", "rad":

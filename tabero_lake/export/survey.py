@@ -5,25 +5,22 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Feature
-from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
+from tabero_lake.episodes.agreement import explained
+from tabero_lake.episodes.columns import Feature, common
+from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.export.clips import Clip, Layout
+from tabero_lake.model.agreement import difference
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
 
 _HELD_BYTES = 2**19
 _NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS, _LISTED_LOSSES = 3, 3, 2, 8
-# Conventions that a policy cannot tell from the values, with what to do where episodes differ in them.
-_MIXTURES = {
-    "observation": "--align pre-action pairs them all alike",
-    "position_frame": "one value then means two places, so export them separately or leave out the state",
-}
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,6 @@ class Finding:
     problem: str | None = None
     features: dict[str, Feature] = field(default_factory=dict)
     conventions: dict[str, str] = field(default_factory=dict)
-    omissions: list[str] = field(default_factory=list)
     # As in `Losses`.
     optional: list[str] = field(default_factory=list)
     lost: dict[str, str] = field(default_factory=dict)
@@ -50,7 +46,7 @@ def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
         episode.room = 0
         episode.held.clear()
     problem, lost = next(_non_finite(clip), None), clip.losses.unasked
-    finding = Finding(problem, clip.features, clip.conventions, clip.omissions, clip.losses.optional, lost)
+    finding = Finding(problem, clip.features, clip.conventions, clip.losses.optional, lost)
     return None if problem or lost else clip, finding
 
 
@@ -77,32 +73,6 @@ def check_left_out(names: Sequence[str], findings: Sequence[Finding]) -> None:
         raise UsageError(f"--leave-out: {unknown_name('name', odd[0], known)}")
 
 
-def warn_of(episodes: Sequence[Track], findings: Sequence[Finding]) -> None:
-    incomplete = defaultdict(list)
-    for episode, finding in zip(episodes, findings, strict=True):
-        for omission in finding.omissions:
-            incomplete[omission].append(episode)
-    for omission, group in incomplete.items():
-        warn(f"{listed(group)}: {omission}")
-    for topic, advice in _MIXTURES.items():
-        groups = _grouped(episodes, [finding.conventions.get(topic) for finding in findings])
-        if len(cases := [f"{value} in {listed(group)}" for value, group in groups.items() if value]) > 1:
-            warn(f"the {topic.replace('_', ' ')} is {', but '.join(cases)}; {advice}")
-
-
-def common(variants: Sequence[Feature | None]) -> Feature | None:
-    """The feature that holds all these without loss, if they mean the same."""
-    present = [variant for variant in variants if variant]
-    if len(present) < len(variants) or len({replace(one, dtype="", names=None) for one in present}) > 1:
-        return None
-    # Where arms of different lengths are padded to one, the longest names the columns.
-    fullest = max(present, key=lambda one: sum(not _is_pad(name) for name in one.names or ()))
-    for one in present:
-        if any(own != name and not _is_pad(own) for own, name in zip(one.names or (), fullest.names or ())):  # noqa: B905
-            return None
-    return replace(fullest, dtype=np.result_type(*(one.dtype for one in present)).name)
-
-
 def listed(episodes: Sequence[Track]) -> str:
     first, *others = episodes
     labels = [
@@ -111,10 +81,6 @@ def listed(episodes: Sequence[Track]) -> str:
     ]
     rest = len(others) - len(labels)
     return ", ".join([first.label, *labels]) + (f" and {rest} more" if rest else "")
-
-
-def _is_pad(name: str) -> bool:
-    return "pad" in name.split("_")
 
 
 def _grouped(episodes: Sequence[Track], keys: Sequence[Any]) -> dict[Any, list[Track]]:
@@ -142,7 +108,11 @@ def _non_finite(clip: Clip) -> Iterator[str]:
 
 def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
     features = [feature for feature in variants if feature]
-    only_names = len({replace(one, dtype="", names=None) for one in features}) == 1 < len(features)
+    first, *others = ((variants[one][0], one.about) for one in features)
+    for second in others if None not in variants and not features[0].is_picture else ():
+        # Another kind of value is told best with its shape.
+        if (found := difference(first[1], second[1])) and found.aspect != "kind":
+            return explained(key, first, second, found)
     lacking, is_picture = variants.get(None, []), features[0].is_picture
     broken = [one for one in lacking if is_picture and any(v.status != "ok" for v in one.videos.values())]
 
@@ -151,7 +121,7 @@ def _disagreement(key: str, variants: dict[Feature | None, list[Track]]) -> str:
             if broken:
                 return f"unusable in {listed(broken)}, where {broken[0].row['video_note']}"
             return f"missing in {listed(lacking)}"
-        what = f"columns {', '.join(feature.names or ()):.100}" if only_names else feature.meaning
+        what = feature.meaning
         return f"shape {feature.shape}{what and f' ({what})'} in {listed(variants[feature])}"
 
     if any(video.status == "wrong_length" for one in broken for video in one.videos.values()):

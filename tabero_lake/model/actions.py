@@ -65,6 +65,10 @@ def polarity(ends: tuple[float, float] | None) -> str:
     return f"{ends[1]:+g} open, {ends[0]:+g} closed" if ends else "of unknown polarity"
 
 
+def units_of(parts: Sequence[Part]) -> str:
+    return ", ".join(dict.fromkeys(part.unit or "unknown" for part in parts if part.role != "padding"))
+
+
 def with_parts(meaning: Meaning, parts: Sequence[Part]) -> Meaning:
     """With what the parts of a vector say of its frame, its grippers and its joints."""
     return meaning._replace(

@@ -131,7 +131,6 @@ class Binding:
     amends: tuple[str, ...] = ()  # the corrections that were given, if only as 0
     labels: tuple[str, ...] = ()  # of a state's or an action's columns; by default those of its fields
     evidence: str = ""  # why it is read so
-    doubt: str = ""
 
     def __post_init__(self, convention: str) -> None:
         words = convention.split(",") if convention else []

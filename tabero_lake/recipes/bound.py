@@ -131,9 +131,6 @@ class Bound:
         apart.pending, apart._measuring = [], (*self._measuring, key)
         return apart.recipe(source).width
 
-    def doubts(self, *signals: str) -> list[str]:
-        return []
-
     def labels(self, signal: str) -> tuple[str, ...]:
         """The recorder's own names for a signal's columns, if it has them for all."""
         own = {name: field.axes[0].labels for name, field in self.kind.fields.items() if len(field.axes) == 1}

@@ -104,8 +104,6 @@ def action(signals: Bound, encoding: str, source: str | None, ahead: int) -> tup
         key: "; ".join(dict.fromkeys(said[key] for _, said in done.values()))
         for key in ("action_source", "action_motion", "action_gripper")
     }
-    if any(arm.no_gripper for arm in arms):
-        conventions["no_gripper"] = f"{NO_GRIPPER}, so its gripper columns are always 1 (open)"
     return side_by_side({arm: own for arm, (own, _) in done.items()}), conventions
 
 

@@ -117,7 +117,7 @@ class Book(Bound):
             return found
         if not name.endswith(".action_delta"):
             found = following(found, self._ahead)
-        if self.aligned and self.traits.no_last_action and name.endswith("action"):
+        if self.aligned and self.traits.no_last_action and self._is_action(found):
             found = found.then(np.asarray, short=True, deltas=found.deltas)
         late = self.observation_timing == "after_action" and not self.aligned
         return replace(found, meaning=found.meaning._replace(timing="before" if late else "after"))
@@ -137,6 +137,11 @@ class Book(Bound):
     @property
     def _ahead(self) -> int:
         return int(self.aligned and self.observation_timing == "after_action")
+
+    def _is_action(self, recipe: Recipe) -> bool:
+        return not {source for source, _ in Motion(self).actions}.isdisjoint(
+            each.name for each in recipe.tree
+        )
 
     def _is_command(self, name: str, recipe: Recipe) -> bool:
         """Or an outcome. A name of the user's own is made of others, which have been asked."""

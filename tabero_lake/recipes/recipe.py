@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tabero_lake.errors import LakeError, Unsupported
-from tabero_lake.model.actions import Part, with_parts
+from tabero_lake.model.actions import Part, units_of, with_parts
 from tabero_lake.model.fields import Axis, Meaning
 
 # Where the values of a recipe without a function lie. "once" repeats a single row, and "frame" counts frames.
@@ -102,8 +102,7 @@ class Recipe:
 
     def described(self, text: str, labels: tuple[str, ...], parts: tuple[Part, ...]) -> Recipe:
         """As a state or an action, whose parts cover its columns."""
-        units = ", ".join(dict.fromkeys(part.unit or "unknown" for part in parts if part.role != "padding"))
-        meaning = Meaning(text, units, (Axis("value", labels),))
+        meaning = Meaning(text, units_of(parts), (Axis("value", labels),))
         return replace(self, meaning=with_parts(meaning, parts), parts=parts)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tabero_lake.episodes import softvtbench
 from tabero_lake.episodes.agreement import one_rate
-from tabero_lake.episodes.columns import Column, Rows, with_usable_frames
+from tabero_lake.episodes.columns import Column, Rows, with_real_actions, with_usable_frames
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported
@@ -63,7 +63,7 @@ def openpi_statistics(
             read(episode)
         return [episode.recipe(f"signal.camera.{name}") for name in episode.signals.cameras]
 
-    episodes = with_usable_frames(list(selection), used)
+    episodes = list(map(with_real_actions, with_usable_frames(list(selection), used)))
     found = {key: statistics_of(selection.runner, episodes, key, *read) for key, read in reads.items()}
     return {key: {name: one[name] for name in _KEPT} for key, one in found.items()}
 
@@ -76,7 +76,7 @@ def _state_and_actions(
     if layout == "softvtbench":
         found = softvtbench.state_and_actions(signals, rows, binary)
         return found["state"], found["actions"]
-    action = rows.column(standard.action(signals, rows.ahead, episode.peek)[0])
+    action = rows.command(standard.action(signals, rows.ahead, episode.peek)[0])
     return rows.column(standard.state(signals)[0]), action.without("force") if vision_only else action
 
 

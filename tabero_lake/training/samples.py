@@ -135,7 +135,7 @@ class Samples(Batches):
 
     def episode(self, index: int) -> Episode:
         """The episode that a sample is from."""
-        return Episode(self._selection[self._split_one(index)[0]].as_recorded)
+        return Episode(self._selection[self._split_one(index)[0]].aligned(False))
 
     def _treatments(self) -> dict[str, str]:
         return {name: key.treatment for name, key in self._keys.items()}

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from tabero_lake.episodes.agreement import check_names, one_rate
-from tabero_lake.episodes.columns import Column, Feature
+from tabero_lake.episodes.columns import Column, Feature, common
 from tabero_lake.episodes.spills import Spill, Spiller, gather
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
@@ -68,7 +68,7 @@ def _spill(key: str, expected: Feature, model: str, read: Read, episodes: list[T
     spiller, rows, file = Spiller({key: expected}), 0, io.BytesIO()
     for episode in episodes:
         column = read(episode)
-        if (found := replace(column.feature, dtype="float64")) != expected:
+        if not common([found := column.feature, expected]):
             raise Unsupported(
                 f"{key} is {_summary(expected)} in {model}, and {_summary(found)} in {episode.label}; "
                 "select one convention with --where"
@@ -87,12 +87,16 @@ def _spill(key: str, expected: Feature, model: str, read: Read, episodes: list[T
 
 
 def _summary(feature: Feature) -> str:
-    return f"{feature.shape} {feature.meaning}".strip()
+    about = feature.about
+    return " ".join(
+        filter(None, (str(feature.shape), about.description, about.units, about.frame, about.polarity))
+    )
 
 
 def _labelled(name: str, episode: Track) -> Column:
+    episode = episode.aligned(True) if episode.kind.traits.no_last_action else episode
     recipe = episode.described(name)
     valued = episode.valued(recipe)
     values = episode.take(recipe, range(max(0, valued.start), valued.stop) or range(0))
     names = (recipe.labels or tuple(map(str, range(values.shape[1])))) if values.ndim == 2 else None
-    return Column(values, f"{recipe.meaning.description} {recipe.meaning.units}", names)
+    return Column(values, recipe.meaning.description, names, about=recipe.meaning._replace(timing=""))

@@ -83,7 +83,6 @@ def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
         columns,
         pictures,
         conventions | convention_of(views),
-        fields.doubts(signals, conventions),
     )
 
 

@@ -14,7 +14,7 @@ from tabero_lake.export.carried import LEROBOT, Carried, format_of, shot_of
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.lerobot.tables import BOOKKEEPING
 from tabero_lake.export.losses import Losses
-from tabero_lake.export.pictures import Shot, camera_doubts, camera_named, convention_of, usual_cameras
+from tabero_lake.export.pictures import Shot, camera_named, convention_of, usual_cameras
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO
 from tabero_lake.recipes.signals import signal
 from tabero_lake.recipes.standard import action as standard_action
@@ -39,8 +39,7 @@ def standard(options: LeRobotOptions, episode: Track) -> Clip:
     shown = views(options, episode, signals, rows, losses, columns)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *shown}, feature_name)
     conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(shown)
-    omissions = fields.doubts(signals, conventions) + camera_doubts(shown)
-    return Clip(len(rows), columns, dict(shown), conventions, omissions, tasks, losses, notes)
+    return Clip(len(rows), columns, dict(shown), conventions, tasks, losses, notes)
 
 
 def views(
@@ -84,7 +83,7 @@ def _vectors(
 ) -> tuple[dict[str, Column], dict[str, str]]:
     state, conventions = episode.built(standard_state, standard_state)
     recipe, derivation = standard_action(signals, rows.ahead, episode.peek)
-    action = rows.column(recipe)
+    action = rows.command(recipe)
     columns = {
         "observation.state": rows.column(state),
         "action": action.without("force") if options.vision_only else action,

@@ -14,13 +14,14 @@ from tabero_lake.export import fields
 from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of, shot_of
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.losses import Losses
-from tabero_lake.export.pictures import Shot, camera_doubts, camera_named, convention_of, usual_cameras
+from tabero_lake.export.pictures import Shot, camera_named, convention_of, usual_cameras
 from tabero_lake.export.provenance import source_name
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 from tabero_lake.model.actions import Part
+from tabero_lake.model.fields import Meaning
 from tabero_lake.recipes import encodings
 from tabero_lake.recipes.pictures import Fit
-from tabero_lake.recipes.recipe import numbered
+from tabero_lake.recipes.recipe import numbered, to_single
 from tabero_lake.recipes.signals import signal
 
 if TYPE_CHECKING:
@@ -56,7 +57,6 @@ def standard(options: RldsOptions, episode: Track) -> Clip:
     clip = _clip(options, episode, signals, rows, columns, views, conventions)
     return replace(
         clip,
-        omissions=camera_doubts(views) + fields.doubts(signals, conventions),
         tasks=Carried(episode, RLDS).tasks(rows) if format_of(episode) else None,
         losses=losses,
     )
@@ -95,7 +95,7 @@ def _encoded(
         raise Unsupported("without an end-effector pose, only --action-source achieved is possible")
     how = action_encoding, options.action_source, every.ahead
     recipe, conventions = every.episode.built(how, lambda book: encodings.action(book, *how))
-    action = every.column(recipe)
+    action = every.command(recipe)
     if others := _other_commands(options, signals, every, losses):
         action, conventions = _joined(action, others), conventions | {OTHERS: "as recorded, after the arms'"}
     kept = _kept(options, action)
@@ -146,11 +146,12 @@ def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: 
 
 def _joined(action: Column, others: Column) -> Column:
     start, values = action.values.shape[1], np.hstack([action.values, others.values])
-    return Column(
-        values,
-        f"{action.meaning}; then other commands, as recorded",
-        (*(action.names or ()), *(others.names or ())),
-        (*action.parts, Part("unknown", start, values.shape[1], relative=None)),
+    return replace(
+        action,
+        values=values,
+        meaning=f"{action.meaning}; then other commands, as recorded",
+        names=(*(action.names or ()), *(others.names or ())),
+        parts=(*action.parts, Part("unknown", start, values.shape[1], relative=None)),
     )
 
 
@@ -213,8 +214,9 @@ def libero(options: RldsOptions, episode: Track) -> Clip:
             "use --layout standard"
         )
     every = Rows.of(episode, options.align)
-    action = floats(
-        every.acted(signal(signals, "action")), encodings.LIBERO_ACTION, encodings.RELATIVE_COMMAND
+    commands = to_single(every.acted(signal(signals, "action")))
+    action = Column(
+        commands, encodings.LIBERO_ACTION, encodings.RELATIVE_COMMAND, about=Meaning(timing=every.timing)
     )
     kept = _kept(options, action)
     rows = every.keep(kept)

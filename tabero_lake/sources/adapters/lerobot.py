@@ -79,7 +79,6 @@ class LeRobot(Adapter):
                     path,
                     slice(start, stop),
                     evidence=f"modality.json names {arm}_arm, and its values lie within a turn in radians",
-                    doubt=f"modality.json gives no unit for {columns}, so radians are taken from its range",
                 )
                 if in_radians
                 else f"modality.json puts the arm in {columns}, whose values are not radians"

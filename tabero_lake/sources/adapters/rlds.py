@@ -66,13 +66,13 @@ class Rlds(Adapter):
         names = Counter(path.rsplit("/", 1)[-1] for path in facts["_pictures"])
         for path, still in facts["_pictures"].items():
             name = last if names[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_")
-            doubt = f"{path} shows one picture throughout, as a camera that is absent does" * still
+            evidence = f"{path} shows one picture throughout, as a camera that is absent does" * still
             depth = ",depth" * ("depth" in name)
-            found[CAMERA + name] = Binding(path, None, f"upright,encoded{depth}", doubt=doubt)
+            found[CAMERA + name] = Binding(path, None, f"upright,encoded{depth}", evidence=evidence)
         return found | (exported_bindings(fields, facts) or {"joints": _UNSTATED})
 
     def traits(self, facts: Facts) -> Traits:
-        return Traits(verbatim=True)
+        return Traits(verbatim=True, no_last_action=facts.get("last_action") == "placeholder")
 
 
 @lru_cache(2)
