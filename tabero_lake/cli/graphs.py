@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, where_option
+from tabero_lake.cli.common import Output, job_options, view_options, viewed, where_option
 from tabero_lake.runtime.files import PICTURE, check_suffix
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
     "--per-suite", is_flag=True, help="A graph for each suite: GRAPH_SUITE, with files in DIR/SUITE."
 )
 @where_option
+@view_options
 @click.option(
     "--task-by",
     multiple=True,
@@ -97,6 +98,10 @@ def graph(
 
     It is stored in the lake, where it replaces a graph of the same name. No NAME means all collections.
     """
+    view = {option: given.pop(option) for option in ("during", "trim_idle", "resample", "approximate")}
+    chosen = (
+        viewed(lake, names, view | {"where": given.pop("where")}) if any(view.values()) else names or None
+    )
     options = {option: value for option, value in given.items() if value not in (None, ())}
     out = options.get("out")
     check_suffix(plot, *PICTURE)
@@ -109,7 +114,7 @@ def graph(
         return summary
 
     if not per_suite:
-        summary = summarise(lake.build_graph(names or None, **options), out, plot)
+        summary = summarise(lake.build_graph(chosen, **options), out, plot)
         output.show(summary, describe(summary))
         return
     summaries = {
@@ -118,7 +123,7 @@ def graph(
             out and str(Path(out, suite)),
             plot and str(Path(plot).with_stem(f"{Path(plot).stem}_{suite}")),
         )
-        for suite, built in lake.build_suite_graphs(names or None, **options).items()
+        for suite, built in lake.build_suite_graphs(chosen, **options).items()
     }
     output.show({"graphs": summaries}, "\n\n".join(map(describe, summaries.values())))
 

@@ -53,6 +53,9 @@ def _frames(context: click.Context, parameter: click.Parameter, text: str) -> Fr
     help="The collection or set to search; may be repeated.  [default: the query's]",
 )
 @where_option
+@click.option(
+    "--resample", type=float, metavar="HZ", help="Compare at this rate, at which frames are then counted."
+)
 @click.option("--out", metavar="FILE", help="Also write the table: .csv, .parquet or .json.")
 @click.option("--plot", metavar="FILE", help="Draw the best matches below the query: .png, .svg or .pdf.")
 @job_options
@@ -66,6 +69,7 @@ def similar(
     k: int,
     among: tuple[str, ...],
     where: str | None,
+    resample: float | None,
     out: str | None,
     plot: str | None,
 ) -> None:
@@ -86,6 +90,8 @@ def similar(
             f"the set {name!r} does not hold one whole episode {episode}; name its collection, with --in {name}"
         )
     searched = (lake.select(among) if among else own).where(where)
+    if resample is not None:
+        found, searched = found.resample(resample), searched.resample(resample)
     table = searched.similar(found[0], on, start=frames[0], stop=frames[1], k=k, plot=plot)
     if out is not None:
         write_table(table, out)

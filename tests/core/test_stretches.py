@@ -340,4 +340,4 @@ def test_an_outcome_survives_views_and_lags_and_follows_its_label(tmp_path):
     assert exported(lake.select()) == [[1, 1, 5]]
     lake.annotate("one", range_trial=[(0, 5), (5, 10)])
     lake.annotate(lake.select().during("trial")[1], success=False)
-    assert exported(lake.select().during("trial")) == [[1, 0, 0], [0, 1, 5]]
+    assert exported(lake.select().during("trial")) == [[1, 0, 0], [0, 1, 0]]

@@ -98,11 +98,11 @@ def test_stats_take_the_training_part(arm, cli, tmp_path):
     assert cli(*command, "--where", "split = 'val'", "--json").json["frames"] == frames
 
 
-def test_a_camera_that_an_assignment_displaces_is_named(tmp_path):
+def test_a_camera_that_an_assignment_displaces_keeps_its_name(tmp_path):
     lake = Lake(tmp_path / "root", workers=1)
     lake.ingest(write_libero(tmp_path / "in", lengths=(3,)), "a")
-    with pytest.warns(LakeWarning, match="no slot is free for the camera agentview_rgb"):
-        lake.export_rlds("a", tmp_path / "out", cameras={"primary": "eye_in_hand_rgb"})
+    done = lake.export_rlds("a", tmp_path / "out", cameras={"primary": "eye_in_hand_rgb"})
+    assert "observation/agentview_rgb" in done.features
 
 
 def test_the_refusal_to_resample_names_the_kinds(arm):
