@@ -56,7 +56,7 @@ class Lake(Reading):
 
     def ingest(
         self,
-        paths: PathLike | Iterable[PathLike],
+        paths: PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]],
         name: str | None = None,
         *,
         source: str | None = None,
@@ -67,6 +67,10 @@ class Lake(Reading):
         restore: bool = False,
         replace: bool = False,
         videos_in_order: bool = False,
+        cut: str | float | None = None,
+        clock: str | None = None,
+        msgs: PathLike | None = None,
+        recover: bool = False,
     ) -> IngestReport:
         """Add what is new or changed in these files and folders to the collection `name`.
 
@@ -77,9 +81,15 @@ class Lake(Reading):
         `restore` brings back episodes of these files that were dropped. With `replace`, an unrelated demo at an
         episode's place drops that episode; otherwise both stay. `videos_in_order` says that a replay ran one
         environment, so that its k-th video is demo k's.
+
+        `paths` may also be any iterable of episodes, each a dict, which is consumed one at a time.
+        A robot log's frames tick at `fps`. `cut` divides it by a marker topic, or at gaps of so many seconds.
+        `clock` is "auto", "stamp" or "log", `msgs` is a folder of .msg definitions, and `recover` takes what
+        can be read of a log that is cut or damaged.
         """
         from tabero_lake.ingest.draft import Options
         from tabero_lake.ingest.job import ingest
+        from tabero_lake.sources.logs.framing import Framing
 
         options = Options(
             source and source.lower(),
@@ -88,9 +98,10 @@ class Lake(Reading):
             restore,
             replace,
             videos_in_order,
+            Framing.given(fps, cut, clock, msgs, recover),
         )
         spared = garbage.Spared.of(keep, None)
-        report = ingest(self._repository, self._runner, listed(paths), name, options, signals or {})
+        report = ingest(self._repository, self._runner, paths, name, options, signals or {})
         if keep is not None:
             garbage.collect(self._repository, spared, only=report.collection)
         return report

@@ -29,7 +29,9 @@ ingest_options = stacked(
         help="tabero, isaaclab, libero, eden, ur5e, aloha, maniskill, lerobot, rlds, replay_buffer or generic.  "
         "[default: detected from the content]",
     ),
-    click.option("--fps", type=float, metavar="N", help="The rate of episodes that record none."),
+    click.option(
+        "--fps", type=float, metavar="N", help="The rate of episodes that record none, and of a log's frames."
+    ),
     click.option("--task", metavar="TEXT", help="The instruction of episodes that record none."),
     click.option(
         "--signal",
@@ -51,6 +53,10 @@ ingest_options = stacked(
 @click.option(
     "--videos-in-order", is_flag=True, help="The replay ran one environment: its k-th video is demo k's."
 )
+@click.option("--cut", metavar="TOPIC|SECONDS", help="Cut logs into episodes by a marker topic, or at gaps.")
+@click.option("--clock", metavar="auto|stamp|log", help="Which times of a log count.  [default: auto]")
+@click.option("--msgs", metavar="FOLDER", help="The .msg definitions that logs lack.")
+@click.option("--recover", is_flag=True, help="Take what can be read of logs that are cut or damaged.")
 @click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
 )
@@ -58,8 +64,8 @@ ingest_options = stacked(
 def ingest(lake: Lake, output: Output, **options: Any) -> None:
     """Add recordings and datasets to a collection.
 
-    A PATH is an HDF5 or NPZ file, a LeRobot, RLDS or Zarr dataset, or a folder to search, on a disk or at
-    s3://. Run again, it takes only what is new or changed. A refused file or demo
+    A PATH is an HDF5 or NPZ file, a LeRobot, RLDS or Zarr dataset, an MCAP file or a ROS bag, or a folder to
+    search, on a disk or at s3://. Run again, it takes only what is new or changed. A refused file or demo
     does not stop the others, and makes the exit status 1.
     """
     with accounting(output):

@@ -41,6 +41,7 @@ class _Family(NamedTuple):
     dimension: str
     shard_rows: int
     extends_earlier: bool
+    stream: str | None  # streams that share an axis now may not have done so before
 
 
 def write_arrays(
@@ -113,9 +114,9 @@ class _Plan:
         families: dict[_Family, list[Column]] = defaultdict(list)
         for column in self._schema.columns:
             if column.spec.shards:
-                families[_Family(column.dims[0], column.spec.shard, column.name in self._earlier)].append(
-                    column
-                )
+                own = column.name if column.placement == "stream" else None
+                family = _Family(column.dims[0], column.spec.shard, column.name in self._earlier, own)
+                families[family].append(column)
         for family, columns in families.items():
             yield from self._family_tasks(family, columns)
 
@@ -191,7 +192,12 @@ class _Plan:
             if stored is None or column.name not in self._earlier:
                 return -1
             if column.placement == "stream":
-                return stored.stream_starts.get(str(column.path), -1)
+                # Another layout may have another clock.
+                same = (
+                    column.path
+                    or stored.record.layout is self._contents.records.episodes[stored.index].layout
+                )
+                return stored.stream_starts.get(str(column.rows_of), -1) if same else -1
             return stored.frame_start if column.placement == "frame" else stored.index
 
         return np.array([start(self._stayed[n]) for n in along.episodes.tolist()])
@@ -235,7 +241,7 @@ class _Plan:
             [(column.path, column.name, column.placement, column.spec) for column in task.columns],
             [sorted((n, field.shape, field.type) for n, field in each.items()) for each in task.fields],
             [segment._replace(stored=None) for segment in task.segments],
-            [(source.digest, source.stamp) for source in sources],
+            [(source.digest, source.stamp, source.framing) for source in sources],
         )
 
 
@@ -246,6 +252,8 @@ def _key(column: Column, shard: int) -> str:
 def _same_form(column: Column, base: Snapshot | None) -> StoredArray | None:
     """The earlier version's array, if only its length differs."""
     if base is None or (array := base.group.arrays.get(column.name)) is None:
+        return None
+    if base.group.metadata[column.name]["attributes"].get(dim.ROWS_OF) != column.attrs.get(dim.ROWS_OF):
         return None
     placed_alike = column.path is None or (column.name, column.placement) in (
         tuple(placed.get(column.path, ())) for placed in (base.manifest.variables, base.manifest.unaligned)
@@ -264,7 +272,7 @@ def _describe(writer: GroupWriter, schema: Schema, collection: str, records: Rec
     writer.add("num_frames", [dim.EPISODE], frames)
     writer.add("frame_start", [dim.EPISODE], np.cumsum(frames) - frames)
     labels = dict(schema.labels)
-    coordinates = list(dim.COORDINATES)
+    coordinates = [*dim.COORDINATES, *(each.name for each in schema.columns if dim.ROWS_OF in each.attrs)]
     if schema.irregular:
         axes = max(
             1, *(len(field.shape) for name in schema.irregular for field in schema.fields[name].values())

@@ -12,6 +12,7 @@ from PIL import Image
 from tabero_lake.errors import DamagedLake
 from tabero_lake.model.fields import Field
 from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.video import VideoReader
 from tabero_lake.sources import files
 from tabero_lake.sources.adapters import ADAPTERS
@@ -38,6 +39,7 @@ class Recorded(NamedTuple):
     demo: str
     format: str
     fields: tuple[Field, ...]
+    job: Location | None  # the folder that has its spool
 
 
 class Succession(NamedTuple):
@@ -107,8 +109,8 @@ def _stored_contents(episodes: list[StoredEpisode]) -> list[Content | None]:
 
 def _from_files(demos: Sequence[Recorded], work: Callable[[int, Read], Result]) -> list[Result | None]:
     found: list[Result | None] = [None] * len(demos)
-    for path in dict.fromkeys(demo.path for demo in demos):
-        with suppress(*READ_ERRORS), open_container(path) as container:
+    for path, job in {demo.path: demo.job for demo in demos}.items():
+        with suppress(*READ_ERRORS), open_container(path, job) as container:
             for number, demo in (each for each in enumerate(demos) if each[1].path == path):
                 with suppress(*READ_ERRORS, DamagedLake):
                     found[number] = work(number, partial(container.read, demo.demo))

@@ -1,15 +1,19 @@
 """Finds the recordings and datasets below the paths that a user gave."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tabero_lake.errors import Refusal
 from tabero_lake.ingest.report import Outcome, Status
 from tabero_lake.model.text import natural_key
 from tabero_lake.runtime.files import PathLike
+from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files
+from tabero_lake.sources.logs.parts import LOG_NAME
+from tabero_lake.sources.memory import spool_episode
 
 RECORDING_SUFFIXES = (".hdf5", ".h5", ".hdf", ".he5", ".npz", ".zarr.zip")
 
@@ -42,10 +46,13 @@ def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery
     datasets = _datasets(below)
     loose = {file for file in below if not _is_member(file, datasets)}
     loose -= {files.sidecar(file) for file in loose} - set(given)
+    for log in sorted(filter(LOG_NAME.search, loose), key=natural_key):
+        loose -= set(files.companions(log)) if log in loose else set()
     seen: dict[str, str] = {}
     named = {*given, *datasets}
     for path in sorted(loose | set(datasets), key=lambda path: (natural_key(path), path)):
-        entry = Found(path, files.resolved(path), path in named or path.lower().endswith(RECORDING_SUFFIXES))
+        expected = path in named or path.lower().endswith(RECORDING_SUFFIXES) or bool(LOG_NAME.search(path))
+        entry = Found(path, files.resolved(path), expected)
         if reason := _junk(Path(path).name):
             found.outcomes.append(Outcome(path, None, "skipped", reason))
         elif path not in datasets and (reason := _why_not_a_file(path)):
@@ -55,6 +62,23 @@ def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery
             found.outcomes.append(Outcome(path, None, "skipped", f"another path to {seen[entry.resolved]}"))
         else:
             (found.videos if path.lower().endswith(".mp4") else found.candidates).append(entry)
+    return found
+
+
+def from_memory(episodes: Iterable[Any], job: Location, signals: Collection[str]) -> Discovery:
+    """Each episode is spooled as it comes, and is then a source of its own, whose path is its digest."""
+    found, seen = Discovery(), dict[str, str]()
+    for number, episode in enumerate(episodes):
+        place = f"{files.MEMORY}{number}"
+        try:
+            path = spool_episode(episode, job, signals)
+        except Refusal as error:
+            found.outcomes.append(Outcome(place, None, "refused", str(error)))
+            continue
+        if seen.setdefault(path, place) == place:
+            found.candidates.append(Found(place, path, True))
+        else:
+            found.outcomes.append(Outcome(place, None, "skipped", f"the same episode as {seen[path]}"))
     return found
 
 
@@ -70,7 +94,12 @@ def _datasets(paths: Iterable[str]) -> dict[str, files.Dataset]:
         for path in paths
         if path.endswith(f"/{kind.mark}")
     )
-    return {folder: kind for folder, kind in marked if kind is not files.RLDS or folder in with_shards}
+    return {
+        folder: kind
+        for folder, kind in marked
+        if kind is not files.RLDS or folder in with_shards
+        if kind is not files.ROSBAG or files.is_marked(folder, kind)
+    }
 
 
 def _is_member(path: str, datasets: dict[str, files.Dataset]) -> bool:

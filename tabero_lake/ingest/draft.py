@@ -15,6 +15,7 @@ from tabero_lake.ingest.schema import Admission
 from tabero_lake.ingest.seen import Seen
 from tabero_lake.ingest.write import Rejections
 from tabero_lake.sources import files
+from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import EpisodeRecord, Note, Records, SourceRecord, episode_id
 from tabero_lake.store.rows import episode_row, is_of_split, lacking_splits
@@ -32,6 +33,7 @@ class Options(NamedTuple):
     restore: bool = False
     replace: bool = False
     videos_in_order: bool = False
+    framing: Framing = Framing()
 
 
 class Base(NamedTuple):
@@ -130,7 +132,9 @@ class Draft:
             self._report(match, "unchanged", f"an earlier state of {match.twin}")
         elif original and original.complete:
             given = {name: getattr(self._options, name) for name in (*_GIVEN, "videos_in_order")}
-            if new := [name for name, said in given.items() if said and said != getattr(original, name)]:
+            new = [name for name, said in given.items() if said and said != getattr(original, name)]
+            new += Framing.of(original.framing).changes(Framing.of(match.scan.framing or original.framing))
+            if new:
                 option = f"--{new[0].replace('_', '-')}"
                 self._report(
                     match, "refused", f"{reason}, so {option} would be lost; ingest that file with it"
@@ -237,6 +241,7 @@ class Draft:
             fps=options.fps or known.fps,
             task=options.task or known.task,
             repeats={} if scan.extras else known.repeats,
+            framing=scan.framing if scan.extras else known.framing,
         )
 
     def _note(self, old: Note, new: Note) -> Note:
@@ -377,6 +382,8 @@ class Draft:
 
 
 def _key(scan: Scan) -> str:
+    if scan.found.path.startswith(files.MEMORY):
+        return f"memory-{scan.digest[:12]}"
     stem = (
         Path(scan.found.path).stem if files.is_file(scan.found.path) else files.default_name(scan.found.path)
     )

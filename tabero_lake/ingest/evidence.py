@@ -129,9 +129,8 @@ class Evidence:
 
     def _recorded(self, place: Place) -> Recorded:
         scan, demo = self.demos[place]
-        return Recorded(
-            *place, scan.format, tuple(field.with_frames(demo.num_frames) for field in demo.layout)
-        )
+        fields = tuple(field.with_frames(demo.num_frames) for field in demo.layout)
+        return Recorded(*place, scan.format, fields, scan.spooled_in)
 
     def _neighbour(self, episode: StoredEpisode) -> StoredEpisode | None:
         return next(

@@ -9,6 +9,7 @@ from tabero_lake.ingest.recognising import Recogniser, Verdict
 from tabero_lake.ingest.scan import Scan
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.sources import files
+from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.records import Records, SourceRecord
 
@@ -64,12 +65,21 @@ def match(
     )
     return [
         each._replace(
-            verdicts={demo.demo: verdicts[each.scan.found.resolved, demo.demo] for demo in each.scan.demos}
+            verdicts={
+                demo.demo: _unless_reframed(verdicts[each.scan.found.resolved, demo.demo], each)
+                for demo in each.scan.demos
+            }
         )
         if not each.twin
         else each
         for each in matches
     ]
+
+
+def _unless_reframed(verdict: Verdict, file: Match) -> Verdict:
+    """Labels count frames, so they must not pass to an episode whose frames are other moments."""
+    reframed = file.known and Framing.of(file.known.framing).changes(Framing.of(file.scan.framing))
+    return Verdict("new", verdict.episode) if reframed and verdict.kind == "revision" else verdict
 
 
 def _claims(

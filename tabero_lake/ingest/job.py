@@ -1,18 +1,20 @@
 """One ingest, from the user's paths to a published version."""
 
 import math
+import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from tabero_lake.errors import DamagedLake, UsageError, unknown_name, warn
+from tabero_lake.errors import DamagedLake, LakeError, UsageError, unknown_name, warn
 from tabero_lake.ingest import naming
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import with_marks
-from tabero_lake.ingest.discover import Discovery, discover
+from tabero_lake.ingest.discover import Discovery, discover, from_memory
 from tabero_lake.ingest.draft import DROPPED, Base, Draft, Options
 from tabero_lake.ingest.dropping import dropped_records, with_digests
 from tabero_lake.ingest.identity import Match, match
@@ -20,17 +22,19 @@ from tabero_lake.ingest.mending import Lost, beyond_reach, lost_in
 from tabero_lake.ingest.receipts import Receipts
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
 from tabero_lake.ingest.said import with_said
-from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan
+from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan, spool
 from tabero_lake.ingest.scanning import scan_sources, stamp_now
 from tabero_lake.ingest.seen import Seen
 from tabero_lake.ingest.videos import attach_videos
 from tabero_lake.ingest.write import Rejections
-from tabero_lake.model.text import natural_key
+from tabero_lake.model.text import listed, natural_key
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import demo_order
 from tabero_lake.sources.files import absolute, default_name, exists
+from tabero_lake.sources.logs.framing import Framing
+from tabero_lake.sources.spool import SPOOLS
 from tabero_lake.store import damage
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import Records, SourceRecord
@@ -43,21 +47,25 @@ from tabero_lake.store.state import DATA, EXPORTS, LABELS, check_name, safe_name
 def ingest(
     repository: Repository,
     runner: Runner,
-    paths: Sequence[PathLike],
+    paths: Any,
     name: str | None,
     options: Options,
     signals: naming.Named,
 ) -> IngestReport:
-    _check_arguments(paths, options)
+    """`paths` may also be episodes, each a dict, which are taken one at a time."""
+    paths, episodes = _paths_or_episodes(paths)
+    _check_options(options)
     given = [absolute(path) for path in paths]
+    if name is None and not given:
+        raise UsageError("name the collection for these episodes, as in lake.ingest(episodes, 'mine')")
     name = safe_name(default_name(given[0])) if name is None else name
     check_name(name, "collection", ())
     found = discover(given, [(repository.root / folder).url for folder in (DATA, EXPORTS)])
-    if not found.candidates:
+    if given and not found.candidates:
         raise NothingIngested(IngestReport(name, None, 0, 0, _file_outcomes(found, [], {}), ()))
     with repository.job(create=True) as job:
         runner.check_visible(path for path in given if exists(path))
-        report = _Ingest(job, repository, name, options).run(found, signals)
+        report = _Ingest(job, repository, name, options).run(found if given else episodes, signals)
     _warn_about(report)
     if odd := re.search(r"[#?*{}]|::|%[0-9a-fA-F]{2}", repository.root.url):
         warn(
@@ -74,7 +82,7 @@ class _Ingest:
         self._base = job.snapshot(name) if name in job.state.collections else None
         self._seen, self._receipts = Seen(job.root, name), Receipts(job, name)
 
-    def run(self, found: Discovery, named: naming.Named) -> IngestReport:
+    def run(self, given: Discovery | Iterable[Any], named: naming.Named) -> IngestReport:
         job, base = self._job, self._base
         earlier = base.manifest if base else Manifest("", 0, {})
         named = naming.tidied(named, set(earlier.variables))
@@ -84,12 +92,19 @@ class _Ingest:
         }
         told = naming.with_named(earlier, new, job.id)
         before = self._before()
-        scanned = scan_sources(
-            found.candidates, before, self._options, self._seen, self._receipts, self._runner
+        found = (
+            given
+            if isinstance(given, Discovery)
+            else from_memory(given, self._folder / job.id, told.signals.values())
         )
+        options = self._options._replace(framing=self._options.framing._replace(signals=told.signals))
+        scanned = scan_sources(found.candidates, before, options, self._seen, self._receipts, self._runner)
         scans = [scan for scan in scanned if isinstance(scan, Scan)]
         matches = match(before.records, before.episodes, scans, self._options.replace, self._runner)
         draft, manifest = self._write(before, matches)
+        # Where deleting is denied, gc frees them later.
+        with suppress(LakeError):
+            (self._folder / job.id / SPOOLS).remove()
         draft.records.dropped |= {
             id_: replace(each, file_key="", demo="")
             for id_, each in dropped_records(draft.replaced, before.records, job.id, self._runner).items()
@@ -152,6 +167,7 @@ class _Ingest:
             lost = self._mendable(draft)
             if not draft.changes_arrays and not lost:
                 return draft, base.manifest if base else None
+            self._spool_again(draft, lost, matches)
             contents = Contents(draft.records, draft.stored, base, lost)
             manifest, rejected = write_arrays(
                 self._folder, self._job.id, contents, self._runner, self._receipts
@@ -166,11 +182,21 @@ class _Ingest:
             rejections |= rejected
             (self._folder / manifest.data).remove()
 
+    def _spool_again(self, draft: Draft, lost: Lost, matches: list[Match]) -> None:
+        """The logs that damaged shards came from, unless this ingest has read them anyway."""
+        records, done = draft.records, {each.scan.found.resolved for each in matches if each.scan.spooled_in}
+        keys = {records.episodes[index].source for indices in lost.values() for index in indices}
+        logs = [
+            each for each in map(records.sources.__getitem__, keys) if each.framing and each.path not in done
+        ]
+        job = self._folder / self._job.id
+        self._runner.map(spool, [(each.path, job, Framing.of(each.framing)) for each in logs], "Decoding")
+
     def _mendable(self, draft: Draft) -> Lost:
         lost = lost_in(self._base, draft.damaged) if self._base and draft.damaged else {}
-        if gone := beyond_reach(lost, draft.records):
-            listed = ", ".join(map(str, sorted(gone)[:8])) + ", ..." * (len(gone) > 8)
-            reason = f"it is gone or has changed, so the damage to episodes {listed} stays; "
+        if gone := beyond_reach(lost, draft.records, self._folder / self._job.id):
+            some = ", ".join(map(str, sorted(gone)[:8])) + ", ..." * (len(gone) > 8)
+            reason = f"it is gone or has changed, so the damage to episodes {some} stays; "
             reason += "ingest them from where they now lie, or drop them"
             draft.files.append(Outcome(gone[min(gone)], None, "refused", reason))
         return {key: indices for key, indices in lost.items() if gone.keys().isdisjoint(indices)}
@@ -247,9 +273,20 @@ def _some(rows: list[dict[str, Any]]) -> str:
     return first if len(rows) == 1 else f"{len(rows)} episodes, such as {first}"
 
 
-def _check_arguments(paths: Sequence[PathLike], options: Options) -> None:
-    if not paths or "" in paths:
+def _paths_or_episodes(given: Any) -> tuple[Sequence[PathLike], Iterable[Any]]:
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    items = iter(given if several else [given] if isinstance(given, Mapping) else listed(given))
+    if isinstance(first := next(items, ""), Mapping):
+        return [], chain([first], items)
+    paths = [first, *items] if isinstance(first, str | os.PathLike) else [first]
+    if odd := [each for each in paths if not isinstance(each, str | os.PathLike)]:
+        raise UsageError(f"expected paths, or episodes that are dicts; found {type(odd[0]).__name__}")
+    if "" in paths:
         raise UsageError("name a file or folder to ingest; found an empty path or none")
+    return paths, ()
+
+
+def _check_options(options: Options) -> None:
     if options.source is not None and options.source not in ADAPTERS:
         raise UsageError(unknown_name("source format", options.source, ADAPTERS))
     if options.fps is not None and not 0 < options.fps < math.inf:

@@ -3,6 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from tabero_lake.ingest.scanning import stamp_now
+from tabero_lake.runtime.location import Location
+from tabero_lake.sources.files import MEMORY
+from tabero_lake.sources.spool import spool_of
 from tabero_lake.store.records import Records
 from tabero_lake.store.snapshot import Snapshot
 
@@ -14,12 +17,14 @@ def lost_in(base: Snapshot, damaged: Collection[str]) -> Lost:
     return {key: base.episodes_in(key) for key, file in base.group.files.items() if file.path in damaged}
 
 
-def beyond_reach(lost: Mapping[str, tuple[int, ...]], records: Records) -> dict[int, str]:
+def beyond_reach(lost: Mapping[str, tuple[int, ...]], records: Records, job: Location) -> dict[int, str]:
     """The episodes whose recordings are not as they were when last read, each with its path."""
     sources = {n: records.sources[records.episodes[n].source] for own in lost.values() for n in own}
     stamps = {path: stamp_now(path) for path in {source.path for source in sources.values()}}
     return {
         n: source.path
         for n, source in sources.items()
-        if source.is_former or stamps[source.path] != source.stamp
+        if source.is_former
+        or stamps[source.path] != source.stamp
+        or (source.path.startswith(MEMORY) and not spool_of(job, source.path).exists())
     }

@@ -36,6 +36,7 @@ class _Stored(Container):
             {path: named for path, named in self._attrs.items() if not path.startswith("/")},
             frames=self._episode.num_frames,
             once={field.path for field in fields if field.role == "episode"},
+            fields={field.path: field for field in fields},
         )
 
     def outside(self) -> Tree:

@@ -20,7 +20,9 @@ from tabero_lake.sources.adapters import ADAPTERS, adapter_for, detect
 from tabero_lake.sources.adapters.base import Adapter, Demo, Facts, bindings_of, is_initial
 from tabero_lake.sources.adapters.evidence import checked
 from tabero_lake.sources.container import READ_ERRORS, WHOLE_FILE, Attributes, Container, Refusal
+from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.sources.opening import looks_like_recording, open_container
+from tabero_lake.sources.spool import spool_of
 from tabero_lake.store.checksums import digest, digest_file
 from tabero_lake.store.content import MARKED_ROWS, mark, marked_field
 from tabero_lake.store.records import Note, NoteWriter
@@ -57,6 +59,8 @@ class Scan:
     demos: list[ScannedDemo] = field(default_factory=list)
     left_out: list[Outcome] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # what it declares and lacks, for warnings
+    framing: dict[str, Any] = field(default_factory=dict)  # of a log
+    spooled_in: Location | None = None  # the job's folder, if that has a spool of it
 
 
 class ScanTask(NamedTuple):
@@ -65,6 +69,10 @@ class ScanTask(NamedTuple):
     folder: Location
     notes_file: str
     held_notes: list[Note]  # those that the collection has of these files
+    job: Location
+    framing: Framing  # as the user gave it
+    framed: dict[str, Framing]  # how the collection's logs were, by digest and by path
+    replace: bool
 
 
 def scan_files(task: ScanTask) -> list[Scan | Outcome]:
@@ -74,18 +82,27 @@ def scan_files(task: ScanTask) -> list[Scan | Outcome]:
     return results
 
 
+def spool(work: tuple[str, Location, Framing]) -> None:
+    """Decode a log into a job's folder."""
+    from tabero_lake.sources.logs.spooling import spool_log
+
+    path, job, framing = work
+    spool_log(path, spool_of(job, path), framing)
+
+
 def read_failure(error: BaseException) -> str:
     return str(error) if isinstance(error, Refusal) else f"damaged or unreadable: {error}"
 
 
 def _digest(source: str) -> str:
     """Of its content, wherever it lies. A dataset's videos have digests of their own."""
-    digests = {}
+    if source.startswith(files.MEMORY):
+        return source.removeprefix(files.MEMORY)
+    digests: dict[str, str] = {}
     for member in files.members(source):
+        name = member.removeprefix(source) if member.startswith(source) else "sidecar"
         with files.place(member).open() as file:
-            digests[member.removeprefix(source) if member.startswith(source) else "sidecar"] = digest_file(
-                file
-            )
+            digests[f"{name}{len(digests)}" if name in digests else name] = digest_file(file)
     return digests[""] if list(digests) == [""] else digest(ascii(digests).encode())
 
 
@@ -102,7 +119,7 @@ class _Scanner:
             before = files.stamp(found.resolved)
             scan = Scan(found, before, _digest(found.resolved))
             if scan.digest not in self._task.known_digests:
-                with open_container(found.resolved) as container:
+                with self._open(scan) as container:
                     self._scan_demos(scan, container, adapter_for(container, forced))
                 if not scan.demos and not scan.left_out:
                     return Outcome(found.path, None, "skipped", EMPTY)
@@ -111,6 +128,21 @@ class _Scanner:
         except READ_ERRORS as error:
             return Outcome(found.path, None, "refused", read_failure(error))
         return scan
+
+    def _open(self, scan: Scan) -> Container:
+        path, task = scan.found.resolved, self._task
+        if files.is_log(path):
+            earlier = task.framed.get(scan.digest) or task.framed.get(path)
+            framing = earlier.updated(task.framing) if earlier else task.framing
+            if earlier and scan.digest in task.framed and not task.replace and earlier.changes(framing):
+                raise Refusal(
+                    f"it was ingested with another --{earlier.changes(framing)[0]}. Add --replace to drop its "
+                    "episodes and their labels for the new ones, or give another --name"
+                )
+            spool((path, task.job, framing))
+            scan.framing = framing.to_json()
+        scan.spooled_in = task.job if files.is_spooled(path) else None
+        return open_container(path, scan.spooled_in)
 
     def _scan_demos(self, scan: Scan, container: Container, adapter: Adapter | None) -> None:
         outside = container.outside()
@@ -207,6 +239,9 @@ def _mark(demo: Demo, layout: Layout, frames: int) -> str:
 
 def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -> Field:
     shape, dtype = demo.tree.arrays[path]
+    known = demo.tree.fields.get(path)
+    if known and known.clock:
+        return known
     once = is_initial(path) or path in demo.tree.once
     meaning = adapter.meaning_in(demo, path, facts)
     role: Role = "episode" if once else "frame" if shape[:1] == (frames,) else "other"
@@ -220,7 +255,9 @@ def _field(demo: Demo, path: str, frames: int, adapter: Adapter, facts: Facts) -
         )
 
     type_, item_bytes, huge = dtype.str, dtype.itemsize, False
-    if not values.is_number(dtype):
+    if known:
+        type_, item_bytes, huge = known.type, known.item_bytes, known.huge_integers
+    elif not values.is_number(dtype):
         array = demo.read(path)
         type_ = _type_of(path, array)
         item_bytes = max(64, 1 << values.longest_stored(array, type_).bit_length())

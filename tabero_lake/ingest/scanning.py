@@ -17,6 +17,7 @@ from tabero_lake.model.fields import layout_from_json, layout_to_json
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.sources.adapters import RULES_VERSION
 from tabero_lake.sources.files import exists, stamp
+from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.records import Note
 
@@ -38,11 +39,13 @@ def scan_sources(
         notes[record.source].append(record.attrs)
     homes = {record.id: records.sources[record.source] for record in records.episodes}
     is_gone = cache(lambda path: not exists(path))
+    framings = {source.key: Framing.of(source.framing) for source in sources if source.framing}
     settled = [
         source
         for source in sources
         if source.complete
         and options.source in (None, source.format)
+        and not ((own := framings.get(source.key)) and own.changes(own.updated(options.framing)))
         and not (options.restore and records.dropped)
         and not any(note.file in base.damaged for note in notes[source.key])
         # A copy of a demo becomes its home once the first is gone.
@@ -68,13 +71,24 @@ def scan_sources(
     per_task = min(_FILES_PER_TASK, math.ceil(len(unread) / (8 * runner.workers)))
     forced = {source.path: source.format for source in sources if source.forced}
     known = digest(" ".join(sorted(digests)).encode())
+    logs = (source for source in sources if source.framing)
+    framed = {each: framings[source.key] for source in logs for each in (source.digest, source.path)}
     tasks = []
     for number, files in enumerate(batches(unread, [1] * len(unread), per_task)):
         formats = {found: options.source or forced.get(found.resolved) for found in files}
-        own = (by_path[found.resolved].key for found in files if found.resolved in by_path)
-        held = [note for key in own for note in notes[key] if note.file not in base.damaged]
+        keys = (by_path[found.resolved].key for found in files if found.resolved in by_path)
+        held = [note for key in keys for note in notes[key] if note.file not in base.damaged]
+        folder, file = receipts.collection, f"{receipts.job}/attrs/{number}.jsonl.gz"
         task = ScanTask(
-            formats, digests, receipts.collection, f"{receipts.job}/attrs/{number}.jsonl.gz", held
+            formats,
+            digests,
+            folder,
+            file,
+            held,
+            folder / receipts.job,
+            options.framing,
+            framed,
+            options.replace,
         )
         stamps = [stamp_now(found.resolved) for found in files]
         tasks.append((task, receipts.of(RULES_VERSION, number, formats, stamps, known, held)))
@@ -98,7 +112,9 @@ def _scan_once(work: tuple[ScanTask, Receipt]) -> list[Scan | Outcome]:
     results = scan_files(task)
     # A refusal, such as of a file in use, may not hold the next time.
     refused = any(isinstance(each, Outcome) and each.status == "refused" for each in results)
-    if not refused and any(isinstance(each, Scan) and each.extras for each in results):
+    # A spool goes with its job.
+    spooled = any(isinstance(each, Scan) and each.spooled_in for each in results)
+    if not refused and not spooled and any(isinstance(each, Scan) and each.extras for each in results):
         file = task.folder / task.notes_file
         notes = {task.notes_file.partition("/")[2]: digest(file.read())} if file.exists() else {}
         receipt.leave(notes, [_to_json(each) for each in results])

@@ -10,12 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from tabero_lake.model.fields import Axis, Field, Layout, Meaning
-from tabero_lake.model.values import TEXT, stored_type
+from tabero_lake.model.values import BYTES, TEXT, stored_type
 from tabero_lake.sources import limits
-from tabero_lake.store.dimensions import EPISODE, FRAME, RESERVED, Dimensions, variable_attrs, variable_name
+from tabero_lake.store.dimensions import (
+    EPISODE,
+    FRAME,
+    RESERVED,
+    ROWS_OF,
+    Dimensions,
+    variable_attrs,
+    variable_name,
+)
 from tabero_lake.store.placement import Placement, rows_shape
 from tabero_lake.store.records import Records
-from tabero_lake.store.shards import CHUNK_ROWS, SHARD_BYTES, SHARD_ROWS, ArraySpec
+from tabero_lake.store.shards import (
+    CHUNK_ROWS,
+    SHARD_BYTES,
+    SHARD_ROWS,
+    STREAM_CHUNK_ROWS,
+    STREAM_SHARD_ROWS,
+    ArraySpec,
+)
 from tabero_lake.store.snapshot import Manifest
 
 UNALIGNED = "unaligned"
@@ -39,6 +54,11 @@ class Column:
     item_bytes: int
     dims: tuple[str, ...]
     attrs: dict[str, str]
+
+    @property
+    def rows_of(self) -> str | None:
+        """The path of the field whose rows it has."""
+        return self.attrs.get(ROWS_OF, self.path)
 
 
 class Extent(NamedTuple):
@@ -149,6 +169,7 @@ def build_schema(records: Records, earlier: Manifest | None, specs: Mapping[str,
         column, extents[name], is_regular = _column(name, fields, episodes, dimensions)
         columns.append(column)
         irregular += [] if is_regular else [name]
+    columns += _stream_coordinates(columns, held, extents, episodes, dimensions)
     frames = episodes.frames
     index_spec = ArraySpec((int(frames.sum()),), "int64", CHUNK_ROWS, SHARD_ROWS)
     for name in ("episode_index", "frame_index"):
@@ -179,6 +200,29 @@ def build_schema(records: Records, earlier: Manifest | None, specs: Mapping[str,
         irregular,
         unaligned,
     )
+
+
+def _stream_coordinates(
+    columns: list[Column],
+    held: dict[str, dict[int, Field]],
+    extents: dict[str, Extent],
+    episodes: "_Episodes",
+    dimensions: Dimensions,
+) -> list[Column]:
+    """Each row's time and episode. `held` and `extents` gain theirs. A time's shards are mostly its field's too."""
+    coordinates = []
+    clocked = (each for each in columns if all(field.clock for field in held[each.name].values()))
+    for dim, column in {each.dims[0]: each for each in clocked}.items():
+        time, episode = dimensions.stream_coordinates(dim)
+        held[time] = {n: episodes.by_path[field.clock][n] for n, field in held[column.name].items()}
+        spec = ArraySpec(column.spec.shape[:1], "int64", STREAM_CHUNK_ROWS, STREAM_SHARD_ROWS)
+        extent = extents[column.name]
+        for name, attrs in ((time, {"units": "ns"}), (episode, {})):
+            extents[name] = extent._replace(row_bytes=np.full_like(extent.rows, 8))
+            coordinates.append(
+                Column(None, name, "stream", spec, 8, (dim,), attrs | {ROWS_OF: str(column.path)})
+            )
+    return coordinates
 
 
 class _Episodes:
@@ -233,7 +277,8 @@ def _column(
     own_rows = {rows_shape(shape, placement)[1:] for shape in shapes}
     row_shape = _largest(own_rows)
     type_ = str(_common_type(variants))
-    item_bytes = max(field.item_bytes for field in variants) if type_ == TEXT else np.dtype(type_).itemsize
+    of_objects = type_ in (TEXT, BYTES)
+    item_bytes = max(field.item_bytes for field in variants) if of_objects else np.dtype(type_).itemsize
     leading = {"frame": FRAME, "episode": EPISODE, "episode_row": EPISODE}.get(placement)
     extent = _extent(fields, episodes, placement, item_bytes)
     length = {FRAME: episodes.frames.sum(), EPISODE: len(episodes.frames), None: extent.rows.sum()}[leading]
@@ -241,11 +286,15 @@ def _column(
     spec = ArraySpec.sized((int(length), *row_shape), type_, item_bytes, shard=most)
     if tile := _tile(own_rows, row_shape, item_bytes):
         spec = _tiled(spec._replace(tile=tile, shard=most), item_bytes, extent)
+    elif any(field.clock for field in variants):
+        spec = ArraySpec.sized(spec.shape, type_, item_bytes, STREAM_CHUNK_ROWS, STREAM_SHARD_ROWS)
     else:
         spec = spec.for_appends(item_bytes, per_episode=leading == EPISODE)
 
     meaning = _agreed_meaning(name, variants, len(row_shape))
-    dims = (leading or dimensions.generated(f"{name}_row"), *dimensions.of(name, row_shape, meaning.axes))
+    clocks = (field.clock for field in variants)
+    leading = leading or dimensions.of_stream(name, clocks, np.stack([extent.episodes, extent.rows]))
+    dims = (leading, *dimensions.of(name, row_shape, meaning.axes))
     path = variants[0].path
     is_regular = (
         placement != "stream"
@@ -311,6 +360,8 @@ def _placement(variants: Sequence[Field], shapes: set[tuple[int, ...]]) -> Place
     roles = {field.role for field in variants}
     if roles == {"frame"}:
         return "frame"
+    if "stream" in roles:
+        return "stream"
     if roles == {"episode"}:
         return "episode_row" if all(shape[:1] == (1,) for shape in shapes) else "episode"
     padded_bytes = math.prod(_largest(shapes)) * max(field.item_bytes for field in variants)
@@ -323,8 +374,8 @@ def _largest(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
 
 def _common_type(fields: Sequence[Field]) -> str | None:
     types = {stored_type(field.type) for field in fields}
-    if TEXT in types:
-        return TEXT if len(types) == 1 else None
+    if types & {TEXT, BYTES}:
+        return types.pop() if len(types) == 1 else None
     common = np.result_type(*types)
     return None if common.kind in "fc" and any(field.huge_integers for field in fields) else common.name
 

@@ -11,7 +11,7 @@ from tabero_lake.ingest.receipts import Receipt
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ, read_failure
 from tabero_lake.ingest.schema import Column
 from tabero_lake.model.fields import Field
-from tabero_lake.model.values import TEXT, from_stored, to_stored
+from tabero_lake.model.values import from_stored, to_stored
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import READ_ERRORS, Container
 from tabero_lake.sources.opening import open_container
@@ -74,10 +74,10 @@ class _LatestFile:
     def __init__(self) -> None:
         self._open: dict[str, Container] = {}
 
-    def get(self, path: str) -> Container:
+    def get(self, path: str, job: Location) -> Container:
         if path not in self._open:
             self.close()
-            self._open[path] = open_container(path)
+            self._open[path] = open_container(path, job)
         return self._open[path]
 
     def close(self) -> None:
@@ -140,15 +140,16 @@ class _ShardWriter:
         self._blocks[wanted.column.name].append((wanted.at, stored))
 
     def _count(self, segment: Segment) -> None:
-        for column in (column for column in self._task.columns if column.path is None):
-            frames = np.arange(segment.rows.start, segment.rows.stop)
-            values = np.full_like(frames, segment.episode_index) if column.name == "episode_index" else frames
-            self._blocks[column.name].append((segment.at, values))
+        for column, fields in zip(self._task.columns, self._task.fields, strict=True):
+            if column.path is None and not fields:
+                rows = np.arange(segment.rows.start, segment.rows.stop)
+                values = rows if column.name == "frame_index" else np.full_like(rows, segment.episode_index)
+                self._blocks[column.name].append((segment.at, values))
 
     def _read_recorded(self, segment: Segment) -> Rejections:
         for wanted in self._wanted(segment):
             try:
-                container = self._files.get(segment.file)
+                container = self._files.get(segment.file, self._task.job)
             except READ_ERRORS as error:
                 return {(segment.file, None): f"{CHANGED_WHILE_READ} ({read_failure(error)})"}
             try:
@@ -176,5 +177,5 @@ class _ShardWriter:
             )
         for array, found in requests.items():
             for wanted, (_, values) in found:
-                own = values if array.spec.type == TEXT else from_stored(values, wanted.field.type)
+                own = values if array.dtype.hasobject else from_stored(values, wanted.field.type)
                 self._blocks[wanted.column.name].append((wanted.at, own))

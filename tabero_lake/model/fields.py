@@ -11,6 +11,9 @@ _BLOCK_BYTES = 16 * 2**20
 
 # By the path of their owner, then by name.
 Attributes = dict[str, dict[str, Any]]
+FRAME_TIME = "frame_time"  # the field that has the time of each of a log's frames
+KEY_FRAME = "key_frame"  # beside a stream of compressed video: the rows from which it can be decoded
+VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "vp9": "vp9", "av1": "libdav1d"}  # with FFmpeg's decoders
 # By format, the paths at which a dataset may keep each frame's instruction. The first that has one holds.
 INSTRUCTION_FIELDS = {
     "lerobot": ("task",),
@@ -62,6 +65,7 @@ class Field(NamedTuple):
     huge_integers: bool = False  # it holds integers that float64 would round
     meaning: Meaning = Meaning()
     clock: str = ""  # of a stream: the path of the field that has each row's time, in nanoseconds
+    encoding: str = ""  # of pictures, as their log names it: "bayer_rggb8", "h264", "32FC1; compressedDepth"
 
     @property
     def dtype(self) -> np.dtype:
@@ -89,7 +93,11 @@ class Field(NamedTuple):
     def described(self, meaning: Meaning | None) -> "Field":
         """An array of an unexpected shape keeps its description and loses the labels."""
         meaning = meaning or Meaning()
-        sizes = self.shape[1:] if self.role in ("frame", "stream") or len(self.shape) > len(meaning.axes) else self.shape
+        sizes = (
+            self.shape[1:]
+            if self.role in ("frame", "stream") or len(self.shape) > len(meaning.axes)
+            else self.shape
+        )
         fits = len(sizes) == len(meaning.axes) and all(
             axis.labels is None or len(axis.labels) == size
             for axis, size in zip(meaning.axes, sizes, strict=True)
@@ -106,7 +114,9 @@ Layout = tuple[Field, ...]
 def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
     stored = ("description", "units", "axes")
     return [
-        {**field._asdict(), "meaning": {key: getattr(field.meaning, key) for key in stored}}
+        # Left out where empty, so that a lake without streams stays as earlier releases wrote it.
+        {key: value for key, value in field._asdict().items() if value or key not in ("clock", "encoding")}
+        | {"meaning": {key: getattr(field.meaning, key) for key in stored}}
         for field in layout
     ]
 

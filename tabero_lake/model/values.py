@@ -1,9 +1,10 @@
-"""Lossless storage of any array as numbers or as text, the two kinds that every Zarr reader knows.
+"""Lossless storage of any array as numbers, as text or as runs of bytes.
 
 A type is written as a short string:
 
     <f4, |b1             numbers, as NumPy names them
     text:str, text:|S5   text, stored as UTF-8; `str` and `bytes` are of variable length
+    bytes:vlen:|u1       runs of bytes, such as a log's pictures, stored as they are
     base64:bytes         anything else, stored element by element as Base64
     base64:vlen:<f4      (elements that are arrays of variable length)
 """
@@ -15,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-TEXT = "string"
+TEXT, BYTES = "string", "variable_length_bytes"  # as Zarr names them
+BYTE_RUNS = "bytes:vlen:|u1"
 # Arrays of objects, marked as h5py marks them: of texts, and of encoded pictures or other runs of bytes.
 TEXTS = np.dtype(object, metadata={"vlen": str})
 ENCODED = np.dtype(object, metadata={"vlen": np.dtype(np.uint8)})
@@ -51,7 +53,7 @@ def type_of(values: np.ndarray) -> str | None:
 
 def stored_type(type_: str) -> str:
     """The Zarr data type that holds values of this type."""
-    return TEXT if ":" in type_ else np.dtype(type_).name
+    return BYTES if type_ == BYTE_RUNS else TEXT if ":" in type_ else np.dtype(type_).name
 
 
 def numpy_type(type_: str) -> np.dtype:
@@ -62,6 +64,8 @@ def numpy_type(type_: str) -> np.dtype:
 
 
 def to_stored(values: np.ndarray, type_: str) -> np.ndarray:
+    if type_ == BYTE_RUNS:
+        return _objects(_raw_items(values), values.shape)
     if type_.startswith("text:"):
         items = [item.decode() if isinstance(item, bytes) else str(item) for item in values.flat]
     elif type_.startswith("base64:"):
@@ -88,7 +92,7 @@ def from_stored(stored: np.ndarray, type_: str) -> np.ndarray:
     if encoding == "text":
         items = [item.encode() if name == "bytes" or dtype.kind == "S" else item for item in stored.flat]
         return _objects(items, stored.shape).astype(dtype)
-    raw = [base64.b64decode(item) for item in stored.flat]
+    raw = [item if type_ == BYTE_RUNS else base64.b64decode(item) for item in stored.flat]
     if name.startswith("vlen:"):
         return _objects([np.frombuffer(item, name.removeprefix("vlen:")) for item in raw], stored.shape)
     if dtype.hasobject:

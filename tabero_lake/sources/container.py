@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tabero_lake.errors import Refusal
-from tabero_lake.model.fields import Attributes
+from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.text import natural_key
 from tabero_lake.model.values import is_number
 from tabero_lake.sources import limits
@@ -71,6 +71,7 @@ class Tree:
     once: set[str] = field(default_factory=set)  # arrays that it keeps once for the demo
     order: dict[str, int] = field(default_factory=dict)  # each member's place in a group that keeps an order
     said: dict[str, Any] = field(default_factory=dict)  # SAID, which is no part of the recording
+    fields: dict[str, Field] = field(default_factory=dict)  # where the container knows them without reading
 
     def add_array(self, path: str, array: np.ndarray) -> None:
         self.add(path, Header(array.shape, array.dtype))

@@ -13,6 +13,7 @@ from tabero_lake.errors import Refusal
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location, S3Location, locate
 from tabero_lake.sources import limits
+from tabero_lake.sources.logs.parts import LOG_NAME, ROSBAG_MARK, describes_a_bag, following_parts
 
 # Sizes and stamps, by path from a folder.
 Listing = dict[str, tuple[int, str]]
@@ -32,11 +33,21 @@ RLDS = Dataset(
 )
 ZARR = Dataset("meta/episode_ends/.zarray", re.compile(r"\.z(group|attrs)|(data|meta)/.*"))
 ZARR_3 = Dataset("meta/episode_ends/zarr.json", re.compile(r"zarr\.json|(data|meta)/.*"))
-DATASETS = (LEROBOT, RLDS, ZARR, ZARR_3)
+ROSBAG = Dataset(ROSBAG_MARK, re.compile(r"metadata\.yaml|[^/]*\.(db3|mcap)(\.zstd|-wal|-shm)?"))
+DATASETS = (LEROBOT, RLDS, ZARR, ZARR_3, ROSBAG)
+MEMORY = "memory:"  # before its digest, the path of an episode that came from memory
 
 
 def is_remote(path: str) -> bool:
     return path.startswith("s3://")
+
+
+def is_log(path: str) -> bool:
+    return bool(LOG_NAME.search(path) and is_file(path)) or is_marked(path, ROSBAG)
+
+
+def is_spooled(path: str) -> bool:
+    return path.startswith(MEMORY) or is_log(path)
 
 
 def place(path: str) -> Location:
@@ -64,11 +75,16 @@ def default_name(path: str) -> str:
     if re.fullmatch(r"\d+\.\d+\.\d+", pure.name) and dataset_at(path) is RLDS:
         return pure.parent.name
     whole = not is_file(path) and pure.suffix != ".zarr"
-    return pure.name if whole else pure.stem.removesuffix(".zarr")
+    return (
+        pure.name
+        if whole
+        else PurePosixPath(re.sub(r"\.(zstd|active)$", "", path)).stem.removesuffix(".zarr")
+    )
 
 
 def exists(path: str) -> bool:
-    return place(path).exists()
+    """What came from memory is never gone."""
+    return path.startswith(MEMORY) or place(path).exists()
 
 
 def is_file(path: str) -> bool:
@@ -80,7 +96,12 @@ def is_file(path: str) -> bool:
 
 
 def dataset_at(path: str) -> Dataset | None:
-    return next((kind for kind in DATASETS if is_file(f"{path}/{kind.mark}")), None)
+    return next((kind for kind in DATASETS if is_marked(path, kind)), None)
+
+
+def is_marked(folder: str, kind: Dataset) -> bool:
+    mark = f"{folder}/{kind.mark}"
+    return is_file(mark) and (kind is not ROSBAG or describes_a_bag(place(mark)))
 
 
 def listing(folder: str) -> Listing:
@@ -108,10 +129,20 @@ def sidecar(path: str) -> str | None:
         return beside if re.search(b'"(env_info|episode_id)"', file.read(2**16)) else None
 
 
+def companions(path: str) -> list[str]:
+    """The other files that a file is read with: its sidecar, or the rest of a split log and its journals."""
+    if not LOG_NAME.search(path):
+        return list(filter(None, [sidecar(path)]))
+    parts = [part.url for part in following_parts(place(path))] if is_file(path) else []
+    return parts + [wal for part in (path, *parts) if part.endswith(".db3") and is_file(wal := f"{part}-wal")]
+
+
 def members(path: str) -> dict[str, str]:
     """The stamp of each file that a source is read from, by its whole path, in a fixed order."""
+    if path.startswith(MEMORY):
+        return {path: MEMORY}
     if is_file(path) or not (kind := dataset_at(path)):
-        return {file: place(file).status()[1] for file in (path, sidecar(path)) if file}
+        return {file: place(file).status()[1] for file in (path, *companions(path))}
     found = sorted(listing(path).items())
     return {f"{path}/{name}": stamp for name, (_, stamp) in found if kind.members.fullmatch(name)}
 

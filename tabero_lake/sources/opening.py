@@ -3,8 +3,10 @@
 import zipfile
 from pathlib import PurePosixPath
 
+from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files
 from tabero_lake.sources.container import Container, Refusal
+from tabero_lake.sources.spool import SpoolContainer, spool_of
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
@@ -17,7 +19,10 @@ def looks_like_recording(path: str) -> bool:
     return bool(places) and _HDF5 in file.read_ranges(places)
 
 
-def open_container(path: str) -> Container:
+def open_container(path: str, job: Location | None = None) -> Container:
+    """A log, or an episode from memory, is read from the spool that the `job` has made of it."""
+    if job and files.is_spooled(path):
+        return SpoolContainer(spool_of(job, path))
     if not files.is_file(path) and (kind := files.dataset_at(path)):
         return _open_folder(path, kind)
     with files.place(path).open() as file:

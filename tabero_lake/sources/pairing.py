@@ -60,6 +60,8 @@ def pairings(
 
     `in_order` is the user's word that the demos were stored in the order of their videos.
     """
+    if files.is_spooled(homes[0]):
+        return
     if homes[0].endswith(".zip") or not files.is_file(homes[0]):
         yield from _declared(homes, episodes)
         return

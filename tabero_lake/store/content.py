@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.model.fields import Field, Layout
-from tabero_lake.model.values import to_stored
+from tabero_lake.model.fields import FRAME_TIME, Field, Layout
+from tabero_lake.model.values import BYTE_RUNS, to_stored
 from tabero_lake.store.episode import StoredEpisode, read_together
 
 Read = Callable[[str, slice], np.ndarray]  # rows of the field at a path
@@ -29,6 +29,8 @@ def marked_field(layout: Layout) -> Field | None:
         for field in layout
         if field.per_frame and field.dtype.kind == "f" and 0 < field.with_frames(1).nbytes <= _NARROW_BYTES
     ]
+    if not narrow and any(field.clock for field in layout):
+        narrow = [field for field in layout if field.path == FRAME_TIME]
     return min(
         narrow,
         key=lambda field: (field.path not in ("actions", "action"), len(field.shape) < 2, field.path),
@@ -63,6 +65,8 @@ def content_of(fields: Iterable[Field], read: Read, numbering: Collection[str]) 
 
 def as_bytes(values: np.ndarray, type_: str) -> bytes:
     stored = to_stored(values, type_)
+    if type_ == BYTE_RUNS:
+        return b"".join(map(xxhash.xxh3_128_digest, stored.flat))
     return "".join(map(ascii, stored.flat)).encode() if stored.dtype.hasobject else stored.tobytes()
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from urllib.parse import quote
 
+import numpy as np
+
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.store.checksums import digest
 
@@ -14,6 +16,7 @@ FIELD_SHAPE = "field_shape"
 IRREGULAR_FIELD = "irregular_field"
 SHAPE_AXIS = "shape_axis"
 RESERVED = (FRAME, EPISODE, *COORDINATES, FIELD_SHAPE, IRREGULAR_FIELD, SHAPE_AXIS, "zarr.json")
+ROWS_OF = "rows_of"  # the attribute of a stream's coordinate: the path of a field that has the same rows
 _NAME_BYTES = 200
 
 
@@ -43,6 +46,22 @@ class Dimensions:
         self.labels: dict[str, tuple[str, ...]] = {}
         self._taken = {name.casefold() for name in (*RESERVED, *variables)}
         self._known: dict[tuple[Axis, int], str] = {}
+        self._streams: dict[tuple[str, bytes], str] = {}
+
+    def of_stream(self, variable: str, clocks: Iterable[str], rows: np.ndarray) -> str:
+        """The leading axis, which the fields of a topic share if they have the same `rows` in every episode."""
+        topics = {clock.rpartition("/")[0] or clock for clock in clocks}
+        if len(topics) != 1 or not (topic := topics.pop()):
+            return self.generated(f"{variable}_row")
+        if (key := (topic, rows.tobytes())) not in self._streams:
+            name = f"{variable_name(topic, set())}_row"
+            self._streams[key] = self.generated(f"{variable}_row" if name.casefold() in self._taken else name)
+        return self._streams[key]
+
+    def stream_coordinates(self, dim: str) -> tuple[str, str]:
+        """Names for the time and the episode of each row along a stream's axis."""
+        stem = dim.rpartition("_row")[0]
+        return self.generated(f"{stem}_time"), self.generated(f"{stem}_episode")
 
     def of(self, variable: str, shape: tuple[int, ...], axes: tuple[Axis, ...]) -> tuple[str, ...]:
         """Names for `shape`, whose last axes are `axes`."""

@@ -97,6 +97,7 @@ class SourceRecord:
     earlier: tuple[str, ...] = ()  # digests that the file has had, and whose demos are all still here
     # By demo, the id of the episode that it is a copy of.
     repeats: dict[str, str] = field(default_factory=dict)
+    framing: dict[str, Any] = field(default_factory=dict)  # of a log: the options that made its episodes
 
     @property
     def is_former(self) -> bool:

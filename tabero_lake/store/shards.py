@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
-from numcodecs import VLenUTF8, blosc
+from numcodecs import VLenBytes, VLenUTF8, blosc
 
 from tabero_lake.errors import DamagedLake
-from tabero_lake.model.values import TEXT
+from tabero_lake.model.values import BYTES, TEXT
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.listings import LISTING, listed_files
 
@@ -24,7 +24,10 @@ CHUNK_BYTES = 64 * 2**10
 CHUNK_ROWS = 256
 SHARD_BYTES = 32 * 2**20
 SHARD_ROWS = 8192
+# A sensor's stream has many rows for each frame.
+STREAM_CHUNK_ROWS, STREAM_SHARD_ROWS = 2048, 32768
 _LEVEL = 1
+_VARIABLE_LENGTH = {TEXT: VLenUTF8(), BYTES: VLenBytes()}
 # An append writes each array's last shard again, so a shard is no longer than it takes to reach both of these.
 _APPENDED_BYTES, _APPENDED_FRAMES = 2**18, 1024
 _ABSENT = 2**64 - 1
@@ -83,10 +86,12 @@ class ArraySpec(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(object) if self.type == TEXT else np.dtype(self.type).newbyteorder("<")
+        return np.dtype(object) if self.type in _VARIABLE_LENGTH else np.dtype(self.type).newbyteorder("<")
 
     @property
     def fill(self) -> Any:
+        if self.type == BYTES:
+            return b""
         return {"O": "", "f": np.nan, "c": complex(np.nan, np.nan), "b": False}.get(self.dtype.kind, 0)
 
     @property
@@ -114,7 +119,8 @@ class ArraySpec(NamedTuple):
     def metadata(self, dims: Iterable[str], attrs: dict[str, Any]) -> dict[str, Any]:
         row = [count * step for count, step in zip(self.grid, self.tile, strict=True)] or self.chunk_shape[1:]
         as_bytes = {"name": "bytes", "configuration": {"endian": "little"}}
-        item_bytes = 1 if self.type == TEXT else self.dtype.itemsize
+        codec = _VARIABLE_LENGTH.get(self.type)
+        item_bytes = 1 if codec else self.dtype.itemsize
         compression = {
             "cname": "zstd",
             "clevel": _LEVEL,
@@ -125,7 +131,7 @@ class ArraySpec(NamedTuple):
         sharding = {
             "chunk_shape": list(self.chunk_shape),
             "codecs": [
-                {"name": "vlen-utf8", "configuration": {}} if self.type == TEXT else as_bytes,
+                {"name": codec.codec_id, "configuration": {}} if codec else as_bytes,
                 {"name": "blosc", "configuration": compression},
                 {"name": "crc32c"},
             ],
@@ -139,7 +145,7 @@ class ArraySpec(NamedTuple):
             "data_type": self.type,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [self.shard, *row]}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": {"f": "NaN", "c": ["NaN", "NaN"]}.get(self.dtype.kind, self.fill),
+            "fill_value": {"f": "NaN", "c": ["NaN", "NaN"], "O": ""}.get(self.dtype.kind, self.fill),
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "dimension_names": list(dims),
             "attributes": attrs,
@@ -186,7 +192,7 @@ def encode_blocks(spec: ArraySpec, blocks: Iterable[Block], encoded: dict[int, b
     """A shard of these blocks, and of chunks that are `encoded` already. A chunk of fill values takes no space."""
     blank = np.full(spec.chunk_shape, spec.fill, spec.dtype)
     empty = blank.tobytes()
-    pieces = dict(encoded)
+    pieces, codec = dict(encoded), _VARIABLE_LENGTH.get(spec.type)
     for number, parts in spec.parts(blocks).items():
         if parts[0][1].shape == blank.shape:
             chunk = np.ascontiguousarray(parts[0][1], blank.dtype)
@@ -194,8 +200,8 @@ def encode_blocks(spec: ArraySpec, blocks: Iterable[Block], encoded: dict[int, b
             chunk = blank.copy()
             for place, part in parts:
                 chunk[place] = part
-        plain = VLenUTF8().encode(chunk) if spec.type == TEXT else chunk
-        if spec.type == TEXT or chunk.tobytes() != empty:
+        plain = codec.encode(chunk) if codec else chunk
+        if codec or chunk.tobytes() != empty:
             pieces[number] = _sealed(blosc.compress(plain, b"zstd", _LEVEL, blosc.SHUFFLE, 0))
     index = np.full((spec.chunks_per_shard, 2), _ABSENT, "<u8")
     offset, numbers = index.nbytes + 4, sorted(pieces)
@@ -286,8 +292,8 @@ class StoredArray:
             ) from None
 
     def _decode(self, encoded: np.ndarray, target: np.ndarray) -> None:
-        if self.spec.type == TEXT:
-            target[...] = VLenUTF8().decode(blosc.decompress(encoded)).reshape(target.shape)
+        if codec := _VARIABLE_LENGTH.get(self.spec.type):
+            target[...] = codec.decode(blosc.decompress(encoded)).reshape(target.shape)
         else:
             # Given memoryviews, numcodecs skips checks that take as long as decoding a small chunk.
             blosc.decompress(encoded.data, target.data)

@@ -22,7 +22,7 @@ from tabero_lake.store.checksums import (
     parse_json,
     read_json,
 )
-from tabero_lake.store.dimensions import FRAME
+from tabero_lake.store.dimensions import FRAME, ROWS_OF
 from tabero_lake.store.episode import Storage, StoredEpisode
 from tabero_lake.store.groups import METADATA, Group
 from tabero_lake.store.listings import parts_of, read_parts, write_parts
@@ -310,13 +310,16 @@ class Snapshot:
         if file == METADATA:
             return ()
         array, found = self.group.arrays[name], []
-        low = int(file.split(".")[1]) * array.spec.shard
+        size = array.spec.shard
+        low = int(file.split(".")[1]) * size
+        if path := self.group.metadata[name]["attributes"].get(ROWS_OF):
+            array = self.storage.variables[path].array
         for episode in self.episodes:
             variables = episode.storage.variables
             for own in (each for each in episode.record.layout if variables[each.path].array is array):
                 start = episode.first_row(own.path)
                 rows = rows_shape(own.with_frames(episode.num_frames).shape, variables[own.path].placement)[0]
-                found += [episode.index] * (max(start, low) < min(start + rows, low + array.spec.shard))
+                found += [episode.index] * (max(start, low) < min(start + rows, low + size))
         return tuple(found)
 
     def paths_in_use(self, seen: set[str]) -> set[str]:

@@ -119,6 +119,7 @@ class _Checker:
         return len(self.problems) == before
 
     def compare(self, snapshot: Snapshot) -> None:
+        from tabero_lake.sources.files import MEMORY
         from tabero_lake.verify.sources import LOST_DEMOS, Batch, compare
 
         tasks = []
@@ -130,8 +131,13 @@ class _Checker:
         by_file = sorted(snapshot.episodes, key=lambda episode: episode.source.key)
         for key, run in groupby(by_file, lambda episode: episode.source.key):
             episodes = list(run)
+            if episodes[0].source.path.startswith(MEMORY):
+                continue
             sizes = [sum(field.nbytes for field in episode.fields.values()) for episode in episodes]
-            first, *rest = batches(episodes, sizes, _COMPARED_BYTES)
+            # A log is decoded whole for each batch.
+            first, *rest = (
+                [episodes] if episodes[0].source.framing else batches(episodes, sizes, _COMPARED_BYTES)
+            )
             if (source := episodes[0].source).is_former:
                 indices = tuple(episode.index for episode in episodes)
                 self.problems.append(Problem(snapshot.name, "warning", source.path, LOST_DEMOS, indices))

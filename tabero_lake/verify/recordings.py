@@ -1,9 +1,11 @@
 """HDF5 and NPZ files, read through h5py's and NumPy's ordinary interfaces rather than as ingest reads them.
 
 Datasets have no second reader among our dependencies, so they are read through their containers.
+Each message of a log is deserialised by its library, where ingest views many at once as an array.
 """
 
 import json
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +13,14 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files
 from tabero_lake.sources.container import META, SAID, Container, Header, Tree
 from tabero_lake.sources.hdf5 import Hdf5Container, open_hdf5
+from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.sources.npz import NpzContainer
 from tabero_lake.sources.opening import open_container
+from tabero_lake.sources.spool import SpoolContainer
 
 
 class Contents(NamedTuple):
@@ -112,7 +117,21 @@ class _Npz(Recording):
         return partial(self._file.__getitem__, key)
 
 
-def open_recording(path: str) -> Recording:
+class _Log(Recording):
+    def __init__(self, path: str, framing: Framing) -> None:
+        from tabero_lake.sources.logs.spooling import spool_log
+
+        self._folder = tempfile.TemporaryDirectory(prefix="tabero-lake-")
+        spool_log(path, Location(self._folder.name), framing, one_by_one=True)
+        super().__init__(SpoolContainer(Location(self._folder.name)))
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+def open_recording(path: str, framing: dict[str, Any]) -> Recording:
+    if framing:
+        return _Log(path, Framing.of(framing))
     container = open_container(path)
     if isinstance(container, Hdf5Container):
         return _Hdf5(container, path)

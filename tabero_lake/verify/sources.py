@@ -50,7 +50,7 @@ def compare(batch: Batch) -> tuple[int, list[Problem]]:
     if not files.exists(path):
         return 0, [problem("warning", "is gone, so it was not compared", batch.episodes)]
     try:
-        with closing(open_recording(path)) as recording:
+        with closing(open_recording(path, first.source.framing)) as recording:
             present = [episode for episode in batch.episodes if episode.record.demo in recording.demos]
             problems = [
                 problem("error", f"{episode.record.demo}: {text}".lstrip(": "), [episode])

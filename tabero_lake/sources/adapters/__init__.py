@@ -10,6 +10,7 @@ from tabero_lake.sources.adapters.libero import Libero
 from tabero_lake.sources.adapters.maniskill import ManiSkill
 from tabero_lake.sources.adapters.replay_buffer import ReplayBuffer
 from tabero_lake.sources.adapters.rlds import Rlds
+from tabero_lake.sources.adapters.robot_log import RobotLog
 from tabero_lake.sources.adapters.tabero import Tabero
 from tabero_lake.sources.adapters.ur5e import Ur5e
 from tabero_lake.sources.container import WHOLE_FILE, Attributes, Container, Refusal, Tree
@@ -17,7 +18,7 @@ from tabero_lake.sources.container import WHOLE_FILE, Attributes, Container, Ref
 # Raise it with any change to what an adapter says, and stored episodes are read again.
 RULES_VERSION = 2
 _DETECTED = (Tabero(), IsaacLab(), Libero(), Eden(), Ur5e(), Aloha(), Generic())
-_NAMED_BY_CONTAINER = (LeRobot(), Rlds(), ReplayBuffer(), ManiSkill())
+_NAMED_BY_CONTAINER = (LeRobot(), Rlds(), ReplayBuffer(), ManiSkill(), RobotLog())
 ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (*_DETECTED, *_NAMED_BY_CONTAINER)}
 
 

@@ -164,9 +164,9 @@ def nested(settings: Any, *keys: str) -> Any:
     return settings
 
 
-def rate_from_timestamps(demo: Demo, path: str) -> float | None:
+def rate_from_timestamps(demo: Demo, path: str, unit: float = 1) -> float | None:
     """Frames per second apart from stalls, rounded where it is within 1% of an integer."""
-    intervals = np.diff(demo.read(path).astype(float).ravel()) if demo.shape(path) else np.empty(0)
+    intervals = np.diff(demo.read(path).astype(float).ravel()) * unit if demo.shape(path) else np.empty(0)
     intervals = intervals[np.isfinite(intervals)]
     steady = intervals[~stalls(np.abs(intervals))]
     if not positive(duration := float(steady.sum())):
