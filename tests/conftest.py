@@ -51,6 +51,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def real_logs():
+    folder = os.environ.get("TABERO_LAKE_LOGS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set TABERO_LAKE_LOGS to a folder of real robot logs (see docs/development.md)")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """An s3fs client of a real S3 server with the bucket "lakes"; the environment points there too."""
     weed = os.environ.get("TABERO_LAKE_WEED") or shutil.which("weed")

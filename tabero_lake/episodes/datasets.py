@@ -122,10 +122,13 @@ def episode_dataset(episode: Track, names: Names = None, *, chunks: Chunks = _US
     usual = [*episode.fields, *(VIDEO + suffix for suffix, video in videos.items() if video.status == "ok")]
     listed = usual if names is None else list(names_in(names))
     attrs, dimensions, token = episode.stored.attrs(), Dimensions(listed), tokenize(pickle.dumps(episode))
-    variables = {}
+    variables, clocks = {}, {}
     for name in listed:
         field = episode.describe(name)
         leading = (FRAME,) if field.per_frame else ()
+        if field.clock:
+            leading = (dimensions.of_stream(name, [field.clock], np.array(field.shape[0])),)
+            clocks[leading[0]] = episode.kind.sources[field.clock], field.shape[:1]
         dims = leading + dimensions.of(name, field.shape[len(leading) :], field.axes)
         if name in episode.fields:
             about = variable_attrs(field.path, field.meaning) | attrs.get(field.path, {})
@@ -149,6 +152,9 @@ def episode_dataset(episode: Track, names: Names = None, *, chunks: Chunks = _US
             variables[name] = lazy.variable(name, chunks)
 
     coords = _labels(dimensions) | {"frame_index": (FRAME, np.arange(episode.num_frames))}
+    for dim, (name, shape) in clocks.items():
+        times = _Rows(partial(joined.take, episode, name), shape, np.dtype(np.int64))
+        coords[dimensions.stream_coordinates(dim)[0]] = Lazy(times, (dim,), {"units": "ns"}).coordinate()
     return _Origin([episode]).of(xr.Dataset(variables, coords, attrs[""]))
 
 
@@ -194,7 +200,7 @@ def _joined_dataset(
     # A field is as it was recorded, and has labels and units only where all its episodes agree on them.
     computed = [name for name in names if not any(name in each.kind.fields for each in kinds.examples)]
     check_names(kinds.examples, computed)
-    variables, irregular = {}, {}
+    variables, irregular, streams = {}, {}, {}
     for name in listed:
         source = Joined.of(selection, name, kinds, ends)
         _check_filling(source, asked=bool(names))
@@ -202,14 +208,21 @@ def _joined_dataset(
             irregular[name] = shapes
         leading = {"frame": FRAME, "stream": None}.get(source.placement, EPISODE)
         meaning = source.meaning
-        dims = (
-            leading or dimensions.generated(f"{name}_row"),
-            *dimensions.of(name, source.shape[1:], meaning.axes),
-        )
+        leading = leading or dimensions.of_stream(name, source.clocks, source.ends)
+        dims = (leading, *dimensions.of(name, source.shape[1:], meaning.axes))
+        streams |= {leading: source} if all(source.clocks) else {}
         path = next((each.fields[name].path for each in kinds.examples if name in each.fields), "")
         lazy = Lazy(source, dims, variable_attrs(path, meaning), _chunk_rows(source), token)
         variables[name] = lazy.variable(name, chunks)
-    return xr.Dataset(variables, _labels(dimensions) | _field_shapes(irregular))
+    coords = _labels(dimensions) | _field_shapes(irregular)
+    for dim, source in streams.items():
+        time, episode = dimensions.stream_coordinates(dim)
+        indices = selection.table["episode_index"].to_numpy(np.int64)
+        whose = _Rows(partial(_of_episode, indices, source.ends), source.shape[:1], indices.dtype)
+        coords[time] = Lazy(source.times, (dim,), {"units": "ns"}).coordinate()
+        # Grouping by an index that two episodes have would merge them.
+        coords |= {episode: Lazy(whose, (dim,), {}).coordinate()} if len(set(indices)) == len(indices) else {}
+    return xr.Dataset(variables, coords)
 
 
 def _check_filling(source: Joined, asked: bool) -> None:

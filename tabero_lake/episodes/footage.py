@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from tabero_lake.episodes import codings
+from tabero_lake.episodes.codings import MOST_PIXELS
 from tabero_lake.errors import Unsupported
+from tabero_lake.model.fields import KEY_FRAME, VIDEO_CODECS, needs_developing
 from tabero_lake.recipes.cameras import Camera
 from tabero_lake.store.episode import StoredEpisode
 
 _BLOCK_BYTES = 16 * 2**20
-_MOST_PIXELS = 2**26
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,38 @@ class Footage(Camera):
         if self.video:
             video = self.stored.videos[self.video]
             return video.shape, video.dtype
-        encoded = self.binding.storage.startswith("encoded")
-        first = self.converted(self._decoded(self.read(0, 1)[0], 0)[None] if encoded else self.read(0, 0))
+        if self._encoding in VIDEO_CODECS:
+            first = next(self._of_packets(self._keys[:1] if len(self._keys) else np.zeros(1, int)))[None]
+        elif self.binding.storage.startswith("encoded"):
+            first = self.converted(self._decoded(self.read(0, 1)[0], 0)[None])
+        else:
+            first = self._of_arrays(self.read(0, 0))
         return first.shape[1:], first.dtype
+
+    @cached_property
+    def _encoding(self) -> str:
+        return field.encoding if (field := self.stored.fields.get(str(self.field))) else ""
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        topic = self.stored.fields[str(self.field)].path.rpartition("/")[0]
+        return np.flatnonzero(self.stored.read(self.stored.storage.variables[f"{topic}/{KEY_FRAME}"].name))
+
+    def _of_arrays(self, stored: np.ndarray) -> np.ndarray:
+        raw = needs_developing(self._encoding) and self.kind != "depth"
+        return self.converted(codings.developed(stored, self._encoding) if raw else stored)
+
+    def _of_packets(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        try:
+            for picture in codings.video_pictures(self._encoding, self.read, self._keys, rows):
+                yield self.converted(picture[None])[0]
+        except ValueError as error:
+            raise Unsupported(f"{self.stored.label}: the video in {self.field} is damaged: {error}") from None
+
+    def _like_the_first(self, picture: np.ndarray, row: int) -> np.ndarray:
+        if picture.shape != self.shape:
+            raise self._fault(row, f"is {picture.shape}, but the first is {self.shape}")
+        return picture
 
     def _pictures(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """`rows` ascend."""
@@ -103,30 +134,34 @@ class Footage(Camera):
             for picture in self.stored.video_frames(self.video, rows.tolist()):
                 yield self.converted(picture[None])[0]
             return
+        if self._encoding in VIDEO_CODECS:
+            yield from map(self._like_the_first, self._of_packets(rows), rows)
+            return
         block = max(1, _BLOCK_BYTES // (math.prod(self.shape) * self.dtype.itemsize))
         for run in np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1):
             for start in run[::block].tolist():
                 stored = self.read(start, min(int(run[-1]) + 1, start + block))
                 if not self.binding.storage.startswith("encoded"):
-                    yield from self.converted(stored)
+                    yield from self._of_arrays(stored)
                     continue
                 for row, encoded in enumerate(stored, start):
-                    (picture,) = self.converted(self._decoded(encoded, row)[None])
-                    if picture.shape != self.shape:
-                        raise self._fault(row, f"is {picture.shape}, but the first is {self.shape}")
-                    yield picture
+                    yield self._like_the_first(self.converted(self._decoded(encoded, row)[None])[0], row)
 
     def _decoded(self, encoded: Any, row: int) -> np.ndarray:
         from PIL import Image
 
         try:
+            if "compressedDepth" in self._encoding:
+                return codings.compressed_depth(bytes(encoded), self._encoding)
             with Image.open(io.BytesIO(bytes(encoded)), formats=("JPEG", "PNG")) as image:
-                if image.width * image.height > _MOST_PIXELS:
-                    raise self._fault(row, f"is past the limit of {_MOST_PIXELS:,} pixels")
+                if image.width * image.height > MOST_PIXELS:
+                    raise self._fault(row, f"is past the limit of {MOST_PIXELS:,} pixels")
                 if self.binding.storage == "encoded_float32":
                     return np.asarray(image.convert("RGBA")).view("<f4")
                 if self.kind == "depth":
                     return np.atleast_3d(np.asarray(image, np.uint16 if image.mode[0] == "I" else None))
+                if needs_developing(bayer := self._encoding.partition(";")[0]) and image.mode == "L":
+                    return codings.developed(np.asarray(image)[None, ..., None], bayer)[0]
                 return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
         except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):
             raise self._fault(row, "is not a whole JPEG or PNG") from None

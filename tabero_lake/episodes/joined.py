@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, zip_longest
 from typing import Any
@@ -66,6 +66,7 @@ class Joined:
     ends: np.ndarray
     shape: tuple[int, ...]
     dtype: np.dtype
+    of_times: bool = False  # it gives the times of a stream's rows, in place of their values
 
     @classmethod
     def of(cls, selection: Tracks, name: str, kinds: Kinds, frame_ends: np.ndarray) -> Joined:
@@ -77,7 +78,7 @@ class Joined:
         present = [field for field in fields if field]
         ends, shapes = frame_ends, [field.shape for field in present]
         if placement != "frame":
-            own = _own_shapes(fields, kinds.of, frame_ends)
+            own = _own_shapes(selection, name, fields, kinds.of, frame_ends)
             shapes = list({shape for shape in own if shape is not None})
             counts = [0 if shape is None else rows_shape(shape, placement)[0] for shape in own]
             ends = np.cumsum(counts) if placement == "stream" else np.arange(len(own)) + 1
@@ -90,9 +91,17 @@ class Joined:
         skip = self.placement == "frame"
         distinct = {field and field.shape[skip:] for field in self.fields}
         alike = len(distinct) == 1 and (skip or not any(field and field.per_frame for field in self.fields))
-        return (
-            None if alike and self.placement != "stream" else _own_shapes(self.fields, self.kinds, frame_ends)
-        )
+        if alike and self.placement != "stream":
+            return None
+        return _own_shapes(self.selection, self.name, self.fields, self.kinds, frame_ends)
+
+    @property
+    def clocks(self) -> set[str]:
+        return {field.clock for field in self.fields if field}
+
+    @property
+    def times(self) -> Joined:
+        return replace(self, shape=self.shape[:1], dtype=np.dtype(np.int64), of_times=True)
 
     @property
     def meaning(self) -> Meaning:
@@ -131,6 +140,8 @@ class Joined:
         if (field := self.fields[self.kinds[position]]) is None:
             return None
         episode = self.selection[position]
+        if self.of_times:
+            return take(episode, episode.kind.sources[field.clock], rows)
         if self.placement == "episode" or not field.shape:
             values = episode.read(self.name)[np.newaxis]
         else:
@@ -155,9 +166,14 @@ def take(episode: Track, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def _own_shapes(
-    fields: list[Field | None], kinds: np.ndarray, frame_ends: np.ndarray
+    selection: Tracks, name: str, fields: list[Field | None], kinds: np.ndarray, frame_ends: np.ndarray
 ) -> list[tuple[int, ...] | None]:
-    pairs = zip((fields[kind] for kind in kinds), np.diff(frame_ends, prepend=0).tolist(), strict=True)
+    # Each view has its own part of a stream.
+    own = (
+        selection[position].describe(name) if (field := fields[kind]) and field.clock else field
+        for position, kind in enumerate(kinds.tolist())
+    )
+    pairs = zip(own, np.diff(frame_ends, prepend=0).tolist(), strict=True)
     return [
         field and ((frames, *field.shape[1:]) if field.per_frame else field.shape) for field, frames in pairs
     ]

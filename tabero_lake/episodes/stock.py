@@ -25,7 +25,7 @@ from tabero_lake.store.job import Job
 from tabero_lake.store.listings import File
 from tabero_lake.store.placement import rows_shape
 from tabero_lake.store.repository import Repository
-from tabero_lake.store.shards import SHARD_ROWS, StoredArray
+from tabero_lake.store.shards import SHARD_ROWS, STREAM_SHARD_ROWS, StoredArray
 from tabero_lake.store.snapshot import TABLE
 from tabero_lake.store.state import DATA, SET_GROUPS, SETS, State
 
@@ -108,7 +108,9 @@ class _Frames:
             leading = {"frame": FRAME, "stream": group.metadata[name]["dimension_names"][0]}.get(
                 placement, EPISODE
             )
-            fits = leading == dim and array.ndim == variable.ndim and SHARD_ROWS % array.spec.shard == 0
+            fits = (
+                leading == dim and array.ndim == variable.ndim and _boundary(leading) % array.spec.shard == 0
+            )
             if array is not group.arrays[name] or not fits or not _is_as_recorded(example, name):
                 return {}
             found[example.collection] = array
@@ -120,7 +122,7 @@ class _Frames:
         for collection, pinned in self._tracks.pins.items():
             usual = {FRAME: pinned.pin.version.frames, EPISODE: pinned.pin.version.episodes}
             rows = usual.get(dim, arrays[collection].shape[0] if collection in arrays else 0)
-            starts[collection], total = total, total + math.ceil(rows / SHARD_ROWS) * SHARD_ROWS
+            starts[collection], total = total, total + math.ceil(rows / _boundary(dim)) * _boundary(dim)
         return starts, total
 
     def _row_numbers(self, name: str, dim: str, starts: dict[str, int]) -> Iterator[np.ndarray]:
@@ -130,7 +132,9 @@ class _Frames:
                 yield first + stored.frame_start + track.recorded_frames
             elif dim == EPISODE:
                 yield np.array([first + stored.index])
-            elif field := track.fields.get(name):
+            elif (field := track.fields.get(name)) and field.clock and track.view:
+                yield first + stored.first_row(field.path) + track.rows_in_view(name)
+            elif field:
                 yield first + stored.first_row(field.path) + np.arange(rows_shape(field.shape, "stream")[0])
 
     def _copy(self, name: str, variable: xr.Variable, is_field: bool) -> bool:
@@ -150,6 +154,10 @@ class _Frames:
             del self._data.arrays[name]
             return False
         return True
+
+
+def _boundary(dim: str) -> int:
+    return SHARD_ROWS if dim in (FRAME, EPISODE) else STREAM_SHARD_ROWS
 
 
 def _rows(variable: xr.Variable, rows: slice) -> np.ndarray:

@@ -108,7 +108,11 @@ class Admission:
     def objection(self, layout: Layout) -> str | None:
         """None admits the layout."""
         if id(layout) not in self._verdicts:
-            new = [field for field in layout if field not in self._variants.get(field.path, ())]
+            new = [
+                field
+                for field in map(_of_any_length, layout)
+                if field not in self._variants.get(field.path, ())
+            ]
             self._verdicts[id(layout)] = verdict = next(filter(None, map(self._objection, new)), None)
             if not verdict:
                 self._add(layout)
@@ -116,7 +120,7 @@ class Admission:
 
     def _add(self, layout: Layout) -> None:
         for field in layout:
-            self._variants[field.path].add(field)
+            self._variants[field.path].add(_of_any_length(field))
 
     def _objection(self, field: Field) -> str | None:
         others = self._variants.get(field.path, set())
@@ -143,6 +147,11 @@ class Admission:
                 f"{_CROSSWISE_PADDING} times its largest row, as its axes differ between episodes; {advice}"
             )
         return None
+
+
+def _of_any_length(field: Field) -> Field:
+    """Each log's streams have another, which would make each a variant."""
+    return field._replace(shape=(-1, *field.shape[1:])) if field.clock else field
 
 
 def build_schema(records: Records, earlier: Manifest | None, specs: Mapping[str, ArraySpec]) -> Schema:

@@ -1,6 +1,7 @@
 """What is known about one array of a demo."""
 
 import math
+import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -130,6 +131,11 @@ def layout_from_json(fields: list[dict[str, Any]]) -> Layout:
         Field(**{**field, "shape": tuple(field["shape"]), "meaning": meaning(field["meaning"])})
         for field in fields
     )
+
+
+def needs_developing(encoding: str) -> bool:
+    """Whether pictures that a log encodes so are grey, Bayer or YUV ones of 8 bits, which can become RGB."""
+    return bool(re.fullmatch(r"mono8|bayer_(rggb|bggr|gbrg|grbg)8|yuv422(_yuy2)?|uyvy|yuyv", encoding))
 
 
 def picture_kind(field: Field, named: bool = False) -> str | None:

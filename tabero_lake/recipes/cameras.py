@@ -14,7 +14,7 @@ from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
 from tabero_lake.model.clocks import SECOND, Clock
 from tabero_lake.model.corrections import video_name
-from tabero_lake.model.fields import Field, picture_kind
+from tabero_lake.model.fields import Field, needs_developing, picture_kind
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.sourcing import clock_of, lag_of, resolving
 
@@ -186,7 +186,10 @@ def _array_camera(
 def _kind(field: Field, binding: Binding) -> str | None:
     if binding.storage.startswith("encoded"):
         depth = binding.colours == "depth" or binding.storage == "encoded_float32"
+        depth |= "compressedDepth" in field.encoding
         return ("depth" if depth else "rgb") if storage_of(field) == "encoded" else None
+    if needs_developing(field.encoding) and binding.colours != "depth":
+        return "rgb"
     if binding.storage == "channels_first":
         field = field._replace(shape=(*field.shape[:1], *field.shape[2:], *field.shape[1:2]))
     if len(field.shape) == 4 and field.shape[3] in (3, 4) and field.dtype.kind in "fiu":

@@ -173,10 +173,11 @@ def _camera(field: Field) -> Binding | str:
     is_depth = encoding.startswith(tuple(_DEPTH_UNITS)) or "compressedDepth" in encoding
     is_depth |= encoding.startswith("mono16") and "depth" in field.path.lower()
     if field.dtype.hasobject:
-        if encoding in VIDEO_CODECS or is_depth or re.search("jpe?g|png|^$", encoding, re.IGNORECASE):
+        if encoding in VIDEO_CODECS or is_depth or re.search("jpe?g|png", encoding, re.IGNORECASE):
             return replace(binding, storage="encoded", colours="depth" * is_depth)
-    elif is_depth:
+        return f"{_listed([field.path])} holds pictures as {encoding}, which cannot be decoded"
+    if is_depth:
         return replace(binding, colours="depth")
-    elif field.type == "|u1" and not encoding.startswith("8"):
+    if field.type == "|u1" and not encoding.startswith("8"):
         return replace(binding, colours="bgr" * encoding.startswith("bgr"))
-    return f"{_listed([field.path])} has pictures as {encoding}, which does not say how they become colours"
+    return f"{encoding} does not say what its values are; add rgb, bgr or depth to {_listed([field.path])}:upright"

@@ -60,7 +60,7 @@ class Topics:
             for (encoding,), own in _split(table, "format"):
                 if encoding in VIDEO_CODECS:
                     own[KEY_FRAME] = np.array([is_key_frame(encoding, each) for each in own["data"]])
-                self._append(self._stream(topic, type_, encoding), own)
+                self._append(self._stream(topic, type_, encoding or "jpeg"), own)
         else:
             self._append(self._stream(topic, type_), table)
 
