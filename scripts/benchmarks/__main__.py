@@ -11,6 +11,7 @@ from harness import Bench
 NAMES = (
     "ingest",
     "formats",
+    "logs",
     "reading",
     "slicing",
     "safety",

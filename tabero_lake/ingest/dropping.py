@@ -8,8 +8,9 @@ from tabero_lake.errors import DamagedLake, UsageError
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import stored_contents, with_marks
 from tabero_lake.ingest.evidence import description
-from tabero_lake.ingest.mending import beyond_reach, lost_in
+from tabero_lake.ingest.mending import beyond_reach, lost_in, spool_again
 from tabero_lake.runtime.cluster import Runner
+from tabero_lake.sources.spool import discard_spools
 from tabero_lake.store import damage, derived
 from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
@@ -114,10 +115,14 @@ def _without(job: Job, base: Snapshot, ids: set[str], runner: Runner) -> Snapsho
     records.forget_unused_sources()
     # Those that share a damaged shard with a dropped one are read from their recordings.
     lost = lost_in(base, damage.damaged(job.root, base.name, dict(base.group.files.values())))
-    unread = {index for own in lost.values() for index in own} - beyond_reach(lost, base.records).keys()
+    folder = job.collection_folder(base.name)
+    unread = {index for own in lost.values() for index in own}
+    unread -= beyond_reach(lost, base.records, folder / job.id).keys()
+    spool_again(unread & {episode.index for episode in kept}, base.records, folder / job.id, runner)
     stored = [None if episode.index in unread else episode for episode in kept]
     contents = Contents(records, stored, base, [key for key, own in lost.items() if not own])
-    manifest, rejected = write_arrays(job.collection_folder(base.name), job.id, contents, runner)
+    manifest, rejected = write_arrays(folder, job.id, contents, runner)
+    discard_spools(folder / job.id)
     for (path, _), why in rejected.items():
         raise DamagedLake(f"a damaged shard of {base.name!r} cannot be made again from {path}: {why}")
     return job.write_snapshot(base.name, records, manifest.named_as(base.manifest))

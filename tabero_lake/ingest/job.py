@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from tabero_lake.errors import DamagedLake, LakeError, UsageError, unknown_name, warn
+from tabero_lake.errors import DamagedLake, UsageError, unknown_name, warn
 from tabero_lake.ingest import naming
 from tabero_lake.ingest.arrays import Contents, write_arrays
 from tabero_lake.ingest.comparing import with_marks
@@ -18,11 +18,11 @@ from tabero_lake.ingest.discover import Discovery, discover, from_memory
 from tabero_lake.ingest.draft import DROPPED, Base, Draft, Options
 from tabero_lake.ingest.dropping import dropped_records, with_digests
 from tabero_lake.ingest.identity import Match, match
-from tabero_lake.ingest.mending import Lost, beyond_reach, lost_in
+from tabero_lake.ingest.mending import Lost, beyond_reach, lost_in, spool_again
 from tabero_lake.ingest.receipts import Receipts
 from tabero_lake.ingest.report import IngestReport, NothingIngested, Outcome
 from tabero_lake.ingest.said import with_said
-from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan, spool
+from tabero_lake.ingest.scan import CHANGED_WHILE_READ, EMPTY, Scan
 from tabero_lake.ingest.scanning import scan_sources, stamp_now
 from tabero_lake.ingest.seen import Seen
 from tabero_lake.ingest.videos import attach_videos
@@ -33,8 +33,7 @@ from tabero_lake.runtime.files import PathLike
 from tabero_lake.sources.adapters import ADAPTERS
 from tabero_lake.sources.container import demo_order
 from tabero_lake.sources.files import absolute, default_name, exists
-from tabero_lake.sources.logs.framing import Framing
-from tabero_lake.sources.spool import SPOOLS
+from tabero_lake.sources.spool import discard_spools
 from tabero_lake.store import damage
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import Records, SourceRecord
@@ -102,9 +101,7 @@ class _Ingest:
         scans = [scan for scan in scanned if isinstance(scan, Scan)]
         matches = match(before.records, before.episodes, scans, self._options.replace, self._runner)
         draft, manifest = self._write(before, matches)
-        # Where deleting is denied, gc frees them later.
-        with suppress(LakeError):
-            (self._folder / job.id / SPOOLS).remove()
+        discard_spools(self._folder / job.id)
         draft.records.dropped |= {
             id_: replace(each, file_key="", demo="")
             for id_, each in dropped_records(draft.replaced, before.records, job.id, self._runner).items()
@@ -167,12 +164,13 @@ class _Ingest:
             lost = self._mendable(draft)
             if not draft.changes_arrays and not lost:
                 return draft, base.manifest if base else None
-            self._spool_again(draft, lost, matches)
+            mended = {index for indices in lost.values() for index in indices}
+            spool_again(mended, draft.records, self._folder / self._job.id, self._runner)
             contents = Contents(draft.records, draft.stored, base, lost)
             manifest, rejected = write_arrays(
                 self._folder, self._job.id, contents, self._runner, self._receipts
             )
-            rejected |= _changed_meanwhile(draft, {index for indices in lost.values() for index in indices})
+            rejected |= _changed_meanwhile(draft, mended)
             if not rejected:
                 return draft, manifest
             if rejected.keys() <= rejections.keys():
@@ -181,16 +179,6 @@ class _Ingest:
                 )
             rejections |= rejected
             (self._folder / manifest.data).remove()
-
-    def _spool_again(self, draft: Draft, lost: Lost, matches: list[Match]) -> None:
-        """The logs that damaged shards came from, unless this ingest has read them anyway."""
-        records, done = draft.records, {each.scan.found.resolved for each in matches if each.scan.spooled_in}
-        keys = {records.episodes[index].source for indices in lost.values() for index in indices}
-        logs = [
-            each for each in map(records.sources.__getitem__, keys) if each.framing and each.path not in done
-        ]
-        job = self._folder / self._job.id
-        self._runner.map(spool, [(each.path, job, Framing.of(each.framing)) for each in logs], "Decoding")
 
     def _mendable(self, draft: Draft) -> Lost:
         lost = lost_in(self._base, draft.damaged) if self._base and draft.damaged else {}

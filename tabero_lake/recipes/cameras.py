@@ -14,7 +14,7 @@ from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
 from tabero_lake.model.clocks import SECOND, Clock
 from tabero_lake.model.corrections import video_name
-from tabero_lake.model.fields import Field, needs_developing, picture_kind
+from tabero_lake.model.fields import VIDEO_CODECS, Field, needs_developing, picture_kind
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.sourcing import clock_of, lag_of, resolving
 
@@ -180,7 +180,9 @@ def _array_camera(
             f"{option}; if its first is of the reset, say extra_first"
         )
     kind = "tactile" if _mentions(name, _TACTILE) else kind
-    return Camera(name, kind, None, None, source, replace(binding, timing=timing), clock)
+    # An export may copy what is "encoded" as it is, but a packet is no picture on its own.
+    storage = "encoded_video" if field.encoding in VIDEO_CODECS else binding.storage
+    return Camera(name, kind, None, None, source, replace(binding, timing=timing, storage=storage), clock)
 
 
 def _kind(field: Field, binding: Binding) -> str | None:

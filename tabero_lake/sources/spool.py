@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -11,19 +12,26 @@ import msgspec
 import numpy as np
 import xxhash
 
+from tabero_lake.errors import LakeError
 from tabero_lake.model.fields import Attributes, Field, layout_from_json, layout_to_json
 from tabero_lake.model.values import numpy_type, objects
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import Container, Header, Tree
-from tabero_lake.sources.tables import TEXT, Form, common_form, joined
+from tabero_lake.sources.tables import TEXT, Form, common_form, distinct_rows, joined
 
-SPOOLS = "spools"
+_SPOOLS = "spools"
 _INDEX = "index.json"
 _FILE_BYTES = 16 * 2**20
 
 
 def spool_of(job: Location, source: str) -> Location:
-    return job / SPOOLS / xxhash.xxh3_128_hexdigest(ascii(source).encode())
+    return job / _SPOOLS / xxhash.xxh3_128_hexdigest(ascii(source).encode())
+
+
+def discard_spools(job: Location) -> None:
+    # Where deleting is denied, gc frees them later.
+    with suppress(LakeError):
+        (job / _SPOOLS).remove()
 
 
 class _Piece(NamedTuple):
@@ -93,7 +101,7 @@ class Spool:
         start, offset, same, longest = column.rows if start is None else start, len(self._buffer), None, 0
         if not values.dtype.hasobject:
             self._buffer += np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-        elif form.type == TEXT and values.size and (values == values.flat[0]).all():
+        elif form.type == TEXT and values.size and (distinct_rows(values) == values.flat[0]).all():
             same, longest = values.flat[0], len(values.flat[0])
         else:
             items = [each.encode() for each in values.flat] if form.type == TEXT else list(values.flat)

@@ -31,6 +31,11 @@ class Form(NamedTuple):
         return cls(values.dtype.str, values.shape[1:], bool(huge))
 
 
+def distinct_rows(values: np.ndarray) -> np.ndarray:
+    """Only the first, where the others are a broadcast of it. Comparing texts is slow."""
+    return values if values.strides[0] else values[:1]
+
+
 def common_form(forms: Iterable[Form], complete: bool) -> Form:
     """Integers that need filling become floats, since a zero would pass for a value; or text, if those round."""
     types, shapes, huge = map(set, zip(*forms, strict=True))

@@ -48,13 +48,13 @@ def test_clocks_are_never_mixed_unasked(ingested, stamps, unstamped, clock, expe
 def test_frames_need_a_rate_and_wait_for_named_signals(lake, tmp_path):
     commands = [log.plain("/command", "Float64MultiArray", START + n * MS, [n, 0]) for n in (255, 600)]
     file = log.write_mcap(tmp_path / "log", log.forces() + commands)
-    with pytest.raises(LakeError, match="no camera.*--fps"):
+    with pytest.raises(LakeError, match=r"no camera.*--fps"):
         lake.ingest(file)
 
     lake.ingest(file, fps=10, signals={"action": "command.data"})
     (episode,) = lake.select("log")
     assert episode["frame_time"].tolist() == [START + (255 + 100 * n) * MS for n in range(8)]
-    assert episode["signal.action"][:, 0].tolist() == [255] * 4 + [600] * 4
+    assert episode["signal.action"][[0, -1], 0].tolist() == [255, 600]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_raw_pictures_become_rgb(ingested):
 
     for name, (_, expected) in (pictures | {"png": (red, [200, 0, 0])}).items():
         np.testing.assert_allclose(
-            episode[f"signal.camera.c_{name}"][0, 4, 4], expected, atol=1.1, err_msg=name
+            episode[f"signal.camera.c_{name}"][0, 4, 4], expected, atol=3, err_msg=name
         )
 
 

@@ -134,7 +134,8 @@ def test_stock_readers_slice_a_stream_by_time(lake, tmp_path):
 
 def test_a_set_of_stretches_has_their_parts_of_each_stream(lake, tmp_path):
     lake.ingest(write_mcap(tmp_path / "a", SESSION), "log")
-    stretches = lake.select("log").windows(10)
+    lake.annotate(lake.select("log")[0], range_part=[(2, 9), (20, 30)])
+    stretches = lake.select("log").during("part")
     stretches.freeze("parts")
 
     expected = np.concatenate([each.stream("ft.wrench.force").values for each in stretches])

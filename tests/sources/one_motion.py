@@ -9,6 +9,7 @@ import zarr
 from scipy.spatial.transform import Rotation
 
 from tests.formats.writers import tensor, write_shards, write_table
+from tests.logs import writers as logs
 from tests.recorders import Demo, write_generic
 from tests.recorders.arm import Motion, split_states
 
@@ -171,6 +172,25 @@ def rlds(folder):
     }
 
 
+def robot_log(folder):
+    """Each topic at its own rate, and the joints in no order."""
+    names, messages = [*logs.ARM, *logs.FINGERS], []
+    for step, time in enumerate(range(logs.START, logs.START + STEPS * 10**9 // RATE, 10**9 // RATE)):
+        positions = dict(zip(names[::-1], PANDA[step, ::-1].tolist(), strict=True))
+        messages += [logs.joints(time - early * logs.MS, positions) for early in (20, 0) if step or not early]
+        pose = {"position": logs.xyz(P[step]), "orientation": logs.xyz(XYZW[step])}
+        messages.append(
+            ("/tool", "geometry_msgs/msg/PoseStamped", time, {"header": logs.header(time), "pose": pose})
+        )
+        messages.append(logs.plain("/command", "Float64MultiArray", time, [*Q[step + 1], OPEN[step]]))
+    return logs.write_bag(folder, sorted(messages, key=lambda message: message[2]), "mcap"), {
+        "ee_position": "tool.pose.position:base",
+        "ee_rotation": "tool.pose.orientation:xyzw",
+        "action": "command.data:joint_positions",
+        "gripper_command": "command.data[7]:closed=-1,open=1",
+    }
+
+
 # The format that must be detected, and the writer. It gives its path, and what a user has to say of it.
 RECORDERS = {
     "tabero": ("tabero", tabero),
@@ -188,4 +208,5 @@ RECORDERS = {
     "aloha": ("aloha", aloha),
     "lerobot": ("lerobot", lerobot),
     "rlds": ("rlds", rlds),
+    "robot log": ("robot_log", robot_log),
 }

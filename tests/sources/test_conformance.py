@@ -19,6 +19,7 @@ from tests.formats.writers import (
 )
 from tests.ingest.oracle import assert_round_trip, assert_verified, stored_episodes
 from tests.inside import track
+from tests.logs import writers as logs
 from tests.recorders import (
     frame_number,
     read_demos,
@@ -29,6 +30,7 @@ from tests.recorders import (
     write_tabero,
     write_ur5e,
 )
+from tests.recorders.pictures import stamped_frames
 
 STEPS = 9
 ONE = {"lengths": (STEPS,)}
@@ -39,6 +41,17 @@ SOFT = TACTILE | {"fem_nodes", "fem_max", "fem_rms", "fem_bbox"}
 EDEN = {"state", "joints", "action", "timestamps", "reward", "terminal"}
 OWN = {"state", "action"}
 ALL = SOFT | EDEN | OWN
+
+
+def write_log(folder):
+    """Its camera gives the frames."""
+    messages = []
+    for step, picture in enumerate(stamped_frames(STEPS)):
+        time, finger = logs.START + 100 * step * logs.MS, 0.02 if 4 <= step < 7 else 0.04
+        messages.append(logs.joints(time, dict.fromkeys(logs.ARM, 0.1) | dict.fromkeys(logs.FINGERS, finger)))
+        messages.append(logs.image(time, "/front/image_raw", picture, "rgb8"))
+    return logs.write_bag(folder / "a", messages)
+
 
 # The writer, then the format, rate, action kind, signals and camera slots that must be found.
 CASES = {
@@ -105,6 +118,10 @@ CASES = {
         lambda f: write_aloha(f / "episode_0.hdf5", STEPS),
         ("aloha", None, "joint_positions", OWN, ["primary"]),
     ),
+    "robot log": (
+        write_log,
+        ("robot_log", 10, "unknown", {"joints", "fingers", "gripper_opening", "timestamps"}, ["primary"]),
+    ),
     "maniskill": (
         lambda f: write_maniskill(f / "trajectory.h5", **ONE),
         ("maniskill", 25, "relative", PANDA - {"ee_position", "ee_rotation"} | {"terminal"}, ["primary"]),
@@ -126,7 +143,7 @@ def test_conformance(tmp_path, case):
 
     if isinstance(written, Written):
         assert_holds(lake, written.episodes)
-    else:
+    elif source != "robot_log":  # tests/logs compares those
         assert_round_trip(lake, "rec")
     assert_verified(lake)
     [episode] = stored_episodes(lake, "rec")

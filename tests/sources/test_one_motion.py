@@ -13,7 +13,7 @@ WITH_POSE = [name for name in RECORDERS if name not in ("eden", "aloha")]
 # These record no command, and are told that their gripper is closed where it stops on the object.
 UNCOMMANDED = ("ur5e", "umi")
 POSE_TARGETS = ("tabero", "tabero with quaternions", "isaac lab 3", "robomimic absolute")
-JOINT_TARGETS = ("eden", "aloha", "lerobot", "rlds", "maniskill")
+JOINT_TARGETS = ("eden", "aloha", "lerobot", "rlds", "maniskill", "robot log")
 HORIZON = 5
 
 

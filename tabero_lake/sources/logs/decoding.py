@@ -155,7 +155,7 @@ class _Ros:
                     if alike.sum() < _FEWEST_ALIKE:
                         break
                     view = _View(matrix if alike.all() else matrix[alike], self._fields, self._cdr)
-                    found.append((rows[alike], view.message(self._type)))
+                    found.append((rows[alike], view.table(self._type)))
                     rows, matrix = rows[~alike], matrix[~alike]
         return found
 
@@ -168,7 +168,12 @@ class _View:
         self._at, self._order = (4, "<" if matrix[0, 1] else ">") if cdr else (0, "<")
         self.layout = [0, 1] if cdr else []  # the bytes that it has relied on
 
+    def table(self, type_: str) -> Table:
+        columns, rows = self.message(type_).items(), len(self._matrix)
+        return {path: np.broadcast_to(values, (rows, *values.shape[1:])) for path, values in columns}
+
     def message(self, type_: str) -> Table:
+        """A text has one row, which stands for all."""
         table: Table = {}
         for name, (kind, detail) in self._fields[type_]:
             if name == _NO_MEMBER:
@@ -193,7 +198,7 @@ class _View:
         self.layout += range(self._at, self._at + size)
         text = self._matrix[0, self._at : self._at + size - self._cdr].tobytes().decode()
         self._at += size
-        return {"": np.broadcast_to(np.array(text, object), len(self._matrix))}
+        return {"": np.array([text], object)}
 
     def _length(self) -> int:
         length = int(self._numbers("uint32", 1)[0, 0])

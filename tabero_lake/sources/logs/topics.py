@@ -14,7 +14,7 @@ from tabero_lake.sources.logs.decoding import short_type
 from tabero_lake.sources.logs.pictures import is_key_frame, pixels
 from tabero_lake.sources.logs.streams import LOG_TIME, NAMED, STAMP, UNDECODED, Stream
 from tabero_lake.sources.spool import Spool
-from tabero_lake.sources.tables import Table
+from tabero_lake.sources.tables import Table, distinct_rows
 
 JOINT_VALUES = ("position", "velocity", "effort")
 _STAMPS = ("header/stamp", "timestamp", "stamp")
@@ -110,14 +110,13 @@ class Topics:
         values = {
             name: table[name].reshape(count, -1).astype(float) for name in JOINT_VALUES if name in table
         }
-        # Comparing texts is slow, and mostly all rows are the very same.
-        distinct = names[:1] if not names.strides[0] else names
+        distinct = distinct_rows(names)
         given = np.broadcast_to(distinct != "", names.shape)
         fits = given.any(axis=1)
         for each in values.values():
             fits &= ~(~np.isnan(each) & (np.arange(each.shape[1]) >= given.sum(axis=1)[:, None])).any(axis=1)
         if not fits.all():
-            self._append(self._stream(f"{topic}/unnamed", type_), _take(table, ~fits))
+            self._append(self._stream(f"{topic}/unnamed", type_), _unpadded(_take(table, ~fits)))
             return self._add_joints(topic, type_, _take(table, fits)) if fits.any() else None
         stream = self._stream(topic, type_)
         stream.labels += [name for name in dict.fromkeys(distinct.flat) if name and name not in stream.labels]
@@ -188,6 +187,17 @@ def _joint_order(name: str) -> list[Any]:
 
 def _take(table: Table, rows: np.ndarray) -> Table:
     return {name: values[rows] for name, values in table.items()}
+
+
+def _unpadded(table: Table) -> Table:
+    """Without the last columns that only other rows had filled."""
+    found = {}
+    for name, values in table.items():
+        if values.ndim == 2 and values.dtype.kind in "fO":
+            used = (values != "" if values.dtype.hasobject else ~np.isnan(values)).any(axis=0)
+            values = values[:, : np.flatnonzero(used).max(initial=-1) + 1]
+        found |= {name: values} if values.size else {}
+    return found
 
 
 def _split(table: Table, *names: str) -> Iterator[tuple[tuple[Any, ...], Table]]:
