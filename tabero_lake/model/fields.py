@@ -1,6 +1,7 @@
 """What is known about one array of a demo."""
 
 import math
+import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ _BLOCK_BYTES = 16 * 2**20
 
 # By the path of their owner, then by name.
 Attributes = dict[str, dict[str, Any]]
+FRAME_TIME = "frame_time"  # the field that has the time of each of a log's frames
+KEY_FRAME = "key_frame"  # beside a stream of compressed video: the rows from which it can be decoded
+VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "vp9": "vp9", "av1": "libdav1d"}  # with FFmpeg's decoders
 # By format, the paths at which a dataset may keep each frame's instruction. The first that has one holds.
 INSTRUCTION_FIELDS = {
     "lerobot": ("task",),
@@ -62,6 +66,7 @@ class Field(NamedTuple):
     huge_integers: bool = False  # it holds integers that float64 would round
     meaning: Meaning = Meaning()
     clock: str = ""  # of a stream: the path of the field that has each row's time, in nanoseconds
+    encoding: str = ""  # of pictures, as their log names it: "bayer_rggb8", "h264", "32FC1; compressedDepth"
 
     @property
     def dtype(self) -> np.dtype:
@@ -110,7 +115,9 @@ Layout = tuple[Field, ...]
 def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
     stored = ("description", "units", "axes")
     return [
-        {**field._asdict(), "meaning": {key: getattr(field.meaning, key) for key in stored}}
+        # Left out where empty, so that a lake without streams stays as earlier releases wrote it.
+        {key: value for key, value in field._asdict().items() if value or key not in ("clock", "encoding")}
+        | {"meaning": {key: getattr(field.meaning, key) for key in stored}}
         for field in layout
     ]
 
@@ -124,6 +131,11 @@ def layout_from_json(fields: list[dict[str, Any]]) -> Layout:
         Field(**{**field, "shape": tuple(field["shape"]), "meaning": meaning(field["meaning"])})
         for field in fields
     )
+
+
+def needs_developing(encoding: str) -> bool:
+    """Whether pictures that a log encodes so are grey, Bayer or YUV ones of 8 bits, which can become RGB."""
+    return bool(re.fullmatch(r"mono8|bayer_(rggb|bggr|gbrg|grbg)8|yuv422(_yuy2)?|uyvy|yuyv", encoding))
 
 
 def picture_kind(field: Field, named: bool = False) -> str | None:

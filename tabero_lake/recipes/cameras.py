@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,10 +15,12 @@ from tabero_lake.errors import MissingSignal
 from tabero_lake.model.bindings import CAMERA, SIGNAL, VIDEO, Binding
 from tabero_lake.model.clocks import SECOND, Clock
 from tabero_lake.model.corrections import video_name
-from tabero_lake.model.fields import Field, picture_kind
+from tabero_lake.model.fields import VIDEO_CODECS, Field, needs_developing, picture_kind
 from tabero_lake.recipes.bound import Bound
+from tabero_lake.recipes.recipe import BadRows
 from tabero_lake.recipes.sourcing import clock_of, lag_of, resolving
 
+MOST_PIXELS = 2**26
 _WRIST = ("wrist", "hand")
 _FIXED = ("primary", "secondary")
 _MAIN = ("agentview", "front", "table")
@@ -46,6 +49,27 @@ class Camera:
     @property
     def upside_down(self) -> bool:
         return self.binding.form == "upside_down"
+
+    def decoded(self, encoded: bytes, keeps_grey: bool = False) -> np.ndarray:
+        """One JPEG or PNG, before it is `converted`."""
+        from PIL import Image
+
+        try:
+            formats = ("JPEG", "PNG", "TIFF") if self.kind == "depth" else ("JPEG", "PNG")
+            with Image.open(io.BytesIO(encoded), formats=formats) as image:
+                if image.width * image.height > MOST_PIXELS:
+                    raise BadRows(f"is past the limit of {MOST_PIXELS:,} pixels")
+                if self.binding.storage == "encoded_float32":
+                    return np.asarray(image.convert("RGBA")).view("<f4")
+                if self.kind == "depth":
+                    return np.atleast_3d(np.asarray(image, np.uint16 if "I;16" in image.mode else None))
+                if image.mode[0] == "I":
+                    cure = f"--set camera.{self.name}={self.field}:{self.binding.form},encoded,depth"
+                    raise BadRows(f"has 16 bits, which no colour holds; use `tabero-lake signals NAME {cure}`")
+                as_it_is = image.mode == "RGB" or (keeps_grey and image.mode == "L")
+                return np.asarray(image if as_it_is else image.convert("RGB"))
+        except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):
+            raise BadRows("is not a whole JPEG or PNG") from None
 
     def converted(self, pictures: np.ndarray) -> np.ndarray:
         """Upright, with channels last, and colours as uint8 RGB."""
@@ -180,13 +204,18 @@ def _array_camera(
             f"{option}; if its first is of the reset, say extra_first"
         )
     kind = "tactile" if _mentions(name, _TACTILE) else kind
-    return Camera(name, kind, None, None, source, replace(binding, timing=timing), clock)
+    # An export may copy what is "encoded" as it is, but a packet is no picture on its own.
+    storage = "encoded_video" if field.encoding in VIDEO_CODECS else binding.storage
+    return Camera(name, kind, None, None, source, replace(binding, timing=timing, storage=storage), clock)
 
 
 def _kind(field: Field, binding: Binding) -> str | None:
     if binding.storage.startswith("encoded"):
         depth = binding.colours == "depth" or binding.storage == "encoded_float32"
+        depth |= "compressedDepth" in field.encoding
         return ("depth" if depth else "rgb") if storage_of(field) == "encoded" else None
+    if needs_developing(field.encoding) and binding.colours != "depth":
+        return "rgb"
     if binding.storage == "channels_first":
         field = field._replace(shape=(*field.shape[:1], *field.shape[2:], *field.shape[1:2]))
     if len(field.shape) == 4 and field.shape[3] in (3, 4) and field.dtype.kind in "fiu":
