@@ -68,6 +68,8 @@ BUILT_IN = {
 _COMPUTED = {
     "ee_rotvec": "ee_rotation",
     "marker_displacement": "markers",
+    "marker_history": "markers",
+    "tactile_mosaic": "camera.NAME",
     "squeeze": "net_force",
     "deformation": "fem_nodes",
     "action_delta": "action",
@@ -226,7 +228,8 @@ def check_signal(signal: str) -> None:
     """Any new name will do, unless it looks like a slip of the pen for one that the jobs read."""
     if _kind(signal) in BUILT_IN:
         return
-    if source := _COMPUTED.get(signal.rpartition(".")[2]):
+    encoded = re.match(r"(state|action)_(delta_(co|ac)|pos_[6eq]|pose_f|joint(_pos|$)|softv)", own := signal.rpartition(".")[2])
+    if source := _COMPUTED.get(own) or (encoded and "the arm's pose, joints or action"):
         raise UsageError(f"{signal} follows from {source}, so correct that")
     near = difflib.get_close_matches(signal.lower(), BUILT_IN, 1, 0.8)
     slip = near and not re.fullmatch(rf"{near[0]}[_\d]\w*|\w+_{near[0]}", signal)

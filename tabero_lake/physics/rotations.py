@@ -12,14 +12,18 @@ if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
 
 TURN = 2 * np.pi
-WIDTHS = {"wxyz": 4, "xyzw": 4, "axis_angle": 3, "euler_xyz": 3}
+WIDTHS = {"wxyz": 4, "xyzw": 4, "axis_angle": 3, "euler_xyz": 3, "6d": 6}
 
 
 def from_form(form: str, values: np.ndarray) -> Rotation:
-    """`form` is one of WIDTHS, or "matrix"."""
+    """`form` is one of WIDTHS, or "matrix". "6d" is a matrix's first two rows, which need not be orthonormal."""
     build, values = scipy.spatial.transform.Rotation, np.array(values, float)
     if form in ("wxyz", "xyzw"):
         return build.from_quat(values, scalar_first=form == "wxyz")
+    if form == "6d":
+        first = _unit(values[:, :3])
+        third = _unit(np.cross(first, values[:, 3:]))
+        return build.from_matrix(np.stack([first, np.cross(third, first), third], axis=1))
     if form == "euler_xyz":
         return build.from_euler("xyz", values)
     return build.from_matrix(values) if form == "matrix" else build.from_rotvec(values)
@@ -29,6 +33,8 @@ def to_form(form: str, rotation: Rotation) -> np.ndarray:
     """The shortest way to write it."""
     if form in ("wxyz", "xyzw"):
         return rotation.as_quat(canonical=True, scalar_first=form == "wxyz")
+    if form == "6d":
+        return rotation.as_matrix()[:, :2].reshape(-1, 6)
     with warnings.catch_warnings():
         # At a pitch of 90 degrees the angles are not unique, but they still give the right rotation.
         warnings.filterwarnings("ignore", "Gimbal lock")
@@ -77,6 +83,22 @@ def nearest_branch(rotvec: np.ndarray, reference: np.ndarray) -> np.ndarray:
     axis = direction / np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-300)
     turns = np.round(np.sum((reference - rotvec) * axis, axis=-1, keepdims=True) / TURN)
     return rotvec + np.nan_to_num(turns) * TURN * axis
+
+
+def beside(form: str, values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The same rotations, written as near to the reference as they can be."""
+    if form == "axis_angle":
+        return nearest_branch(values, reference)
+    if form == "euler_xyz":
+        return values - TURN * np.round((values - reference) / TURN)
+    flipped = np.sum(values * reference, axis=-1, keepdims=True) < 0
+    return values if form == "6d" else values * np.where(flipped, -1, 1)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    if not (sizes := np.linalg.norm(vectors, axis=1, keepdims=True)).all():
+        raise ValueError("a 6-D rotation needs two directions")
+    return vectors / sizes
 
 
 def continuous(rotvecs: np.ndarray) -> np.ndarray:

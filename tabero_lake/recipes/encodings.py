@@ -11,7 +11,7 @@ import numpy as np
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.actions import ACTION_KINDS, Part
 from tabero_lake.model.bindings import NO_GRIPPER
-from tabero_lake.physics.rotations import TURN, from_rotvec, from_xyzw, to_form, unwrapped
+from tabero_lake.physics.rotations import TURN, from_form, from_rotvec, from_xyzw, to_form, unwrapped
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.recipe import (
     FRAME_NUMBER,
@@ -23,6 +23,8 @@ from tabero_lake.recipes.recipe import (
     indexed,
     made,
     numbered,
+    put_at,
+    undone_by,
     shifted,
     side_by_side,
     vector,
@@ -46,6 +48,8 @@ _DELTAS = tuple(f"delta_{name}" for name in (*XYZ, *_EULER))
 # Episodes start within half a turn of these Euler angles. That puts the cut between branches where tools
 # seldom point, and not at a roll of pi, which is straight down.
 _USUAL_ANGLES = np.array([-3, 0, 1]) * np.pi / 8
+_POSE_6D = (*XYZ, *(f"r{row}{column}" for row in "12" for column in "123"))
+_IN_6D, _6D_PART = "position, the first two rows of the rotation matrix", Part("rotation", 3, 9, "1", "6d")
 _JOINTS = 7
 _NO_MOTION = 1e-4
 
@@ -58,7 +62,7 @@ def has_only_joints(signals: Bound) -> bool:
 
 
 def state(signals: Bound, encoding: str) -> Recipe:
-    """8 values for each arm."""
+    """8 values for each arm, or 10 in "pos_6d"."""
     return side_by_side({arm.arm: _state(arm, encoding) for arm in signals.each_arm})
 
 
@@ -66,15 +70,18 @@ def _state(signals: Bound, encoding: str) -> Recipe:
     if encoding == "joint":
         joints, names, parts = _padded_joints(signals)
         blocks, meaning = [joints], "joint angles, padded with zeros"
+    elif encoding == "pos_6d":
+        blocks, names, meaning = [_pose(signals).then(_as_6d, shape=(9,))], _POSE_6D, _IN_6D
+        parts = (signals.position, _6D_PART)
     elif encoding == "pos_quat":
         blocks = [
             signal(signals, "ee_position"),
-            signal(signals, "ee_rotation").then(_unflipped, unwraps=True),
+            signal(signals, "ee_rotation").then(_unflipped, unwraps="xyzw"),
         ]
         names, meaning = (*XYZ, "quat_x", "quat_y", "quat_z", "quat_w"), "position, xyzw quaternion"
         parts = (signals.position, Part("rotation", 3, 7, "1", "xyzw"))
     else:
-        angles = signal(signals, "ee_rotation").then(_continuous_euler, shape=(3,), unwraps=True)
+        angles = signal(signals, "ee_rotation").then(_continuous_euler, shape=(3,), unwraps="euler_xyz")
         blocks = [signal(signals, "ee_position"), angles, constant(0.0)]
         names, meaning = (*XYZ, *_EULER, "pad"), "position, extrinsic xyz Euler angles, a zero"
         parts = (signals.position, _EULER_PART, Part("padding", 6, 7))
@@ -82,7 +89,7 @@ def _state(signals: Bound, encoding: str) -> Recipe:
         [*blocks, constant(1.0) if signals.no_gripper else signal(signals, "gripper_opening")],
         f"{encoding}: {meaning}, gripper opening from 0 (closed) to 1",
         (*names, "gripper"),
-        (*parts, Part("gripper", 7, 8, "1")),
+        (*parts, Part("gripper", len(names), len(names) + 1, "1")),
     )
 
 
@@ -98,7 +105,7 @@ def action(signals: Bound, encoding: str, source: str | None, ahead: int) -> tup
     arms = signals.each_arm
     # A command in its controller's own units is no move in metres.
     known = all((kind := arm.action_form) and kind.space == "pose" and kind.scale for arm in arms)
-    source = source or ("commanded" if known and encoding == "eef_pos" else "achieved")
+    source = source or ("commanded" if known and encoding != "joint_pos" else "achieved")
     done = {arm.arm: _action(arm, encoding, source, ahead) for arm in arms}
     conventions = {
         key: "; ".join(dict.fromkeys(said[key] for _, said in done.values()))
@@ -116,6 +123,8 @@ def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Rec
         motion = made(joints.name, _joint_change, Input(joints, 1), joints, shape=joints.shape)
         units = "joint changes in radians, padded with zeros"
         origin = "the next frame's joints minus this frame's; zero on the last"
+    elif source == "achieved" and encoding == "pos_6d":
+        motion, origin = shifted(_pose(signals), 1), "the next frame's pose"
     elif source == "achieved":
         pose = _pose(signals)
         motion = made(pose.name, _achieved, pose, Input(pose, 1), Input(FRAME_NUMBER, (0, 1)), shape=(6,))
@@ -124,12 +133,16 @@ def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Rec
         raise Unsupported("the meaning of the recorded action is unknown; use --action-source achieved")
     elif not kind.relative:
         target = following(signal(signals, "action_target"), ahead)
-        motion = made(target.name, _delta, _pose(signals), target, shape=(6,))
+        motion = target if encoding == "pos_6d" else made(target.name, _delta, _pose(signals), target, shape=(6,))
         origin = "from this frame's pose to the recorded target"
     elif kind.scale:
         command = following(signal(signals, "action"), ahead)
         motion = command.then(partial(_goal, *kind.scale, kind.rotation), shape=(6,))
         origin = "the recorded goal, scaled by {} m and {} rad".format(*kind.scale)
+        if encoding == "pos_6d":
+            motion = made(motion.name, _aimed_at, _pose(signals), motion, shape=(7,))
+    elif encoding == "pos_6d":
+        raise Unsupported("the action is in its controller's own units, so only the achieved target is known")
     else:
         motion = following(signal(signals, "action"), ahead).then(indexed, np.s_[:, :6], shape=(6,))
         origin = "the recorded command, unchanged"
@@ -143,11 +156,15 @@ def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Rec
     else:
         gripper = shifted(signal(signals, "gripper_opening"), 1).then(_reaches, signals.open_from)
         grip = f"whether the gripper is at least {signals.open_from:.1%} open in the next frame"
+    parts = tuple(part._replace(relative=True) for part in parts)
+    if encoding == "pos_6d":
+        motion, names, units = motion.then(_as_6d, shape=(9,)), _POSE_6D, f"target {_IN_6D}"
+        parts = (signals.position, _6D_PART)
     found = vector(
         [motion, gripper],
         f"{encoding}: {units}; gripper 1 open, 0 closed",
         (*names, "gripper"),
-        (*(part._replace(relative=True) for part in parts), Part("gripper", len(names), len(names) + 1, "1")),
+        (*parts, Part("gripper", len(names), len(names) + 1, "1")),
     )
     return found, {"action_source": source, "action_motion": origin, "action_gripper": grip}
 
@@ -168,6 +185,18 @@ def _pose(signals: Bound) -> Recipe:
     return columns_of(signal(signals, "ee_position"), signal(signals, "ee_rotation"))
 
 
+@undone_by(lambda values, _: np.hstack([values[:, :3], from_form("6d", values[:, 3:]).as_quat()]))
+def _as_6d(pose: np.ndarray) -> np.ndarray:
+    return np.hstack([pose[:, :3], to_form("6d", from_xyzw(pose[:, 3:]))])
+
+
+@undone_by(lambda target, pose, _: _delta(pose, target[:1]), of=(1,))
+def _aimed_at(pose: np.ndarray, delta: np.ndarray) -> np.ndarray:
+    turned = from_form("euler_xyz", delta[:, 3:]) * from_xyzw(pose[:, 3:])
+    return np.hstack([pose[:, :3] + delta[:, :3], turned.as_quat()])
+
+
+@undone_by(lambda delta, pose, _: _aimed_at(pose, delta[:1]), of=(1,))
 def _delta(pose: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Each is a position and an xyzw quaternion."""
     turn = from_xyzw(target[:, 3:]) * from_xyzw(pose[:, 3:]).inv()
@@ -178,6 +207,12 @@ def _achieved(pose: np.ndarray, later: np.ndarray, frames: np.ndarray) -> np.nda
     return np.where(frames[:, :1] == frames[:, 1:], 0, _delta(pose, later))
 
 
+def _ungoal(metres: float, radians: float, form: str, goal: np.ndarray, command: np.ndarray) -> np.ndarray:
+    turn = goal[:, 3:] if form == "euler_xyz" else from_form("euler_xyz", goal[:, 3:]).as_rotvec()
+    return put_at(np.s_[:, :6], np.hstack([goal[:, :3] / metres, turn / radians]), command)
+
+
+@undone_by(_ungoal)
 def _goal(metres: float, radians: float, form: str, command: np.ndarray) -> np.ndarray:
     turn = command[:, 3:6] * radians
     return np.hstack([command[:, :3] * metres, turn if form == "euler_xyz" else _euler(from_rotvec(turn))])

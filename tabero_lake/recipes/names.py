@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import difflib
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -30,7 +32,7 @@ from tabero_lake.model.corrections import EVERY_NAME
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, Axis, Meaning
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.physics import deformation, rotations, tactile
-from tabero_lake.recipes import encodings, standard
+from tabero_lake.recipes import encodings, softvtbench, standard
 from tabero_lake.recipes.bound import OWN, Bound
 from tabero_lake.recipes.cameras import Camera, camera_named, video_camera
 from tabero_lake.recipes.motion import (
@@ -86,6 +88,14 @@ _SIGNALS = {
 }
 _VECTORS = {"state": "state_value", "action": "action_value", "action_delta": "delta_value"}
 _OF_AN_ARM = [*(name for name, each in _SIGNALS.items() if each.source != "fem_nodes"), *_VECTORS]
+# A state and an action in one encoding, whatever the recorder. Like the next, they are not listed.
+_STATES: dict[str, Callable[[Bound], Recipe]] = {
+    **{f"state_{one}": partial(encodings.state, encoding=one) for one in ("pos_euler", "pos_quat", "pos_6d", "joint")},
+    "state_pose_fingers": encodings.pose_and_fingers,
+    "state_softvtbench": softvtbench.state,
+}
+_ACTION = re.compile(r"action_(delta|pos_6d|joint_pos)(?:_(commanded|achieved))?")
+_SOFTVTBENCH = {"marker_history": softvtbench.marker_history, "tactile_mosaic": softvtbench.mosaic}
 # These can be read by name too, but are not listed: another signal says the same, or a job sums them up.
 _UNLISTED = {
     "fingers": "m",
@@ -115,7 +125,7 @@ class Book(Bound):
         found = self._recipe(name)
         if not (self.motion and self._is_asked and self._is_command(name, found)):
             return found
-        if not name.endswith(".action_delta"):
+        if not _is_encoded_action(name):
             found = following(found, self._ahead)
         if self.aligned and self.traits.no_last_action and self._is_action(found):
             found = found.then(np.asarray, short=True, deltas=found.deltas)
@@ -153,7 +163,7 @@ class Book(Bound):
         """Or an outcome. A name of the user's own is made of others, which have been asked."""
         if name in self.kind.names or recipe.holder in ("camera", "row", "range", "once"):
             return False
-        if name.startswith(SIGNAL) and name.rpartition(".")[2] in ("action_delta", "gripper_command"):
+        if name.startswith(SIGNAL) and (_is_encoded_action(name) or name.endswith(".gripper_command")):
             return True
         leaves = {leaf.name for leaf in recipe.leaves("field", "derived")}
         of_kind = {key for key, (_, form) in self.kind.derived.items() if form}
@@ -234,12 +244,15 @@ class Book(Bound):
         if arm and arm not in self.arms:
             raise UnknownName(f"{self.label} has no {SIGNAL}{name}: {unknown_name('arm', arm, self.arms)}")
         bound = self.on(arm)
-        if own in _VECTORS:
-            if own == "action_delta":
-                found = encodings.action(bound, "eef_pos", None, self._ahead * self._is_asked)[0]
+        if own in _VECTORS or own in _STATES or _ACTION.fullmatch(own):
+            if match := _ACTION.fullmatch(own):
+                how = match[1].replace("delta", "eef_pos"), match[2], self._ahead * self._is_asked
+                found = encodings.action(bound, *how)[0]
+            elif own in _STATES:
+                found = _STATES[own](bound)
             else:
                 found = (standard.state(bound) if own == "state" else standard.action(bound, 0, self.peek))[0]
-            axis = Axis(f"{arm}_{_VECTORS[own]}".removeprefix("_"), found.labels)
+            axis = Axis(f"{arm}_{_VECTORS.get(own, own + '_value')}".removeprefix("_"), found.labels)
             return replace(found, meaning=found.meaning._replace(axes=(axis,)))
         if own in _SIGNALS:
             source, meaning, part = _SIGNALS[own]
@@ -247,6 +260,8 @@ class Book(Bound):
             part = bound.joint_part if own == "joints" else bound.position if own == "ee_position" else part
             parts = (part._replace(stop=found.width, arm=arm),) if part else ()
             return replace(found, meaning=with_parts(meaning, parts), parts=parts)
+        if own in _SOFTVTBENCH:
+            return _SOFTVTBENCH[own](bound)
         if own in _UNLISTED:
             found, units = signal(bound, own), _UNLISTED[own]
             units = found.meaning.units if units is None else units
@@ -257,7 +272,7 @@ class Book(Bound):
             episodes = [Recipe(f"{ROW}language", (), holder="row")] * (
                 self.kind.facts["instructed"] or not fields
             )
-            about = {"shape": (), "meaning": Meaning("The instruction"), "unwraps": bool(fields)}
+            about = {"shape": (), "meaning": Meaning("The instruction"), "unwraps": "text" * bool(fields), "given_as": INSTRUCTION}
             return made(INSTRUCTION, partial(_instructions, len(fields)), *fields, *episodes, **about)
         if is_new(name) and (binding := self.bound(name)):
             return _named(SIGNAL + name, sourced(self, name, binding))
@@ -352,6 +367,10 @@ def is_new(signal: str) -> bool:
     return not signal.startswith(CAMERA) and arm_and_signal(signal)[1] not in BUILT_IN
 
 
+def _is_encoded_action(name: str) -> bool:
+    return name.startswith(SIGNAL) and bool(_ACTION.fullmatch(name.rpartition(".")[2]))
+
+
 def _arm_and_name(name: str) -> tuple[str, str]:
     """("left", "joints") for "left.joints"."""
     arm, _, own = name.partition(".")
@@ -366,7 +385,7 @@ def _computed(name: str, source: Recipe) -> Recipe:
     if name == "marker_displacement":
         return source.then(_displacement, shape=(2, *(source.shape or ())[2:]))
     if name == "ee_rotvec":
-        return source.then(rotations.continuous, unwraps=True, recorded=True)
+        return source.then(rotations.continuous, unwraps="axis_angle", recorded=True)
     if name == "squeeze":
         return source.then(tactile.squeeze, shape=())
     if name == "deformation":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tabero_lake.model.fields import Axis, Meaning
 # Where the values of a recipe without a function lie. "once" repeats a single row, and "frame" counts frames.
 Holder = Literal["", "field", "once", "derived", "row", "range", "camera", "frame"]
 Offsets = int | tuple[int, ...] | Seconds
+Function = TypeVar("Function", bound=Callable[..., np.ndarray])
 
 
 class BadRows(Unsupported):
@@ -48,6 +49,41 @@ class Merge(NamedTuple):
     still: tuple[int, ...] = ()  # the columns that are zero where nothing was commanded
 
 
+class Inverse(NamedTuple):
+    """`undo` takes a function's bound arguments, its result and its inputs, and gives the inputs `of`, or all.
+
+    Those come as NaN, which stands for a column that the result says nothing of. The others are as observed now, in
+    one row. Where that holds for one step alone, it gives only the first row.
+    """
+
+    undo: Callable[..., Any]
+    of: tuple[int, ...] | None
+
+
+def undone_by(undo: Callable[..., Any], of: tuple[int, ...] | None = (0,)) -> Callable[[Function], Function]:
+    def note(function: Function) -> Function:
+        vars(function)["inverse"] = Inverse(undo, of)
+        return function
+
+    return note
+
+
+def unchanged(*arguments: Any) -> np.ndarray:
+    """The inverse of a function of one input that changes no number."""
+    return np.reshape(arguments[-2], arguments[-1].shape)
+
+
+def put_at(index: Any, values: np.ndarray | float, blank: np.ndarray) -> np.ndarray:
+    blank.reshape(len(blank), *blank.shape[1:] or (1,))[index] = values
+    return blank
+
+
+def parted(values: np.ndarray, *blanks: np.ndarray) -> list[np.ndarray]:
+    """The inverse of joining along the last axis, or of flattened rows."""
+    sizes = np.cumsum([one.shape[-1] if values.ndim > 2 else one[0].size for one in blanks])
+    return [part.reshape(one.shape) for part, one in zip(np.split(values, sizes, -1), blanks, strict=False)]
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """`function` takes an array for each input, and gives a row for each frame. It must pickle."""
@@ -69,9 +105,9 @@ class Recipe:
     short: bool = False  # it has no value in the recording's last frame
     recorded: bool = False  # it runs on the recording, and a view picks or merges its rows
     merge: Merge | None = None
-    unwraps: bool = (
-        False  # each row follows from all rows since the episode's first, as a continuous angle does
-    )
+    # Each row follows from all since the episode's first: the form of a continuous rotation, or "text".
+    unwraps: str = ""
+    given_as: str = ""  # the name under which a robot gives it, which has no recording to make it of
     users: str = ""  # for a user's own function, which may fail in any way: its name
 
     @cached_property
@@ -209,19 +245,23 @@ def numbered(stem: str, count: int) -> tuple[str, ...]:
     return tuple(f"{stem}_{number}" for number in range(count))
 
 
+@undone_by(unchanged)
 def to_single(values: np.ndarray) -> np.ndarray:
     """A value too large for float32 becomes infinite, which exports and statistics then refuse."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32, copy=False)
 
 
+@undone_by(put_at)
 def indexed(index: Any, values: np.ndarray) -> np.ndarray:
     return values[index]
 
 
+@undone_by(parted, of=None)
 def _joined(*blocks: np.ndarray) -> np.ndarray:
     return np.hstack([block.reshape(len(block), int(np.prod(block.shape[1:]))) for block in blocks])
 
 
+@undone_by(lambda *_: [], of=())
 def _filled(value: float, shape: tuple[int, ...], frames: np.ndarray) -> np.ndarray:
     return np.full((len(frames), *shape), value)

@@ -16,6 +16,7 @@ from tabero_lake.model.agreement import difference
 from tabero_lake.model.fields import Meaning
 from tabero_lake.physics import rotations
 from tabero_lake.physics.rotations import TURN, nearest_branch
+from tabero_lake.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
@@ -39,6 +40,11 @@ class Vector(NamedTuple):
     name: str
     parts: tuple[Part, ...]
     labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, recipe: Recipe) -> Vector:
+        parts = (part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts)
+        return cls(name, tuple(parts), recipe.labels if len(recipe.shape or ()) == 1 else ())
 
     def __str__(self) -> str:
         return f"{self.name} ({shorten(' '.join(self.labels), 120, placeholder=' ...') or 'no labels'})"
@@ -233,21 +239,15 @@ def _as_target(pair: Pair, now: np.ndarray) -> np.ndarray:
 
 
 def _beside(pair: Pair, values: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """The same rotations, written as near to the present one as they can be."""
-    now = _as_target(pair, now)
-    if pair.target.form == "axis_angle":
-        return nearest_branch(values, now)
-    if pair.target.form == "euler_xyz":
-        return values - TURN * np.round((values - now) / TURN)
-    return values * np.where(np.sum(values * now, axis=-1, keepdims=True) < 0, -1, 1)
+    return rotations.beside(pair.target.form, values, _as_target(pair, now))
 
 
 def _turned(pair: Pair, values: np.ndarray, now: np.ndarray, back: bool) -> np.ndarray:
-    """Angles are subtracted, as trainers do it, but on one branch. Quaternions cannot be, and are divided."""
+    """Angles are subtracted, as trainers do it, but on one branch. Other forms cannot be, and are divided."""
     if (form := pair.target.form) in ("axis_angle", "euler_xyz"):
         return values + _as_target(pair, now) if back else _beside(pair, values, now) - _as_target(pair, now)
     now = np.broadcast_to(now, (*values.shape[:-1], now.shape[-1]))
     tool = _present(pair, now)
-    turn = rotations.from_form(form, values.reshape(-1, 4)) * (tool if back else tool.inv())
+    turn = rotations.from_form(form, values.reshape(-1, values.shape[-1])) * (tool if back else tool.inv())
     found = rotations.to_form(form, turn).reshape(values.shape)
     return _beside(pair, found, now) if back else found

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tabero_lake.errors import UsageError, unknown_name, warn
+from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.physics.statistics import NEARLY_CONSTANT
 
 # The two statistics that each mode takes.
@@ -51,11 +51,7 @@ class Scaler:
         # Single precision is faster. The centre is in two parts, as rounding it would shift a narrow column.
         rough = self._centre.astype(np.float32)
         self._single = rough, (self._centre - rough).astype(np.float32), (1 / self._scale).astype(np.float32)
-        if flat.any():
-            warn(
-                f"{name} is nearly constant in {_listed(flat, labels)}: its spread is under {NEARLY_CONSTANT:g} "
-                "there, so those are centred and not scaled"
-            )
+        self.flat = _listed(flat, labels) if flat.any() else ""  # the columns that are centred and not scaled
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         rough, rest, factor = self._single

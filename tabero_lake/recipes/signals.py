@@ -10,7 +10,7 @@ import numpy as np
 
 from tabero_lake.errors import MissingSignal
 from tabero_lake.model import robots
-from tabero_lake.model.bindings import TO_BASE, UNITS, Binding
+from tabero_lake.model.bindings import SIGNAL, TO_BASE, UNITS, Binding
 from tabero_lake.physics import rotations
 from tabero_lake.physics.agreement import SAME_ROTATION
 from tabero_lake.physics.kinematics import panda_pose
@@ -127,7 +127,8 @@ def _joints(bound: Bound) -> Recipe:
     first = Recipe(bound.name_of(initial), None, holder="once")
     joints = made(after.name, start, Input(after, -1), first, FRAME_NUMBER, shape=after.shape)
     joints = shifted(joints, lag := lag_of(bound, "joints", binding), lag=lag)
-    return joints.then(np.radians) if binding.unit == "degrees" else joints
+    joints = joints.then(np.radians) if binding.unit == "degrees" else joints
+    return replace(joints, given_as=SIGNAL + bound.key("joints"))
 
 
 def _ee_position(bound: Bound) -> Recipe:
@@ -155,7 +156,7 @@ def _ee_rotvec(bound: Bound) -> Recipe:
     """Axis-angle on the recorded branch: as it is, or from a quaternion without changing its sign."""
     form = bound.binding("ee_rotation").form
     if form in ("euler_xyz", "matrix"):
-        return _ee_rotation(bound).then(_continuous_rotvecs, shape=(3,), unwraps=True)
+        return _ee_rotation(bound).then(_continuous_rotvecs, shape=(3,), unwraps="axis_angle")
     recorded = _read(bound, "ee_rotation", _ROTATION_SHAPES[form])
     return recorded if form == "axis_angle" else recorded.then(signed_rotvecs, form, shape=(3,))
 
@@ -269,6 +270,12 @@ def _quaternions(name: str, form: str, values: np.ndarray) -> np.ndarray:
     return rotations.from_form(form, values).as_quat()
 
 
+def _untarget(name: str, form: str, turn: float, target: np.ndarray, action: np.ndarray) -> np.ndarray:
+    rotation = rotations.to_form(form, rotations.from_xyzw(target[:, 3:]) * rotations.about_z(turn))
+    return put_at(np.s_[:, : 3 + rotation.shape[1]], np.hstack([target[:, :3], rotation]), action)
+
+
+@undone_by(_untarget)
 def _target(name: str, form: str, turn: float, action: np.ndarray) -> np.ndarray:
     rotation = _quaternions(name, form, action[:, 3 : 3 + rotations.WIDTHS[form]])
     if turn and len(action):
@@ -290,6 +297,7 @@ def _from_base(joints: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     return position
 
 
+@undone_by(lambda action, _, recorded, converted: _moved_along(action, converted, recorded))
 def _moved_along(action: np.ndarray, recorded: np.ndarray, converted: np.ndarray) -> np.ndarray:
     return _with_columns([0, 1, 2], action, action[:, :3] + (converted - recorded))
 
@@ -311,11 +319,13 @@ def _clipped(complaint: str, opening: np.ndarray) -> np.ndarray:
     return np.where(finite, np.clip(opening, 0, 1), np.nan)
 
 
+@undone_by(lambda command, _: _is_open(command))
 def _is_open(openness: np.ndarray) -> np.ndarray:
     """1.0 for open and 0.0 for closed. A value that is not finite stays NaN."""
     return np.where(np.isfinite(openness), openness > 0.5, np.nan)
 
 
+@undone_by(lambda closed, opened, values, _: closed + values * (opened - closed))
 def _between(closed: float, opened: float, values: np.ndarray) -> np.ndarray:
     return (values - closed) / (opened - closed)
 
@@ -324,6 +334,7 @@ def _mean_distance(fingers: np.ndarray) -> np.ndarray:
     return np.abs(fingers).mean(axis=1)
 
 
+@undone_by(lambda factor, values, _: values / factor)
 def _times(factor: float, values: np.ndarray) -> np.ndarray:
     return values * factor
 
@@ -332,14 +343,17 @@ def _over(divisor: float, values: np.ndarray) -> np.ndarray:
     return values / divisor
 
 
+@undone_by(unchanged)
 def _reshaped(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), *shape)
 
 
+@undone_by(lambda kept, values, _: np.where(kept, values, np.degrees(values)))
 def _radians_but(kept: list[bool], values: np.ndarray) -> np.ndarray:
     return np.where(kept, values, np.radians(values))
 
 
+@undone_by(lambda factors, values, _: _scaled_columns({at: 1 / by for at, by in factors.items()}, values))
 def _scaled_columns(factors: dict[int, float], values: np.ndarray) -> np.ndarray:
     values = values.astype(np.result_type(values.dtype, np.float32))
     for column, factor in factors.items():
@@ -347,6 +361,7 @@ def _scaled_columns(factors: dict[int, float], values: np.ndarray) -> np.ndarray
     return values
 
 
+@undone_by(lambda columns, values, *_: [put_at(np.s_[:, columns], np.nan, values.copy()), values[:, columns]], None)
 def _with_columns(columns: list[int], values: np.ndarray, others: np.ndarray) -> np.ndarray:
     values = values.astype(np.result_type(values.dtype, np.float32))
     values[:, columns] = others.reshape(len(values), len(columns))

@@ -15,7 +15,7 @@ from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
 from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, seconds
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.recipes.bound import OWN, Bound
-from tabero_lake.recipes.recipe import BadRows, Input, Recipe, columns_of, indexed, made, shifted, windowed
+from tabero_lake.recipes.recipe import BadRows, parted, put_at, undone_by, Input, Recipe, columns_of, indexed, made, shifted, windowed
 
 
 @contextmanager
@@ -166,6 +166,7 @@ def _within(columns: slice | int, size: int) -> bool:
     return max(abs(columns.start or 0), abs(columns.stop or 0)) <= size and bool(range(size)[columns])
 
 
+@undone_by(lambda columns, values, blank: put_at((..., columns), values, blank))
 def _checked_columns(columns: slice | int, values: np.ndarray) -> np.ndarray:
     values = values[:, None] if values.ndim < 2 else values
     if not _within(columns, values.shape[-1]):
@@ -199,6 +200,7 @@ def _joined(bound: Bound, signal: str, binding: Binding, parts: list[Recipe]) ->
     return replace(joined, meaning=meaning, deltas=deltas, parts=known * any(each.parts for each in parts))
 
 
+@undone_by(parted, of=None)
 def _along_last(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, axis=-1)
 
@@ -221,6 +223,7 @@ def _delayed(recipe: Recipe, by: int) -> Recipe:
     return replace(recipe, inputs=tuple(inputs))
 
 
+@undone_by(lambda scale, offset, values, _: (values - offset) / scale)
 def _rescaled(scale: float, offset: float, values: np.ndarray, first: np.ndarray | None = None) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise BadRows("only numbers take tare, scale and offset")

@@ -183,10 +183,10 @@ def _rotvec(signals: Bound) -> tuple[Recipe, str]:
     """Trainers subtract the state from an absolute action, so both must lie on one branch."""
     kind, rotvec = signals.action_form, signal(signals, "ee_rotvec")
     if signals.traits.state != "pose_finger" or not kind or signals.action_kind != "absolute_pose":
-        return rotvec.then(continuous, unwraps=True), "axis-angle, continuous over time"
+        return rotvec.then(continuous, unwraps="axis_angle"), "axis-angle, continuous over time"
     target = signal(signals, "action").then(indexed, np.s_[:, 3 : 6 + (kind.rotation != "axis_angle")])
     if kind.rotation != "axis_angle":
-        target = target.then(signed_rotvecs, kind.rotation).then(continuous, unwraps=True)
+        target = target.then(signed_rotvecs, kind.rotation).then(continuous, unwraps="axis_angle")
     on_branch = made(rotvec.name, nearest_branch, rotvec, Input(target, guides=True), shape=(3,))
     return on_branch, "axis-angle, on the branch of the action's rotation"
 

@@ -16,10 +16,10 @@ from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
 from tabero_lake.episodes.splits import of_training_part
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.errors import Unsupported, UsageError, unknown_name
+from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
-from tabero_lake.physics.statistics import Statistics
+from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.own import checked_offsets, frames_back, steps_of
 from tabero_lake.recipes.pictures import Fit
@@ -260,7 +260,7 @@ def samples(
     for name in (name for name in (*modes, *references) if not _is_numbers(readers[name])):
         raise UsageError(f"{name} holds pictures or text, so it is neither normalised nor made relative")
     for name, state in references.items():
-        targets, present = (_vector(each, readers[each]) for each in (name, state))
+        targets, present = (Vector.of(each, readers[each].example) for each in (name, state))
         keys[name].relative = Relative.of(targets, present, relative_frame)
     found = Samples(selection, grid, readers, keys)
     if any(isinstance(each, Seconds) for each in wanted.values()):
@@ -275,7 +275,12 @@ def samples(
         measured = found._measure(name) if statistics is None else statistics[name]
         _check_transform(keys[name], measured)
         field = readers[name].field
-        keys[name].scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
+        keys[name].scaler = scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
+        if scaler.flat:
+            warn(
+                f"{name} is nearly constant in {scaler.flat}: its spread is under {NEARLY_CONSTANT:g} there, so "
+                "those are centred and not scaled"
+            )
     for name, each in readers.items():
         framed = not isinstance(wanted.get(name), Seconds)
         if cached and framed and each.is_picture and not each.is_depth and selection[0].camera(name):
@@ -332,14 +337,6 @@ def _spelled(offsets: Offsets) -> str:
     steps = np.atleast_1d(offsets).tolist()
     is_run = len(steps) > 1 and steps == list(range(steps[0], steps[-1] + 1))
     return f"{steps[0]} to {steps[-1]}" if is_run else ", ".join(map(str, steps))
-
-
-def _vector(name: str, source: Reader) -> Vector:
-    recipe = source.example
-    parts = tuple(
-        part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts
-    )
-    return Vector(name, parts, source.field.meaning.labels)
 
 
 def _is_numbers(source: Reader) -> bool:

@@ -1,0 +1,1 @@
+"""What runs on a robot. It imports nothing but NumPy, SciPy and Pillow."""
