@@ -106,15 +106,14 @@ class Source:
                 motions.append(angles[later] - angles[step])
                 continue
             current = matrix_of_rotvec(rotvec[step])
-            if achieved or self.recorder == "ur5e":
+            in_own_units = self.recorder == "isaaclab" and self["actions"].shape[1] == 7
+            if achieved or in_own_units or self.recorder == "ur5e":
                 turn = matrix_of_rotvec(rotvec[later]) @ current.T
                 motions.append([*(position[later] - position[step]), *euler_of(turn)])
                 continue
             action = self["actions"][step]
             if self.recorder == "libero":
                 motions.append([*action[:3] * 0.05, *euler_of(matrix_of_rotvec(action[3:6] * 0.5))])
-            elif self.recorder == "isaaclab" and len(action) == 7:
-                motions.append(action[:6])
             else:
                 target = matrix_of_rotvec(rotvec_of_wxyz(action[3:7]) if len(action) == 8 else action[3:6])
                 motions.append([*(action[:3] - position[step]), *euler_of(target @ current.T)])

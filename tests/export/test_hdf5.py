@@ -158,6 +158,7 @@ def test_what_the_lake_was_told_comes_back(tmp_path, out):
     assert lake.ingest(out, "a").episodes == 2
 
     # The user's word stands over the file's, also when the file is read again.
+    lake.name_signals("back", {"joints": None})
     lake.ingest(out, "back", fps=30, signals={"joints": "obs.q"})
     lake.ingest(out, "back", source="generic")
     assert lake.episodes("back")["fps"].tolist() == [30, 30]
@@ -198,7 +199,7 @@ def test_files_from_far_apart_do_not_spell_out_their_paths(real_data, lake_of, t
 
 def test_what_is_refused(lake, lake_of, demos, tmp_path, out):
     with pytest.raises(Unsupported, match="only whole demos"):
-        lake.export_hdf5(lake.select("tabero").resample(10), out)
+        lake.export_hdf5(lake.select("tabero").resample(10, approximate=True), out)
     with pytest.raises(Unsupported, match="not recorded as HDF5"):
         lake_of(eden=recorders.write_eden(tmp_path / "in.npz")).export_hdf5("eden", out)
     assert not out.parent.exists()

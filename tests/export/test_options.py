@@ -1,6 +1,7 @@
 """What single options and odd selections change."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -69,19 +70,13 @@ def test_v2_has_groots_modality_file(lake, out):
         }
 
 
-def test_mixed_frames_and_timings_each_give_a_warning(lake, out):
-    def warnings(**options):
-        with pytest.warns(LakeWarning) as caught:
-            lake.export_rlds(
-                ["libero", "tabero"], out, vision_only=True, cameras=False, force=True, **options
-            )
-        return "\n".join(str(one.message) for one in caught)
-
-    said = warnings(align="recorded")
-    assert "after its action in libero" in said
-    assert "--align pre-action" in said
-    assert "position frame is the world's in libero" in said
-    assert "--align" not in warnings()
+def test_mixed_frames_and_timings_are_refused(lake, out):
+    export = partial(lake.export_rlds, ["libero", "tabero"], out, vision_only=True, cameras=False)
+    with pytest.raises(Unsupported, match=r"before its row's observation in libero.*--align recorded"):
+        export(align="recorded", state_encoding="none")
+    with pytest.raises(Unsupported, match=r"in the world frame in libero.*to_base"):
+        export()
+    assert export(state_encoding="none").episodes == len(lake.episodes(["libero", "tabero"]))
 
 
 def test_two_collections_with_one_name_in_tfds(lake_of, tmp_path, out):
@@ -166,10 +161,7 @@ def test_an_arm_without_a_gripper(lake_of, tmp_path, out):
     assert_matches(read_lerobot(out / "a")[0]["observation.state"], arrays["obs/q"][:, :7])
     with pytest.raises(Unsupported, match=r"(?s)more columns than an arm.*--leave-out other_commands"):
         lake.export_rlds("arms", out / "b", task="push")
-    with pytest.warns(LakeWarning, match="gripper columns are always 1"):
-        (steps,) = read_rlds(
-            lake.export_rlds("arms", out / "b", task="push", leave_out="other_commands").path
-        )
+    (steps,) = read_rlds(lake.export_rlds("arms", out / "b", task="push", leave_out="other_commands").path)
     assert (steps["action"][:, 7] == 1).all()
 
 

@@ -97,12 +97,14 @@ def test_an_empty_list_of_names_is_not_the_whole_lake(lake, out, kind):
     assert not out.parent.exists()
 
 
-def test_actions_in_different_units(lake_of, tmp_path, refuses, out):
+def test_actions_in_different_units(lake_of, tmp_path, out):
     relative = recorders.write_isaaclab(tmp_path / "in.hdf5")
     lake = lake_of(absolute=recorders.write_tabero(tmp_path / "in", action_width=7), relative=relative)
     options = {"fps": 20, "task": "stack", "vision_only": True}
-    refuses(lake, "disagree on action:.* in absolute.*IK-Rel.* in relative", **options)
-    assert lake.export_rlds(None, out, action_source="achieved", **options).episodes == 4
+    for export, more in ((lake.export_lerobot, {}), (lake.export_rlds, {"action_source": "commanded"})):
+        with pytest.raises(Unsupported, match=r"(?s)disagree on action:.* in absolute.*IK-Rel.* in relative"):
+            export(None, out, **options, **more)
+    assert lake.export_rlds(None, out, **options).episodes == 4
 
 
 def test_a_gripper_in_metres_does_not_mix_with_a_command(lake_of, tmp_path, out):
@@ -160,6 +162,11 @@ def test_wrong_options(lake, export, out, options):
     assert not out.parent.exists()
 
 
+def in_metres(lake):
+    lake.name_signals("a", {"action": "actions:delta_pose"})
+    return lake
+
+
 @pytest.mark.parametrize(("file_bytes", "block_bytes"), [(1, 1), (2**26, 2**26)])
 def test_q99_does_not_depend_on_how_the_work_is_split(
     lake_of, tmp_path, export, monkeypatch, file_bytes, block_bytes
@@ -171,7 +178,7 @@ def test_q99_does_not_depend_on_how_the_work_is_split(
     monkeypatch.setattr(plan, "FILE_BYTES", file_bytes)
     monkeypatch.setattr(spills, "BLOCK_BYTES", block_bytes)
     file = recorders.write_isaaclab(tmp_path / "in.hdf5", lengths=[100] * 10, version=3, edit=levels)
-    found = document(export(lake_of(a=file), task="stack"), "stat*.json")["action"]
+    found = document(export(in_metres(lake_of(a=file)), task="stack"), "stat*.json")["action"]
     assert (found["q99"][0], found["q50"][0]) == pytest.approx((50.08, 10.01), abs=0.005)
 
 
@@ -182,7 +189,7 @@ def test_a_nearly_constant_action_column_is_named(lake_of, tmp_path, export):
 
     lake = lake_of(a=recorders.write_isaaclab(tmp_path / "in.hdf5", version=3, edit=still))
     with pytest.warns(LakeWarning, match=r"^action is nearly constant in column 2 \(delta_z\):.*normalising"):
-        export(lake, task="stack")
+        export(in_metres(lake), task="stack")
 
 
 def test_provenance(lake, demos, export):

@@ -66,12 +66,18 @@ def test_absolute_commands_of_every_form_mix(lake_of, tmp_path, out):
 
 
 def test_arms_of_six_and_seven_joints_mix(lake_of, tmp_path, out):
-    six, seven = recorders.write_ur5e(tmp_path / "six", fps=20), recorders.write_libero(tmp_path / "seven")
+    six, seven = recorders.write_ur5e(tmp_path / "six", fps=20), recorders.write_tabero(tmp_path / "seven")
     lake = lake_of(six=six, seven=seven)
     found = exported(
-        lake, ["six", "seven"], out, state_encoding="joint", action_encoding="joint_pos", cameras=False
+        lake,
+        ["six", "seven"],
+        out,
+        state_encoding="joint",
+        action_encoding="joint_pos",
+        cameras=False,
+        vision_only=True,
     )
-    demos = sources("ur5e", *six) + sources("libero", seven)
+    demos = sources("ur5e", *six) + sources("tabero", seven)
     assert_episodes(found, [{"action": demo.oxe_action(joints=True)} for demo in demos])
 
 

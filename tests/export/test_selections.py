@@ -105,7 +105,20 @@ def test_labelled_ranges_become_episodes_and_labels_override(cli, lake_of, tmp_p
     ids=str,
 )
 def test_applying_resampled_actions_reproduces_the_exported_poses(cli, lake, out, name, options):
-    ran = cli("export", "rlds", name, *options, "--out", out, "--root", lake.root, "--workers", 1, "--json")
+    ran = cli(
+        "export",
+        "rlds",
+        name,
+        *options,
+        "--approximate",
+        "--out",
+        out,
+        "--root",
+        lake.root,
+        "--workers",
+        1,
+        "--json",
+    )
     assert ran.json["fps"] == options[1]
     assert ran.json["frames"] < 0.7 * lake.episodes(name)["num_frames"].sum()
     for episode in read_rlds(out / name / "1.0.0"):
@@ -118,7 +131,7 @@ def test_applying_resampled_actions_reproduces_the_exported_poses(cli, lake, out
 
 
 def test_resampled_deltas_are_composed_and_cameras_stay_aligned(cli, lake, demos, out):
-    common = ["--root", lake.root, "--workers", 1, "--resample", 10]
+    common = ["--root", lake.root, "--workers", 1, "--approximate", "--resample", 10]
     assert cli("export", "lerobot", "tabero", "--out", out / "a", *common).exit_code == 0
     episode, demo = read_lerobot(out / "a")[1], demos["tabero"][1]
     assert numbers_of(episode[CAMERA]) == [0, 2, 4, 6, 8, 10]

@@ -243,8 +243,7 @@ def test_results_are_never_shown_for_episodes_that_they_did_not_see(lake, folder
     assert lake.episodes()["safe"].tolist() == [True, pd.NA, pd.NA]
     assert lake.episodes(where="safe")["episode_index"].tolist() == [0]
     assert catalog(lake)["rec.safety"].read()["safe"].isna().tolist() == [False, True, True]
-    with pytest.warns(LakeWarning):
-        assert lake.graph().stale
+    assert lake.graph().stale
 
 
 def test_a_rate_and_a_task_fill_in_only_what_is_not_recorded_and_are_remembered(lake, folder):

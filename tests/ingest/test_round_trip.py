@@ -102,7 +102,9 @@ def test_episodes_that_share_a_chunk_or_span_shards_lose_nothing_on_two_workers(
     assert shards[0] == shards[1]
 
 
-def test_an_npz_member_that_spans_many_shards_is_unpacked_about_once(lake, folder, monkeypatch):
+def test_an_npz_member_that_spans_many_shards_is_unpacked_once_to_check_and_once_to_store(
+    lake, folder, monkeypatch
+):
     poses = np.random.default_rng(0).normal(size=(50_000, 6))
     for number in range(2):
         np.savez(folder / f"{number}.npz", tcp_poses=poses + number)
@@ -115,7 +117,7 @@ def test_an_npz_member_that_spans_many_shards_is_unpacked_about_once(lake, folde
     monkeypatch.setattr(zipfile.ZipExtFile, "read", counted)
     lake.ingest(folder)
 
-    assert 2 * poses.nbytes <= sum(sizes) < 2.5 * poses.nbytes
+    assert 2 * poses.nbytes <= sum(sizes) < 4.5 * poses.nbytes
     assert_same(lake["rec"].dataset()["tcp_poses"].values, np.vstack([poses, poses + 1]))
 
 

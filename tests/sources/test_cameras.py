@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,6 @@ import pytest
 from PIL import Image
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.export.pictures import camera_warnings
 from tests.inside import track
 from tests.recorders import frame_number, stamped_frames, video_path, write_generic, write_tabero, write_video
 
@@ -52,15 +52,16 @@ def encoded(pictures, padded, kind="PNG"):
     ],
     ids=["bgr", "float", "channels first", "both", "extra row"],
 )
-def test_the_option_in_the_warning_gives_the_true_pictures(lake, name, stored):
-    episode = with_camera(lake, stored, name)
-    [warning] = camera_warnings(track(episode), track(episode).signals)
+def test_the_option_in_the_refusal_gives_the_true_pictures(lake, name, stored):
+    with_camera(lake, stored, name)
+    export = partial(lake.export_lerobot, "rec", lake.root / "out", fps=10, task="look")
+    with pytest.raises(LakeError, match="would lose") as refusal:
+        export()
 
-    lake.name_signals("rec", dict([re.search(r"--set (\S+?)=([^`\s]+)", warning).groups()]))
+    lake.name_signals("rec", dict([re.search(r"--set (\S+?)=([^`\s]+)", str(refusal.value)).groups()]))
 
-    episode = lake.select("rec")[0]
-    np.testing.assert_array_equal(episode[f"signal.camera.{name}"], PICTURES)
-    assert camera_warnings(track(episode), track(episode).signals) == []
+    np.testing.assert_array_equal(lake.select("rec")[0][f"signal.camera.{name}"], PICTURES)
+    assert f"observation.images.{name}" in export().features
 
 
 def test_the_extra_row_is_the_users_choice(lake):

@@ -46,7 +46,7 @@ def test_a_reader_keeps_its_version_through_a_replacement(lake, root, tmp_path):
     windows = collection.windows("actions", 7)
 
     write_tabero(tmp_path / "first", lengths=(5, 6, 8), seed=9)
-    with pytest.warns(LakeWarning, match="videos are missing, failed or do not fit"):
+    with pytest.warns(LakeWarning, match="videos are missing or cannot be used"):
         assert lake.ingest(tmp_path / "first", "soft", replace=True).frames == 28
 
     np.testing.assert_array_equal(collection.dataset()["actions"][:18], expected)
