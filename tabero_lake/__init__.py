@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.episode import Episode
     from tabero_lake.model.clocks import seconds
     from tabero_lake.recipes.own import recipe
+    from tabero_lake.robot.interface import load_interface
     from tabero_lake.sample import write_sample
     from tabero_lake.training.mixing import mix
 
@@ -23,6 +24,7 @@ __all__ = [
     "LakeError",
     "LakeWarning",
     "Selection",
+    "load_interface",
     "mix",
     "recipe",
     "seconds",
@@ -34,6 +36,7 @@ _HOMES = {
     "Episode": "episodes.episode",
     "Lake": "api.lake",
     "Selection": "api.selection",
+    "load_interface": "robot.interface",
     "mix": "training.mixing",
     "recipe": "recipes.own",
     "seconds": "model.clocks",

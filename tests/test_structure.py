@@ -37,6 +37,7 @@ LAYERS = {
     "episodes": 4,
     "store": 3,
     "sources": 3,
+    "robot": 2.7,
     "recipes": 2.5,
     "runtime": 2,
     "physics": 2,

@@ -58,6 +58,7 @@ class Column:
     names: tuple[str, ...] | None = None
     parts: tuple[Part, ...] = ()  # of a state or an action; they cover its columns, in order
     about: Meaning = Meaning()  # noqa: RUF009 - what else its episodes must agree on
+    source: str = ""  # the name that gives it on a robot, or names as `with_names` joins them
 
     def without(self, role: str) -> Column:
         kept = [part for part in self.parts if part.role != role]
@@ -68,7 +69,14 @@ class Column:
             part._replace(start=at.index(part.start), stop=at.index(part.stop - 1) + 1) for part in kept
         )
         names, units = self.names and tuple(self.names[each] for each in at), units_of(parts)
-        return Column(self.values[:, at], self.meaning, names, parts, self.about._replace(units=units))
+        return Column(
+            self.values[:, at],
+            self.meaning,
+            names,
+            parts,
+            self.about._replace(units=units),
+            picked(self.source, at),
+        )
 
     @property
     def feature(self) -> Feature:
@@ -134,14 +142,14 @@ class Rows:
             earned, np.array([0, *(self.frames[1:] + self.ahead - first), len(earned)])
         )
 
-    def column(self, recipe: Recipe) -> Column:
+    def column(self, recipe: Recipe, source: str = "") -> Column:
         """Of a state or an action."""
         about = recipe.meaning
-        return Column(self.observed(recipe), about.description, recipe.labels, recipe.parts, about)
+        return Column(self.observed(recipe), about.description, recipe.labels, recipe.parts, about, source)
 
-    def command(self, recipe: Recipe) -> Column:
+    def command(self, recipe: Recipe, source: str = "") -> Column:
         """Of an action that is `ahead` already."""
-        return replace(self.column(recipe), about=recipe.meaning._replace(timing=self.timing))
+        return replace(self.column(recipe, source), about=recipe.meaning._replace(timing=self.timing))
 
 
 def common(variants: Sequence[Feature | None]) -> Feature | None:
@@ -182,5 +190,11 @@ def with_real_actions(episode: Track) -> Track:
     return shorter
 
 
-def floats(values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None) -> Column:
-    return Column(to_single(values), meaning, names)
+def picked(name: str, columns: Sequence[int]) -> str:
+    return "+".join(f"{name}[{at}:{at + 1}]" for at in columns) if name else ""
+
+
+def floats(
+    values: np.ndarray, meaning: str = "", names: tuple[str, ...] | None = None, source: str = ""
+) -> Column:
+    return Column(to_single(values), meaning, names, source=source)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Column, Rows, floats
+from tabero_lake.episodes.columns import Column, Rows
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.physics.kinematics import PANDA_FINGER_TRAVEL
-from tabero_lake.recipes.recipe import Input, made, shifted
+from tabero_lake.recipes import softvtbench
+from tabero_lake.recipes.recipe import shifted
 from tabero_lake.recipes.signals import signal
-from tabero_lake.recipes.standard import pose_and_finger
+
+_STATE = "signal.state_softvtbench"
 
 
 def state_and_actions(signals: Signals, rows: Rows, binary: bool) -> dict[str, Column]:
     """`state` and `actions`. With `binary`, the gripper's target is one of two widths, by its command."""
-    state = pose_and_finger(signals, signal(signals, "ee_rotvec"))
+    state = softvtbench.state(signals)
     targets, meaning = rows.observed(shifted(state, 1)), "the next frame's state"
     if binary:
         closed = signals.gripper_command == 0
@@ -24,20 +26,11 @@ def state_and_actions(signals: Signals, rows: Rows, binary: bool) -> dict[str, C
         meaning += (
             f", with a gripper of {PANDA_FINGER_TRAVEL} when told to open, else the median closed width"
         )
-    return {
-        "state": rows.column(state),
-        "actions": Column(targets, meaning, state.labels, about=state.meaning),
-    }
+    actions = Column(targets, meaning, state.labels, about=state.meaning, source=_STATE)
+    return {"state": rows.column(state, _STATE), "actions": actions}
 
 
 def marker_history(signals: Signals, rows: Rows) -> Column:
-    """`tactile_marker_motion`, with both sensors joined along the marker axis."""
-    markers = signal(signals, "markers")
-    reference = rows.episode.take(markers, range(1))[0, :, 0].reshape(-1, 2)
-    current = rows.observed(made(markers.name, _current, Input(markers, (-1, 0))))
-    history = np.concatenate([np.broadcast_to(reference, current[:, :1].shape), current], axis=1)
-    return floats(history, "reference markers at t = 0, current at t - 1 and t")
-
-
-def _current(markers: np.ndarray) -> np.ndarray:
-    return markers[:, :, :, 1].reshape(len(markers), 2, -1, 2)
+    """`tactile_marker_motion`."""
+    recipe = softvtbench.marker_history(signals)
+    return Column(rows.observed(recipe), recipe.meaning.description, source="signal.marker_history")

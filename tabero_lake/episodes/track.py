@@ -217,7 +217,7 @@ class Track(Evaluation):
 
     def recipe(self, name: str, motion: bool = False) -> Recipe:
         """With `motion`, a field's also says what its columns are, and a command's when it comes."""
-        how = self._manner(motion)
+        how = self.manner(motion)
         return self.built(("recipe", name, *how.values()), lambda book: _told(book, how).recipe(name))
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
@@ -329,7 +329,7 @@ class Track(Evaluation):
         if ("settled", name) in self.kind.built:
             return self.recipe(name, motion)
         peeked: list[Recipe] = []
-        book = _told(Book(self.kind, self.label, self.num_frames, self.reads), self._manner(motion))
+        book = _told(Book(self.kind, self.label, self.num_frames, self.reads), self.manner(motion))
         book.peek = lambda recipe: peeked.append(recipe) or self.peek(recipe)  # type: ignore[func-returns-value]
         found = book.recipe(name)
         if peeked:
@@ -473,7 +473,7 @@ class Track(Evaluation):
         self.reads |= reads
         return found
 
-    def _manner(self, motion: bool) -> dict[str, bool]:
+    def manner(self, motion: bool) -> dict[str, bool]:
         resampled, aligned = bool(self.view and self.view.step != 1), self._extras.aligned
         motion = motion or resampled or aligned or bool(self.view and self.view.ends_at_rest)
         return {"motion": motion, "resampled": resampled, "aligned": aligned}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Column, Rows
+from tabero_lake.episodes.columns import Column, Rows, picked
 from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
@@ -45,7 +45,7 @@ LEROBOT, RLDS = "lerobot", "rlds"
 METADATA = "episode_metadata/"
 NOTES = f"{METADATA}notes"  # what a LeRobot dataset says of the episode, as JSON
 PERSISTENT, EVENTS = "language_persistent", "language_events"
-_REBUILT_FILES = re.compile(r"(info|provenance|modality)\.json|tasks|.*stats.*")
+_REBUILT_FILES = re.compile(r"(info|provenance|modality|interface(-\d+)?)\.json|tasks|.*stats.*")
 _LARGEST_NOTE = 4096  # values
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index", "timestamp")
 _TIME_TOLERANCE = 1e-4
@@ -88,7 +88,11 @@ def _without_forces(action: Column) -> Column:
     if action.names is None or len(kept) == len(action.names):
         return action
     return replace(
-        action, values=action.values[:, kept], names=tuple(action.names[at] for at in kept), parts=()
+        action,
+        values=action.values[:, kept],
+        names=tuple(action.names[at] for at in kept),
+        parts=(),
+        source=picked(action.source, kept),
     )
 
 
@@ -164,13 +168,14 @@ class Carried:
             if not self._fits(name, self.episode.read(name, 0, 1)):
                 continue
             values = fields.per_frame(self.episode, signals, rows, name)
-            if recipe := corrected.get(name):
+            recipe, source = corrected.get(name, (None, name))
+            if recipe:
                 values = rows.acted(recipe) if recipe.merge else rows.observed(recipe)
                 values = values.reshape(len(rows), *field.shape[1:])
             values = self._as_shown(signals, rows, name, values)
             labels = (field.axes[0].labels if field.axes else None) or names.get(path)
             labels = tuple(labels) if labels and values.shape[1:] == (len(labels),) else None
-            column = Column(values, "", labels, about=rows.paired.meaning(name))
+            column = Column(values, "", labels, about=rows.paired.meaning(name), source=source)
             if path in self.annotations:
                 column = Column(self._texts(values))
             columns[self.key(path)] = column
@@ -293,7 +298,7 @@ class Carried:
             )
         )
 
-    def _corrected(self, signals: Signals) -> dict[str, Recipe]:
+    def _corrected(self, signals: Signals) -> dict[str, tuple[Recipe, str]]:
         """The fields that a corrected signal is made of, whole and alone, each as that correction has it."""
         found = {}
         for name in self.episode.stored.named:
@@ -303,9 +308,11 @@ class Carried:
                 continue
             if binding.corrections and binding.columns is None and not binding.joined:
                 recipe = sourced(signals.on(arm), own, binding).then(np.asarray)
-                found[signals.name_of(binding.field)] = replace(
-                    recipe, recorded=True, merge=OUTCOMES.get(own)
+                field, merged = (
+                    signals.name_of(binding.field),
+                    replace(recipe, recorded=True, merge=OUTCOMES.get(own)),
                 )
+                found[field] = merged, f"{field}:{','.join(binding.corrections)}"
         return found
 
     def _as_shown(self, signals: Signals, rows: Rows, name: str, values: np.ndarray) -> np.ndarray:

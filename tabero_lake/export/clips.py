@@ -25,6 +25,10 @@ class Pictures(Protocol):
     @property
     def cameras(self) -> list[Footage]: ...
 
+    @property
+    def source(self) -> dict[str, Any]:
+        """How a robot's interface makes them."""
+
     def frames(self) -> Iterator[np.ndarray]: ...
 
 
@@ -45,6 +49,11 @@ class Clip:
     def features(self) -> dict[str, Feature]:
         parts: dict[str, Column | Pictures] = {**self.columns, **self.pictures}
         return {key: part.feature for key, part in parts.items()}
+
+    @property
+    def sources(self) -> dict[str, dict[str, Any]]:
+        named = {key: {"name": column.source} for key, column in self.columns.items() if column.source}
+        return named | {key: pictures.source for key, pictures in self.pictures.items()}
 
     @property
     def cameras(self) -> list[Footage]:

@@ -32,7 +32,9 @@ _TACTILE = {
 
 def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
     return {
-        prefix + name: floats(rows.observed(rows.episode.recipe(SIGNAL + signal)), meaning)
+        prefix + name: floats(
+            rows.observed(rows.episode.recipe(SIGNAL + signal)), meaning, source=SIGNAL + signal
+        )
         for name, (signal, meaning) in _TACTILE.items()
         if signals.has(signal)
     }
@@ -78,7 +80,7 @@ def included_views(
 
 def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
     if name in ("signal.state", "signal.action", "signal.action_delta"):
-        return rows.column(rows.paired.described(name, motion=True))
+        return rows.column(rows.paired.described(name, motion=True), name)
     values, about = per_frame(episode, signals, rows, name), rows.paired.meaning(name)
     # The unit of a field is its recorder's, and that of a built-in signal is fixed.
     own = name.removeprefix(SIGNAL)
@@ -86,7 +88,10 @@ def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
     if name in (signals.field_of("reward"), f"{SIGNAL}reward"):
         values = rewards_as_labelled(episode, name, values)
     return Column(
-        values, f"the field {name}" + f", in {about.units}" * bool(free and about.units), about=about
+        values,
+        f"the field {name}" + f", in {about.units}" * bool(free and about.units),
+        about=about,
+        source=name,
     )
 
 

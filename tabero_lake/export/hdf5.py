@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import h5py
 import numpy as np
 
+from tabero_lake.episodes.origin import origin
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.plan import job_digest
-from tabero_lake.export.provenance import origin, sole, source
+from tabero_lake.export.provenance import sole, source
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, output_folder, staged
 from tabero_lake.export.summary import ExportSummary, path_of

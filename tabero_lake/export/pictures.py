@@ -7,6 +7,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,12 +20,13 @@ from tabero_lake.errors import Unsupported, unknown_name
 from tabero_lake.export.clips import Pictures
 from tabero_lake.export.losses import Losses
 from tabero_lake.export.options import Options
-from tabero_lake.model.bindings import CAMERA
+from tabero_lake.model.bindings import CAMERA, SIGNAL
 from tabero_lake.model.corrections import video_name
 from tabero_lake.model.fields import Meaning
 from tabero_lake.physics.pictures import encode
 from tabero_lake.recipes.cameras import storage_of
 from tabero_lake.recipes.pictures import Fit
+from tabero_lake.robot.entries import picture_to_json
 from tabero_lake.sources.pairing import FAILED
 
 _LEAST_SIDE = 16  # of a field that is suspected of holding pictures
@@ -65,6 +67,11 @@ class Shot:
     @property
     def cameras(self) -> list[Footage]:
         return [self.camera]
+
+    @property
+    def source(self) -> dict[str, Any]:
+        picture = picture_to_json(self.fit, depth=self.camera.kind == "depth", mirrored=self.mirrored)
+        return {"name": SIGNAL + CAMERA + self.camera.name, "picture": picture}
 
     @property
     def is_resized(self) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tabero_lake.episodes.origin import origin
 from tabero_lake.export.options import Options
-from tabero_lake.model.version import __version__
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
@@ -19,20 +19,6 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 _TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
 _STATES = ("observation.state", "observation/state", "state")
-
-
-def origin(selection: Tracks) -> dict[str, Any]:
-    sets = {
-        part.name: {"created": frozen.created, "episodes": frozen.episodes, "checksum": frozen.table.checksum}
-        for part in selection.scope.parts
-        if (frozen := part.frozen)
-    }
-    return {
-        "generator": f"tabero-lake {__version__}",
-        "lake_versions": selection.versions,
-        "selection": {"collections": selection.names, "where": selection.condition},
-        "sets": sets,
-    }
 
 
 def source_name(episode: Track) -> str:

@@ -31,6 +31,7 @@ class Finding:
     # As in `Losses`.
     optional: list[str] = field(default_factory=list)
     lost: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
@@ -46,7 +47,7 @@ def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
         episode.room = 0
         episode.held.clear()
     problem, lost = next(_non_finite(clip), None), clip.losses.unasked
-    finding = Finding(problem, clip.features, clip.conventions, clip.losses.optional, lost)
+    finding = Finding(problem, clip.features, clip.conventions, clip.losses.optional, lost, clip.sources)
     return None if problem or lost else clip, finding
 
 

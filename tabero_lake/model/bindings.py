@@ -228,7 +228,10 @@ def check_signal(signal: str) -> None:
     """Any new name will do, unless it looks like a slip of the pen for one that the jobs read."""
     if _kind(signal) in BUILT_IN:
         return
-    encoded = re.match(r"(state|action)_(delta_(co|ac)|pos_[6eq]|pose_f|joint(_pos|$)|softv)", own := signal.rpartition(".")[2])
+    encoded = re.match(
+        r"(state|action)_(delta_(co|ac)|pos_[6eq]|pose_f|joint(_pos|$)|softv)",
+        own := signal.rpartition(".")[2],
+    )
     if source := _COMPUTED.get(own) or (encoded and "the arm's pose, joints or action"):
         raise UsageError(f"{signal} follows from {source}, so correct that")
     near = difflib.get_close_matches(signal.lower(), BUILT_IN, 1, 0.8)

@@ -65,7 +65,9 @@ class Camera:
                     return np.atleast_3d(np.asarray(image, np.uint16 if "I;16" in image.mode else None))
                 if image.mode[0] == "I":
                     cure = f"--set camera.{self.name}={self.field}:{self.binding.form},encoded,depth"
-                    raise BadRows(f"has 16 bits, which no colour holds; use `tabero-lake signals NAME {cure}`")
+                    raise BadRows(
+                        f"has 16 bits, which no colour holds; use `tabero-lake signals NAME {cure}`"
+                    )
                 as_it_is = image.mode == "RGB" or (keeps_grey and image.mode == "L")
                 return np.asarray(image if as_it_is else image.convert("RGB"))
         except (OSError, TypeError, ValueError, SyntaxError, Image.DecompressionBombError):

@@ -24,9 +24,9 @@ from tabero_lake.recipes.recipe import (
     made,
     numbered,
     put_at,
-    undone_by,
     shifted,
     side_by_side,
+    undone_by,
     vector,
 )
 from tabero_lake.recipes.signals import signal
@@ -133,7 +133,9 @@ def _action(signals: Bound, encoding: str, source: str, ahead: int) -> tuple[Rec
         raise Unsupported("the meaning of the recorded action is unknown; use --action-source achieved")
     elif not kind.relative:
         target = following(signal(signals, "action_target"), ahead)
-        motion = target if encoding == "pos_6d" else made(target.name, _delta, _pose(signals), target, shape=(6,))
+        motion = (
+            target if encoding == "pos_6d" else made(target.name, _delta, _pose(signals), target, shape=(6,))
+        )
         origin = "from this frame's pose to the recorded target"
     elif kind.scale:
         command = following(signal(signals, "action"), ahead)
@@ -190,7 +192,11 @@ def _as_6d(pose: np.ndarray) -> np.ndarray:
     return np.hstack([pose[:, :3], to_form("6d", from_xyzw(pose[:, 3:]))])
 
 
-@undone_by(lambda target, pose, _: _delta(pose, target[:1]), of=(1,))
+def _first_delta(target: np.ndarray, pose: np.ndarray, _: np.ndarray) -> np.ndarray:
+    return _delta(pose, target[:1])
+
+
+@undone_by(_first_delta, of=(1,))
 def _aimed_at(pose: np.ndarray, delta: np.ndarray) -> np.ndarray:
     turned = from_form("euler_xyz", delta[:, 3:]) * from_xyzw(pose[:, 3:])
     return np.hstack([pose[:, :3] + delta[:, :3], turned.as_quat()])

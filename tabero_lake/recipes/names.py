@@ -90,7 +90,10 @@ _VECTORS = {"state": "state_value", "action": "action_value", "action_delta": "d
 _OF_AN_ARM = [*(name for name, each in _SIGNALS.items() if each.source != "fem_nodes"), *_VECTORS]
 # A state and an action in one encoding, whatever the recorder. Like the next, they are not listed.
 _STATES: dict[str, Callable[[Bound], Recipe]] = {
-    **{f"state_{one}": partial(encodings.state, encoding=one) for one in ("pos_euler", "pos_quat", "pos_6d", "joint")},
+    **{
+        f"state_{one}": partial(encodings.state, encoding=one)
+        for one in ("pos_euler", "pos_quat", "pos_6d", "joint")
+    },
     "state_pose_fingers": encodings.pose_and_fingers,
     "state_softvtbench": softvtbench.state,
 }
@@ -272,7 +275,12 @@ class Book(Bound):
             episodes = [Recipe(f"{ROW}language", (), holder="row")] * (
                 self.kind.facts["instructed"] or not fields
             )
-            about = {"shape": (), "meaning": Meaning("The instruction"), "unwraps": "text" * bool(fields), "given_as": INSTRUCTION}
+            about = {
+                "shape": (),
+                "meaning": Meaning("The instruction"),
+                "unwraps": "text" * bool(fields),
+                "given_as": INSTRUCTION,
+            }
             return made(INSTRUCTION, partial(_instructions, len(fields)), *fields, *episodes, **about)
         if is_new(name) and (binding := self.bound(name)):
             return _named(SIGNAL + name, sourced(self, name, binding))

@@ -25,7 +25,8 @@ def padded(batch: dict[str, np.ndarray], slots: Mapping[str, Slot], size: int) -
         is_pad, mask = np.ones((size, *steps), bool), np.zeros((size, *row[: len(row) == 1]), bool)
         if (own := batch.get(name)) is not None:
             corner = tuple(map(slice, own.shape))
-            values[corner], mask[..., *corner[-1:] * (len(row) == 1)] = own, True
+            values[corner] = own
+            mask[corner[:1] + corner[-1:] * (len(row) == 1)] = batch.get(name + MASK, True)
             is_pad[corner[: is_pad.ndim]] = batch.get(name + IS_PAD, False)
         batch |= {name: values, name + MASK: mask} | ({name + IS_PAD: is_pad} if timed else {})
     return batch

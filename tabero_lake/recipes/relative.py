@@ -15,7 +15,7 @@ from tabero_lake.model.actions import Part
 from tabero_lake.model.agreement import difference
 from tabero_lake.model.fields import Meaning
 from tabero_lake.physics import rotations
-from tabero_lake.physics.rotations import TURN, nearest_branch
+from tabero_lake.physics.rotations import TURN
 from tabero_lake.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -43,7 +43,9 @@ class Vector(NamedTuple):
 
     @classmethod
     def of(cls, name: str, recipe: Recipe) -> Vector:
-        parts = (part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts)
+        parts = (
+            part._replace(relative=part.relative or part.start in recipe.deltas) for part in recipe.parts
+        )
         return cls(name, tuple(parts), recipe.labels if len(recipe.shape or ()) == 1 else ())
 
     def __str__(self) -> str:

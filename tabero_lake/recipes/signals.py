@@ -17,7 +17,18 @@ from tabero_lake.physics.kinematics import panda_pose
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.motion import LAST, OUTCOMES, Motion
 from tabero_lake.recipes.parts import observed_cells
-from tabero_lake.recipes.recipe import FRAME_NUMBER, BadRows, Input, Recipe, indexed, made, shifted
+from tabero_lake.recipes.recipe import (
+    FRAME_NUMBER,
+    BadRows,
+    Input,
+    Recipe,
+    indexed,
+    made,
+    put_at,
+    shifted,
+    unchanged,
+    undone_by,
+)
 from tabero_lake.recipes.sourcing import lag_of, sourced
 
 Shape = tuple[int | None, ...]
@@ -181,6 +192,18 @@ def _gripper_opening(bound: Bound) -> Recipe:
     return openness(bound, "gripper_opening").then(_clipped, "it" + str(far).removeprefix(bound.label))
 
 
+def _gripper_command(bound: Bound) -> Recipe:
+    """Its ends tell open from closed. What a controller is sent may lie beyond them: to LIBERO's, 0 means "stay"."""
+    ends, kind = bound.binding("gripper_command").ends or (0.0, 1.0), bound.action_form
+    usual = (
+        kind
+        and kind.gripper
+        and bound.action_grippers
+        and (kind.gripper[0] < kind.gripper[1]) == (ends[0] < ends[1])
+    )
+    return _read(bound, "gripper_command", ()).then(_is_open, ends, kind.gripper if kind and usual else ends)
+
+
 def _action(bound: Bound) -> Recipe:
     """As recorded, but in radians, metres and the position's frame. A gripper follows its command's lag."""
     action, binding, kind = _read(bound, "action", (None,)), bound.binding("action"), bound.action_form
@@ -297,7 +320,11 @@ def _from_base(joints: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     return position
 
 
-@undone_by(lambda action, _, recorded, converted: _moved_along(action, converted, recorded))
+@undone_by(
+    lambda action, _, recorded, converted: put_at(
+        np.s_[:, :3], action[:, :3] + recorded - converted, action.copy()
+    )
+)
 def _moved_along(action: np.ndarray, recorded: np.ndarray, converted: np.ndarray) -> np.ndarray:
     return _with_columns([0, 1, 2], action, action[:, :3] + (converted - recorded))
 
@@ -319,10 +346,10 @@ def _clipped(complaint: str, opening: np.ndarray) -> np.ndarray:
     return np.where(finite, np.clip(opening, 0, 1), np.nan)
 
 
-@undone_by(lambda command, _: _is_open(command))
-def _is_open(openness: np.ndarray) -> np.ndarray:
+@undone_by(lambda ends, commands, opens, _: np.where(opens > 0.5, commands[1], commands[0]))
+def _is_open(ends: tuple[float, float], commands: tuple[float, float], values: np.ndarray) -> np.ndarray:
     """1.0 for open and 0.0 for closed. A value that is not finite stays NaN."""
-    return np.where(np.isfinite(openness), openness > 0.5, np.nan)
+    return np.where(np.isfinite(values), _between(*ends, values.astype(float)) > 0.5, np.nan)
 
 
 @undone_by(lambda closed, opened, values, _: closed + values * (opened - closed))
@@ -353,7 +380,7 @@ def _radians_but(kept: list[bool], values: np.ndarray) -> np.ndarray:
     return np.where(kept, values, np.radians(values))
 
 
-@undone_by(lambda factors, values, _: _scaled_columns({at: 1 / by for at, by in factors.items()}, values))
+@undone_by(lambda factors, values, _: values / [factors.get(at, 1) for at in range(values.shape[1])])
 def _scaled_columns(factors: dict[int, float], values: np.ndarray) -> np.ndarray:
     values = values.astype(np.result_type(values.dtype, np.float32))
     for column, factor in factors.items():
@@ -361,7 +388,9 @@ def _scaled_columns(factors: dict[int, float], values: np.ndarray) -> np.ndarray
     return values
 
 
-@undone_by(lambda columns, values, *_: [put_at(np.s_[:, columns], np.nan, values.copy()), values[:, columns]], None)
+@undone_by(
+    lambda columns, values, *_: [put_at(np.s_[:, columns], np.nan, values.copy()), values[:, columns]], None
+)
 def _with_columns(columns: list[int], values: np.ndarray, others: np.ndarray) -> np.ndarray:
     values = values.astype(np.result_type(values.dtype, np.float32))
     values[:, columns] = others.reshape(len(values), len(columns))
@@ -375,7 +404,7 @@ _CONVERTED: dict[str, Callable[[Bound], Recipe]] = {
     "ee_rotvec": _ee_rotvec,
     "finger": _finger,
     "gripper_opening": _gripper_opening,
-    "gripper_command": lambda bound: openness(bound, "gripper_command").then(_is_open),
+    "gripper_command": _gripper_command,
     "action": _action,
     "action_target": _action_target,
     "state": _state,

@@ -15,7 +15,19 @@ from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
 from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, seconds
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.recipes.bound import OWN, Bound
-from tabero_lake.recipes.recipe import BadRows, parted, put_at, undone_by, Input, Recipe, columns_of, indexed, made, shifted, windowed
+from tabero_lake.recipes.recipe import (
+    BadRows,
+    Input,
+    Recipe,
+    columns_of,
+    indexed,
+    made,
+    parted,
+    put_at,
+    shifted,
+    undone_by,
+    windowed,
+)
 
 
 @contextmanager

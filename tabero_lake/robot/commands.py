@@ -50,7 +50,9 @@ class Commands:
     def _fields(
         self, outputs: Mapping[str, np.ndarray], present: Callable[[Recipe], np.ndarray]
     ) -> dict[str, np.ndarray]:
-        found = [each for name, rows in outputs.items() for each in _undone(self._outputs[name], rows, present)]
+        found = [
+            each for name, rows in outputs.items() for each in _undone(self._outputs[name], rows, present)
+        ]
         steps, fields = min(len(rows) for _, rows in found), dict[str, np.ndarray]()
         for name, rows in found:
             fields[name] = np.where(np.isnan(rows[:steps]), fields.get(name, np.nan), rows[:steps])
@@ -64,7 +66,9 @@ def _inverse(recipe: Recipe) -> tuple[Callable[..., np.ndarray], tuple[int, ...]
     inverse = Inverse(unchanged, (0,)) if function is np.asarray else getattr(function, "inverse", None)
     if not inverse or any(each.first or not isinstance(each.offsets, int) for each in recipe.inputs):
         return None
-    return partial(inverse.undo, *bound), tuple(range(len(recipe.inputs))) if inverse.of is None else inverse.of
+    return partial(inverse.undo, *bound), tuple(
+        range(len(recipe.inputs))
+    ) if inverse.of is None else inverse.of
 
 
 def _observed(name: str, recipe: Recipe) -> Iterator[Recipe]:
@@ -91,7 +95,9 @@ def _undone(
     if not (undo and places):
         return
     given = (
-        np.full((len(values), *(each.recipe.shape or ())), np.nan) if place in places else present(each.recipe)
+        np.full((len(values), *(each.recipe.shape or ())), np.nan)
+        if place in places
+        else present(each.recipe)
         for place, each in enumerate(recipe.inputs)
     )
     results = undo(values, *given)

@@ -99,9 +99,15 @@ class Live(Evaluation):
                     rows.pop(self._oldest, None)
             self._oldest += 1
         for name, (times, values) in self._streams.items():
-            first, start = max(1, memory.first.get(name, 0)), times.searchsorted(self._times[self._oldest] - memory.reach) - 1
+            first, start = (
+                max(1, memory.first.get(name, 0)),
+                times.searchsorted(self._times[self._oldest] - memory.reach) - 1,
+            )
             if start > first:
-                self._streams[name] = np.delete(times, np.s_[first:start]), np.delete(values, np.s_[first:start], 0)
+                self._streams[name] = (
+                    np.delete(times, np.s_[first:start]),
+                    np.delete(values, np.s_[first:start], 0),
+                )
 
     def rows(self, recipe: Recipe, frames: Frames) -> np.ndarray:
         if recipe.given_as:
@@ -155,7 +161,9 @@ class Live(Evaluation):
         values = self._streams[self._memory.sources[leaf]][1][rows]
         return convert(values) if (convert := self._memory.converters.get(leaf)) else values
 
-    def _extended(self, name: str, now: int, times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _extended(
+        self, name: str, now: int, times: np.ndarray, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         earlier = self._streams.get(name, (times[:0], values[:0]))
         times = np.concatenate([earlier[0], times])
         if (np.diff(times) < 0).any() or (times[-1:] > now + self.period).any():

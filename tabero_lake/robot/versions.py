@@ -34,8 +34,12 @@ def matched(wanted: Mapping[str, Any], given: Iterable[OwnRecipe]) -> OwnRecipe:
         if set(versions_of(each)) & set(wanted["versions"]):
             return each
     if any(each.name == wanted["recipe"] for each in given):
-        raise UsageError(f"the recipe {wanted['recipe']} is another version than the one that was trained with")
-    raise UsageError(f"this interface needs your recipe {wanted['recipe']}; pass recipes=[{wanted['recipe']}]")
+        raise UsageError(
+            f"the recipe {wanted['recipe']} is another version than the one that was trained with"
+        )
+    raise UsageError(
+        f"this interface needs your recipe {wanted['recipe']}; pass recipes=[{wanted['recipe']}]"
+    )
 
 
 def _traits(thing: Any, text_of: Callable[[FunctionType], Any], within: tuple[FunctionType, ...]) -> Any:
@@ -46,15 +50,24 @@ def _traits(thing: Any, text_of: Callable[[FunctionType], Any], within: tuple[Fu
     if isinstance(thing, tuple | list | dict):
         return list(map(inner, thing.items() if isinstance(thing, dict) else thing))
     if isinstance(thing, partial | OwnRecipe):
-        return inner((thing.func, thing.args, thing.keywords) if isinstance(thing, partial) else thing.function)
+        return inner(
+            (thing.func, thing.args, thing.keywords) if isinstance(thing, partial) else thing.function
+        )
     if not isinstance(thing, FunctionType):
         return thing if isinstance(thing, bool | int | float | str | bytes | slice | range) else None
     if thing in within or (within and thing.__globals__ is not within[0].__globals__):
         return None
-    names, cells = _names(thing.__code__), zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)
-    used = {name: thing.__globals__.get(name) for name in names} | {name: cell.cell_contents for name, cell in cells}
+    names, cells = (
+        _names(thing.__code__),
+        zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True),
+    )
+    used = {name: thing.__globals__.get(name) for name in names} | {
+        name: cell.cell_contents for name, cell in cells
+    }
     # A list that it adds to is a log, and no setting.
-    settings = {name: one for name, one in sorted(used.items()) if not (isinstance(one, list) and "append" in names)}
+    settings = {
+        name: one for name, one in sorted(used.items()) if not (isinstance(one, list) and "append" in names)
+    }
     values = _traits((settings, thing.__defaults__, thing.__kwdefaults__), text_of, (*within, thing))
     return text_of(thing), [pair for pair in values[0] if pair[1] is not None], values[1:]
 
@@ -74,7 +87,11 @@ def _source(function: FunctionType) -> str:
 def _code(function: FunctionType | CodeType) -> Any:
     code = function if isinstance(function, CodeType) else function.__code__
     constants = (
-        _code(each) if isinstance(each, CodeType) else sorted(map(repr, each)) if isinstance(each, frozenset) else each
+        _code(each)
+        if isinstance(each, CodeType)
+        else sorted(map(repr, each))
+        if isinstance(each, frozenset)
+        else each
         for each in code.co_consts
     )
     return code.co_code, code.co_names, list(constants)

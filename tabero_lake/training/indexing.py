@@ -1,14 +1,15 @@
 """What windows, samples and mixes share: they are sequences of dicts that are read in batches."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from tabero_lake.episodes.tracks import Tracks
-from tabero_lake.errors import LakeError, UsageError
+from tabero_lake.errors import LakeError, UsageError, unknown_name
+from tabero_lake.model.text import listed
 
 Batch = dict[str, np.ndarray]
 
@@ -69,6 +70,17 @@ class Batches:
     def _treatments(self) -> dict[str, str]:
         """What is done to each name."""
         raise NotImplementedError
+
+    def _first_offsets(self) -> dict[str, int]:
+        return dict.fromkeys(self._treatments(), 0)
+
+    def _outputs(self, given: str | Iterable[str] | None) -> list[str]:
+        names = self._treatments()
+        for name in (name for name in listed(given) if name not in names):
+            raise UsageError(f"outputs=: {unknown_name('name', name, names)}")
+        return (
+            [name for name in names if name.startswith("signal.action")] if given is None else listed(given)
+        )
 
     def _checked(self, wanted: Any) -> np.ndarray:
         indices, total = np.asarray(wanted), len(self)

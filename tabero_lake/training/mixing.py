@@ -8,9 +8,13 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tabero_lake.episodes.agreement import check_agreement
+from tabero_lake.episodes.agreement import check_agreement, described_in
+from tabero_lake.episodes.episode import Episode
 from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.recipes.padding import IS_PAD, MASK, PART, Slot, padded
+from tabero_lake.robot.interface import Interface
 from tabero_lake.training.indexing import Batch, Batches
+from tabero_lake.training.samples import Samples
 
 LONGEST = 2**40
 _ROUNDS = 6
@@ -19,9 +23,11 @@ _ROUNDS = 6
 class Mix(Batches):
     """Which sample an index gives depends on the seed alone, so every worker and every rank agrees on it."""
 
-    def __init__(self, parts: Sequence[Batches], counts: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, parts: Sequence[Batches], counts: Sequence[int], seed: int, slots: dict[str, Slot]
+    ) -> None:
         super().__init__(counts)
-        self.parts, self.counts, self._seed = list(parts), list(counts), seed
+        self.parts, self.counts, self._seed, self._slots = list(parts), list(counts), seed, slots
         self._selections = [selection for part in parts for selection in part._selections]
 
     def __repr__(self) -> str:
@@ -32,6 +38,24 @@ class Mix(Batches):
         owners, inner = self._draw(self._checked([index]))
         return int(owners[0]), int(inner[0])
 
+    def interface(
+        self,
+        part: int,
+        outputs: str | Iterable[str] | None = None,
+        *,
+        like: Episode | None = None,
+        as_recorded: bool = True,
+    ) -> Interface:
+        """That of one part's robot, as in `Samples.interface`. It pads what it observes, and takes padded outputs."""
+        if part not in range(len(self.parts)) or not isinstance(own := self.parts[part], Samples):
+            raise UsageError(
+                f"part is the number of one of the {len(self.parts)} parts, which must be samples"
+            )
+        names = self._outputs(outputs)
+        return own._interface(
+            names, like, as_recorded, {PART: part, "padding": self._slots, "all_outputs": names}
+        )
+
     def _draw(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         owners, inner = self._split(shuffled(indices, len(self), self._seed))
         for owner in np.unique(owners).tolist():
@@ -40,13 +64,18 @@ class Mix(Batches):
         return owners, inner
 
     def _treatments(self) -> dict[str, str]:
-        return self.parts[0]._treatments()
+        return {name: how for part in reversed(self.parts) for name, how in part._treatments().items()}
+
+    def _first_offsets(self) -> dict[str, int]:
+        return {name: first for part in self.parts for name, first in part._first_offsets().items()}
 
     def _read(self, indices: np.ndarray) -> Batch:
         owners, inner = self._draw(indices)
         read = [self.parts[owner]._read(inner[owners == owner]) for owner in range(len(self.parts))]
+        read = [padded(batch, self._slots, int((owners == owner).sum())) for owner, batch in enumerate(read)]
         order = np.argsort(np.argsort(owners, kind="stable"))
-        return {key: np.concatenate([batch[key] for batch in read])[order] for key in read[0]}
+        keys = (key for key in read[0] if key != PART)
+        return {key: np.concatenate([batch[key] for batch in read])[order] for key in keys} | {PART: owners}
 
 
 def mix(
@@ -55,14 +84,18 @@ def mix(
     *,
     seed: int = 0,
     length: int | None = None,
-    strict: bool = True,
+    pad: bool = False,
+    strict: bool | None = None,
 ) -> Mix:
     """Samples or windows of several selections as one dataset, in a fixed, shuffled order.
 
     `weights` are the parts' shares of the samples, whatever their sizes: [3, 1] gives three quarters to the
     first. Without them, every sample comes once. `length` defaults to the least at which every sample comes at
-    least once; a part's samples are repeated evenly. Parts that differ in their rate, or in what a name means, are
-    refused unless `strict` is false.
+    least once; a part's samples are repeated evenly. Each sample says which `part` it is from.
+
+    With `pad`, the parts may be of different robots: names, columns and the last steps of a chunk that one lacks are
+    zeros, and `NAME_mask` is true for what is real. Otherwise parts that differ in their rate, or in what a name
+    means, are refused unless `strict` is false.
     """
     parts = [] if isinstance(parts, Batches) or not isinstance(parts, Iterable) else list(parts)
     if not parts or not all(isinstance(part, Batches) for part in parts):
@@ -83,8 +116,12 @@ def mix(
         raise UsageError(
             f"the seed is an integer, and the length a positive one; found {seed!r} and {length!r}"
         )
-    _check_shapes(parts)
-    if strict:
+    names = {name for part in parts for name in part._treatments()}
+    if taken := names & {PART, *(name + MASK for name in names if pad)}:
+        raise UsageError(f"a mix holds a {min(taken)!r} of its own; give yours another name")
+    slots = _slots(parts) if pad else {}
+    _check_shapes([padded(part[[]], slots, 0) for part in parts])
+    if not pad if strict is None else strict:
         _check_meanings(parts)
     shares = np.array(given, float) / max(given)
     shares /= shares.sum()
@@ -94,7 +131,7 @@ def mix(
             f"a mix holds at most {LONGEST:,} samples; give a length, or weights that differ less"
         )
     counts = np.diff(np.round(shares.cumsum() * length), prepend=0) if length else np.round(shares * total)
-    return Mix(parts, counts.astype(np.int64).tolist(), int(seed))
+    return Mix(parts, counts.astype(np.int64).tolist(), int(seed), slots)
 
 
 def shuffled(indices: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -120,27 +157,58 @@ def _hashed(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _check_shapes(parts: Sequence[Batches]) -> None:
+def _slots(parts: Sequence[Batches]) -> dict[str, Slot]:
+    """Only the end of a vector or of a chunk can be padded, since all else would move what a value means."""
+    slots: dict[str, Slot] = {}
+    firsts: dict[str, int] = {}
+    for number, part in enumerate(parts):
+        batch = part[[]]
+        for name, first in part._first_offsets().items():
+            shape, timed = batch[name].shape[1:], name + IS_PAD in batch
+            axes = batch[name + IS_PAD].ndim - 1 if timed else 1
+            own = Slot(shape[:axes], shape[axes:], batch[name].dtype.name, timed)
+            other = slots.get(name, own)
+            same_start = firsts.setdefault(name, first) == first and len(own.steps) == len(other.steps)
+            if not (own.steps == other.steps or same_start) or not (
+                own.row == other.row or len(own.row) == len(other.row) == 1
+            ):
+                raise Unsupported(
+                    f"{name} is {shape} in part {number} and {(*other.steps, *other.row)} before it, which no padding "
+                    "joins; give all the same image_size and first offset, or give it another name with `with_names`"
+                )
+            dtype = np.result_type(own.dtype, other.dtype).name
+            slots[name] = Slot(max(own.steps, other.steps), max(own.row, other.row), dtype, timed)
+    return slots
+
+
+def _check_shapes(batches: Sequence[Batch]) -> None:
     first, *others = (
-        {key: f"{values.dtype} {values.shape[1:]}" for key, values in part[[]].items()} for part in parts
+        {key: f"{values.dtype} {values.shape[1:]}" for key, values in batch.items() if key != PART}
+        for batch in batches
     )
     for number, other in enumerate(others, 1):
         for key in first | other:
             if first.get(key) != other.get(key):
                 raise Unsupported(
                     f"{key} is {first.get(key, 'absent')} in part 0 and {other.get(key, 'absent')} in part "
-                    f"{number}; a batch needs the same names, shapes and types from every part"
+                    f"{number}; a batch needs the same names, shapes and types from every part, so pass pad=True"
                 )
 
 
 def _check_meanings(parts: Sequence[Batches]) -> None:
     cure = "If the policy is meant to learn from both as they are, pass strict=False"
-    episodes = [selection[0] for part in parts for selection in part._selections]
-    for name, first in parts[0]._treatments().items():
-        for number, other in enumerate(part._treatments()[name] for part in parts):
-            if other != first:
-                raise Unsupported(f"{name} is {first} in part 0, but {other} in part {number}. {cure}")
+    for name in dict.fromkeys(name for part in parts for name in part._treatments()):
+        holders = [part for part in parts if name in part._treatments()]
+        episodes, first = (
+            [each[0] for part in holders for each in part._selections],
+            holders[0]._treatments()[name],
+        )
+        for part in (part for part in holders if part._treatments()[name] != first):
+            raise Unsupported(
+                f"{name} is {first} in part {parts.index(holders[0])}, but {part._treatments()[name]} in part "
+                f"{parts.index(part)}. {cure}"
+            )
         try:
-            check_agreement(name, [(episode, episode.meaning(name)) for episode in episodes], ignoring=())
+            check_agreement(name, described_in(episodes, name), ignoring=())
         except Unsupported as error:
             raise Unsupported(f"{error}. {cure}") from None

@@ -12,6 +12,7 @@ import numpy as np
 from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
+from tabero_lake.episodes.interfaces import Policy, interface_of, recorded_alike
 from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
 from tabero_lake.episodes.splits import of_training_part
 from tabero_lake.episodes.track import Track
@@ -19,18 +20,21 @@ from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
-from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics
+from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, as_lists
 from tabero_lake.recipes.names import INSTRUCTION
 from tabero_lake.recipes.own import checked_offsets, frames_back, steps_of
+from tabero_lake.recipes.padding import IS_PAD
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Input, Offsets, Recipe, made
 from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler, check_mode
-from tabero_lake.training.cache import CachedPictures
+from tabero_lake.robot.entries import picture_to_json
+from tabero_lake.robot.interface import Interface
+from tabero_lake.robot.recorder import offsets_to_json
+from tabero_lake.training.cache import QUALITY, CachedPictures
 from tabero_lake.training.indexing import Batch, Batches
-from tabero_lake.training.statistics import statistics_of
+from tabero_lake.training.statistics import UNITS, statistics_of
 
-IS_PAD = "_is_pad"
 STATE, ACTION = "signal.state", "signal.action"
 _BOOKKEEPING = ("task", "episode_index", "frame_index", "episode_id", "recorded_frame")
 _RELATIVE_TO = "relative_to"  # the entry that marks the statistics of relative chunks
@@ -43,6 +47,7 @@ class _Key:
     still: tuple[int, ...]  # the columns that are zero in padding
     relative: Relative | None = None
     scaler: Scaler | None = None
+    picture: dict[str, Any] | None = None
 
     @property
     def reference(self) -> str:
@@ -102,10 +107,27 @@ class Samples(Batches):
         return f"<Samples: {len(self)} from {len(self._selection)} episodes, with {', '.join(self._keys)}>"
 
     @cached_property
-    def statistics(self) -> dict[str, Statistics]:
-        """By name, of the values before they are normalised. Where no name is, of all that hold numbers."""
+    def statistics(self) -> dict[str, dict[str, Any]]:
+        """By name and as plain JSON, of the values before they are normalised. Where no name is, of all numbers."""
         used = {name: key.scaler.statistics for name, key in self._keys.items() if key.scaler}
-        return used or {name: self._measure(name) for name in self._keys if _is_numbers(self._readers[name])}
+        return as_lists(
+            used or {name: self._measure(name) for name in self._keys if _is_numbers(self._readers[name])}
+        )
+
+    def interface(
+        self,
+        outputs: str | Iterable[str] | None = None,
+        *,
+        like: Episode | None = None,
+        as_recorded: bool = True,
+    ) -> Interface:
+        """All that lies between the recorder and a policy that is trained on these samples, to run it on a robot.
+
+        `outputs` are the names that the policy gives, by default those that start with signal.action. They become
+        the recorder's own commands, or without `as_recorded` keep their own form. Where the episodes were recorded in
+        several ways, `like` is an episode of the robot at hand.
+        """
+        return self._interface(self._outputs(outputs), like, as_recorded, {})
 
     def unnormalize(self, name: str, values: Any, state: Any = None) -> np.ndarray:
         """Values of a name, such as a policy's output, back in their own units. Leading axes are free.
@@ -141,6 +163,44 @@ class Samples(Batches):
     def episode(self, index: int) -> Episode:
         """The episode that a sample is from."""
         return Episode(self._selection[self._split_one(index)[0]].aligned(False))
+
+    def _interface(
+        self, outputs: list[str], like: Episode | None, as_recorded: bool, more: dict[str, Any]
+    ) -> Interface:
+        entries = {name: self._entry(key) for name, key in self._keys.items()}
+        gives = {name: entries.pop(name) for name in outputs if name in entries}
+        policy = Policy(entries, gives, self.fps, as_recorded, more)
+        groups = recorded_alike(list(self._selection), policy.names)
+        if like is not None:
+            groups = [
+                one for one in groups if any((e.collection, e.id) == (like.collection, like.id) for e in one)
+            ]
+        if not groups:
+            raise UsageError("like= takes an episode of these samples, such as samples.episode(0)")
+        if len(groups) > 1:
+            raise Unsupported(
+                f"{groups[0][0].label} and {groups[1][0].label} were recorded in different ways, so each needs an "
+                "interface of its own; say which robot it is for with like=EPISODE"
+            )
+        return interface_of(self._selection, groups[0], policy)
+
+    def _entry(self, key: _Key) -> dict[str, Any]:
+        field = self._readers[key.name].field
+        entry = {"name": key.name, **offsets_to_json(key.offsets), "shape": field.shape[1:]}
+        entry |= {
+            "dtype": field.dtype.str,
+            "meaning": field.meaning.description,
+            "columns": field.meaning.labels,
+        }
+        if key.relative:
+            frame = "tool" if key.relative.in_tool_frame else "base"
+            entry |= {_RELATIVE_TO: key.relative.state, "relative_frame": frame}
+        if key.scaler:
+            entry |= {"normalize": key.scaler.mode, "statistics": self.statistics[key.name]}
+        return entry | ({"picture": key.picture} if key.picture else {})
+
+    def _first_offsets(self) -> dict[str, int]:
+        return {name: int(np.ravel(steps_of(key.offsets))[0]) for name, key in self._keys.items()}
 
     def _treatments(self) -> dict[str, str]:
         return {name: key.treatment for name, key in self._keys.items()}
@@ -221,7 +281,8 @@ class Samples(Batches):
             rows,
             np.size(steps_of(key.offsets)) if key.relative else 1,
         )
-        return found | {_RELATIVE_TO: np.array(key.reference)} if key.relative else found
+        about = {_RELATIVE_TO: key.reference, UNITS: self._readers[name].example.meaning.units}
+        return found | {entry: np.array(text) for entry, text in about.items() if text}
 
 
 def samples(
@@ -273,8 +334,8 @@ def samples(
                 f"the statistics are of {', '.join(map(str, statistics)):.200}, and not of {name}"
             )
         measured = found._measure(name) if statistics is None else statistics[name]
-        _check_transform(keys[name], measured)
         field = readers[name].field
+        _check_transform(keys[name], readers[name].example.meaning.units, measured)
         keys[name].scaler = scaler = Scaler(name, mode, measured, field.shape[1:], field.meaning.labels)
         if scaler.flat:
             warn(
@@ -285,6 +346,10 @@ def samples(
         framed = not isinstance(wanted.get(name), Seconds)
         if cached and framed and each.is_picture and not each.is_depth and selection[0].camera(name):
             readers[name] = CachedPictures(selection, grid, name, fit, each)
+        if each.is_picture:
+            keys[name].picture = picture_to_json(
+                fit, depth=each.is_depth, jpeg=QUALITY * (readers[name] is not each)
+            )
     return found
 
 
@@ -319,10 +384,14 @@ def _among(known: Mapping[str, object], option: str, given: Any) -> dict[str, st
     return dict(given)
 
 
-def _check_transform(key: _Key, statistics: Any) -> None:
+def _check_transform(key: _Key, units: str, statistics: Any) -> None:
     """Statistics that do not say otherwise are of absolute values, as those of `stats` are."""
     if not isinstance(statistics, Mapping):
         return
+    if units and (given := str(statistics.get(UNITS, units))) != units:
+        raise UsageError(
+            f"the statistics of {key.name} are in {given:.60}, but these values in {units}; leave out statistics="
+        )
     if (given := str(statistics.get(_RELATIVE_TO, ""))) != (needed := key.reference):
         theirs, ours = (f"relative to {each:.100}" if each else "absolute" for each in (given, needed))
         raise UsageError(

@@ -22,6 +22,7 @@ from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 
 Read = Callable[[Track], Column]
+UNITS = "units"  # the entry of statistics that says what they are in
 _TASK_BYTES = 32 * 2**20
 
 
@@ -34,6 +35,11 @@ def statistics(selection: Tracks, names: str | Iterable[str]) -> dict[str, Stati
         if selection[0].camera(name):
             raise UsageError(f"{name} is a camera, and statistics are of numbers")
         found[name] = statistics_of(selection.runner, list(selection), name, partial(_labelled, name))
+        found[name] |= (
+            {UNITS: np.array(units)}
+            if (units := selection[0].recipe(name, motion=True).meaning.units)
+            else {}
+        )
     return found
 
 

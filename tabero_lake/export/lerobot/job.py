@@ -14,6 +14,7 @@ from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
+from tabero_lake.export.interfaces import write_interfaces
 from tabero_lake.export.lerobot import metadata, tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.softvtbench import softvtbench
@@ -83,7 +84,10 @@ def export(
         info |= version.finish(stage, tasks, len(plan.entries), len(runs), videos)
         if modality := metadata.modality(plan, options, videos):
             stage.write_json("meta/modality.json", modality)
-        notes = tuple(_notes(plan, writer))
+        notes = (
+            *_notes(plan, writer),
+            *write_interfaces(selection, plan, writer.declared(plan.features), "meta", options),
+        )
         copied = {
             "videos_copied_unchanged": {key: sum(one[key]["copied"] for one in footage) for key in videos}
         }

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature, Rows
 from tabero_lake.episodes.softvtbench import marker_history, state_and_actions
-from tabero_lake.errors import Unsupported
+from tabero_lake.errors import MissingSignal, Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.clips import Clip, Pictures
 from tabero_lake.export.lerobot.standard import feature_name
 from tabero_lake.export.pictures import Shot, convention_of
-from tabero_lake.physics.pictures import resize_bilinearly
-from tabero_lake.recipes.pictures import Fit
+from tabero_lake.recipes.softvtbench import CELL, FIT, HISTORY, SIDE, sensor, tiled
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.footage import Footage
@@ -25,32 +24,31 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
     from tabero_lake.export.lerobot.options import LeRobotOptions
 
-_SIDE, _GRID, _HISTORY = 224, 4, 8
-_CELL = _SIDE // _GRID
-
 
 @dataclass(frozen=True)
 class Mosaic:
-    """A grid of the last 8 frames of the left sensor and then the right, row by row and oldest first."""
+    """`signal.tactile_mosaic`, with each frame decoded once."""
 
     left: Shot
     right: Shot
 
     @property
     def feature(self) -> Feature:
-        return Feature("rgb", (_SIDE, _SIDE, 3), "uint8")
+        return Feature("rgb", (SIDE, SIDE, 3), "uint8")
 
     @property
     def cameras(self) -> list[Footage]:
         return [self.left.camera, self.right.camera]
 
+    @property
+    def source(self) -> dict[str, Any]:
+        return {"name": "signal.tactile_mosaic"}
+
     def frames(self) -> Iterator[np.ndarray]:
-        history: deque[np.ndarray] = deque(maxlen=_HISTORY)
+        history: deque[np.ndarray] = deque(maxlen=HISTORY)
         for pair in zip(self.left.frames(), self.right.frames(), strict=True):
-            cells = np.stack([resize_bilinearly(frame, (_CELL, _CELL)) for frame in pair])
-            history.extend([cells] * (1 if history else _HISTORY))
-            grid = np.stack(history, axis=1).reshape(_GRID, _GRID, _CELL, _CELL, 3)
-            yield grid.swapaxes(1, 2).reshape(_SIDE, _SIDE, 3)
+            history.extend([np.stack([CELL(frame) for frame in pair])] * (1 if history else HISTORY))
+            yield tiled(*np.stack(history, axis=1)[:, None])[0]
 
 
 def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
@@ -60,9 +58,7 @@ def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
     columns = state_and_actions(signals, rows, binary)
 
     def view(camera: Footage) -> Shot:
-        # The benchmark resizes in this way when it evaluates, so a policy sees the same pictures there.
-        fit = Fit((_SIDE, _SIDE), resize=resize_bilinearly)
-        return Shot(camera, rows.frames, fit, options.libero_turn and camera.kind == "rgb")
+        return Shot(camera, rows.frames, FIT, options.libero_turn and camera.kind == "rgb")
 
     views = {
         "image": view(_in_slot(episode, signals, "primary")),
@@ -74,7 +70,7 @@ def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
     if not options.vision_only:
         left, right = _sensor(episode, signals, "left"), _sensor(episode, signals, "right")
         pictures["tactile_image"] = Mosaic(view(left), view(right))
-        conventions["tactile_image"] = f"the last {_HISTORY} frames of {left.name}, then of {right.name}"
+        conventions["tactile_image"] = f"the last {HISTORY} frames of {left.name}, then of {right.name}"
         columns["tactile_marker_motion"] = marker_history(signals, rows)
     pictures |= fields.included_views(options, episode, rows, {*columns, *pictures}, feature_name)
     columns |= fields.included_columns(options, episode, signals, rows, {*columns, *pictures}, feature_name)
@@ -94,13 +90,10 @@ def _in_slot(episode: Track, signals: Signals, slot: str) -> Footage:
 
 
 def _sensor(episode: Track, signals: Signals, side: str) -> Footage:
-    found = [one for one in signals.cameras.values() if one.kind == "tactile" and side in one.name]
-    if not found:
-        raise Unsupported(
-            f"layout softvtbench needs the {side} tactile video; {_cure(episode)}, or use --vision-only"
-        )
-    # The benchmark trains on the videos with markers, where both kinds were recorded.
-    return max(found, key=lambda camera: camera.name.endswith("markers_rgb"))
+    try:
+        return signals.cameras[sensor(signals, side).name]
+    except MissingSignal as error:
+        raise Unsupported(f"{error}; {_cure(episode)}, or use --vision-only") from None
 
 
 def _cure(episode: Track) -> str:

@@ -83,9 +83,9 @@ def _vectors(
 ) -> tuple[dict[str, Column], dict[str, str]]:
     state, conventions = episode.built(standard_state, standard_state)
     recipe, derivation = standard_action(signals, rows.ahead, episode.peek)
-    action = rows.command(recipe)
+    action = rows.command(recipe, "signal.action")
     columns = {
-        "observation.state": rows.column(state),
+        "observation.state": rows.column(state, "signal.state"),
         "action": action.without("force") if options.vision_only else action,
     }
     if not options.vision_only:

@@ -16,6 +16,7 @@ from tabero_lake.episodes.splits import TRAIN
 from tabero_lake.errors import LakeError, Unsupported, warn
 from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
 from tabero_lake.export.clips import Clip
+from tabero_lake.export.interfaces import write_interfaces
 from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
@@ -85,7 +86,10 @@ def export(
             ]
             for split in plan.splits
         }
-        notes = tuple(_notes(plan))
+        notes = (
+            *_notes(plan),
+            *write_interfaces(selection, plan, plan.features, tfds.VERSION, options),
+        )
         stage.write_text(f"{tfds.VERSION}/register_openvla.py", _registration(plan, name, options))
         stage.write_json(_PROVENANCE, provenance(selection, options, plan, notes) | _lerobot_keys(plan))
         stage.write_json(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tabero_lake.episodes.columns import Column, Rows, floats
+from tabero_lake.episodes.columns import Column, Rows, floats, picked
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
 from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of, shot_of
@@ -95,7 +95,8 @@ def _encoded(
         raise Unsupported("without an end-effector pose, only --action-source achieved is possible")
     how = action_encoding, options.action_source, every.ahead
     recipe, conventions = every.episode.built(how, lambda book: encodings.action(book, *how))
-    action = every.command(recipe)
+    name = f"signal.action_{action_encoding.replace('eef_pos', 'delta')}_{conventions['action_source']}"
+    action = every.command(recipe, name)
     if others := _other_commands(options, signals, every, losses):
         action, conventions = _joined(action, others), conventions | {OTHERS: "as recorded, after the arms'"}
     kept = _kept(options, action)
@@ -104,7 +105,7 @@ def _encoded(
         state = every.episode.built(
             ("state", state_encoding), lambda book: encodings.state(book, state_encoding)
         )
-        columns["observation/state"] = every.keep(kept).column(state)
+        columns["observation/state"] = every.keep(kept).column(state, f"signal.state_{state_encoding}")
     return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
 
 
@@ -141,7 +142,11 @@ def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: 
     if not (others := [at for at in others if at not in forces]) or not losses.keeps(OTHERS):
         return None
     names = recorded.names or numbered("action", len(cells))
-    return floats(recorded.values[:, others], names=tuple(names[at] for at in others))
+    return floats(
+        recorded.values[:, others],
+        names=tuple(names[at] for at in others),
+        source=picked("signal.action", others),
+    )
 
 
 def _joined(action: Column, others: Column) -> Column:
@@ -149,6 +154,7 @@ def _joined(action: Column, others: Column) -> Column:
     return replace(
         action,
         values=values,
+        source=f"{action.source}+{others.source}",
         meaning=f"{action.meaning}; then other commands, as recorded",
         names=(*(action.names or ()), *(others.names or ())),
         parts=(*action.parts, Part("unknown", start, values.shape[1], relative=None)),
@@ -216,15 +222,21 @@ def libero(options: RldsOptions, episode: Track) -> Clip:
     every = Rows.of(episode, options.align)
     commands = to_single(every.acted(signal(signals, "action")))
     action = Column(
-        commands, encodings.LIBERO_ACTION, encodings.RELATIVE_COMMAND, about=Meaning(timing=every.timing)
+        commands,
+        encodings.LIBERO_ACTION,
+        encodings.RELATIVE_COMMAND,
+        about=Meaning(timing=every.timing),
+        source="signal.action",
     )
     kept = _kept(options, action)
     rows = every.keep(kept)
     joints = rows.observed(signal(signals, "joints"))
     columns = {
         "action": replace(action, values=action.values[kept]),
-        "observation/state": rows.column(encodings.pose_and_fingers(signals)),
-        "observation/joint_state": floats(joints, "joint angles", numbered("joint", joints.shape[1])),
+        "observation/state": rows.column(encodings.pose_and_fingers(signals), "signal.state_pose_fingers"),
+        "observation/joint_state": floats(
+            joints, "joint angles", numbered("joint", joints.shape[1]), "signal.joints"
+        ),
     }
     cameras = _cameras(options, episode, signals)
     views = {}
