@@ -11,14 +11,17 @@ from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import MissingSignal, UnknownName, Unsupported
 from tabero_lake.model.agreement import BLURRED_RATE, Difference, difference
+from tabero_lake.model.bindings import SIGNAL
 from tabero_lake.model.fields import Meaning
 from tabero_lake.model.robots import PANDA
 from tabero_lake.model.views import SAME_RATE
+from tabero_lake.physics.rotations import TURN
 from tabero_lake.recipes.own import OwnRecipe
 
 Described = tuple[Track, Meaning]
 # Rates are compared for whole selections, and timing matters only where commands meet observations.
 OF_VALUES = ("rate", "timing")
+_OTHER_UNIT = 20  # times as large; degrees are 57 times
 _APART = "select one kind with where= or --where"
 
 
@@ -27,6 +30,31 @@ def check_agreement(name: str, described: Sequence[Described], ignoring: Contain
     for other in described[1:]:
         if found := difference(described[0][1], other[1], ignoring):
             raise Unsupported(explained(name, described[0], other, found))
+    check_sizes(name, [episode for episode, _ in described])
+
+
+def check_sizes(name: str, episodes: Iterable[Track]) -> None:
+    """States or actions in unknown units pass for alike, unless only one collection's can be in radians or metres."""
+    if (signal := name.removeprefix(SIGNAL)) not in ("state", "action") or signal == name:
+        return
+    firsts = {episode.collection: episode for episode in reversed(list(episodes))}
+    sizes = []
+    for episode in (each for each in firsts.values() if len(firsts) > 1 and name in each):
+        recipe, binding = episode.recipe(name), episode.signals.bound(signal)
+        columns = [
+            at for part in recipe.parts if not (part.unit or part.ends) for at in range(part.start, part.stop)
+        ]
+        if columns and not (binding and episode.signals.is_named(signal)):
+            rows = np.nan_to_num(episode.whole.rows(recipe, range(min(episode.length, 1024))))
+            sizes.append((float(np.median(np.abs(rows[:, columns]).max(axis=0, initial=0))), episode))
+    sizes.sort(key=lambda each: each[0])
+    for (small, one), (large, other) in zip(sizes[:1], sizes[-1:], strict=True):
+        if 0 < small < TURN < large and large > _OTHER_UNIT * small:
+            raise Unsupported(
+                f"{name} reaches about {small:.3g} in {one.label}, but {large:.3g} in {other.label}, so their units "
+                "seem to differ. Name the joints and the action of each with `tabero-lake signals`, adding :degrees "
+                f"where that holds, or say that they agree with {other.signals.option(signal)}"
+            )
 
 
 def check_names(
@@ -80,6 +108,8 @@ def _cure(name: str, first: Described, second: Described, aspect: str) -> str:
             return 'leave out align="recorded" or --align recorded, or '
         case "labels" | "order":
             return _order_cure(name, first[1], second[0])
+        case "polarity" if cure := _polarity_cure(name, first[0], second[0]):
+            return cure
         case "unit" | "polarity":
             return "convert one with `tabero-lake signals`, or "
     if "action" in name:
@@ -88,6 +118,16 @@ def _cure(name: str, first: Described, second: Described, aspect: str) -> str:
         state = "state=signal.ee_position+signal.ee_rotvec+signal.gripper_opening"
         return f"give each the same state, as with `tabero-lake signals NAME --set {state}`, or "
     return ""
+
+
+def _polarity_cure(name: str, model: Track, odd: Track) -> str:
+    signal = "gripper_command" if "action" in name else "gripper_opening"
+    wanted, own = (each.signals.bound(signal) for each in (model, odd))
+    if not (wanted and wanted.ends and own and own.ends) or own.corrections:
+        return ""
+    scale = (wanted.ends[1] - wanted.ends[0]) / (own.ends[1] - own.ends[0])
+    offset = wanted.ends[0] - own.ends[0] * scale
+    return f"convert it with {odd.signals.option(signal, ends=wanted.ends, scale=scale, offset=offset)}, or "
 
 
 def _frame_cure(odd: Described, usual: Described) -> str:

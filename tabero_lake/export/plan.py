@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from tabero_lake.episodes.agreement import check_sizes
 from tabero_lake.episodes.columns import Feature, common, with_real_actions, with_usable_frames
 from tabero_lake.episodes.identity import identity
 from tabero_lake.episodes.spills import Spill, Spiller
@@ -104,6 +105,10 @@ class Plan:
             check_left_out(leave_out, [finding, *others])
             agreed_features(self.episodes, [finding, *others])
         assert clip
+        for name in (
+            ("signal.state", "signal.action") if "as recorded" in finding.conventions.values() else ()
+        ):
+            check_sizes(name, self.episodes)
         self.first, self.features, self.findings = clip, finding.features, [finding]
 
     @property

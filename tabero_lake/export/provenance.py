@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabero_lake.export.options import Options
+from tabero_lake.model.actions import Part
 from tabero_lake.model.version import __version__
 
 if TYPE_CHECKING:
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 _TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
+_KINDS: dict[tuple[Any, ...], str] = {
+    (("joints", "rad", "", False),): "joint_positions",
+    (("joints", "rad", "", True),): "joint_deltas",
+    (("position", "m", "", True), ("rotation", "rad", "euler_xyz", True)): "delta_euler",
+}
 _STATES = ("observation.state", "observation/state", "state")
 
 
@@ -92,6 +99,27 @@ def sole(values: Iterable[Value]) -> Value | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
+def _actions(parts: Sequence[Part]) -> Iterator[tuple[str, str]]:
+    """Each arm's, where its columns are all of one known kind."""
+    for arm, group in groupby(parts, lambda part: part.arm):
+        own, prefix = list(group), f"{arm}." * bool(arm)
+        moving = tuple(
+            (part.role, part.unit, part.form, part.relative)
+            for part in own
+            if part.role not in ("gripper", "padding")
+        )
+        columns = f"action[{own[0].start}:{own[-1].stop}]"
+        if own[0].role == "base":
+            yield "base_command", columns
+        elif kind := _KINDS.get(moving):
+            yield f"{prefix}action", f"{columns}:{kind}"
+            for part in (part for part in own if part.ends):
+                yield (
+                    f"{prefix}gripper_command",
+                    "action[{}]:closed={:g},open={:g}".format(part.start, *part.ends or ()),
+                )
+
+
 def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
     """All episodes agree with the first on the meaning of their features."""
     recorded = plan.entries[0].episode.signals
@@ -106,6 +134,8 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
         for place, ends in grippers.items():
             if ends and len(grippers) == 1:
                 yield "gripper_command", f"action[{place}]:closed={ends[0]:g},open={ends[1]:g}"
+    elif action := plan.first.columns.get("action"):
+        yield from _actions(action.parts)
     for key, column in plan.first.columns.items():
         if "tactile" in key and (signal := _TACTILE.get((key.rsplit("_", 1)[-1], column.values.ndim))):
             yield signal, key

@@ -146,11 +146,11 @@ class Bound:
             binding and binding.sources
         )
 
-    def option(self, signal: str, *words: str) -> str:
+    def option(self, signal: str, *words: str, **changes: Any) -> str:
         """The command that names a signal as it is now read, with these words in place of their like."""
         binding = self.bound(signal) or Binding("FIELD")
         field, *joined = (self.name_of(source) for source, _ in binding.sources)
-        named = replace(binding, convention=",".join(words), field=field, joined=tuple(joined))
+        named = replace(binding, convention=",".join(words), field=field, joined=tuple(joined), **changes)
         text = f"{self.key(signal)}={named}".replace("'", "'\\''")
         return f"`tabero-lake signals {self.kind.collection} --set '{text}'`"
 

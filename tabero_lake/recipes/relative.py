@@ -27,6 +27,7 @@ _MOVING = ("position", "rotation", "joints", "unknown")
 _ROLES = {
     **dict.fromkeys(("gripper", "grip", "finger", "fingers", "jaw", "suction"), "gripper"),
     **dict.fromkeys(("force", "torque", "fx", "fy", "fz", "tx", "ty", "tz"), "force"),
+    **dict.fromkeys(("vel", "velocity"), "base"),
 }
 _UNTELLING = re.compile(
     r"left|right|pos|position|qpos|joint|width|open|opening|close|closed|closedness|state|cmd|command|target|value|\d+"
@@ -46,8 +47,9 @@ class Vector(NamedTuple):
     def columns(self) -> list[tuple[Part, str]]:
         """Each column's part and label. The recorder's own label comes before one of ours."""
         found = []
+        theirs = [label for part in self.parts for label in part.labels]
         for part in self.parts or [Part("unknown", 0, len(self.labels))]:
-            own = [f"{part.arm}_" * (bool(part.arm) and part.arm not in one) + one for one in part.labels]
+            own = [f"{part.arm}_" * (theirs.count(one) > 1) + one for one in part.labels]
             for label in own or self.labels[part.columns] or [""] * (part.stop - part.start):
                 role = _role_of(label) if part.role in ("unknown", "joints") else None
                 found.append((part._replace(role=role or part.role), label))  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tabero_lake.errors import MissingSignal
+from tabero_lake.errors import MissingSignal, Unsupported
 from tabero_lake.model import robots
 from tabero_lake.model.bindings import TO_BASE, UNITS, Binding
 from tabero_lake.physics import rotations
@@ -28,6 +28,7 @@ _PLAIN: dict[str, Shape] = {
     "fingers": (2,),  # in metres, with their recorded signs
     "markers": (2, 2, None, 2),  # finger, reference or current, marker, uv
     "wrench": (6,),
+    "base_command": (None,),
     "fem_nodes": (None, 3),
     "fem_bbox": (3,),
 }
@@ -37,7 +38,7 @@ def signal(bound: Bound, name: str) -> Recipe:
     """It runs on the recording. A view picks its rows, or merges them if it is a command or an outcome."""
     recipe = _read(bound, name, _PLAIN[name]) if name in _PLAIN else _CONVERTED[name](bound)
     merge = OUTCOMES.get(name) or (LAST if name in ("gripper_command", "action_target") else None)
-    if name == "action":
+    if name in ("action", "base_command"):
         merge = Motion(bound).merge(bound.cells(name))
     if recipe.holder and not merge:
         return recipe
@@ -177,27 +178,28 @@ def _gripper_opening(bound: Bound) -> Recipe:
 
 
 def _action(bound: Bound) -> Recipe:
-    """As recorded, but in radians, metres and the position's frame. A gripper follows its command's lag."""
+    """As recorded, but in radians, metres and the position's frame. A gripper follows its command's corrections."""
     action, binding, kind = _read(bound, "action", (None,)), bound.binding("action"), bound.action_form
     if kind and action.width < kind.columns:
         raise bound.missing("action", f"{binding.form} needs {kind.columns} columns; found {action.width}")
-    for arm in (bound, *bound.arms.values()):
-        if (command := arm.bound("gripper_command")) and (command.lag or command.lag_seconds):
-            columns = [
-                at for at, cell in enumerate(bound.cells("action")) if cell in arm.cells("gripper_command")
-            ]
+    for arm in bound.holders:
+        command = arm.bound("gripper_command")
+        columns = [
+            at for at, cell in enumerate(bound.cells("action")) if cell in arm.cells("gripper_command")
+        ]
+        if not (command and command.corrections and columns):
+            continue
+        if command.tare or command.scale or command.offset:
+            values = _read(arm, "gripper_command", ())
+        else:
             timed = replace(binding, lag=command.lag, lag_seconds=command.lag_seconds)
             values = _read(bound, "action", (None,), binding=timed).then(indexed, np.s_[:, columns])
-            action = (
-                made(action.name, partial(_with_columns, columns), action, values, shape=action.shape)
-                if columns
-                else action
-            )
+        action = made(action.name, partial(_with_columns, columns), action, values, shape=action.shape)
     is_pose = bool(kind and kind.space == "pose")
     if binding.unit and is_pose != (binding.unit == "millimetres"):
         raise bound.missing("action", "only joints can be in degrees, and only a pose in millimetres")
     if binding.unit == "degrees":
-        return action.then(_radians_but, [at in bound.action_grippers for at in range(action.width)])
+        return action.then(_radians_but, _not_joints(bound))
     if binding.unit:
         action = action.then(_scaled_columns, dict.fromkeys(range(3), _TO_SI[binding.unit]))
     position = bound.bound("ee_position") if bound.action_kind == "absolute_pose" else None
@@ -205,6 +207,20 @@ def _action(bound: Bound) -> Recipe:
         sides = _recorded_position(bound), _ee_position(bound)
         return made(action.name, _moved_along, action, *sides, shape=action.shape)
     return action
+
+
+def _not_joints(bound: Bound) -> list[bool]:
+    """Which columns of an action in degrees stay as they are. All others must be the arms' joints."""
+    cells, base = bound.cells("action"), bound.cells("base_command")
+    kept = [at in bound.action_grippers or cell in base for at, cell in enumerate(cells)]
+    if 0 < (joints := sum(len(arm.cells("joints")) for arm in bound.each_arm)) < kept.count(False):
+        field = bound.field_of("action")
+        raise Unsupported(
+            f"{bound.label}: {kept.count(False)} columns of the action would be taken for degrees, but there are "
+            f"{joints} joints. Name the others with `tabero-lake signals {bound.kind.collection} --set "
+            f"'base_command={field}[START:STOP]'`, or `gripper_command={field}[COLUMN]:closed=X,open=Y`"
+        )
+    return kept
 
 
 def _action_target(bound: Bound) -> Recipe:

@@ -220,11 +220,14 @@ def recorded_action(signals: Bound, peek: Peek) -> Recipe:
         motion = Part("joints", 0, 0, "rad", relative=kind.relative)
     elif signals.binding("action").unit:
         motion = motion._replace(role="joints", unit="rad")
-    edges = sorted({0, width, *grippers, *(at + 1 for at in grippers)})
+    base = [at for at, cell in enumerate(cells) if cell in signals.cells("base_command")]
+    edges = sorted({0, width, *(at + end for at in (*grippers, *base) for end in (0, 1))})
     labels = signals.labels("action")
     parts = tuple(
         Part("gripper", start, stop, "1", ends=grippers[start])
         if start in grippers
+        else Part("base", start, stop, relative=True)
+        if start in base
         else motion._replace(start=start, stop=stop, labels=labels[start:stop])
         for start, stop in pairwise(edges)
     )

@@ -1,6 +1,8 @@
 """Timing, rotations and padding in samples follow what the columns are."""
 
 import json
+import re
+import shlex
 
 import h5py
 import numpy as np
@@ -210,3 +212,70 @@ def test_text_is_collated_and_windows_have_a_limit(lake, tmp_path):
     assert type(lake.select("c").windows("language_instruction", 2)[1]["language_instruction"]) is list
     with pytest.raises(LakeError, match="at most 10,000 frames"):
         lake.select("c").windows("action", 10**9, pad=True)
+
+
+ARM = [f"{joint}.pos" for joint in ("pan", "lift", "elbow", "flex", "roll", "gripper")]
+WAVE = np.sin(np.arange(20)[:, None] / 5 + np.arange(9))
+
+
+def arm_signals(unit="", opened=1):
+    ends = f"closed=0,open={opened}"
+    named = {"joints": f"observation.state[0:5]:{unit}", "action": f"action:joint_positions,{unit}"}
+    return named | {"gripper_opening": f"observation.state[5]:{ends}", "gripper_command": f"action[5]:{ends}"}
+
+
+def pasted(lake, cli, error):
+    command = re.search(r"`tabero-lake (signals [^`]*)`", str(error.value))[1]
+    assert cli(*shlex.split(command), "--root", lake.root).exit_code == 0
+
+
+def test_two_arms_in_degrees_and_radians_are_refused_until_all_their_columns_agree(lake, tmp_path, cli):
+    radians = np.c_[WAVE[:, :5], (WAVE[:, 5] + 1) / 2]
+    degrees = radians * [*[180 / np.pi] * 5, 100]
+    for name, values in (("rad", radians), ("deg", degrees)):
+        labelled(lake, tmp_path / name, ARM, values, values)
+    jobs = (
+        lambda: lake.select(["rad", "deg"]).samples({"signal.action": 0}),
+        lambda: lake.select(["rad", "deg"]).statistics(),
+        lambda: lake.export_lerobot(["rad", "deg"], tmp_path / "out"),
+    )
+    for job in jobs:
+        with pytest.raises(LakeError, match="units seem to differ"):
+            job()
+    lake.name_signals("rad", arm_signals())
+    lake.name_signals("deg", arm_signals("degrees", 100))
+    for name in ("signal.state", "signal.action"):
+        with pytest.raises(LakeError, match=r"\+100 open") as refusal:
+            lake.select(["rad", "deg"]).samples({name: 0})
+        pasted(lake, cli, refusal)
+        np.testing.assert_allclose(
+            lake.select(["rad", "deg"]).samples({name: 0})[20:][name], radians, atol=1e-5
+        )
+
+
+def test_a_bases_velocities_are_neither_degrees_nor_targets(lake, tmp_path):
+    labels, values = [*ARM, "x.vel", "y.vel", "theta.vel"], 30 * WAVE + 30
+    selection = labelled(lake, tmp_path / "kiwi", labels, values - 1, values)
+    np.testing.assert_allclose(relative(selection)[:][ACTION][:, 0, 5:], values[:, 5:], atol=1e-5)
+    with pytest.raises(LakeError, match=r"8 columns.*5 joints.*base_command"):
+        lake.name_signals("kiwi", arm_signals("degrees", 100))
+    lake.name_signals("kiwi", arm_signals("degrees", 100) | {"base_command": "action[6:9]"})
+    episode = lake.select("kiwi")[0]
+    np.testing.assert_allclose(
+        episode["signal.action"], np.c_[np.radians(values[:, :5]), values[:, 5:]], atol=1e-5
+    )
+    np.testing.assert_allclose(relative(lake.select("kiwi"))[:][ACTION][:, 0, 5:], values[:, 5:], atol=1e-5)
+    slower = lake.select("kiwi").resample(episode.row["fps"] / 2, approximate=True)[0]
+    np.testing.assert_allclose(
+        slower["signal.base_command"], values[:, 6:].reshape(10, 2, 3).mean(1), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("recorder", "export"), [("aloha", "lerobot"), ("libero", "rlds"), ("eden", "rlds")])
+def test_an_export_that_is_ingested_again_knows_its_actions(lake, tmp_path, recorder, export):
+    path, named = one_motion.RECORDERS[recorder][1](tmp_path / "in")
+    lake.ingest(path, "first", fps=20, task="lift", signals=named)
+    lake.ingest(getattr(lake, f"export_{export}")("first", tmp_path / "out").path, "again")
+    slower = lake.select("again").resample(10, approximate=True)[0]["signal.action"]
+    every = lake.select("again")[0]["signal.action"][:, :3].reshape(-1, 2, 3)
+    np.testing.assert_allclose(slower[:, :3], every[:, 1] if recorder == "aloha" else every.sum(1), atol=1e-6)

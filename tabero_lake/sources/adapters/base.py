@@ -209,10 +209,16 @@ def array_cameras(
         and (picture_kind(field) or path in (encoded or ()))
         and not path.startswith("next_obs/")
     ]
-    last_parts = Counter(path.rsplit("/", 1)[-1] for path in paths)
+    names = {path: path.rsplit("/", 1)[-1] for path in paths}
+    # A camera keeps its name beside its depths, as in images/cam and images_depth/cam.
+    twice = {name for name, count in Counter(names.values()).items() if count > 1}
+    names = {
+        path: name + "_depth" * (name in twice and "depth" in path.lower()) for path, name in names.items()
+    }
+    taken = Counter(names.values())
     cameras: Bindings = {}
     for path in paths:
-        name = CAMERA + (last if last_parts[last := path.rsplit("/", 1)[-1]] == 1 else path.replace("/", "_"))
+        name = CAMERA + (names[path] if taken[names[path]] == 1 else path.replace("/", "_"))
         binding = Binding(path, None, orientation, evidence="a picture per frame")
         if path in (encoded or ()):
             depth = "depth" * ("depth" in path.lower())
