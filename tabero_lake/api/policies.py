@@ -13,6 +13,7 @@ from tabero_lake.api.selection import tracks_of
 from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.text import listed
 from tabero_lake.rollouts import comparing
+from tabero_lake.rollouts.trials import as_rollouts
 from tabero_lake.runtime.files import PathLike, check_suffix
 from tabero_lake.runtime.tables import write_table
 from tabero_lake.safety.parsing import non_negative
@@ -48,7 +49,7 @@ def compare(
         else:
             selection = tracks_of(lake.select(run))
             name = ", ".join(selection.names) + f" where {selection.condition}" * bool(selection.condition)
-            tables[name] = comparing.as_rollouts(selection.where(where).table.copy())
+            tables[name] = as_rollouts(selection.where(where).table.copy())
     if not tables or len(tables) < len(runs):
         raise UsageError("name the runs to compare, each once")
     shown = (

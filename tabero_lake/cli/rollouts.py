@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tabero_lake import Lake
 
 _LISTED = 5
+_TRIAL = ("task", "episode", "seed", "condition")
 _MOST_TASK_ROWS = 60
 
 
@@ -32,8 +33,8 @@ _MOST_TASK_ROWS = 60
 def rollouts(lake: Lake, output: Output, **options: Any) -> None:
     """Store a policy's evaluation.
 
-    A PATH is SoftVTBench's output of either version, or a table with a column `success`. Run again, it adds
-    what is new.
+    A PATH is the output of SoftVTBench, lerobot-eval or OpenVLA, or a table or JSON Lines file with a column
+    `success`. Run again, it adds what is new.
     """
     done = lake.rollouts(**options)
     unknown = f", {done.unknown:,} unknown" * bool(done.unknown)
@@ -91,14 +92,15 @@ def _comparison_text(data: dict[str, list[dict[str, Any]]]) -> str:
     ):
         if rows := data[key]:
             lines = [
-                [f"  {row['suite']}", row["task"], row["episode"], row["condition"], row[column]]
-                for row in rows[:_LISTED]
+                [f"  {row['suite']}", *(row[name] for name in (*_TRIAL, column))] for row in rows[:_LISTED]
             ]
             more = f"\n  and {len(rows) - _LISTED:,} more; --json lists all" * (len(rows) > _LISTED)
-            parts.append(
-                f"{title}:\n{columns(['', 'task', 'episode', 'condition', column], lines, 40)}{more}"
-            )
+            parts.append(f"{title}:\n{columns(['', *_TRIAL, column], lines, 40)}{more}")
     notes = ["Brackets hold the 95% confidence interval; p is the exact McNemar test of success."]
+    if any(run["unknown_outcome"] for run in data["runs"]):
+        notes.append(
+            'An unknown outcome is no success; --where "success is not null" leaves such trials out.'
+        )
     if all(run["safe_success"] is None for run in data["runs"]) and data["curves"]:
         notes.append(
             "Safe success needs --threshold or --thresholds; --out FILE.html draws it for every threshold."

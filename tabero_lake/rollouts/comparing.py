@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr
 
-from tabero_lake.episodes.rates import rates, safe_success_curve, wilson_interval
-from tabero_lake.errors import LakeError, Unsupported, warn
-from tabero_lake.model.attempts import EPISODE_KEYS, IN_DISTRIBUTION, PROTOCOL_KEYS
+from tabero_lake.episodes.rates import rates, safe_success_curve
+from tabero_lake.errors import LakeError, Unsupported
+from tabero_lake.model.attempts import PROTOCOL_KEYS
+from tabero_lake.rollouts.trials import (
+    RECORDED,
+    TASK,
+    TRIAL_KEYS,
+    as_rollouts,
+    check_fair,
+    identified,
+    shared,
+)
 from tabero_lake.runtime.tables import json_rows
-from tabero_lake.sources.evaluations import V1, scenes
+from tabero_lake.sources.evaluations.softvtbench import V1, V2, scenes
 
 # From an asset's name to its threshold, if it has one.
 Tau = Callable[[str], float | None]
 _QUANTILES = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
 _PAIR = ["a", "b", "condition", "paired", "only_a", "only_b", "p", "unpaired_a", "unpaired_b"]
-_LISTED = ["a", "b", *EPISODE_KEYS]
+_LISTED = ["a", "b", *TRIAL_KEYS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +53,6 @@ class Comparison:
     notes: tuple[str, ...] = ()
 
 
-def as_rollouts(episodes: pd.DataFrame) -> pd.DataFrame:
-    """A collection's episode table, in the columns of a run."""
-    task = episodes["task_id"].astype("string").fillna(episodes["language"])
-    condition = episodes["condition"].astype("string") if "condition" in episodes else IN_DISTRIBUTION
-    # A file that holds one episode has no demo names.
-    episode = episodes["source_demo"].where(episodes["source_demo"] != "", episodes["episode_id"])
-    asset = (
-        episodes["asset"].fillna(episodes["asset_name"]) if "asset" in episodes else episodes["asset_name"]
-    )
-    return episodes.assign(version="recorded", task=task, episode=episode, condition=condition, asset=asset)
-
-
 def compare(
     runs: Mapping[str, pd.DataFrame],
     tau: Tau | None,
@@ -70,18 +67,24 @@ def compare(
     """
     sides = {name: _judged(name, table, tau, published) for name, table in runs.items()}
     _check_protocols(sides)
-    table = pd.concat(
-        [
-            side[["name", *EPISODE_KEYS, "success", "safe", "safe_success", "d_peak"]]
-            for side in sides.values()
-        ],
-        ignore_index=True,
-    )
-    overall = _rates(table, ["name"]).set_index("name").loc[list(sides)].reset_index()
-    leaked, notes = {}, []
+    columns = ["name", "version", *TRIAL_KEYS, "success", "safe", "safe_success", "d_peak"]
+    table = identified(pd.concat([side[columns] for side in sides.values()], ignore_index=True))
+    common = shared(table, [])
+    check_fair(table, common)
+    ranked = {
+        name: side[table.index[table["name"] == name].isin(common.index)] for name, side in sides.items()
+    }
+    overall = _rates(common, ["name"]).set_index("name").loc[list(sides)].reset_index()
+    overall["left_out"] = [len(sides[name]) - len(ranked[name]) for name in sides]
+    notes = [
+        f"{name}: {count:,} of {len(sides[name]):,} episodes are left out of its rates, as not every run has them."
+        for name, count in zip(sides, overall["left_out"], strict=True)
+        if count
+    ]
+    leaked = {}
     for name, seen in trained_on.items():
         try:
-            leaked[name] = _leaked(name, sides[name], seen)
+            leaked[name] = _leaked(name, ranked[name], seen)
         except Unsupported as error:
             if needs_leaks:
                 raise Unsupported(f"{error}, or compare without --trained-on") from None
@@ -90,8 +93,8 @@ def compare(
         overall["leaked"] = pd.array([leaked.get(name) for name in sides], "Int64")
     pairs, differing, unpaired = [], [], []
     for a, b in combinations(sides, 2):
-        for condition, both in _joined(sides[a], sides[b]).assign(a=a, b=b).groupby("condition"):
-            paired = both[both["success_a"].notna() & both["success_b"].notna()]
+        for condition, both in _joined(table, a, b).groupby("condition"):
+            paired = both[both["name_a"].notna() & both["name_b"].notna()]
             alone = both.drop(paired.index)
             unlike = paired[paired["success_a"] != paired["success_b"]]
             only_a, only_b = int(unlike["success_a"].sum()), int(unlike["success_b"].sum())
@@ -104,12 +107,12 @@ def compare(
                 alone.loc[alone[f"name_{side}"].notna(), _LISTED].assign(run=name)
                 for side, name in (("a", a), ("b", b))
             ]
-    curves = [safe_success_curve(side).assign(name=name) for name, side in {**sides, **demos}.items()]
+    curves = [safe_success_curve(side).assign(name=name) for name, side in {**ranked, **demos}.items()]
     return Comparison(
         overall,
         pd.DataFrame(pairs, columns=_PAIR),
-        _rates(table, ["name", "condition"]),
-        _rates(table, ["name", "condition", "suite", "task"]),
+        _rates(shared(table, ["condition"]), ["name", "condition"]),
+        _rates(shared(table, TASK), ["name", *TASK]),
         pd.concat(differing or [pd.DataFrame(columns=[*_LISTED, "succeeds"])], ignore_index=True),
         pd.concat(unpaired or [pd.DataFrame(columns=[*_LISTED, "run"])], ignore_index=True),
         pd.concat(curves, ignore_index=True),
@@ -119,18 +122,24 @@ def compare(
 
 def mcnemar(only_a: int, only_b: int) -> float:
     """The exact two-sided p."""
-    total = only_a + only_b
-    return min(1.0, 2 * sum(math.comb(total, count) for count in range(min(only_a, only_b) + 1)) / 2**total)
+    return min(1.0, 2 * float(bdtr(min(only_a, only_b), only_a + only_b, 0.5)))
 
 
 def _judged(name: str, table: pd.DataFrame, tau: Tau | None, published: Tau) -> pd.DataFrame:
     if table.empty:
         raise LakeError(f"no episode of {name} is selected")
-    if "d_peak" not in table:
-        warn(f"{name} has no d_peak; run `tabero-lake safety {name}` to measure it")
-    absent = [column for column in ("d_peak", "safe", *PROTOCOL_KEYS) if column not in table]
+    if (table["version"] == RECORDED).all() and table["success"].isna().all():
+        raise LakeError(f"no episode of {name} has an outcome; record or `annotate` a `success` for each")
+    if tau and "d_peak" not in table:
+        raise LakeError(
+            f"{name} has no d_peak for a threshold to judge; run `tabero-lake safety {name}` first"
+        )
+    absent = [
+        column for column in ("d_peak", "safe", "seed", "run_seed", *PROTOCOL_KEYS) if column not in table
+    ]
     table = table.assign(name=name, **dict.fromkeys(absent)).astype({"d_peak": float, "success": "boolean"})
-    table[EPISODE_KEYS] = table[EPISODE_KEYS].astype("string").fillna("")
+    table["seed"] = table["seed"].astype("string").fillna(table["run_seed"].astype("string"))
+    table[TRIAL_KEYS] = table[TRIAL_KEYS].astype("string").fillna("")
     if rule := tau or (published if (table["version"] == V1).all() else None):
         limits = np.array([rule(asset if isinstance(asset, str) else "") for asset in table["asset"]], float)
         table["safe"] = pd.Series(table["d_peak"] <= limits, dtype="boolean").where(
@@ -142,10 +151,10 @@ def _judged(name: str, table: pd.DataFrame, tau: Tau | None, published: Tau) -> 
                 f"{lacking.sum()} successes of {name} would count as unsafe for want of a threshold, as for "
                 f"{table['asset'][lacking].iloc[0]}; give --threshold, or --thresholds with every asset"
             )
-    elif (table["version"] != "recorded").any():
+    elif (table["version"] != RECORDED).any():
         table["safe"] = None
     safe = table["safe"].astype("boolean")
-    if "safety_rule" in table and (table["version"] == "recorded").all() and safe.notna().any():
+    if "safety_rule" in table and (table["version"] == RECORDED).all() and safe.notna().any():
         unjudged = safe.isna() & (table["safety_rule"].isna() | table["d_peak"].notna())
         if count := (unjudged & table["success"].fillna(False)).sum():
             raise LakeError(
@@ -156,28 +165,23 @@ def _judged(name: str, table: pd.DataFrame, tau: Tau | None, published: Tau) -> 
 
 
 def _check_protocols(sides: Mapping[str, pd.DataFrame]) -> None:
-    for key in (*PROTOCOL_KEYS, "run_seed"):
+    for key in PROTOCOL_KEYS:
         values = {
-            name: sorted({str(row.get(key) or "none") for row in json_rows(side.filter([key, "name"]))})
+            name: sorted({str(row[key] or "none") for row in json_rows(side[[key]].drop_duplicates())})
             for name, side in sides.items()
         }
-        if len({value for own in values.values() for value in own}) > 1:
+        kinds = {value for own in values.values() for value in own}
+        # Only SoftVTBench's versions are protocols. A table may hold the same trials as a collection.
+        if len(kinds) > 1 and (key != "version" or kinds & {V1, V2}):
             found = "; ".join(f"{name} has {' and '.join(own[:3])}" for name, own in values.items())
-            if key in PROTOCOL_KEYS:
-                raise LakeError(
-                    f"episodes that differ in {key} cannot be pooled or paired: {found}. "
-                    "Select one with --where, or compare each run alone"
-                )
-            warn(f"the evaluations drew with different seeds, so pairs share less than they could: {found}")
+            raise LakeError(
+                f"episodes that differ in {key} cannot be pooled or paired: {found}. "
+                "Select one with --where, or compare each run alone"
+            )
 
 
 def _rates(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """As the benchmark has them: success over the known outcomes, and safe success over all episodes."""
     found = rates(table, by).rename(columns={"unlabelled": "unknown_outcome", "unknown": "unknown_safety"})
-    known = (found["episodes"] - found["unknown_outcome"]).where(lambda count: count > 0).to_numpy(float)
-    found["success_rate"] = found["success"] / known
-    low, high = wilson_interval(found["success"].to_numpy(), known)
-    found["success_low"], found["success_high"] = np.where(known > 0, [low, high], np.nan)
     judged = found["unknown_safety"] < found["episodes"]
     for column in (column for column in found if column.startswith("safe_success")):
         found[column] = found[column].astype("Int64" if column == "safe_success" else float).where(judged)
@@ -187,16 +191,12 @@ def _rates(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return found.drop(columns=["safe", "safe_rate", "safe_low", "safe_high"])
 
 
-def _joined(a: pd.DataFrame, b: pd.DataFrame) -> pd.DataFrame:
-    for side in (a, b):
-        if (twice := side[side.duplicated(EPISODE_KEYS)]).size:
-            row = twice.iloc[0]
-            raise LakeError(
-                f"{row['name']} has {row['episode']} of task {row['task']!r:.60} twice, so its partner is not "
-                "known; select one with --where, or label them with a `condition`"
-            )
-    columns = [*EPISODE_KEYS, "name", "success"]
-    return a[columns].merge(b[columns], "outer", on=EPISODE_KEYS, suffixes=("_a", "_b"))
+def _joined(table: pd.DataFrame, a: str, b: str) -> pd.DataFrame:
+    table = table.assign(success=table["success"].fillna(False))
+    first, second = (table[table["name"] == name] for name in (a, b))
+    both = first.merge(second, "outer", on=[*TASK, "trial"], suffixes=("_a", "_b"))
+    named = {key: both[f"{key}_a"].fillna(both[f"{key}_b"]) for key in ("episode", "seed")}
+    return both.assign(a=a, b=b, **named)
 
 
 def _leaked(name: str, side: pd.DataFrame, trained_on: pd.DataFrame) -> int:
@@ -204,10 +204,15 @@ def _leaked(name: str, side: pd.DataFrame, trained_on: pd.DataFrame) -> int:
         raise Unsupported(
             f"{name} does not say which demo each episode starts from, so its leaks are unknown; add a column `demo`"
         )
-    known = {scene for row in json_rows(as_rollouts(trained_on)) for scene in scenes(row)}
-    if "split" in trained_on:
-        trained_on = trained_on[trained_on["split"] == "train"]
-    seen = {(scene, row["episode"]) for row in json_rows(as_rollouts(trained_on)) for scene in scenes(row)}
+    demos = as_rollouts(trained_on)
+    # A run names a demo's task by its number or its instruction.
+    demos["task"] = demos["task"].where(demos["task_id"].notna(), demos["language"].fillna(demos["task"]))
+    known = {scene for row in json_rows(demos) for scene in scenes(row)}
+    if "split" in demos:
+        demos = demos[demos["split"] == "train"]
+    seen = {
+        (scene, row["source_demo"] or row["episode_id"]) for row in json_rows(demos) for scene in scenes(row)
+    }
     rows = json_rows(side)
     # Another number in the same suite is another task. Other words may be the same one.
     kinds = {(suite, soft, task.isdigit() or task) for suite, soft, task in known}

@@ -23,7 +23,8 @@ from tabero_lake.errors import (
 )
 from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.tables import json_rows
-from tabero_lake.sources.evaluations import STEP_SIGNALS, steps
+from tabero_lake.sources.evaluations.lines import objects
+from tabero_lake.sources.evaluations.softvtbench import STEP_SIGNALS
 from tabero_lake.store.checksums import read_checked
 from tabero_lake.store.episode_table import read_table
 from tabero_lake.store.state import DATA, RUNS
@@ -71,7 +72,7 @@ class Rollout:
             )
         file = self._folder / self.row["log"]
         try:
-            return [step for _, step in steps(gzip.decompress(read_checked(file)))[0]]
+            return [step for _, step in objects(gzip.decompress(read_checked(file)))[0]]
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise DamagedLake(f"{file} is corrupt: {error}") from None
 

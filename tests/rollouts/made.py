@@ -1,4 +1,4 @@
-"""Synthetic evaluation output, in SoftVTBench's two formats."""
+"""Synthetic evaluation output, in the formats of SoftVTBench, lerobot-eval and OpenVLA."""
 
 import json
 
@@ -67,3 +67,51 @@ def write_v1(folder):
     header = "task,episode,demo_key,asset_name,success,total,success_rate,rc,gripper_debug_lines"
     (folder / "summary.csv").write_text("\n".join([header, *rows, "overall,,,,2,3,66.7,,"]))
     return folder
+
+
+def write_info(file, tasks, took=1.0):
+    """lerobot-eval's new layout. `tasks` maps (suite, number) to outcomes."""
+    per_task = [
+        {
+            "task_group": suite,
+            "task_id": number,
+            "metrics": {
+                "sum_rewards": [2.0 * hit for hit in hits],
+                "max_rewards": [float(hit) for hit in hits],
+                "successes": [bool(hit) for hit in hits],
+                "video_paths": ["eval_episode_0.mp4"],
+            },
+        }
+        for (suite, number), hits in tasks.items()
+    ]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(
+        json.dumps({"per_task": per_task, "per_group": {}, "overall": {"eval_s": took}}, indent=2)
+    )
+    return file
+
+
+def write_openvla(file, tasks, suite="libero_90"):
+    """`tasks` are (words, outcomes). An outcome is 0, 1, "skip" or the line of an exception."""
+    lines, done, total = [f"Task suite: {suite}"], False, 0
+    for words, outcomes in tasks:
+        started = 0
+        for index, outcome in enumerate(outcomes):
+            lines.append(f"\nTask: {words}")
+            if outcome == "skip":
+                lines.append(f"Skipping task 0 episode {index} due to failed expert demo!")
+                continue
+            started, total = started + 1, total + 1
+            lines.append(f"Starting episode {started}...")
+            if isinstance(outcome, str):
+                lines.append(outcome)
+            else:
+                done = bool(outcome)
+            lines.append(
+                f"Saved rollout MP4 at path ./rollouts/{file.stem}--episode={total}--success={done}.mp4"
+            )
+            lines += [f"Success: {done}", f"# episodes completed so far: {total}"]
+        lines += ["Current task success rate: 0.5", "Current total success rate: 0.5"]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(lines) + "\n")
+    return file

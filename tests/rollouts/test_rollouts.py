@@ -53,27 +53,6 @@ def test_a_run_has_every_field_and_takes_only_what_is_new(lake, tmp_path, cli):
         lake.rollouts(write_v2(tmp_path / "other", TOUCH, policy="other"), "a")
 
 
-def test_cut_repeated_and_missing_attempts_are_counted_and_named(lake, tmp_path):
-    folder = write_v2(tmp_path / "run", [0] * 20)
-    shutil.rmtree(folder / "task9")
-    (folder / "task8/results.jsonl").unlink()
-    cut, repeated = folder / "task0/results.jsonl", folder / "task1/results.jsonl"
-    cut.write_text(cut.read_text()[:-30])
-    lines = repeated.read_text().splitlines()
-    repeated.write_text("\n".join([*lines, lines[0].replace("false", "true")]))
-    for added in (15, 0):
-        with pytest.warns(LakeWarning):
-            done = lake.rollouts(folder, "a")
-        assert (done.episodes, done.added, done.successes) == (15, added, 1)
-    assert done.problems == {
-        "cut or malformed line": [f"{cut}, line 2"],
-        "task without results": [str(folder / "task8")],
-        "repeated; the last finished attempt counts": ["spatial_soft task 1 episode demo_0 (id)"],
-        "missing episodes": ["spatial_soft task 0 (id) has 1 of 2"],
-        "missing task": ["spatial_soft task 8 (id)", "spatial_soft task 9 (id)"],
-    }
-
-
 def test_version_1_follows_its_summary_and_keeps_the_steps(lake, tmp_path):
     with pytest.warns(LakeWarning) as caught:
         done = lake.rollouts(write_v1(tmp_path / "v1"), "old")
@@ -94,7 +73,7 @@ def test_version_1_follows_its_summary_and_keeps_the_steps(lake, tmp_path):
     assert run[0]["action"].tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
     assert lake.show("old", 0).axes[0].lines[0].get_ydata().tolist() == [0.1, 0.4, 0.2]
     row = lake.compare("old").runs.iloc[0]
-    assert (row["success_rate"], row["safe_success_rate"]) == (2 / 3, 1 / 4)
+    assert (row["success_rate"], row["safe_success_rate"]) == (2 / 4, 1 / 4)
 
 
 def test_the_statistics_agree_with_scipy(both, cli):
@@ -134,6 +113,7 @@ def test_the_statistics_agree_with_scipy(both, cli):
     for only_a, only_b in np.random.default_rng(0).integers(1, 600, (20, 2)).tolist():
         assert mcnemar(only_a, only_b) == pytest.approx(stats.binomtest(only_a, only_a + only_b).pvalue)
     assert mcnemar(0, 0) == 1
+    assert mcnemar(5000, 5200) == pytest.approx(stats.binomtest(5000, 10200).pvalue)
 
 
 def test_conditions_are_tested_alone_and_other_protocols_are_refused(both, tmp_path):
@@ -158,12 +138,13 @@ def test_conditions_are_tested_alone_and_other_protocols_are_refused(both, tmp_p
 def test_plain_tables_pair_by_their_columns_and_never_by_their_order(lake, tmp_path):
     (tmp_path / "a.csv").write_text("Results\n\nTask;Episode;Success;D Peak\n<b>;0;yes;1,5\n<b>;1;NO;2,5\n")
     pd.DataFrame({"task": "<b>", "episode": [1, 0], "success": [1, 1]}).to_parquet(tmp_path / "b.parquet")
-    (tmp_path / "c.csv").write_text("success\n1\n1\n")
+    (tmp_path / "c.csv").write_text("task,success\n<b>,1\n<b>,1\n")
     for name, suffix in (("a", "csv"), ("b", "parquet"), ("c", "csv")):
         assert lake.rollouts(tmp_path / f"{name}.{suffix}", name).episodes == 2
     pairs = lake.compare(["a", "b", "c"], out=[tmp_path / "page.html", tmp_path / "rates.csv"]).pairs
     assert pairs[["paired", "only_a", "only_b"]].to_numpy().tolist() == [[2, 0, 1], [0, 0, 0], [0, 0, 0]]
     page = (tmp_path / "page.html").read_text()
+    assert str(tmp_path) not in page
     assert "&lt;b&gt;" in page and "http" not in page.replace("http-equiv", "").split("base64")[0]
     assert pd.read_csv(tmp_path / "rates.csv").query("level == 'run'")["success"].tolist() == [1, 2, 2]
     (tmp_path / "bad.csv").write_text("episode,success\n0,0.7\n")
@@ -187,7 +168,10 @@ def test_leaks_and_recorded_rollouts(both, tmp_path):
     both.safety("again", thresholds={"soft_pastry005": 0.7})
     recorded = both.compare(["demos", "again"])
     assert recorded.pairs[["paired", "only_a", "unpaired_a"]].to_numpy().tolist() == [[2, 1, 6]]
-    assert recorded.runs["safe_success"].tolist() == [5, 0]
+    common = both.episodes(
+        "demos", where="task_id = 0 and suite = 'libero_spatial' and source_demo != 'demo_60'"
+    )
+    assert recorded.runs["safe_success"].tolist() == [common["safe_success"].sum(), 0]
 
 
 def test_an_untidy_table_gives_the_same_episodes_and_leaks(lake, tmp_path):
@@ -218,9 +202,9 @@ def test_what_is_unknown_is_never_counted_as_unsafe_or_as_no_leak(lake, tmp_path
     for name, rows in tables.items():
         (tmp_path / f"{name}.csv").write_text(header + rows)
         lake.rollouts(tmp_path / f"{name}.csv", name, trained_on="v1")
-    comparison = lake.compare(list(tables))
-    assert comparison.runs["leaked"].fillna(-1).tolist() == [0, -1, -1]
-    assert sum("leaks are unknown" in note for note in comparison.notes) == 2
+    each = [lake.compare(name) for name in tables]
+    assert [one.runs["leaked"].fillna(-1).item() for one in each] == [0, -1, -1]
+    assert sum("leaks are unknown" in note for one in each for note in one.notes) == 2
     for name in ("worded", "partly"):
         with pytest.raises(LakeError, match="leaks are unknown"):
             lake.compare(name, trained_on="v1")

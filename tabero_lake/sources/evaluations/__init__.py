@@ -1,0 +1,1 @@
+"""The output of policy evaluations, with a reader for each tool."""
