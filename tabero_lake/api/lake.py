@@ -434,16 +434,20 @@ class Lake(Reading):
         *,
         encoding: str | None = None,
         trained_on: str | None = None,
+        seed: int | None = None,
+        rerun: bool = False,
+        partial: bool = False,
     ) -> RolloutReport:
         """Add what is new in a policy's evaluation to the run `name`.
 
-        A path is SoftVTBench's output of either version, or a CSV or Parquet table with a column `success`.
-        Cut lines, crashes, repeats and missing tasks give warnings, and are listed in the report. `trained_on`
+        A path is the output of SoftVTBench, `lerobot-eval` or OpenVLA, or a table or JSON Lines file with a column
+        `success`. `seed` is that of the trials that tell none. A trial that is there twice is refused; with `rerun`,
+        its last finished attempt counts. So are cut lines and tasks that stop short, unless `partial`. `trained_on`
         names the set that the policy learnt from, so that `compare` checks for leaks unasked.
         """
         from tabero_lake.rollouts.storing import store
 
-        return store(self._repository, paths, name, encoding, trained_on)
+        return store(self._repository, paths, name, encoding, trained_on, seed, rerun, partial)
 
     def compare(
         self,

@@ -31,7 +31,7 @@ _SHOWN = (
     "safe",
     "language",
 )
-_SHOWN_OF_RUN = ("run", "episode_index", "suite", "task", "episode", "condition", "success", "d_peak")
+_SHOWN_OF_RUN = ("run", "episode_index", "suite", "task", "episode", "seed", "condition", "success", "d_peak")
 
 
 @click.command()

@@ -29,6 +29,11 @@ _MOST_TASK_ROWS = 60
     metavar="SET",
     help="The set that the policy learnt from; `compare` then checks for leaks.",
 )
+@click.option("--seed", type=int, metavar="N", help="The evaluation's seed, where its files do not tell it.")
+@click.option(
+    "--rerun", is_flag=True, help="Of a trial that is there twice, count the last finished attempt."
+)
+@click.option("--partial", is_flag=True, help="Count what is there, though lines or episodes are lost.")
 @lake_options
 def rollouts(lake: Lake, output: Output, **options: Any) -> None:
     """Store a policy's evaluation.

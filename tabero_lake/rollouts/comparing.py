@@ -37,7 +37,8 @@ class Comparison:
     """Tables that compare policies.
 
     `runs`, `by_condition` and `by_task` have counts, rates with the `_low` and `_high` ends of their 95% Wilson
-    intervals, and quantiles of `d_peak`. `pairs` has the exact McNemar test of each two runs under each
+    intervals, and quantiles of `d_peak`, over the trials that the runs share; `runs` counts the others as
+    `left_out`. An unknown outcome is no success. `pairs` has the exact McNemar test of each two runs under each
     condition; `only_a` and `only_b` count the pairs in which only that run succeeds. `differing` lists those
     pairs, and `unpaired` the episodes without a partner. `curves` has safe success over the threshold.
     `notes` name the threshold, and the faults that were found in each run.

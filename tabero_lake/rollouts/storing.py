@@ -56,9 +56,9 @@ def store(
     name: str,
     encoding: str | None,
     trained_on: str | None,
-    seed: int | None = None,
-    rerun: bool = False,
-    partial: bool = False,
+    seed: int | None,
+    rerun: bool,
+    partial: bool,
 ) -> RolloutReport:
     found = Found()
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:

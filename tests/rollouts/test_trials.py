@@ -211,3 +211,41 @@ def test_a_peak_that_may_have_been_higher_is_not_safe(lake, tmp_path):
     write_log(folder, 1, [0.1, float("nan")], True)
     lake.rollouts(folder, "a")
     assert lake.compare("a").runs["safe_success"].item() == 1
+
+
+def test_seeds_that_a_log_does_not_tell_are_given(lake, tmp_path, cli):
+    logs = [write_openvla(tmp_path / f"logs/EVAL-{n}.txt", [("open it", [1, n])]) for n in range(2)]
+    assert "--seed N" in cli("rollouts", tmp_path / "logs", "--name", "a", "--root", lake.root).stderr
+    for seed, log in enumerate(logs * 2):
+        assert cli("rollouts", log, "--name", "a", "--seed", seed % 2, "--root", lake.root).exit_code == 0
+    assert values(lake.compare("a").runs, "episodes", "success") == [[4, 3]]
+    with pytest.raises(LakeError, match="only one tells its seed"):
+        lake.rollouts(logs[0], "a")
+
+
+def test_the_last_rerun_counts_even_if_it_equals_an_earlier_one(lake, tmp_path):
+    for outcome, counts in (("", None), (0, False), (1, True), (0, False), ("", False)):
+        (file := tmp_path / "a.csv").write_text(f"episode,success\n0,{outcome}\n1,1\n")
+        lake.rollouts(file, "a", rerun=True)
+        assert values(lake.episodes("a"), "success") == [[counts], [True]]
+
+
+def test_cut_repeated_and_missing_attempts_are_refused_or_named(lake, tmp_path):
+    folder = write_v2(tmp_path / "run", [0] * 18, tasks=9)
+    (folder / "task8/results.jsonl").unlink()
+    cut, repeated = folder / "task0/results.jsonl", folder / "task1/results.jsonl"
+    cut.write_text(cut.read_text()[:-30])
+    lines = repeated.read_text().splitlines()
+    repeated.write_text("\n".join([*lines, lines[0].replace("false", "true")]))
+    with pytest.raises(LakeError, match=r"line 2, and 2 more.*--partial"):
+        lake.rollouts(folder, "a")
+    for added in (15, 0):
+        done = lake.rollouts(folder, "a", partial=True)
+        assert (done.episodes, done.added, done.successes) == (15, added, 1)
+    assert done.problems == {
+        "cut or malformed line": [f"{cut}, line 2"],
+        "task without results": [str(folder / "task8")],
+        "repeated; the last finished attempt counts": ["spatial_soft task 1 episode demo_0 seed 11 (id)"],
+        "missing episodes": ["spatial_soft task 0 seed 11 (id) has 1 of 2"],
+        "missing task": ["spatial_soft task 8 seed 11 (id)", "spatial_soft task 9 seed 11 (id)"],
+    }
