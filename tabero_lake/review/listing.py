@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tabero_lake.episodes.query import matching
-from tabero_lake.errors import LakeWarning, UsageError
-from tabero_lake.review.session import Session, page_rows, position
+from tabero_lake.episodes.tracks import Tracks
+from tabero_lake.errors import UsageError
+from tabero_lake.model.views import START
+from tabero_lake.review.session import page_rows, position
 
 PAGE_ROWS = 50
 _BINS = 32
 _USUAL = ("language", "num_frames", "success", "safe", "d_peak", "audit_errors", "note")
 
 
-def page(session: Session, where: str | None, sort: str, columns: list[str], number: int) -> dict[str, Any]:
-    # The lock also keeps other threads' warnings out of this page's.
-    with session.lock, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", LakeWarning)
-        everything = session.ordered(sort)
-        listed = everything.where(where)
-        table = listed.table
+def page(everything: Tracks, listed: Tracks, columns: list[str], number: int) -> dict[str, Any]:
+    table = listed.table
     usual = [
         name for name in _USUAL if name in table and (name == "note" or everything.table[name].notna().any())
     ]
     shown = [name for name in columns if name in table] or usual
     number = max(0, min(number, (len(table) - 1) // PAGE_ROWS))
     rows = range(len(table))[number * PAGE_ROWS : (number + 1) * PAGE_ROWS]
+    unjudged = np.flatnonzero(table["keep"].isna()).tolist()
     return {
         "all": len(everything),
         "count": len(table),
@@ -40,12 +38,18 @@ def page(session: Session, where: str | None, sort: str, columns: list[str], num
         "numeric": [name for name in table if table[name].dtype.kind in "iuf" and table[name].notna().any()],
         "shown": shown,
         "rows": page_rows(listed, rows, ["keep", *shown]),
-        "warnings": [str(each.message) for each in caught if each.category is LakeWarning],
+        "start": next(iter(page_rows(listed, (unjudged or list(rows))[:1])), None),
+        "fingerprint": fingerprint(listed),
     }
 
 
-def histogram(session: Session, where: str | None, column: str) -> dict[str, Any]:
-    table = session.everything().where(where).table
+def fingerprint(listed: Tracks) -> str:
+    """Of which episodes these are, and of their verdicts, in whatever order."""
+    columns = listed.table.filter(["collection", "episode_id", START, "num_frames", "keep"])
+    return str(pd.util.hash_pandas_object(columns, index=False).sum())
+
+
+def histogram(table: pd.DataFrame, column: str) -> dict[str, Any]:
     if column not in table or table[column].dtype.kind not in "iuf":
         raise UsageError(f"{column!r:.70} is not a column of numbers")
     values = table[column].to_numpy(float, na_value=np.nan)
@@ -64,11 +68,8 @@ def histogram(session: Session, where: str | None, column: str) -> dict[str, Any
     return {"edges": edges[low : high + 2].tolist(), "counts": counts[low : high + 1].tolist()}
 
 
-def neighbours(
-    session: Session, where: str | None, sort: str, collection: str, episode_id: str
-) -> dict[str, Any]:
+def neighbours(everything: Tracks, where: str | None, collection: str, episode_id: str) -> dict[str, Any]:
     """In the list's order, even if a verdict has just taken this episode off the list."""
-    everything = session.ordered(sort)
     ranks = np.arange(len(everything)) if where is None else matching(everything.table, where)
     own = position(everything, collection, episode_id)
     before, after = ranks[ranks < own], ranks[ranks > own]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from starlette.staticfiles import StaticFiles
 
 from tabero_lake.curation.freezing import freeze
 from tabero_lake.episodes.track import Track
-from tabero_lake.episodes.tracks import view_of
-from tabero_lake.errors import Conflict, LakeError, LakeWarning, UsageError
-from tabero_lake.review import listing, scenes
+from tabero_lake.episodes.tracks import Tracks, view_of
+from tabero_lake.errors import Conflict, LakeError, LakeWarning, Unsupported, UsageError, unknown_name
+from tabero_lake.review import curves, listing, scenes
 from tabero_lake.review.session import Session, fallbacks, labels_of, page_rows
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.search.similar import similar
@@ -33,7 +34,7 @@ _MATCHES = 12
 
 def routes(session: Session) -> list[BaseRoute]:
     reads = {"lake": _lake, "list": _list, "histogram": _histogram, "episode": _episode, "curves": _curves}
-    reads |= {"frames": _frames, "thumbnail": _thumbnail}
+    reads |= {"place": _place, "frames": _frames, "thumbnail": _thumbnail}
     writes = {"save": Session.save, "freeze": _freeze, "similar": _similar}
     return [
         *(Route(f"/api/{name}", _endpoint(session, handler)) for name, handler in reads.items()),
@@ -56,7 +57,7 @@ def _endpoint(
             asked = await request.json() if request.method == "POST" else request.query_params
             answer = await run_in_threadpool(handler, session, asked)
         except (LakeError, OSError) as error:
-            return JSONResponse({"error": str(error)}, 409 if isinstance(error, Conflict) else 400)
+            return JSONResponse({"error": str(error)}, 400)
         except (KeyError, TypeError, ValueError) as error:
             return JSONResponse({"error": f"the request cannot be served: {error!r}"}, 400)
         return answer if isinstance(answer, Response) else JSONResponse(answer)
@@ -66,6 +67,20 @@ def _endpoint(
 
 def _where(asked: Asked) -> str | None:
     return asked.get("where", "").strip() or None
+
+
+def _ordered(session: Session, asked: Asked) -> Tracks:
+    return session.ordered(asked.get("sort", ""), asked.get("walk", ""))
+
+
+@contextmanager
+def _warnings(session: Session) -> Iterator[list[str]]:
+    """Filled at the end. The lock keeps other requests' warnings out."""
+    with session.lock, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LakeWarning)
+        texts: list[str] = []
+        yield texts
+    texts += [str(each.message) for each in caught if each.category is LakeWarning]
 
 
 def _one(session: Session, asked: Asked) -> Track:
@@ -81,24 +96,34 @@ def _lake(session: Session, asked: Asked) -> Any:
 
 
 def _list(session: Session, asked: Asked) -> Any:
+    with _warnings(session) as notes:
+        everything = _ordered(session, asked)
+        listed = everything.where(_where(asked))
+    if (column := asked.get("sort", "").removeprefix("-")) and column not in everything.table:
+        notes.append(f"Not sorted: {unknown_name('column', column, everything.table)}")
     columns = asked.get("columns", "").split("\n")
-    return listing.page(session, _where(asked), asked.get("sort", ""), columns, int(asked.get("page", 0)))
+    return listing.page(everything, listed, columns, int(asked.get("page", 0))) | {"warnings": notes}
 
 
 def _histogram(session: Session, asked: Asked) -> Any:
-    return listing.histogram(session, _where(asked), asked["column"])
+    return listing.histogram(session.everything().where(_where(asked)).table, asked["column"])
+
+
+def _place(session: Session, asked: Asked) -> Any:
+    return listing.neighbours(_ordered(session, asked), _where(asked), asked["collection"], asked["id"])
 
 
 def _episode(session: Session, asked: Asked) -> Any:
     one = session.one(asked["collection"], asked["id"])
-    around = listing.neighbours(
-        session, _where(asked), asked.get("sort", ""), asked["collection"], asked["id"]
+    return (
+        scenes.describe(one[0])
+        | _place(session, asked)
+        | {"labels": labels_of(one), "fallbacks": fallbacks(one)}
     )
-    return scenes.describe(one[0]) | around | {"labels": labels_of(one), "fallbacks": fallbacks(one)}
 
 
 def _curves(session: Session, asked: Asked) -> Any:
-    return scenes.curves(_one(session, asked), asked["name"])
+    return curves.named(_one(session, asked), asked["name"], asked.get("column"))
 
 
 def _frames(session: Session, asked: Asked) -> Any:
@@ -113,30 +138,53 @@ def _thumbnail(session: Session, asked: Asked) -> Any:
 
 
 def _freeze(session: Session, asked: Asked) -> Any:
-    with session.lock, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", LakeWarning)
+    with _warnings(session) as notes:
+        listed = session.everything().where(_where(asked))
+        if listing.fingerprint(listed) != asked["fingerprint"]:
+            raise Conflict("Not frozen: the list has changed since it was shown. Reload it, and look again.")
         share = float(asked.get("val") or 0) / 100
         splits = {"train": 1 - share, "val": share} if share else None
-        freeze(
-            frozen := session.everything().where(_where(asked)), asked["name"], splits, 0, None, None, None
-        )
-    return {"episodes": len(frozen), "warnings": [str(each.message) for each in caught]}
+        freeze(listed.changed(splits={}), asked["name"], splits, 0, None, None, None)
+    return {"episodes": len(listed), "warnings": notes}
+
+
+def _comparable(listed: Tracks, query: Track, name: str) -> Tracks:
+    """Those of the same robot, in which the name has the same columns. An unnamed robot is its collection's own."""
+
+    def form(episode: Track) -> object:
+        field = episode.describe(name)
+        robot = episode.row["robot"] or (episode.collection,)
+        return robot, field.shape[1:], field.meaning.labels, field.meaning.units
+
+    own, robots = form(query), listed.table[["collection", "robot"]].astype(str).to_numpy().tolist()
+    alike = functools.cache(lambda place: name in listed[place] and form(listed[place]) == own)
+    first: dict[object, int] = {}
+    places = [
+        place
+        for kind, members in enumerate(listed.kinds)
+        for place in members
+        if alike(first.setdefault((kind, *robots[place]), place))
+    ]
+    if not places:
+        raise Unsupported(f"No episode of the list has this robot and the same {name}.")
+    return listed[sorted(places)]
 
 
 def _similar(session: Session, asked: Asked) -> Any:
-    everything, query = session.everything(), _one(session, asked)
+    query = _one(session, asked)
+    listed = _comparable(session.everything().where(_where(asked)), query, asked["name"])
     found = similar(
-        everything, query, asked["name"], start=int(asked["start"]), stop=int(asked["stop"]), k=_MATCHES
+        listed, query, asked["name"], start=int(asked["start"]), stop=int(asked["stop"]), k=_MATCHES
     )
-    table, matches = everything.table, []
+    table, matches = listed.table, []
     for match in json_rows(found):
         alike = (table["collection"] == match["collection"]) & (
             table["episode_index"] == match["episode_index"]
         )
-        views = {place: view_of(everything[place]) for place in np.flatnonzero(alike).tolist()}
+        views = {place: view_of(listed[place]) for place in np.flatnonzero(alike).tolist()}
         place = next(
             at for at, view in views.items() if view.start <= match["start"] and match["stop"] <= view.stop
         )
         frames = {end: match[end] - views[place].start for end in ("start", "stop")}
-        matches.append(match | frames | page_rows(everything, [place])[0])
+        matches.append(match | frames | page_rows(listed, [place])[0])
     return matches

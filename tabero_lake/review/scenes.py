@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,55 +15,49 @@ from PIL import Image, ImageDraw
 from tabero_lake.episodes.footage import Footage
 from tabero_lake.episodes.signals import Signals, readable
 from tabero_lake.episodes.track import Track
-from tabero_lake.errors import Unsupported
+from tabero_lake.errors import LakeError, Unsupported
 from tabero_lake.physics.deformation import aligned_nodes, reference_diagonal
 from tabero_lake.report.episode import peak_frame
-from tabero_lake.report.panels import Panel, columns_panel, deformation_panel, field_panels, signal_panels
+from tabero_lake.report.panels import deformation_panel, field_panels, signal_panels
+from tabero_lake.review import curves
 
 MOST_FRAMES = 100_000
 _MOST_NODES = 1200
 _SIDE, _THUMBNAIL = 480, (96, 72)
 _FRAMES_PER_WRITE = 8
+_SAMPLED_FRAMES = 32
+# What reading damaged data raises.
+_UNREADABLE = (LakeError, OSError, ValueError)
 
 
 def describe(episode: Track) -> dict[str, Any]:
+    """An episode that cannot be shown says why, and can still be judged and passed."""
+    try:
+        scene = _scene(episode)
+    except _UNREADABLE as error:
+        scene = {"trouble": str(error), "frames": 0, "cameras": [], "panels": [], "peak": None, "names": []}
+    row = {name: _finite(value) for name, value in episode.row.items() if value is not None}
+    findings = json.loads(row.pop("audit_findings", None) or "[]")
+    return scene | {"row": row, "revision": episode.revision, "findings": findings}
+
+
+def _scene(episode: Track) -> dict[str, Any]:
+    if not episode.num_frames:
+        raise Unsupported("No frames")
     if episode.num_frames > MOST_FRAMES:
         raise Unsupported(f"{episode.label} is past the page's limit of {MOST_FRAMES:,} frames")
-    signals, row = episode.signals, episode.row
-    found = readable(signals, "markers", "fem_nodes") if episode.num_frames else {}
-    deformation = deformation_panel(episode, signals) if episode.num_frames else None
+    signals = episode.signals
+    found, deformation = readable(signals, "markers", "fem_nodes"), deformation_panel(episode, signals)
     panels = [deformation, *signal_panels(signals, 2)] if deformation else signal_panels(signals, 3)
-    panels = (panels or field_panels(episode)) if episode.num_frames else []
-    names = [name for name in episode.names if _is_curve(episode, name)]
     return {
-        "row": {
-            name: _finite(value)
-            for name, value in row.items()
-            if value is not None and name != "audit_findings"
-        },
-        "revision": episode.revision,
         "frames": episode.num_frames,
-        "cameras": [
-            {"name": camera.name, "kind": camera.kind, "width": camera.width, "height": camera.height}
-            for camera in _cameras(signals)
-        ],
+        "cameras": [{"name": camera.name, "kind": camera.kind} for camera in _cameras(signals)],
         "markers": _marker_scale(found["markers"]) if "markers" in found else None,
         "nodes": _node_scale(_at_rest(episode), found["fem_nodes"]) if "fem_nodes" in found else None,
-        "panels": [_plain(panel) for panel in panels],
-        "peak": peak_frame(signals, row, deformation) if episode.num_frames else None,
-        "findings": json.loads(row.get("audit_findings") or "[]"),
-        "names": names,
+        "panels": [curves.usual(episode, panel) for panel in panels or field_panels(episode)],
+        "peak": peak_frame(signals, episode.row, deformation),
+        "names": [name for name in episode.names if curves.is_curve(episode, name)],
     }
-
-
-def curves(episode: Track, name: str) -> dict[str, Any]:
-    if not _is_curve(episode, name) and name in episode:
-        raise Unsupported(f"{name} has no numbers for each frame to plot")
-    panel, axes = columns_panel(name, episode[name]), episode.describe(name).axes
-    labels = axes[0].labels if len(axes) == 1 else None
-    return _plain(
-        replace(panel, curves=dict(zip(labels, panel.curves.values(), strict=False))) if labels else panel
-    )
 
 
 def frames(episode: Track, start: int, stop: int) -> Iterator[bytes]:
@@ -73,7 +66,7 @@ def frames(episode: Track, start: int, stop: int) -> Iterator[bytes]:
     Pictures are numbered here and drawn on a canvas, since a browser's own player cannot promise a frame.
     """
     signals, numbers = episode.signals, np.arange(episode.num_frames)[start:stop]
-    streams = [_jpegs(camera, numbers) for camera in _cameras(signals)]
+    streams = [_jpegs_or_trouble(camera, numbers) for camera in _cameras(signals)]
     found = readable(signals, "markers", "fem_nodes")
     if "markers" in found:
         streams.append(frame.astype("<f4").tobytes() for frame in found["markers"][start:stop])
@@ -93,7 +86,7 @@ def thumbnail(episode: Track) -> bytes:
     """The first picture or, without a camera, the shape of the motion."""
     signals, picture = episode.signals, Image.new("RGBA", _THUMBNAIL)
     if episode.num_frames and (cameras := _cameras(signals)):
-        picture = _visible(cameras[0].take([0])[0], None)
+        picture = _visible(frame := cameras[0].take([0])[0], _span(frame))
         picture.thumbnail(_THUMBNAIL)
     elif episode.num_frames:
         found = readable(signals, "ee_position") or readable(signals, "joints") or readable(signals, "action")
@@ -117,20 +110,43 @@ def _cameras(signals: Signals) -> list[Footage]:
     )
 
 
+def _jpegs_or_trouble(camera: Footage, numbers: np.ndarray) -> Iterator[bytes]:
+    """In place of a picture that cannot be read comes the reason, so that the other tiles play on."""
+    done = 0
+    while done < len(numbers):
+        try:
+            for jpeg in _jpegs(camera, numbers[done:]):
+                done += 1
+                yield jpeg
+        except _UNREADABLE as error:
+            # A video is damaged as a whole, and an array's pictures one by one.
+            lost = len(numbers) - done if camera.video else 1
+            done += lost
+            yield from [f"No picture: {error}".encode(errors="replace")] * lost
+
+
 def _jpegs(camera: Footage, numbers: np.ndarray) -> Iterator[bytes]:
-    # One scale for all depth pictures, wherever the stream starts.
-    scale = None if camera.dtype == np.uint8 else _span(camera.take([0]))
+    scale = (0.0, 255.0)
+    if camera.dtype != np.uint8:
+        # One scale for all depth pictures, wherever the stream starts. A depth of 0 is no reading.
+        depths = camera.take(_sampled(len(camera.shown)))
+        scale = _span(depths[depths != 0])
     for frame in replace(camera, shown=camera.shown[numbers]).frames():
         picture = _visible(frame, scale)
         factor = max(picture.size) // _SIDE
         yield _encoded(picture.reduce(factor) if factor > 1 else picture, "jpeg", quality=80)
 
 
-def _visible(frame: np.ndarray, scale: tuple[float, float] | None) -> Image.Image:
+def _visible(frame: np.ndarray, scale: tuple[float, float]) -> Image.Image:
     if frame.dtype != np.uint8:
-        low, high = scale or _span(frame)
-        frame = (255 * np.clip(np.nan_to_num((high - frame) / (high - low or 1)), 0, 1)).astype(np.uint8)
+        low, high = scale
+        nearness = np.clip((high - frame) / (high - low or 1), 0, 1)
+        frame = np.where(np.isfinite(frame) & (frame != 0), 40 + 215 * nearness, 0).astype(np.uint8)
     return Image.fromarray(frame if frame.shape[2:] == (3,) else frame.reshape(frame.shape[:2]))
+
+
+def _sampled(count: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, _SAMPLED_FRAMES)).astype(int)
 
 
 def _span(values: np.ndarray) -> tuple[float, float]:
@@ -145,7 +161,7 @@ def _encoded(picture: Image.Image, form: str, **options: int) -> bytes:
 
 
 def _marker_scale(markers: np.ndarray) -> dict[str, Any]:
-    rest = markers[0, :, 0]
+    rest = markers[:, :, 0]
     with np.errstate(invalid="ignore"):
         longest = _span(np.abs(markers[:, :, 1] - markers[:, :, 0]))[1]
     return {"count": markers.shape[3], "u": _span(rest[..., 0]), "v": _span(rest[..., 1]), "longest": longest}
@@ -157,8 +173,9 @@ def _at_rest(episode: Track) -> np.ndarray:
 
 
 def _node_scale(rest: np.ndarray, nodes: np.ndarray) -> dict[str, Any]:
-    sampled = nodes[np.linspace(0, len(nodes) - 1, min(len(nodes), 32)).astype(int)]
-    return {"largest": max(_span(_shape(rest, frame)[:, 3])[1] for frame in sampled)}
+    return {
+        "largest": _span(np.array([_shape(rest, frame)[:, 3] for frame in nodes[_sampled(len(nodes))]]))[1]
+    }
 
 
 def _node_bytes(first: np.ndarray, nodes: np.ndarray) -> bytes:
@@ -167,26 +184,14 @@ def _node_bytes(first: np.ndarray, nodes: np.ndarray) -> bytes:
 
 def _shape(first: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Each node's place without rigid motion, and how far it has moved, as shares of the first diagonal."""
-    rest, now = aligned_nodes(first, nodes)
-    with np.errstate(all="ignore"):
-        return np.column_stack([now, np.linalg.norm(now - rest, axis=1)]) / reference_diagonal(first[None])
-
-
-def _is_curve(episode: Track, name: str) -> bool:
-    if field := episode.fields.get(name):
-        return field.per_frame and field.dtype.kind in "biuf" and 0 < math.prod(field.shape[1:]) <= 4096
-    once = name.startswith("derived.") and name in episode and episode.recipe(name).holder == "once"
-    return not (
-        once or episode.camera(name) or name.startswith(("video.", "signal.camera.", "signal.instruction"))
-    )
-
-
-def _plain(panel: Panel) -> dict[str, Any]:
-    lines = {
-        name: [_finite(float(f"{value:.5g}")) for value in values.tolist()]
-        for name, values in panel.curves.items()
-    }
-    return {"title": panel.title, "curves": list(lines.items()), "limits": list(panel.limits.values())}
+    shape, finite = np.full((len(nodes), 4), np.nan), np.isfinite(first + nodes).all(axis=1)
+    if finite.any():
+        rest, now = aligned_nodes(first[finite], nodes[finite])
+        with np.errstate(all="ignore"):
+            shape[finite] = np.column_stack([now, np.linalg.norm(now - rest, axis=1)]) / reference_diagonal(
+                first[finite][None]
+            )
+    return shape
 
 
 def _finite(value: Any) -> Any:

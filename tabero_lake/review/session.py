@@ -7,14 +7,17 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tabero_lake.curation.annotating import annotate
 from tabero_lake.episodes.scope import Part, Scope
+from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.episodes.tracks import Tracks, view_of
-from tabero_lake.errors import Conflict, LakeError, UsageError, unknown_name
+from tabero_lake.errors import LakeError
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.ranges import ranges_text
 from tabero_lake.model.views import View, subject
@@ -28,6 +31,23 @@ from tabero_lake.store.snapshot import Snapshot
 from tabero_lake.store.state import LABELS, State
 
 Stretches = dict[tuple[str, str], set[tuple[int, ...]]]  # by collection and id; () is the whole episode
+_WALKS_KEPT = 32
+
+
+class Shown(Tracks):
+    """Episodes of collections, with the split that each has in the set under review."""
+
+    splits: Mapping[tuple[str, str], str] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"splits": self.splits}
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        table = super().table
+        if not self.splits:
+            return table
+        return table.assign(**{SPLIT: pd.array(list(map(self.splits.get, _keys(table, self))), "string")})
 
 
 class Session:
@@ -37,6 +57,11 @@ class Session:
         self.repository, self.lock = repository, threading.RLock()
         self._names = None if given is None else list(given.scope.pins)
         self._only = _stretches_by_episode(given) if given is not None and only_those else None
+        self._splits = {}
+        if given is not None and only_those and SPLIT in given.table:
+            self._splits = dict(zip(_keys(given.table, given), given.table[SPLIT], strict=True))
+        self._orders: dict[tuple[str, str], np.ndarray] = {}
+        self._landed: set[str] = set()
         self._state: State | None = None
         self._selection = Tracks(Scope(repository, []))
         self._own_names = {} if given is None else given.own_names
@@ -53,44 +78,58 @@ class Session:
                     key = name, pinned.snapshot.home
                     snapshots[key] = self._snapshots.get(key, pinned.snapshot)
                     parts.append(Part(name, {name: Pinned(snapshots[key], pinned.pin)}))
-                selection = Tracks(Scope(self.repository, parts))
+                selection: Tracks = Shown(Scope(self.repository, parts))
                 selection = selection if self._only is None else _limited(selection, self._only)
                 # These are columns before the first verdict, so that `keep is null` lists what is left.
                 selection = selection.changed(
-                    blanks={"keep": "boolean", "note": "string"}, own_names=self._own_names
+                    blanks={"keep": "boolean", "note": "string"},
+                    own_names=self._own_names,
+                    splits=self._splits,
                 )
+                if list(snapshots) != list(self._snapshots):
+                    self._orders.clear()
                 self._state, self._selection, self._snapshots = view.state, selection, snapshots
             return self._selection
 
-    def ordered(self, sort: str) -> Tracks:
-        """`sort` is a column, with "-" in front for descending order. Missing values come last."""
-        selection, column = self.everything(), sort.removeprefix("-")
-        if not sort:
-            return selection
-        if column not in selection.table:
-            raise UsageError(unknown_name("column", column, selection.table))
-        return selection[
-            selection.table[column].sort_values(ascending=sort == column, kind="stable").index.to_numpy()
-        ]
+    def ordered(self, sort: str, walk: str) -> Tracks:
+        """`sort` is a column, with "-" in front for descending order. Missing values come last.
+
+        One `walk` through the list keeps its first order, so that changing that column brings up no episode twice.
+        """
+        with self.lock:
+            selection, column = self.everything(), sort.removeprefix("-")
+            if column not in selection.table:
+                return selection
+            if (order := self._orders.pop((walk, sort), None)) is None:
+                order = (
+                    selection.table[column]
+                    .sort_values(ascending=sort == column, kind="stable")
+                    .index.to_numpy()
+                )
+            self._orders = dict([*self._orders.items(), ((walk, sort), order)][-_WALKS_KEPT:])
+            return selection[order]
 
     def one(self, collection: str, episode_id: str) -> Tracks:
         selection = self.everything()
         return selection[[position(selection, collection, episode_id)]]
 
-    def save(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """`seen` holds the labels as the page showed them, so that one tab never overwrites another unawares."""
+    def save(self, change: Mapping[str, Any]) -> dict[str, Any]:
+        """Stores `values` if the lake still has that `revision` and the labels `seen`; else says what it has."""
         with self.lock:
-            found = self.one(request["collection"], request["id"])
-            now, values = labels_of(found), dict(request["values"])
-            if not request.get("force"):
-                if found[0].revision != request["revision"]:
-                    raise Conflict("the episode was ingested again since it was shown")
-                for name, value in values.items():
-                    if now.get(name) not in (request["seen"].get(name), value):
-                        raise Conflict(f"{name} was changed elsewhere, to {now.get(name)!r:.60}")
+            # A request that was given up may still arrive, even after the changes that followed it.
+            if change["key"] in self._landed:
+                return {}
+            found, values = self.one(change["collection"], change["id"]), dict(change["values"])
+            held, revision = labels_of(found), found[0].revision
+            now = {name: held.get(name) for name in values}
+            if revision != change["revision"] or any(
+                now[name] not in (change["seen"].get(name), value) for name, value in values.items()
+            ):
+                return {"conflict": {"seen": now, "revision": revision}}
             with self.repository.job(uses_workers=False) as job:
                 annotate(job, found, _shifted(values, view_of(found[0]).start), None)
-            return {"labels": labels_of(self.one(request["collection"], request["id"]))}
+            self._landed.add(change["key"])
+            return {}
 
 
 def position(selection: Tracks, collection: str, key: str) -> int:
@@ -168,6 +207,10 @@ def _shifted(labels: Mapping[str, Any], frames: int) -> dict[str, Any]:
         for name, text in labels.items()
         if frames and text and name.startswith(RANGE)
     }
+
+
+def _keys(table: pd.DataFrame, selection: Tracks) -> list[tuple[str, str]]:
+    return list(zip(table["collection"], map(subject, table["episode_id"], selection.views), strict=True))
 
 
 def _stretches_by_episode(given: Tracks) -> Stretches:

@@ -6,52 +6,17 @@ import sys
 from urllib.parse import urlsplit
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from tabero_lake import Lake
 from tests.recorders import frame_number
-from tests.review.browsing import chromium, find_chromium
 from tests.review.conftest import HOSTILE
+from tests.review.steps import IN_BROWSER, arrived, listed, mark, opened, saved, says, seek, walk
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_chromium(), reason="needs chromium")]
-expect.set_options(timeout=60_000)
+pytestmark = IN_BROWSER
 # In one script, so that nothing can be drawn between reading the cursor and the pictures.
 SHOWN = """() => [document.querySelector("#clock").dataset.frame, [...document.querySelectorAll("canvas.camera")].map(
     (c) => [c.height, c.width, [...c.getContext("2d").getImageData(0, 0, c.width, c.height).data]])]"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 720})
-    context.set_default_timeout(60_000)
-    errors, hosts = [], set()
-    context.on("weberror", lambda error: errors.append(error.error))
-    context.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-    yield context.new_page()
-    context.close()
-    assert (errors, hosts) == ([], {"127.0.0.1"})
-
-
-def opened(page, url, title):
-    page.goto(url)
-    page.get_by_role("link", name=title).click()
-    arrived(page, title)
-
-
-def arrived(page, title):
-    expect(page.locator("#title")).to_have_text(title)
-    page.wait_for_selector("#clock[data-frame]")
-
-
-def saved(page, text):
-    expect(page.locator("#saving")).to_have_text(f"Saved {text}")
 
 
 def numbers(page):
@@ -91,8 +56,7 @@ def test_the_picture_is_that_of_the_frame_under_the_cursor(page, review, lake):
     arrived(page, "soft 1")
     page.get_by_role("button", name="obs.gripper_width is not finite").click()
     assert at(page, 5) == [5] * 4
-    page.get_by_label("Plot…").select_option("actions")
-    expect(page.locator(".plot b").last).to_contain_text("actions")
+    expect(page.locator(".finding", has_text="gripper_width")).to_contain_text("error: ")
 
     opened(page, review.url, "arrays 0")
     page.locator("#scrub").fill("21")
@@ -103,13 +67,10 @@ def test_the_picture_is_that_of_the_frame_under_the_cursor(page, review, lake):
 
 
 def test_verdicts_come_from_the_keyboard_and_can_be_undone(page, review, lake):
-    page.goto(review.url + "?where=keep+is+null")
-    page.wait_for_selector("tbody tr")
+    listed(page, review.url + "?where=keep+is+null")
     page.keyboard.press("Enter")
     arrived(page, "soft 0")
-    for frame, key in ((10, "i"), (19, "o")):
-        page.locator("#scrub").fill(str(frame))
-        page.keyboard.press(key)
+    mark(page, 10, 19)
     page.keyboard.press("m")
     expect(page.locator("#matches a").first).to_contain_text("soft")
     for key, text in (("a", "grasp"), ("t", "kr <b>"), ("l", " up")):
@@ -117,9 +78,15 @@ def test_verdicts_come_from_the_keyboard_and_can_be_undone(page, review, lake):
         page.keyboard.press("End")
         page.keyboard.type(text)
         page.keyboard.press("Enter")
-    for key, title in (("s", "soft 0"), ("k", "soft 1"), ("r", "soft 2"), ("u", "soft 1"), ("p", "soft 0")):
-        page.keyboard.press(key)
-        arrived(page, title)
+    says(page, "#crumb", HOSTILE + " up")
+    walk(page, ("s", "soft 0"), ("k", "soft 1"), ("r", "soft 2"))
+    saved(page, "soft 1 rejected")
+    expect(page.locator("#saving")).to_have_class("rejected")
+    says(page, "#crumb", "2 reviewed")
+    walk(page, ("u", "soft 1"))
+    saved(page, "soft 1 verdict cleared")
+    says(page, "#crumb", "1 reviewed")
+    walk(page, ("p", "soft 0"))
     page.keyboard.press("Escape")
     expect(page.locator("#count")).to_have_text("4 of 5 episodes")
     row = lake.select(where="keep is not null")[-1].row
@@ -132,20 +99,6 @@ def test_verdicts_come_from_the_keyboard_and_can_be_undone(page, review, lake):
         "range_grasp": "[[10, 20]]",
     }
     assert {name: row[name] for name in expected} == expected
-
-
-def test_keys_that_are_pressed_while_an_episode_loads_belong_to_it(page, review, lake):
-    opened(page, review.url, "soft 0")
-    held = []
-    page.route("**/api/episode*", lambda route: held.append(route), times=1)
-    page.keyboard.type("ktcrushed, unsure")
-    page.keyboard.press("Enter")
-    page.keyboard.press("r")
-    saved(page, "keep of soft 0")
-    held[0].continue_()
-    arrived(page, "soft 2")
-    saved(page, "keep of soft 1")
-    assert lake.label_history()["value"].tolist() == [True, "crushed, unsure", False]
 
 
 def test_the_list_explains_filters_and_freezes(page, review, lake, tmp_path):
@@ -169,7 +122,7 @@ def test_the_list_explains_filters_and_freezes(page, review, lake, tmp_path):
         expect(page.locator("main")).to_contain_text("tabero-lake ingest")
 
 
-def test_nothing_is_lost_to_a_killed_server_a_reload_or_a_second_tab(page, lake):
+def test_nothing_is_lost_to_a_killed_server_or_a_full_disk(page, lake):
     command = [sys.executable, "-m", "tabero_lake", "review", "--root", lake.root, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
@@ -177,30 +130,21 @@ def test_nothing_is_lost_to_a_killed_server_a_reload_or_a_second_tab(page, lake)
         finally:
             server.kill()
     page.keyboard.press("s")
-    expect(page.locator("#unsaved")).to_contain_text("Not saved: success of soft 2")
+    says(page, "#unsaved", "Not saved: soft 2 failed")
+    page.on("dialog", lambda dialog: dialog.accept())
     with lake.review(port=urlsplit(url).port) as review:
         page.goto(review.url)
-        saved(page, "success of soft 2")
-        other = page.context.new_page()
-        for tab in (page, other):
-            opened(tab, review.url, "soft 1")
-            tab.locator("#note").fill(f"by {tab is page}")
-        page.reload()
-        saved(page, "note of soft 1")
-        other.keyboard.press("Enter")
-        expect(other.locator("#unsaved")).to_contain_text("changed elsewhere, to 'by True'")
-        other.get_by_role("button", name="Save anyway").click()
-        saved(other, "note of soft 1")
-
+        saved(page, "soft 2 failed")
+        opened(page, review.url, "soft 1")
         page.route(
             "**/api/save*",
-            lambda route: route.fulfill(status=400, body=json.dumps({"error": "Read-only file system"})),
+            lambda route: route.fulfill(status=400, body=json.dumps({"error": "No space left"})),
             times=1,
         )
         page.keyboard.press("k")
         page.get_by_role("button", name="Retry").click()
-        saved(page, "keep of soft 1")
-    assert lake.label_history()["value"].tolist() == [False, "by True", "by False", True]
+        saved(page, "soft 1 kept")
+    assert lake.label_history()["value"].tolist() == [False, True]
 
 
 def test_each_stretch_is_shown_and_judged_on_its_own(page, lake):
@@ -220,12 +164,11 @@ def test_each_stretch_is_shown_and_judged_on_its_own(page, lake):
             page.keyboard.press(key)
         arrived(page, first)
         expect(page.locator("#ranges")).to_contain_text("grasp: 10 to 14")
-        page.locator("#scrub").fill("12")
-        at(page, 12)
+        seek(page, 12)
         for key in "xr":
             page.keyboard.press(key)
         arrived(page, second)
-        saved(page, f"keep of {first}")
+        saved(page, f"{first} rejected")
     columns = ["keep", "success", "range_grasp", "range_trial"]
     ranges = ["[[110, 120]]", "[[20, 80], [100, 160]]"]
     rows = [

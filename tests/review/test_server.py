@@ -1,6 +1,7 @@
 import http.client
 import io
 import json
+import uuid
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
@@ -28,6 +29,7 @@ def ask(review, name, body=None, /, *, headers=None, token=None, **query):
 def change(lake, position, values, seen):
     episode = lake.select()[position]
     return {
+        "key": uuid.uuid4().hex,
         "collection": episode.collection,
         "id": episode.id,
         "revision": track(episode).revision,
@@ -72,20 +74,17 @@ def test_the_list_filters_sorts_and_counts(lake, review):
 
 def test_a_save_never_overwrites_what_the_page_has_not_seen(lake, review, tmp_path):
     first = change(lake, 0, {"note": "mine"}, {"note": None})
-    assert (
-        ask(review, "api/save", first)
-        == ask(review, "api/save", first)
-        == (200, {"labels": {"note": "mine"}})
-    )
+    assert ask(review, "api/save", first) == ask(review, "api/save", first) == (200, {})
     second = change(lake, 0, {"note": "theirs"}, {"note": None})
-    assert ask(review, "api/save", second) == (409, {"error": "note was changed elsewhere, to 'mine'"})
+    conflict = ask(review, "api/save", second)[1]["conflict"]
+    assert conflict["seen"] == {"note": "mine"}
     lake.ingest(write_tabero(tmp_path / "more", task=1), "soft")
-    assert ask(review, "api/save", second | {"force": True})[0] == 200
+    assert ask(review, "api/save", second | conflict) == (200, {})
     assert lake.label_history()["value"].tolist() == ["mine", "theirs"]
 
     replaced = change(lake, 3, {"keep": True}, {})
     lake.ingest(write_tabero(tmp_path / "more", task=1, seed=7), "soft")
-    assert ask(review, "api/save", replaced)[0] == 409
+    assert ask(review, "api/save", replaced)[1]["conflict"]["revision"] != replaced["revision"]
     assert ask(review, "api/list")[1]["all"] == 7
 
 

@@ -13,18 +13,13 @@ export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
 }
 
-export function button(label, onclick, properties = {}, key = "") {
-  return element("button", { type: "button", onclick, ...properties }, label, key && [" ", element("kbd", {}, key)]);
-}
-
-export function choice(label, options, onchange) {
-  const all = [new Option(label, ""), ...options.map((option) => new Option(option, option))];
-  return element("select", { ariaLabel: label, onchange: (event) => onchange(event.target.value, event.target) }, all);
+export function button(label, onclick, properties = {}) {
+  return element("button", { type: "button", onclick, ...properties }, label);
 }
 
 export function shown(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
-  if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(4)));
+  if (typeof value === "number" && !Number.isInteger(value)) return String(Number(Math.abs(value) < 1000 ? value.toPrecision(4) : value.toFixed(2)));
   return String(value ?? "");
 }
 

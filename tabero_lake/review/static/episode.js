@@ -1,72 +1,89 @@
-// One episode: its tiles and plots in step, and the cards for verdicts beside them.
+// One episode: its tiles and plots in step, and the panels beside them.
 
-import { LIST, address, episodeAt, get, go, remember, titleOf } from "./api.js";
-import { button, choice, element, fill, shown } from "./dom.js";
+import { LIST, address, episodeAt, get, go, titleOf, walk } from "./api.js";
+import { button, element, fill, shown } from "./dom.js";
+import { findings } from "./findings.js";
 import { Frames } from "./frames.js";
+import { keyButton } from "./keyboard.js";
+import { Labels, unsent } from "./labels.js";
+import { matches } from "./matches.js";
 import { Player } from "./player.js";
-import { plot } from "./plots.js";
+import { plots } from "./plots.js";
+import { queue, waiting } from "./queue.js";
 import { ranges } from "./ranges.js";
-import { undo, unsent } from "./saving.js";
 import { tilesOf } from "./tiles.js";
 import { verdicts } from "./verdicts.js";
 
+// A panel takes { data, labels, player, next, signal }. It gives its `node`, and may give the actions of `keys` that
+// keys.js lists, and `spans()` to shade on the plots.
+const PANELS = [verdicts, findings, ranges, matches, facts];
 // A verdict may take an episode off the list, and Previous must still lead back to it.
 const cameFrom = new Map();
 
 export async function showEpisode(main, signal) {
   const { collection, id, where, sort, frame } = address();
+  const asked = { collection, id, where, sort, walk: walk() };
   // A change may reach the lake while this request is under way, so the unsent ones are taken before and after.
-  const before = unsent(collection, id);
-  const data = await get("episode", { collection, id, where, sort }, signal);
-  const { row, revision } = data;
-  const key = { collection, id, revision };
-  const labels = { ...data.labels, ...before, ...unsent(collection, id) };
-  const episode = { ...key, labels, title: titleOf(collection, row.episode_index, id) };
+  const [before, wasSaving] = [unsent(collection, id), waiting().length > 0];
+  const data = await get("episode", asked, signal);
+  const key = { collection, id, revision: data.revision };
+  const title = titleOf(collection, data.row.episode_index, id);
+  const labels = new Labels({ ...key, title }, { ...data.labels, ...before, ...unsent(collection, id) });
   const { tiles, parts } = tilesOf(data);
-  const player = new Player(new Frames(key, data.frames, parts, signal), tiles, row.fps, signal);
+  const player = new Player(new Frames(key, data.frames, parts, signal), tiles, data.row.fps, signal);
 
-  const earlier = cameFrom.get(`${where} ${sort} ${collection} ${id}`) ?? data.previous;
-  const previous = () => earlier && go(episodeAt(earlier));
+  const earlier = cameFrom.get(`${asked.walk} ${collection} ${id}`) ?? data.previous;
   const next = () => {
-    if (data.next) cameFrom.set(`${where} ${sort} ${data.next.collection} ${data.next.episode_id}`, { collection, episode_id: id });
+    if (data.next) cameFrom.set(`${asked.walk} ${data.next.collection} ${data.next.episode_id}`, { collection, episode_id: id });
     go(data.next ? episodeAt(data.next) : LIST);
   };
-  const verdict = verdicts(episode, data.fallbacks, next, signal);
-  const marking = ranges(episode, data.names, player);
-  const plots = element("div.plots.card", {}, data.panels.map((panel) => plot(panel, player, marking.spans)));
-  const addPlot = extraPlots(plots, key, player, marking.spans, signal);
-  const toPeak = () => data.peak !== null && player.seek(data.peak);
-  const timed = data.findings.map((finding) => finding.frame).filter((each) => each !== null).toSorted((a, b) => a - b);
-  const toFinding = () => timed.length && player.seek(timed.find((each) => each > player.frame) ?? timed[0]);
+  const panels = PANELS.map((panel) => panel({ data, labels, player, next, signal }));
+  const plotted = plots(data, key, player, () => panels.flatMap((panel) => panel.spans?.() ?? []), signal);
 
   const rows = [false, true].map((touch) => tiles.filter((tile) => tile.touch === touch).map((tile) => tile.node));
-  const extras = [data.peak !== null && button("Peak", toPeak, {}, "g"), choice("Plot…", data.names, addPlot)];
-  const stage = element(
-    "div.stage",
-    {},
+  const scene = [
     rows.filter((nodes) => nodes.length).map((nodes, place) => element(place ? "div.tiles.touch" : "div.tiles", {}, nodes)),
-    transport(player, row.fps, extras),
-    plots,
-  );
-  const moves = element("div.row", {}, button("Previous", previous, { disabled: !earlier }, "p"), button("Next", next, {}, "n"), button("Undo", undo, {}, "u"));
-  fill(main, element("div.episode", {}, stage, element("aside", {}, moves, verdict.node, findings(data, player), marking.node, facts(row))));
-  const place = `${data.position ?? "–"} of ${data.count.toLocaleString()}, ${data.reviewed.toLocaleString()} reviewed`;
-  fill(document.querySelector("#crumb"), element("b", { id: "title" }, episode.title), element("span.soft", {}, ` · ${place}`), row.language && ` · ${row.language}`);
-  document.title = `${episode.title} · Review`;
+    transport(player, data.row.fps, [data.peak !== null && keyButton("Peak", "g"), plotted.picker]),
+    plotted.node,
+  ];
+  const stage = element("div.stage", {}, data.trouble ? element("p.card.notice", { id: "trouble" }, data.trouble) : scene);
+  const moves = element("div.row", {}, keyButton("Previous", "p", { disabled: !earlier }), keyButton("Next", "n"), keyButton("Undo", "u"));
+  fill(main, element("div.episode", {}, stage, element("aside", {}, moves, panels.map((panel) => panel.node))));
+  heading(data, labels, asked, wasSaving, signal);
   player.start(frame);
-  return {
-    ...verdict.keys,
-    ...marking.keys,
+  const keys = {
     n: next,
-    p: previous,
-    g: toPeak,
-    f: toFinding,
+    p: () => earlier && go(episodeAt(earlier)),
     " ": () => player.toggle(),
     ArrowLeft: (event) => player.step(event.shiftKey ? -10 : -1),
     ArrowRight: (event) => player.step(event.shiftKey ? 10 : 1),
     ArrowUp: () => player.changeSpeed(1),
     ArrowDown: () => player.changeSpeed(-1),
   };
+  return { keys: Object.assign(keys, ...panels.map((panel) => panel.keys)), visible: player.visible };
+}
+
+function heading(data, labels, asked, wasSaving, signal) {
+  const { title } = labels.episode;
+  const [place, instruction] = [element("span.soft"), element("span")];
+  const count = ({ position, count: all, reviewed }) => fill(place, ` · ${position ?? "–"} of ${all.toLocaleString()}, ${reviewed.toLocaleString()} reviewed`);
+  const instruct = () => {
+    const text = labels.values.language ?? data.fallbacks.language;
+    fill(instruction, text && ` · ${text}`);
+  };
+  let latest;
+  const recount = () => {
+    const own = (latest = get("place", asked, signal));
+    own.then((counts) => own === latest && count(counts), () => {});
+  };
+  count(data);
+  instruct();
+  labels.addEventListener("change", instruct);
+  queue.addEventListener("saved", recount, { signal });
+  // The counts may be from before a change that has landed since.
+  if (wasSaving) recount();
+  fill(document.querySelector("#crumb"), element("b", { id: "title" }, title), place, instruction);
+  document.title = `${title} · Review`;
 }
 
 function transport(player, fps, extras) {
@@ -88,41 +105,7 @@ function transport(player, fps, extras) {
   return [element("div.row", {}, play, scrub, clock, pace, extras), problem];
 }
 
-// The names that the user adds are part of the address, so they stay from one episode to the next.
-function extraPlots(plots, key, player, spans, signal) {
-  const added = () => address().plots?.split("\n") ?? [];
-  const show = async (name) => {
-    const place = plots.appendChild(element("div.plot"));
-    const close = (event) => {
-      remember({ plots: added().filter((other) => other !== name).join("\n") });
-      event.target.closest(".plot").remove();
-    };
-    const panel = await get("curves", { ...key, name }, signal).catch((error) => ({ title: error.message, curves: [], limits: [] }));
-    place.replaceWith(plot(panel, player, spans, close));
-  };
-  added().forEach(show);
-  return (name, select) => {
-    select.value = "";
-    select.blur();
-    if (added().includes(name)) return;
-    remember({ plots: [...added(), name].join("\n") });
-    show(name);
-  };
-}
-
-function findings({ findings: found, row }, player) {
-  const safety = row.safety_rule && { true: ["Safe", "kept"], false: ["Unsafe", "rejected"], undefined: ["Safety unknown", "soft"] }[row.safe];
-  const lines = [
-    safety && element("p", { className: safety[1] }, safety[0], row.safety_reason && `: ${row.safety_reason}`),
-    row.video_note && element("p.warning", {}, `Videos: ${row.video_note}`),
-    ...found.map(({ frame, message, severity }) =>
-      frame === null ? element("p", { className: severity }, message) : button(message, () => player.seek(frame), { className: `link finding ${severity}` }),
-    ),
-  ].filter(Boolean);
-  return lines.length > 0 && element("div.card", {}, element("h2", {}, "Safety and audit"), lines);
-}
-
-function facts(row) {
+function facts({ data: { row } }) {
   const pairs = Object.entries(row).map(([name, value]) => [element("dt.soft", {}, name), element("dd", {}, shown(value))]);
-  return element("details.card", {}, element("summary.soft", {}, "All columns"), element("div", {}, pairs));
+  return { node: element("details.card", {}, element("summary.soft", {}, "All columns"), element("div", {}, pairs)) };
 }

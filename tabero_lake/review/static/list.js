@@ -1,15 +1,19 @@
 // The list: a condition, the progress, histograms and a page of the episode table.
 
-import { address, apiUrl, episodeAt, get, go, link, post, titleOf } from "./api.js";
-import { button, choice, element, fill, shown } from "./dom.js";
+import { address, apiUrl, episodeAt, get, go, link, post, redraw, remember, titleOf, walk } from "./api.js";
+import { button, element, fill, shown } from "./dom.js";
 import { histogram } from "./histogram.js";
-import { settled } from "./saving.js";
+import { draft, draftBox, keyButton, textBox } from "./keyboard.js";
+import { picker } from "./picker.js";
+import { queue, settled, waiting } from "./queue.js";
 
 export async function showList(main, signal, lake) {
   await settled();
-  const { where = "", sort, columns, page, histograms } = address();
+  const { where = "", sort, columns, page } = address();
+  const stale = waiting().length > 0;
   let problem = "";
-  const list = await get("list", { where, sort, columns, page }, signal).catch((error) => {
+  const list = await get("list", { where, sort, columns, page: parseInt(page) || 0, walk: walk(true) }, signal).catch((error) => {
+    if (!error.answered) throw error;
     problem = error.message;
     return get("list", { columns }, signal);
   });
@@ -21,17 +25,41 @@ export async function showList(main, signal, lake) {
   }
   const box = element("input.grow", { id: "where", value: where, ariaLabel: "Condition", ariaInvalid: Boolean(problem) });
   box.placeholder = "A SQL condition, such as: keep is null and success";
-  box.addEventListener("keydown", (event) => event.key === "Enter" && go({ where: box.value, page: null }));
-  const drawn = histograms?.split("\n").filter(Boolean) ?? ["num_frames", "d_peak"].filter((name) => list.numeric.includes(name));
-  const draw = (names) => go({ histograms: `${names.join("\n")}\n` });
-  const start = () => !problem && list.rows.length && go(episodeAt(list.rows.find((row) => row.keep === null) ?? list.rows[0]));
-  const add = choice("Histogram…", list.numeric, (name) => draw([...drawn, name]));
-  const tools = element("div.row", {}, box, add, columnMenu(list), freezeMenu(where), button("Start", start, {}, "Enter"));
+  draftBox(box, (text) => go({ where: text, page: null }));
   const message = element("p", { id: "message", className: problem ? "error" : "warning" }, problem || list.warnings.join(" "));
-  const charts = problem ? [] : drawn.map((name) => histogram(name, signal, () => draw(drawn.filter((other) => other !== name))));
-  const body = problem ? [] : [element("div.histograms", {}, charts), progress(list), table(list, sort)];
-  fill(main, element("div.list", {}, tools, message, body));
-  return { Enter: start, "/": () => box.focus() };
+  if (problem) fill(main, element("div.list", {}, element("div.row", {}, box), message));
+  else {
+    const charts = histograms(list.numeric, signal);
+    const tools = element("div.row.tools", {}, box, charts.picker, columnMenu(list), freezeMenu(list, where), keyButton("Start", "Enter"));
+    fill(main, element("div.list", {}, tools, message, charts.node, progress(list), table(list, sort)));
+  }
+  if (stale) catchUp(main, signal);
+  return { keys: { Enter: () => !problem && list.start && go(episodeAt(list.start)), "/": () => box.focus() } };
+}
+
+// The list was drawn before some changes had landed. It is drawn again once they have, but never under the user's hands.
+function catchUp(main, signal) {
+  const again = () => signal.aborted || main.querySelector("input:focus, .draft, .menu[open]") || redraw();
+  if (waiting().length) queue.addEventListener("saved", again, { signal });
+  else setTimeout(again);
+}
+
+function histograms(numeric, signal) {
+  const drawn = new Set(address().histograms?.split("\n").filter(Boolean) ?? ["num_frames", "d_peak"].filter((name) => numeric.includes(name)));
+  const note = () => remember({ histograms: `${[...drawn].join("\n")}\n` });
+  const chart = (name) =>
+    histogram(name, signal, (event) => {
+      drawn.delete(name);
+      note();
+      event.target.closest(".card").remove();
+    });
+  const node = element("div.histograms", {}, [...drawn].map(chart));
+  const add = (name) => {
+    if (!drawn.has(name)) node.append(chart(name));
+    drawn.add(name);
+    note();
+  };
+  return { node, picker: picker("Histogram…", numeric, add) };
 }
 
 function emptyLake(lake) {
@@ -64,11 +92,7 @@ function table({ rows, shown: columns, numeric }, sort) {
   const line = (row) => {
     const src = apiUrl("thumbnail", { collection: row.collection, id: row.episode_id });
     const [word, className] = { true: ["keep", "kept"], false: ["reject", "rejected"] }[row.keep] ?? ["", ""];
-    const open = (event) => {
-      if (event.ctrlKey || event.metaKey) return;
-      event.preventDefault();
-      go(episodeAt(row));
-    };
+    const open = (event) => event.target.closest("a") || go(episodeAt(row));
     return element(
       "tr",
       { onclick: open },
@@ -92,19 +116,29 @@ function columnMenu(list) {
   return menu("Columns", button("Show these", apply), boxes.map((box) => element("label.row", {}, box, box.value)));
 }
 
-function freezeMenu(where) {
+// A set never changes, so only the very list on screen is frozen. The server checks it against `fingerprint`.
+function freezeMenu({ count, fingerprint }, where) {
   const name = element("input", { id: "set-name", placeholder: "Name of the set", ariaLabel: "Name of the set" });
   const val = element("input", { type: "number", min: 0, max: 99, value: 0 });
   const answer = element("p", { id: "frozen" });
+  const tell = (className, textContent) => Object.assign(answer, { className, textContent });
+  // A second click finds this name under way, or frozen.
+  let taken = null;
   const freeze = async () => {
-    Object.assign(answer, { className: "soft", textContent: "Freezing…" });
+    if (name.value === taken) return;
+    if (draft()) return tell("error", "Not frozen: the list does not follow the condition that you typed. Press Enter in its box first.");
+    if (waiting().length) return tell("error", "Not frozen: the list lacks changes that are not saved yet.");
+    if (!val.validity.valid) return tell("error", "Not frozen: the share for validation is a whole number from 0 to 99.");
+    const asked = { name: (taken = name.value), where, val: val.value, fingerprint };
+    tell("soft", "Freezing…");
     try {
-      const { episodes, warnings } = await post("freeze", { name: name.value, where, val: val.value });
-      Object.assign(answer, { className: "kept", textContent: `Froze ${episodes} episodes as ${name.value}. ${warnings.join(" ")}` });
+      const { episodes, warnings } = await post("freeze", asked);
+      tell("kept", `Froze ${episodes} episodes as ${asked.name}. ${warnings.join(" ")}`);
     } catch (error) {
-      Object.assign(answer, { className: "error", textContent: error.message });
+      taken = null;
+      tell("error", error.message);
     }
   };
-  name.addEventListener("keydown", (event) => event.key === "Enter" && freeze());
-  return menu("Freeze", name, element("label.row", {}, val, "% for validation"), button("Freeze this list", freeze), answer);
+  const share = element("label.row", {}, val, "% for validation");
+  return menu("Freeze", textBox(name, freeze), share, button(`Freeze these ${count.toLocaleString()}`, freeze), answer);
 }

@@ -1,85 +1,60 @@
-// Shows the view that the address names, and passes the keys on to it.
+// Shows the view that the address names, and hands the keys to it.
 
-import { LIST, address, get, go, link } from "./api.js";
-import { element, fill } from "./dom.js";
+import { LIST, address, get, go, link, redraw, watched } from "./api.js";
+import { button, element, fill } from "./dom.js";
 import { showEpisode } from "./episode.js";
+import { draft, handKeysTo } from "./keyboard.js";
+import { undo } from "./labels.js";
 import { showList } from "./list.js";
-import { startSaving, undo } from "./saving.js";
+import { notice } from "./notices.js";
+import { openQueue } from "./queue.js";
 
-const TYPED = "textarea, select, input:not([type=range])";
 const main = document.querySelector("main");
-const help = document.querySelector("#help");
-const home = document.querySelector("#home");
+const everywhere = { u: undo, Escape: () => go(LIST) };
 let leaving = new AbortController();
-let keys = null;
-// Keys that were pressed while a view was loading. They belong to that view, and may be the text of a note.
-const early = [];
 let lake;
 
 async function show() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  keys = null;
+  warnOfLostDraft();
+  handKeysTo(everywhere);
   main.inert = true;
-  home.href = link(LIST);
-  try {
-    lake ??= await get("lake").then(startSaving);
-    const own = await (address().id ? showEpisode : showList)(main, signal, lake);
-    if (!signal.aborted) keys = own;
-  } catch (error) {
-    if (signal.aborted) return;
-    keys = {};
-    early.length = 0;
-    const back = element("a", { href: "./" }, "Back to the list");
-    fill(main, element("div.card.notice", {}, element("p.error", {}, error.message), back));
-  }
+  document.querySelector("#home").href = link(LIST);
+  const { keys, visible } = await watched(draw(signal), signal).catch((error) => signal.aborted || showTrouble(error));
   if (signal.aborted) return;
   main.inert = false;
   main.querySelector("[aria-invalid=true]")?.focus();
-  // A key may open yet another view, which then gets the rest.
-  for (const event of early.splice(0)) replay(event);
+  handKeysTo({ ...everywhere, ...keys }, visible ?? Promise.resolve());
 }
 
-function replay(event) {
-  const box = document.activeElement;
-  if (!keys) early.push(event);
-  else if (!box.matches(TYPED)) act(event);
-  else if (event.key.length === 1) box.setRangeText(event.key, box.selectionStart, box.selectionEnd, "end");
-  else if (event.key === "Backspace") box.value = box.value.slice(0, -1);
-  else if (event.key === "Escape") box.blur();
-  else box.dispatchEvent(new KeyboardEvent("keydown", { key: event.key }));
+// A view fills `main`. It gives its `keys`, and may promise when it is `visible`.
+async function draw(signal) {
+  lake ??= await get("lake", {}, signal).then(openQueue);
+  return (address().id ? showEpisode : showList)(main, signal, lake);
 }
 
-function isOurs(event) {
-  return !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing || help.open);
+function showTrouble(error) {
+  const ways = element("div.row", {}, button("Try again", redraw), element("a", { href: "./" }, "Back to the list"));
+  fill(document.querySelector("#crumb"));
+  fill(main, element("div.card.notice", {}, element("p.error", {}, error.message), ways));
+  return {};
 }
 
-function keepForLater(event) {
-  if (isOurs(event) && !keys && !event.repeat) early.push(event);
+// Keys cannot leave a draft behind, but a link or the browser's Back can.
+function warnOfLostDraft() {
+  const box = draft();
+  box?.classList.remove("draft");
+  if (box?.matches("textarea")) notice("lost", `${box.ariaLabel} not saved, since Enter was not pressed: ${box.value}`, button("Dismiss", () => notice("lost")));
 }
 
-function onKey(event) {
-  if (!isOurs(event) || !keys) return;
-  if (event.target.matches(TYPED)) {
-    if (event.key === "Escape") event.target.blur();
-    return;
-  }
-  if (event.key === "Enter" && event.target.matches("a, button, summary")) return;
-  act(event);
-}
-
-function act(event) {
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const action = { "?": () => help.showModal(), u: undo, Escape: () => go(LIST), ...keys }[key];
-  if (!action) return;
+// Links stay in this document, which holds the undo history and the matches.
+addEventListener("click", (event) => {
+  const target = event.target.closest("a[href]");
+  if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  // A key that is held down must not pass a verdict on episodes that were never seen.
-  if (!event.repeat || key.startsWith("Arrow")) action(event);
-}
-
-document.querySelector("#keys").addEventListener("click", () => help.showModal());
-// Before the boxes' own listeners, so that the Enter which starts a load is not replayed after it.
-addEventListener("keydown", keepForLater, { capture: true });
-addEventListener("keydown", onKey);
+  history.pushState(null, "", target.href);
+  redraw();
+});
 addEventListener("popstate", show);
 show();

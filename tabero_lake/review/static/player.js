@@ -1,6 +1,6 @@
 // The cursor. It moves only together with the pictures, once all of a frame's are decoded.
 
-import { remember } from "./api.js";
+import { remember, watched } from "./api.js";
 
 const SPEEDS = [0.25, 0.5, 1, 2, 4, 8];
 const USUAL_RATE = 20;
@@ -13,6 +13,9 @@ export class Player extends EventTarget {
   error = "";
   #loading = false;
   #time = null;
+  #appear;
+  // Kept once there is something to judge: the first picture, or the server's word that there is none.
+  visible = new Promise((resolve) => (this.#appear = resolve));
 
   constructor(frames, tiles, fps, signal) {
     super();
@@ -65,7 +68,7 @@ export class Player extends EventTarget {
   }
 
   async #show(wanted) {
-    if (!this.frames.count) return;
+    if (!this.frames.count) return this.#appear();
     this.wanted = Math.max(0, Math.min(this.frames.count - 1, wanted));
     if (this.#loading) return;
     this.#loading = true;
@@ -74,6 +77,7 @@ export class Player extends EventTarget {
       while (this.frame !== Math.floor(this.wanted)) await this.#draw(Math.floor(this.wanted));
       this.error = "";
     } catch (error) {
+      if (error.answered) this.#appear();
       Object.assign(this, { error: error.message, playing: false, wanted: this.frame ?? 0 });
     }
     this.#loading = false;
@@ -84,10 +88,11 @@ export class Player extends EventTarget {
   }
 
   async #draw(frame) {
-    const parts = await this.frames.get(frame);
+    const parts = await watched(this.frames.get(frame), this.signal);
     const decoded = await Promise.all(this.tiles.map((tile) => tile.decode(parts[tile.part])));
     this.tiles.forEach((tile, place) => tile.draw(decoded[place]));
     this.frame = frame;
+    this.#appear();
     this.dispatchEvent(new Event("change"));
   }
 }

@@ -1,112 +1,103 @@
-// Marking a range of frames, labelling it, and finding more like it.
+// Marking a range of frames, and labelling it.
 
-import { address, episodeAt, link, post, remember, titleOf } from "./api.js";
+import { address, remember } from "./api.js";
 import { button, element, fill } from "./dom.js";
-import { save } from "./saving.js";
+import { attempt, keyButton, textBox } from "./keyboard.js";
+import { RANGE, framesInWords } from "./words.js";
 
-const PREFIX = "range_";
-const SEARCHED = ["signal.marker_displacement", "signal.joints", "signal.ee_position", "signal.action"];
+// It carries over from one episode to the next.
 let lastName = "";
 
-export function ranges(episode, names, player) {
-  const count = player.frames.count;
-  let mark = address().mark?.split(":").map(Number) ?? null;
-  const marked = element("span.soft.grow", { id: "mark" });
-  const labelled = element("div", { id: "ranges" });
-  const matches = element("div", { id: "matches" });
-  const name = element("input.grow", { id: "range-name", placeholder: "Name it (a), as in grasp", value: lastName, ariaLabel: "Name of the range" });
-  const on = element("select.grow", { ariaLabel: "Search on" }, names.map((each) => new Option(each, each)));
-  on.value = SEARCHED.find((each) => names.includes(each)) ?? names[0];
-  const more = button("Find", search, {}, "m");
+// The marked frames, as a start and a stop. They are part of the address.
+export function marked(count) {
+  const [, start, stop] = (address().mark?.match(/^(\d+):(\d+)$/) ?? []).map(Number);
+  return start < stop && stop <= count ? { start, stop } : null;
+}
 
-  const held = (label) => JSON.parse(episode.labels[label] ?? "[]");
-  const all = () =>
-    Object.keys(episode.labels)
-      .filter((label) => label.startsWith(PREFIX))
-      .flatMap((label) => held(label).map(([start, stop]) => ({ label, start, stop, colour: "range" })));
+export function ranges({ labels, player }) {
+  const { count } = player.frames;
+  let mark = marked(count);
+  // The stored range that was clicked. A mark that overlaps it takes its place.
+  let picked = null;
+  const markText = element("span.soft.grow", { id: "mark" });
+  const drop = button("×", () => setMark(null), { className: "bare", ariaLabel: "Drop the mark", title: "Drop the mark (d)" });
+  const stored = element("div", { id: "ranges" });
+  const name = element("input.grow", { id: "range-name", placeholder: "Name it (a), as in grasp", value: lastName, ariaLabel: "Name of the range" });
+  const adding = button("Add", (event) => event.detail > 1 || attempt(add));
+
+  const held = (label) => JSON.parse(labels.values[label] ?? "[]").map(([start, stop]) => ({ label, start, stop, colour: "range" }));
+  const all = () => Object.keys(labels.values).filter((label) => label.startsWith(RANGE)).flatMap(held);
+  const others = (label, range) => held(label).filter(({ start }) => start !== range?.start);
+  const remove = (range) => range && store(range.label, others(range.label, range));
+  const typed = () => name.value.trim().toLowerCase().replaceAll(/[\s-]+/g, "_");
+  const named = () => Object.keys(labels.values).find((each) => each.toLowerCase() === RANGE + typed()) ?? RANGE + typed();
+  const edited = () => (picked?.label === named() && mark?.start < picked.stop && picked.start < mark.stop ? picked : null);
 
   function setMark(value) {
-    mark = value;
-    remember({ mark: mark?.join(":") });
+    mark = count ? value : null;
+    if (!mark) picked = null;
+    remember({ mark: mark && `${mark.start}:${mark.stop}` });
     refresh();
   }
 
   // Written as the lake writes it, with overlapping ranges joined, so that the two can be compared as text.
-  function store(label, pairs) {
+  function store(label, given) {
     const joined = [];
-    for (const [start, stop] of pairs.toSorted((a, b) => a[0] - b[0])) {
+    for (const { start, stop } of given.toSorted((a, b) => a.start - b.start)) {
       if (joined.length && start < joined.at(-1)[1]) joined.at(-1)[1] = Math.max(stop, joined.at(-1)[1]);
       else joined.push([start, stop]);
     }
-    save(episode, { [label]: joined.length ? JSON.stringify(joined).replaceAll(",", ", ") : null });
-    refresh();
-  }
-
-  function remove(range) {
-    if (range) store(range.label, held(range.label).filter(([start]) => start !== range.start));
+    picked = null;
+    labels.set({ [label]: joined.length ? JSON.stringify(joined).replaceAll(",", ", ") : null });
   }
 
   function add() {
-    lastName = name.value.trim().toLowerCase().replaceAll(/[\s-]+/g, "_");
-    name.setCustomValidity(!mark ? "Mark frames first, with i and o" : /^[\p{L}\p{N}_]{1,58}$/u.test(lastName) ? "" : "Use letters, digits and _");
-    if (!name.reportValidity()) return;
-    const label = Object.keys(episode.labels).find((each) => each.toLowerCase() === PREFIX + lastName) ?? PREFIX + lastName;
-    store(label, [...held(label), mark]);
+    if (!mark) throw new Error("Mark frames first, with i and o.");
+    if (!/^[\p{L}\p{N}_]{1,58}$/u.test(typed())) throw new Error("Name the range with letters, digits and _.");
+    const rest = others(named(), edited());
+    const around = rest.find(({ start, stop }) => start <= mark.start && mark.stop <= stop);
+    if (around) throw new Error(`Nothing was saved: ${caption(around)} has these frames already. To edit that range, click it first.`);
+    store(named(), [...rest, mark]);
+    lastName = typed();
     setMark(null);
-    name.blur();
   }
 
-  async function search() {
-    if (!mark) return fill(matches, element("p.soft", {}, "Mark frames first, with i and o."));
-    fill(matches, element("p.soft", {}, "Searching…"));
-    try {
-      const { collection, id } = episode;
-      const found = await post("similar", { collection, id, name: on.value, start: mark[0], stop: mark[1] });
-      fill(matches, found.length ? found.map(match) : element("p.soft", {}, "No other episode can match."));
-    } catch (error) {
-      fill(matches, element("p.error", {}, error.message));
-    }
+  function pick(range) {
+    picked = range;
+    name.value = range.label.slice(RANGE.length);
+    player.seek(range.start);
+    setMark({ start: range.start, stop: range.stop });
   }
 
   function refresh() {
-    marked.textContent = mark ? `${mark[0]} to ${mark[1] - 1}` : "none marked";
-    const line = (range) => {
-      const text = `${range.label.slice(PREFIX.length)}: ${range.start} to ${range.stop - 1}`;
-      const pick = () => {
-        player.seek(range.start);
-        setMark([range.start, range.stop]);
-      };
-      return element("div.row", {}, button(text, pick, { className: "link grow" }), button("×", () => remove(range), { className: "bare", ariaLabel: "Remove" }));
-    };
-    fill(labelled, all().map(line));
+    markText.textContent = mark ? framesInWords(mark.start, mark.stop) : "none marked";
+    drop.hidden = !mark;
+    adding.textContent = edited() ? "Replace" : "Add";
+    // The second half of a double click would meet the next range's button.
+    const cross = (range) => button("×", (event) => event.detail > 1 || attempt(() => remove(range)), { className: "bare", ariaLabel: "Remove" });
+    fill(stored, all().map((range) => element("div.row", {}, button(caption(range), () => pick(range), { className: "link grow" }), cross(range))));
     player.dispatchEvent(new Event("change"));
   }
 
   const here = () => (player.playing ? (player.frame ?? 0) : Math.floor(player.wanted));
   // Shortest first, since the range that made a stretch covers all of it.
   const underCursor = () => all().filter(({ start, stop }) => start <= here() && here() < stop).toSorted((a, b) => a.stop - a.start - (b.stop - b.start));
-  const markIn = () => setMark([here(), mark?.[1] > here() ? mark[1] : count]);
-  const markOut = () => setMark([mark?.[0] <= here() ? mark[0] : 0, here() + 1]);
-  name.addEventListener("keydown", (event) => event.key === "Enter" && add());
-  name.addEventListener("input", () => name.setCustomValidity(""));
+  textBox(name, add, () => (name.value = picked?.label.slice(RANGE.length) ?? lastName));
+  name.addEventListener("input", refresh);
+  labels.addEventListener("change", refresh);
   refresh();
-  const marks = element("div.row", {}, button("In", markIn, {}, "i"), button("Out", markOut, {}, "o"), marked);
-  const naming = element("div.row", {}, name, button("Add", add));
+  const marks = element("div.row", {}, keyButton("In", "i"), keyButton("Out", "o"), markText, drop);
   return {
-    node: element("div.card", {}, element("h2", {}, "Frame ranges"), marks, naming, labelled, element("div.row", {}, on, more), matches),
-    spans: () => [...all(), ...(mark ? [{ start: mark[0], stop: mark[1], colour: "mark" }] : [])],
+    node: element("div.card", {}, element("h2", {}, "Frame ranges"), marks, element("div.row", {}, name, adding), stored),
+    spans: () => [...all(), ...(mark ? [{ ...mark, colour: "mark" }] : [])],
     keys: {
-      i: markIn,
-      o: markOut,
+      i: () => setMark({ start: here(), stop: mark?.stop > here() ? mark.stop : count }),
+      o: () => setMark({ start: mark?.start <= here() ? mark.start : 0, stop: here() + 1 }),
+      d: () => setMark(null),
       a: () => (name.focus(), name.select()),
-      m: search,
       x: () => remove(underCursor()[0]),
     },
   };
 }
 
-function match(row) {
-  const href = link(episodeAt(row, { frame: row.start, mark: `${row.start}:${row.stop}` }));
-  const text = `${titleOf(row.collection, row.episode_index, row.episode_id)}: ${row.start} to ${row.stop - 1}`;
-  return element("div.row", {}, element("a.grow", { href }, text), element("span.soft", { title: "cost" }, row.cost.toPrecision(3)));
-}
+const caption = ({ label, start, stop }) => `${label.slice(RANGE.length)}: ${framesInWords(start, stop)}`;

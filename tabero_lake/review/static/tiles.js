@@ -1,8 +1,9 @@
 // Cameras, marker fields and FEM nodes. A tile decodes its part of a frame, and then draws it.
 
-import { colour, element, surface } from "./dom.js";
+import { colour, element, fill, surface } from "./dom.js";
 
 const ARROW_PIXELS = 22;
+const JPEG_START = 0xff;
 const floats = (bytes) => new Float32Array(bytes.buffer);
 const heat = (share) => `color-mix(in oklch, #f0450a ${Math.round(100 * Math.min(1, share || 0))}%, #3b93c9)`;
 
@@ -17,8 +18,8 @@ export function tilesOf({ cameras, markers, nodes }) {
   return { tiles, parts: part };
 }
 
-function figure(caption, canvas) {
-  return element("figure.tile.card", {}, canvas, element("figcaption", {}, caption));
+function figure(caption, content) {
+  return element("figure.tile.card", {}, content, element("figcaption", {}, caption));
 }
 
 // Draws again when its size changes.
@@ -30,20 +31,28 @@ function drawing(caption, paint) {
   return { canvas, node: figure(caption, canvas), decode: floats, draw };
 }
 
-function cameraTile({ name, width, height }) {
-  const canvas = element("canvas.camera", { width, height });
-  const draw = (bitmap) => {
-    canvas.getContext("2d").drawImage(bitmap, 0, 0, width, height);
-    bitmap.close();
+// Where a camera has no picture, the server sends the reason in place of a JPEG.
+function cameraTile({ name }) {
+  const [canvas, trouble] = [element("canvas.camera"), element("p.error")];
+  const decode = (bytes) => (bytes[0] === JPEG_START ? createImageBitmap(new Blob([bytes])) : new TextDecoder().decode(bytes));
+  const draw = (picture) => {
+    canvas.hidden = typeof picture === "string";
+    fill(trouble, canvas.hidden && picture);
+    if (canvas.hidden) return;
+    if (canvas.width !== picture.width || canvas.height !== picture.height) Object.assign(canvas, { width: picture.width, height: picture.height });
+    canvas.getContext("2d").drawImage(picture, 0, 0);
+    picture.close();
   };
-  return { node: figure(name, canvas), decode: (bytes) => createImageBitmap(new Blob([bytes])), draw };
+  return { node: figure(name, [canvas, trouble]), decode, draw };
 }
 
 function markerTile(side, finger, { count, u, v, longest }) {
   // Shifts of a few pixels would not show at their true length.
   const gain = Math.floor(Math.max(1, Math.min(20, ARROW_PIXELS / (longest || 1))));
   return drawing(`${side} markers${gain > 1 ? `, shifts ×${gain}` : ""}`, ({ context, width, height }, values) => {
-    const scale = Math.min((width - 24) / (u[1] - u[0] || 1), (height - 38) / (v[1] - v[0] || 1));
+    // Room for the longest arrow on each side.
+    const extent = ([low, high]) => high - low + 2 * gain * longest || 1;
+    const scale = Math.min((width - 8) / extent(u), (height - 22) / extent(v));
     const x = (value) => width / 2 + (value - (u[0] + u[1]) / 2) * scale;
     const y = (value) => height / 2 + 7 + (value - (v[0] + v[1]) / 2) * scale;
     context.fillStyle = colour("soft");
@@ -68,9 +77,12 @@ function nodeTile({ largest }) {
     const points = [];
     for (let at = 0; at < values.length; at += 4) {
       const [x, y, z, moved] = values.subarray(at, at + 4);
+      if (!Number.isFinite(moved)) continue;
       const [across, away] = [x * Math.cos(turn) - y * Math.sin(turn), x * Math.sin(turn) + y * Math.cos(turn)];
       points.push([across, z * Math.cos(tilt) + away * Math.sin(tilt), away * Math.cos(tilt) - z * Math.sin(tilt), moved]);
     }
+    context.fillStyle = colour("reject");
+    if (4 * points.length < values.length) context.fillText("Some nodes are not finite", 6, height - 6);
     for (const [across, up, depth, moved] of points.toSorted((a, b) => b[2] - a[2])) {
       Object.assign(context, { fillStyle: heat(moved / largest), globalAlpha: Math.max(0.3, Math.min(1, 0.75 - depth)) });
       context.beginPath();

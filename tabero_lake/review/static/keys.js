@@ -1,0 +1,32 @@
+// Every key, for the help and for the keyboard. A view gives the actions.
+// A key that `writes` changes a label, one that `types` opens a text box, and one that `leaves` opens another view.
+
+export const KEYS = {
+  k: { help: "Keep, and go on", writes: true },
+  r: { help: "Reject, and go on", writes: true },
+  c: { help: "Clear the verdict", writes: true },
+  s: { help: "Turn success over", writes: true },
+  u: { help: "Undo the last change", writes: true },
+  t: { help: "Type a note; Enter saves, Esc cancels", types: true },
+  l: { help: "Correct the instruction", types: true },
+  n: { help: "Next episode", leaves: true },
+  p: { help: "Previous episode", leaves: true },
+  " ": { cap: "Space", help: "Play or pause" },
+  ArrowLeft: { cap: "←", help: "One frame back; ten with Shift", repeats: true },
+  ArrowRight: { cap: "→", help: "One frame on; ten with Shift", repeats: true },
+  ArrowUp: { cap: "↑", help: "Faster", repeats: true },
+  ArrowDown: { cap: "↓", help: "Slower", repeats: true },
+  g: { help: "Go to the peak" },
+  f: { help: "Go to the next audit finding" },
+  i: { help: "Mark the first frame of a range" },
+  o: { help: "Mark its last frame" },
+  d: { help: "Drop the mark" },
+  a: { help: "Name the marked range", types: true },
+  x: { help: "Remove the range under the cursor", writes: true },
+  m: { help: "Find more like the marked range" },
+  j: { help: "Open the next match", leaves: true },
+  Escape: { cap: "Esc", help: "Back to the list", leaves: true },
+  Enter: { help: "In the list: open the first episode without a verdict", leaves: true },
+  "/": { help: "In the list: type a condition", types: true },
+  "?": { help: "These keys" },
+};
