@@ -184,7 +184,7 @@ def _node_bytes(first: np.ndarray, nodes: np.ndarray) -> bytes:
 
 def _shape(first: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Each node's place without rigid motion, and how far it has moved, as shares of the first diagonal."""
-    shape, finite = np.full((len(nodes), 4), np.nan), np.isfinite(first + nodes).all(axis=1)
+    shape, finite = np.full((len(nodes), 4), np.nan), np.isfinite([first, nodes]).all(axis=(0, 2))
     if finite.any():
         rest, now = aligned_nodes(first[finite], nodes[finite])
         with np.errstate(all="ignore"):

@@ -130,11 +130,11 @@ def test_nothing_is_lost_to_a_killed_server_or_a_full_disk(page, lake):
         finally:
             server.kill()
     page.keyboard.press("s")
-    says(page, "#unsaved", "Not saved: soft 2 failed")
+    says(page, "#unsaved", "Not saved: soft 2 marked as failed")
     page.on("dialog", lambda dialog: dialog.accept())
     with lake.review(port=urlsplit(url).port) as review:
         page.goto(review.url)
-        saved(page, "soft 2 failed")
+        saved(page, "soft 2 marked as failed")
         opened(page, review.url, "soft 1")
         page.route(
             "**/api/save*",

@@ -13,6 +13,8 @@ from tests.review.proxy import Proxy
 from tests.review.steps import IN_BROWSER, arrived, history, listed, opened, ready, saved, says, walk
 
 pytestmark = IN_BROWSER
+TYPE_AT_ONCE = """(text) => [...text].forEach(
+    (key) => document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true})))"""
 
 
 def click(page, name):
@@ -34,7 +36,7 @@ def cut_judge_and_undo(page, proxy, lake):
     arrived(page, "plain 0")
     expect(page.locator("#keep")).to_have_attribute("aria-pressed", "false")
     proxy.restore()
-    saved(page, "plain 0 failed")
+    saved(page, "plain 0 marked as failed")
     says(page, "#success", "Failed")
     assert history(lake) == [
         (0, "keep", True),
@@ -69,7 +71,7 @@ def test_a_change_lands_once_though_its_request_comes_late_or_its_answer_never(p
 
     proxy.drop_answers("api/save")
     walk(page, ("r", "plain 1"))
-    says(page, "#saving", "1 not saved")
+    says(page, "#unsaved", "the server does not answer")
     plain.annotate(plain.select()[0], keep=None)
     proxy.restore()
     saved(page, "plain 0 rejected")
@@ -94,6 +96,9 @@ def test_keys_for_an_episode_that_is_not_on_screen_are_ignored(page, proxy, plai
     page.keyboard.type("rushed, unsure")
     says(page, "#ignored", "Your text is ignored")
     walk(page, ("Enter", "plain 2"))
+    # Nor must text that never had a box. One script sends it, so that no load can put a pause in it.
+    page.evaluate(TYPE_AT_ONCE, "works")
+    ready(page)
     page.locator("#keep").dblclick()
     arrived(page, "plain 3")
     saved(page, "plain 2 kept")
@@ -142,7 +147,7 @@ def test_a_second_tab_asks_before_it_overwrites(page, proxy, plain):
     other = page.context.new_page()
     for tab in (page, other):
         opened(tab, proxy.url, "plain 0")
-    page.keyboard.press("r")
+    walk(page, ("r", "plain 1"))
     saved(page, "plain 0 rejected")
     walk(other, ("k", "plain 1"), ("r", "plain 2"))
     says(other, "#unsaved", "plain 0 kept, since it was changed elsewhere (rejected). 1 more")

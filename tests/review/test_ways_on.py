@@ -33,6 +33,7 @@ def test_twelve_comparable_matches_of_the_list_are_labelled_from_one_search(page
                 page.keyboard.press("j")
             arrived(page, title)
             page.keyboard.type("a\n")
+        says(page, "#saving", f"Saved: {titles[-1]} grasp")
         page.locator("#home").click()
         says(page, "#count", "15 of 54")
         ready(page)

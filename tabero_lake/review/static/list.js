@@ -5,7 +5,9 @@ import { button, element, fill, shown } from "./dom.js";
 import { histogram } from "./histogram.js";
 import { draft, draftBox, keyButton, textBox } from "./keyboard.js";
 import { picker } from "./picker.js";
-import { queue, settled, waiting } from "./queue.js";
+import { settled, waiting } from "./queue.js";
+
+const CATCH_UP_MS = 250;
 
 export async function showList(main, signal, lake) {
   await settled();
@@ -26,7 +28,8 @@ export async function showList(main, signal, lake) {
   const box = element("input.grow", { id: "where", value: where, ariaLabel: "Condition", ariaInvalid: Boolean(problem) });
   box.placeholder = "A SQL condition, such as: keep is null and success";
   draftBox(box, (text) => go({ where: text, page: null }));
-  const message = element("p", { id: "message", className: problem ? "error" : "warning" }, problem || list.warnings.join(" "));
+  const warnings = [...list.warnings, stale ? "This list lacks your latest changes." : ""].filter(Boolean);
+  const message = element("p", { id: "message", className: problem ? "error" : "warning" }, problem || warnings.join(" "));
   if (problem) fill(main, element("div.list", {}, element("div.row", {}, box), message));
   else {
     const charts = histograms(list.numeric, signal);
@@ -39,9 +42,8 @@ export async function showList(main, signal, lake) {
 
 // The list was drawn before some changes had landed. It is drawn again once they have, but never under the user's hands.
 function catchUp(main, signal) {
-  const again = () => signal.aborted || main.querySelector("input:focus, .draft, .menu[open]") || redraw();
-  if (waiting().length) queue.addEventListener("saved", again, { signal });
-  else setTimeout(again);
+  const timer = setInterval(() => waiting().length || main.querySelector("input:focus, .draft, .menu[open]") || redraw(), CATCH_UP_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
 }
 
 function histograms(numeric, signal) {
