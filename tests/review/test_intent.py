@@ -3,11 +3,9 @@
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import numpy as np
 from playwright.sync_api import expect
 
 from tabero_lake import Lake
-from tests.recorders import write_generic
 from tests.resilience.servers import wait_until
 from tests.review.proxy import Proxy
 from tests.review.steps import IN_BROWSER, arrived, history, listed, opened, ready, saved, says, walk
@@ -50,9 +48,9 @@ def test_changes_land_in_their_order_after_a_dropped_connection(page, proxy, pla
     cut_judge_and_undo(page, proxy, plain)
 
 
-def test_changes_land_in_their_order_on_s3(page, s3_root, tmp_path):
+def test_changes_land_in_their_order_on_s3(page, s3, s3_root, plain):
+    s3.put(f"{plain.root}/", s3_root, recursive=True)
     lake = Lake(s3_root, workers=1)
-    lake.ingest(write_generic(tmp_path / "plain.hdf5", [{"actions": np.eye(3) * n} for n in (1, 2)]), "plain")
     with lake.review(port=0) as review, closing(Proxy(review.url)) as proxy:
         cut_judge_and_undo(page, proxy, lake)
 
