@@ -44,7 +44,8 @@ def usual(episode: Track, panel: Panel) -> dict[str, Any]:
     name = "signal.action" if title == "Action" else title
     if joints := re.fullmatch(r"Joints(?:, (.+))? \(rad\)", title):
         name = ".".join(filter(None, ["signal", joints[1], "joints"]))
-    return named(episode, name) | {"title": title} if name in episode else _plain(panel)
+    whole = name in episode and is_curve(episode, name)
+    return named(episode, name) | {"title": title} if whole else _plain(panel)
 
 
 def _column_names(field: Field) -> list[str]:

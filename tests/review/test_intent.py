@@ -97,6 +97,7 @@ def test_keys_for_an_episode_that_is_not_on_screen_are_ignored(page, proxy, plai
     # Nor must text that never had a box. One script sends it, so that no load can put a pause in it.
     page.evaluate(TYPE_AT_ONCE, "works")
     ready(page)
+    says(page, "#ignored", "Nothing was saved for s")
     page.locator("#keep").dblclick()
     arrived(page, "plain 3")
     saved(page, "plain 2 kept")

@@ -75,8 +75,13 @@ function ignore(state, why) {
   ignoring = state;
   clearTimeout(pause);
   if (state === "burst" && view.seen) pause = setTimeout(() => ignore(null), PAUSE_MS);
-  if (why || !state) notice("ignored", why);
+  if (why) notice("ignored", why);
   document.body.dataset.keys = view.seen && !state ? "ready" : "waiting";
+}
+
+function endText() {
+  ignore(null);
+  notice("ignored", "Your text was ignored, and nothing was saved.");
 }
 
 function press(key, event) {
@@ -85,7 +90,9 @@ function press(key, event) {
   const cause = early ? "the page was still loading" : "it came right after an ignored key";
   if (types && (early || ignoring)) return ignore("text", `Your text is ignored: ${cause}. Press Enter or Esc, then ${key} again.`);
   if (writes && (early || ignoring)) return ignore("burst", `Nothing was saved for ${key}: ${cause}. Look, then press it again.`);
+  // The notice outlasts the pause, since the user may have been watching the pictures.
   if (ignoring) ignore(ignoring);
+  else if (!view.loading) notice("ignored");
   attempt(() => {
     const box = !view.loading && (writes || leaves) && draft();
     if (!box) return view.actions[key]?.(event);
@@ -116,7 +123,7 @@ function onKey(event) {
   if (event.target.matches(BOXES)) return inBox(event.target, event);
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   if (ignoring === "text") {
-    if (key === "Enter" || key === "Escape") ignore(null);
+    if (key === "Enter" || key === "Escape") endText();
     if (key.length === 1 || key === "Enter") event.preventDefault();
     return;
   }
@@ -142,7 +149,7 @@ addEventListener("keydown", onKey);
 addEventListener("pointerdown", (event) => {
   // Clicks on a view that is on its way out are a burst too, and the next may meet the new view's Keep.
   if (view.loading && !event.target.closest("header, #notices")) ignore(ignoring ?? "burst");
-  else if (ignoring === "text" && view.seen) ignore(null);
+  else if (ignoring === "text" && view.seen) endText();
   if (!event.target.closest(".menu")) closeMenu();
 });
 addEventListener("beforeunload", (event) => draft()?.matches("textarea") && event.preventDefault());
