@@ -18,6 +18,7 @@ NAMES = (
     "curation",
     "training",
     "recipes",
+    "robot",
     "exports",
     "graph",
     "search",

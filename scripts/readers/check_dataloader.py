@@ -1,5 +1,6 @@
 """Reads windows and samples through PyTorch's own DataLoader and samplers, and compares what it gives."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -64,6 +65,40 @@ def check_ranks(selection):
     print("DataLoader with DistributedSampler: a mix of samples has its shares", flush=True)
 
 
+def check_robots(lake):
+    """Real Isaac Lab, Bridge, GR00T and ManiSkill files beside the synthetic Tabero ones, where they are at hand."""
+    real, datasets = (os.environ.get(f"TABERO_LAKE_{name}") for name in ("REAL_DATA", "DATASETS"))
+    if not (real and datasets):
+        return print("DataLoader: no real datasets are at hand, so they are not mixed", flush=True)
+    paths = [f"{real}/isaaclab/stack_teleop.hdf5", f"{datasets}/rlds/bridge_dataset"]
+    paths += [f"{datasets}/lerobot/groot_joined_v3.0", f"{datasets}/maniskill/pick_cube"]
+
+    parts = []
+    for name in ["soft", *(lake.ingest(path).collection for path in paths)]:
+        demos = lake.select(name)
+        cameras = [each for each in demos[0].names if each.startswith("signal.camera.")]
+        offsets = {"picture": 0, "signal.state": [-1, 0], "signal.action": range(8), "signal.net_force": 0}
+        demos = demos.with_names({"picture": cameras[0]} if cameras else {})
+        offsets = {key: steps for key, steps in offsets.items() if key in demos[0]}
+        parts.append(demos.samples(offsets, image_size=32, normalize={"signal.action": "quantile"}))
+    mixed = mix(parts, weights=[1] * 5, pad=True, length=100)
+    batches = list(torch.utils.data.DataLoader(mixed, batch_size=20, num_workers=1))
+
+    for key, expected in mixed[:].items():
+        np.testing.assert_array_equal(np.concatenate([batch[key] for batch in batches]), expected)
+    widths = {
+        int(part): int(mask.sum())
+        for one in batches
+        for part, mask in zip(one["part"], one["signal.action_mask"], strict=True)
+    }
+    assert widths == {number: part[0]["signal.action"].shape[1] for number, part in enumerate(parts)}
+    assert all(mixed.interface(number).commands for number in range(5))
+    print(
+        f"DataLoader: five robots batch together, with actions of {sorted(widths.values())} columns",
+        flush=True,
+    )
+
+
 def main(work):
     write_sample(work / "recordings", tasks=2, demos=2, frames=(30, 50), image_size=64, workers=1)
     lake = Lake(work / "root", workers=1)
@@ -80,6 +115,7 @@ def main(work):
         )
     check("the parent again", windows, expected)
     check_ranks(lake.select("soft"))
+    check_robots(lake)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import groupby
 from textwrap import shorten
@@ -16,7 +17,7 @@ from tabero_lake.model.agreement import difference
 from tabero_lake.model.fields import Meaning
 from tabero_lake.physics import rotations
 from tabero_lake.physics.rotations import TURN
-from tabero_lake.recipes.recipe import Recipe
+from tabero_lake.recipes.recipe import Recipe, numbered
 
 if TYPE_CHECKING:
     from scipy.spatial.transform import Rotation
@@ -41,6 +42,24 @@ class Vector(NamedTuple):
     name: str
     parts: tuple[Part, ...]
     labels: tuple[str, ...]
+
+    @classmethod
+    def pair(
+        cls, action: tuple[str, Recipe], state: tuple[str, Recipe], own: Container[str]
+    ) -> tuple[Vector, Vector]:
+        """A state that a user has cut out as one of their `own` names, with other labels and the action's width,
+        says column by column what the action is relative to."""
+        targets, present = cls.of(*action), cls.of(*state)
+        unknown = all(part.role == "unknown" for part in (*targets.parts, *present.parts))
+        if (
+            state[0] in own
+            and unknown
+            and set(present.labels).isdisjoint(targets.labels)
+            and state[1].shape == action[1].shape
+        ):
+            labels = targets.labels or numbered("column", action[1].width)
+            return targets._replace(labels=labels), present._replace(labels=labels)
+        return targets, present
 
     @classmethod
     def of(cls, name: str, recipe: Recipe) -> Vector:

@@ -45,7 +45,7 @@ class Entry:
         self.state = self.relative = self.scaler = None
         if state := stored.get("relative_to"):
             self.state = book.recipe(state)
-            vectors = Vector.of(self.name, self.recipe), Vector.of(state, self.state)
+            vectors = Vector.pair((self.name, self.recipe), (state, self.state), book.kind.names)
             self.relative = Relative.of(*vectors, stored["relative_frame"])
         if mode := stored.get("normalize"):
             self.scaler = Scaler(self.name, mode, stored["statistics"], self.row, ())

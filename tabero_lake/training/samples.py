@@ -321,7 +321,9 @@ def samples(
     for name in (name for name in (*modes, *references) if not _is_numbers(readers[name])):
         raise UsageError(f"{name} holds pictures or text, so it is neither normalised nor made relative")
     for name, state in references.items():
-        targets, present = (Vector.of(each, readers[each].example) for each in (name, state))
+        targets, present = Vector.pair(
+            (name, readers[name].example), (state, readers[state].example), selection.own_names
+        )
         keys[name].relative = Relative.of(targets, present, relative_frame)
     found = Samples(selection, grid, readers, keys)
     if any(isinstance(each, Seconds) for each in wanted.values()):
