@@ -35,6 +35,7 @@ LAYERS = {
     "report": 5.5,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,
+    "neighbours": 4,
     "store": 3,
     "sources": 3,
     "recipes": 2.5,

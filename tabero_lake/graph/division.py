@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tabero_lake.graph.exact import NONE
-from tabero_lake.graph.recall import brute_force
+from tabero_lake.neighbours.exact import NONE
+from tabero_lake.neighbours.recall import brute_force
 
 # It does not follow the workers, or their number would change the graph.
 PART_NODES = 100_000

@@ -10,9 +10,9 @@ import numpy as np
 
 from tabero_lake.graph import pools
 from tabero_lake.graph.constants import SIBLING, Constants
-from tabero_lake.graph.exact import NONE
 from tabero_lake.graph.nodes import NodeTable
 from tabero_lake.graph.table import Table
+from tabero_lake.neighbours.exact import NONE
 from tabero_lake.store.scratch import Spill, Spilled
 
 _VALUES_AT_ONCE = 2**19

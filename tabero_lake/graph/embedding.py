@@ -13,7 +13,7 @@ import numpy as np
 from tabero_lake.episodes.features import Spread, joined, read_features
 from tabero_lake.episodes.tracks import for_each
 from tabero_lake.errors import Unsupported
-from tabero_lake.graph.exact import one_thread
+from tabero_lake.neighbours.exact import one_thread
 from tabero_lake.runtime.cluster import Runner
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from tabero_lake.graph import locating
 from tabero_lake.graph.checks import check_edges, check_nodes, validating
 from tabero_lake.graph.constants import ALIGN, INT16_MAX, INT32_MAX, whole_number
 from tabero_lake.graph.contents import Contents
-from tabero_lake.graph.exact import NONE
 from tabero_lake.graph.table import blocks
+from tabero_lake.neighbours.exact import NONE
 from tabero_lake.runtime.files import PICTURE, check_suffix
 
 if TYPE_CHECKING:

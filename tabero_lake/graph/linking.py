@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabero_lake.graph.approx import approximate, is_faster, is_possible
-from tabero_lake.graph.compiling import announce_compilation
 from tabero_lake.graph.design import Design
 from tabero_lake.graph.division import divide, settle_twins
 from tabero_lake.graph.edges import PoolEdges, pool_edges
-from tabero_lake.graph.exact import NONE, nearest, one_thread
 from tabero_lake.graph.pools import Plan, Pool, Stored, plan_pools, read_pools
-from tabero_lake.graph.recall import count_hits
+from tabero_lake.neighbours.approx import approximate, is_faster, is_possible
+from tabero_lake.neighbours.compiling import announce_compilation
+from tabero_lake.neighbours.exact import NONE, nearest, one_thread
+from tabero_lake.neighbours.recall import count_hits
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.scratch import Spill, Spilled, spilling

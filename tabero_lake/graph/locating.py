@@ -9,8 +9,8 @@ import numpy as np
 
 from tabero_lake.episodes.features import given_features
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
-from tabero_lake.graph.exact import NONE, nearest
-from tabero_lake.graph.recall import brute_force, distances_to
+from tabero_lake.neighbours.exact import NONE, nearest
+from tabero_lake.neighbours.recall import brute_force, distances_to
 
 if TYPE_CHECKING:
     from tabero_lake.graph.contents import Contents

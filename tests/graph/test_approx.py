@@ -7,8 +7,9 @@ import pytest
 from distributed import Client
 
 from tabero_lake import Lake, LakeWarning
-from tabero_lake.graph import approx, compiling, division, walk
-from tabero_lake.graph.exact import nearest
+from tabero_lake.graph import division
+from tabero_lake.neighbours import approx, compiling, walk
+from tabero_lake.neighbours.exact import nearest
 from tests.graph.made import assert_same, clustered, graph_of, irregular, isaac_demos
 from tests.graph.oracle import assert_matches
 

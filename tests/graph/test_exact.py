@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tabero_lake.graph import approx, linking
-from tabero_lake.graph.exact import nearest
-from tabero_lake.graph.recall import count_hits
+from tabero_lake.graph import linking
+from tabero_lake.neighbours import approx
+from tabero_lake.neighbours.exact import nearest
+from tabero_lake.neighbours.recall import count_hits
 from tests.graph.made import clustered, graph_of
 
 SIZE = 2200

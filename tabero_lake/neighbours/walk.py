@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from tabero_lake.graph.exact import NONE
+from tabero_lake.neighbours.exact import NONE
 
 _MAX_ROUNDS = 12
 _WATCHED_LINKS = 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabero_lake.graph.exact import NONE, lowest
+from tabero_lake.neighbours.exact import NONE, lowest
 
 _SCORES_AT_ONCE = 2**20
 _LEAST_ROWS = 16

@@ -11,9 +11,9 @@ import threading
 
 import numpy as np
 
-from tabero_lake.graph.compiling import neighbour_links
-from tabero_lake.graph.exact import NONE, nearest
-from tabero_lake.graph.recall import count_hits
+from tabero_lake.neighbours.compiling import neighbour_links
+from tabero_lake.neighbours.exact import NONE, nearest
+from tabero_lake.neighbours.recall import count_hits
 
 # By the points' least width, the pool size from which this clearly beats the exact search on synthetic touch.
 # On joints the exact search prunes so well that the figure is extrapolated.
@@ -45,7 +45,7 @@ def approximate(
     points: np.ndarray, labels: np.ndarray, k: int, rng: np.random.Generator
 ) -> np.ndarray | None:
     """As `exact.nearest`, or None if the pool is too small for an index or the recall falls short."""
-    from tabero_lake.graph.walk import walk
+    from tabero_lake.neighbours.walk import walk
 
     count = len(points)
     if not is_possible(count, k):
