@@ -14,7 +14,7 @@ def _completed(table: Any) -> Any:
     return table.assign(safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna()))
 
 
-def _duplicates(tables: dict[str, Any]) -> dict[str, Any]:
+def _duplicates(tables: dict[str, Any], opened: Any) -> dict[str, Any]:
     from tabero_lake.audit.duplicates import across
 
     return across(tables)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -253,7 +254,7 @@ class Job(LakeView):
             self._bring_up_to_date(state)
             for _ in range(2):  # what is related may have been read, and what is stale related
                 self._sweep(state, results, versions)
-                if not self._relate(state, results):
+                if not self._relate(state, results, versions):
                     break
             self._show(state, before)
             state.episodes = None
@@ -357,21 +358,31 @@ class Job(LakeView):
                         graph, self.current(state, name), names if moved else may_change_alone(names)
                     )
 
-    def _relate(self, state: State, before: dict[str, Results]) -> bool:
-        """What relates episodes follows the whole lake. A rule gets a kind's tables, and gives those that change."""
+    def _relate(self, state: State, before: dict[str, Results], versions: dict[str, VersionEntry]) -> bool:
+        """What relates episodes follows the whole lake.
+
+        A rule gets a kind's tables and a way to open their collections, and gives the tables that change.
+        """
+
+        def watched(kind: str, held: Results, version: VersionEntry) -> object:
+            # A label that its rows read also matters on an episode that has no row.
+            return held[kind], version.folder, "reads" in held[kind].about and held.get(LABELS)
+
         changed = False
         for kind, rule in self.rules.related.items():
             now = {
-                name: entry.results[kind]
+                name: watched(kind, entry.results, entry.current)
                 for name, entry in state.collections.items()
                 if kind in entry.results
             }
-            if now == {name: held[kind] for name, held in before.items() if kind in held}:
+            if now == {
+                name: watched(kind, held, versions[name]) for name, held in before.items() if kind in held
+            }:
                 continue
             tables = {
                 name: table for name in now if (table := self.latest_results(state, name, kind)) is not None
             }
-            for name, table in rule(tables).items():
+            for name, table in rule(tables, partial(self.current, state)).items():
                 changed = bool(self.write_results(state, name, kind, table))
         return changed
 

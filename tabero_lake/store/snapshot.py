@@ -99,7 +99,7 @@ class Rules(NamedTuple):
     version: int  # of the recorders' rules
     reread: Callable[[StoredEpisode], EpisodeRecord]  # applies them to an older episode
     completed: Callable[[pd.DataFrame], pd.DataFrame]  # adds the columns that follow from others in their row
-    related: dict[str, Callable[[dict[str, pd.DataFrame]], dict[str, pd.DataFrame]]]  # see `Job._relate`
+    related: dict[str, Callable[..., dict[str, pd.DataFrame]]]  # see `Job._relate`
     # Within a job's commit, gives a set its entries in the catalog.
     show_set: Callable[[Any, State, str], None]
 
