@@ -10,9 +10,10 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tabero_lake.audit.findings import Fault, counted, runs
+from tabero_lake.episodes.idleness import observed, still_from
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
-from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS
+from tabero_lake.recipes.motion import TOUCH_PIXELS
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.signals import Signals
@@ -48,35 +49,19 @@ def idle(episode: Track, signals: Signals) -> Iterator[Fault]:
     fps = episode.row["fps"]
     rated = fps is not None and fps > 0
     window = max(2, round(IDLE_SECONDS * fps)) if rated else IDLE_FRAMES_WITHOUT_RATE
-    present = [(arm, name) for arm in signals.each_arm for name in readable(arm, *STILL)]
+    present = {(arm, name): each for arm in signals.each_arm for name, each in observed(arm).items()}
     if episode.num_frames < window or all(name == "gripper_opening" for _, name in present):
         return
-    # still[t]: nothing moves in the window that starts at frame t.
-    still = np.ones(episode.num_frames - window + 1, bool)
-    for arm, name in present:
-        values = getattr(arm, name).reshape(episode.num_frames, -1).astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            still &= (_window_max(values, window) + _window_max(-values, window) <= STILL[name]).all(axis=1)
-        if not still.any():
-            return
-
+    if not (still := still_from(np.column_stack(list(present.values())), window)).any():
+        return
     stretches = runs(still)
     start, stop = max(stretches, key=lambda stretch: stretch[1] - stretch[0])
     length = stop - start + window - 1
     seconds = f" ({length / fps:.1f} s)" if rated else ""
     others = f"; it is the longest of {len(stretches)} such stretches" if len(stretches) > 1 else ""
-    field = present[0][0].field_of(present[0][1])
+    field = next(arm.field_of(name) for arm, name in present)
     message = f"the robot ({field}) stands still for {length} frames{seconds} from frame {start}{others}"
     yield Fault("idle", field, start, message)
-
-
-def _window_max(values: np.ndarray, window: int) -> np.ndarray:
-    """Each pass doubles the rows that a row stands for."""
-    covered = 1
-    while covered < window:
-        shift = min(covered, window - covered)
-        values, covered = np.maximum(values[shift:], values[:-shift]), covered + shift
-    return values
 
 
 def pose_jump(episode: Track, signals: Signals) -> Iterator[Fault]:

@@ -9,16 +9,11 @@ from numbers import Integral
 
 import numpy as np
 
-from tabero_lake.episodes.signals import Signals, readable
+from tabero_lake.episodes import idleness
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each, view_of
-from tabero_lake.errors import Unsupported, UsageError, warn
+from tabero_lake.errors import UsageError, warn
 from tabero_lake.model.views import View
-from tabero_lake.physics.rotations import continuous
-from tabero_lake.physics.tactile import finger_marker_displacement, in_contact
-from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS, Motion
-
-NO_COMMAND = 1e-4
 
 
 def trim_idle(selection: Tracks, *, pauses: int | None = None) -> Tracks:
@@ -52,8 +47,7 @@ def _idle_from(episode: Track, stop: int) -> int | None:
 def _busy_parts(pauses: int | None, episode: Track) -> list[tuple[int, int]]:
     """Each part starts and ends with one frame at rest, so that its first and last movements are whole."""
     signals, frames = episode.signals, episode.num_frames
-    poses = np.hstack([_poses(episode, arm) for arm in signals.each_arm])
-    busy = np.any([_busy(each, frames) for each in (signals, *signals.arms.values())], axis=0)
+    poses, busy = idleness.poses(signals), idleness.busy(signals)
     first = _rest(poses, busy)
     if first == frames:
         return []
@@ -79,44 +73,3 @@ def _rest(poses: np.ndarray, busy: np.ndarray) -> int:
     with np.errstate(invalid="ignore"):
         still = (np.abs(poses - poses[0]) <= 1).all(axis=1) & ~busy
     return len(still) if still.all() else int(still.argmin())
-
-
-def _poses(episode: Track, signals: Signals) -> np.ndarray:
-    """Where the robot is and is told to be, in units of how far each value may wander."""
-    found = readable(signals, *STILL)
-    if not found.keys() - {"gripper_opening"}:
-        raise Unsupported(
-            f"{episode.label} has no known joints or pose to tell idle frames by; name them with "
-            f"`tabero-lake signals {episode.collection} --set joints=FIELD`"
-        )
-    if "ee_rotvec" in found:
-        found["ee_rotvec"] = continuous(found["ee_rotvec"])
-    columns = [values / STILL[name] for name, values in found.items()]
-    if signals.action_kind == "absolute_pose":
-        position, rotation = signals.action_target
-        columns += [position / STILL["ee_position"], continuous(rotation.as_rotvec()) / STILL["ee_rotvec"]]
-    elif signals.action_kind == "joint_positions":
-        moving = [at for at in range(signals.action.shape[1]) if at not in signals.action_grippers]
-        columns.append(signals.action[:, moving] / STILL["joints"])
-    if not (signals.no_gripper or "gripper_opening" in found or signals.has("gripper_command")):
-        # A gripper that nobody has named may still be in the action.
-        holders = (readable(each, "action") for each in (signals, episode.signals))
-        columns += [values / STILL["joints"] for held in holders for values in held.values()]
-    return np.column_stack(columns)
-
-
-def _busy(signals: Signals, frames: int) -> np.ndarray:
-    """The frames with a contact, a commanded move, or a change of the gripper's command just before or after."""
-    found, busy = readable(signals, "net_force", "gripper_command"), np.zeros(frames, bool)
-    if "net_force" in found:
-        busy |= in_contact(found["net_force"])
-    for markers in readable(signals, "markers").values():
-        busy |= (finger_marker_displacement(markers) > TOUCH_PIXELS).any(axis=1)
-    if "gripper_command" in found:
-        changes = np.diff(found["gripper_command"]) != 0
-        busy |= np.append(changes, False) | np.append(False, changes)
-    if (kind := signals.action_form) and kind.relative and kind.space:
-        deltas = Motion(signals).deltas
-        moving = [at for at, cell in enumerate(signals.cells("action")) if cell in deltas]
-        busy |= ~(np.linalg.norm(signals.action[:, moving], axis=1) < NO_COMMAND)
-    return busy
