@@ -18,6 +18,7 @@ JOBS = (
     "verify",
     "safety",
     "audit",
+    "scoring",
     "export",
     "graph",
     "sample",
@@ -35,7 +36,7 @@ LAYERS = {
     "report": 5.5,
     **dict.fromkeys(JOBS, 5),
     "episodes": 4,
-    "neighbours": 4,
+    "neighbours": 3.5,
     "store": 3,
     "sources": 3,
     "recipes": 2.5,
@@ -111,7 +112,14 @@ def test_recipes_need_only_numpy_scipy_and_pillow():
 
 
 def test_a_worker_starts_without_the_libraries_for_tables():
-    modules = ("audit.checks", "safety.peaks", "curation.calling", "export.rlds.job", "export.lerobot.job")
+    modules = (
+        "audit.checks",
+        "scoring.runs",
+        "safety.peaks",
+        "curation.calling",
+        "export.rlds.job",
+        "export.lerobot.job",
+    )
     script = f"import sys, {', '.join(f'tabero_lake.{name}' for name in modules)}; print(*sys.modules)"
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"pandas", "duckdb", "xarray"} & set(ran.stdout.split())

@@ -14,6 +14,7 @@ NAMES = (
     "reading",
     "slicing",
     "safety",
+    "quality",
     "curation",
     "training",
     "recipes",

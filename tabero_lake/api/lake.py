@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tabero_lake.rollouts.storing import RolloutReport
     from tabero_lake.safety import SafetyResult, Thresholds
     from tabero_lake.safety.thresholds import ThresholdsLike
+    from tabero_lake.scoring import ScoreResult
     from tabero_lake.training.cache import Cached
     from tabero_lake.verify.problems import Verification
 
@@ -378,6 +379,17 @@ class Lake(Reading):
         if out is not None:
             write_table(result.table, out)
         return result
+
+    def score(self, names: Names = None, *, where: str | None = None) -> ScoreResult:
+        """Measure these episodes (default: all), and rank each among those of its task. Nothing is dropped.
+
+        The columns are stored, so that `where="quality > 0.3"` keeps the best 70% of each task. They go stale
+        when an episode of the task is added, dropped or corrected.
+        """
+        from tabero_lake.scoring.job import score
+
+        with self._repository.job() as job:
+            return score(job, self._chosen(job, names, where))
 
     def report(self, names: Names = None, *, out: PathLike) -> Path:
         """Write one self-contained HTML page on these collections (default: all), and return its path.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tabero_lake.ingest.reread import reread
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.sources.adapters import RULES_VERSION
 from tabero_lake.store.snapshot import Rules
 
@@ -20,10 +21,17 @@ def _duplicates(tables: dict[str, Any], opened: Any) -> dict[str, Any]:
     return across(tables)
 
 
+def _ranks(tables: dict[str, Any], opened: Any) -> dict[str, Any]:
+    from tabero_lake.scoring.staleness import without_outdated
+
+    return without_outdated(tables, opened)
+
+
 def _show_set(job: Any, state: Any, name: str) -> None:
     from tabero_lake.episodes.stock import show_set
 
     show_set(job, state, name)
 
 
-RULES = Rules(RULES_VERSION, reread, _completed, {"audit": _duplicates}, _show_set)
+_RELATED = {"audit": _duplicates, "score": _ranks, OF_VIEW + "score": _ranks}
+RULES = Rules(RULES_VERSION, reread, _completed, _RELATED, _show_set)

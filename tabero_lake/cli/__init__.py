@@ -27,7 +27,7 @@ _SECTIONS = {
     "Start": ("sample", "run"),
     "Bring data in": ("ingest", "signals", "drop", "copy"),
     "Look at it": ("ls", "episodes", "diff", "show", "report", "review"),
-    "Judge and label it": ("safety", "calibrate", "audit", "map", "annotate", "forget"),
+    "Judge and label it": ("safety", "calibrate", "audit", "score", "map", "annotate", "forget"),
     "Search it": ("similar", "graph"),
     "Train on it": ("freeze", "stats", "cache", "export"),
     "Judge policies": ("rollouts", "compare"),

@@ -1,4 +1,4 @@
-"""The commands that judge recordings and draw them: safety, calibrate, audit, report and show."""
+"""The commands that judge recordings and draw them: safety, calibrate, audit, score, report and show."""
 
 from __future__ import annotations
 
@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, job_options, lake_options, selected, stacked
+from tabero_lake.cli.common import (
+    Output,
+    during_option,
+    job_options,
+    lake_options,
+    selected,
+    stacked,
+    where_option,
+)
 from tabero_lake.cli.text import columns, count, cut
 
 if TYPE_CHECKING:
@@ -210,12 +218,46 @@ def audit_text(result: AuditResult) -> str:
 
 @click.command()
 @_names
+@where_option
+@during_option
+@job_options
+def score(lake: Lake, output: Output, names: tuple[str, ...], where: str | None, during: str | None) -> None:
+    """Rank demos within their task, and say why.
+
+    The columns are stored, so that --where "quality > 0.3" keeps the best 70%. Nothing is dropped.
+    """
+    from tabero_lake.runtime.tables import json_rows
+
+    result = lake.score(selected(lake, names, where, during))
+    worst = [
+        (
+            f"{row['collection']} {row['episode_index']}",
+            f"{row['score_rank']:.2f}",
+            f"{row['score_excess']:.1f}",
+            row["score_reason"],
+            row["range_low_score"],
+        )
+        for row in json_rows(result.table.dropna(subset="score_reason").nlargest(_LISTED, "score_excess"))
+    ]
+    parts = [columns(["episode", "quality", "excess", "pulled down by", "at frames"], worst)] * bool(worst)
+    if result.corrections:
+        parts.append(
+            "\n  ".join(["Commands are out of step with the motion. To correct that:", *result.corrections])
+        )
+    parts.append(
+        f"Scored {count(result.episodes, 'episode')}: {result.ranked:,} ranked in {count(result.tasks, 'task')}"
+    )
+    output.show(vars(result) | {"table": json_rows(result.table)}, "\n\n".join(parts))
+
+
+@click.command()
+@_names
 @click.option("--out", required=True, metavar="FILE.html", help="The page to write.")
 @lake_options
 def report(lake: Lake, output: Output, names: tuple[str, ...], out: str) -> None:
     """Write an HTML report that opens offline.
 
-    It shows what the lake holds, with the results that safety and audit stored.
+    It shows what the lake holds, with the results that safety, audit and score stored.
     """
     lake.report(names or None, out=out)
     output.show({"out": out}, f"Wrote {out}")
@@ -241,4 +283,4 @@ def _listing(heading: str, lines: list[str]) -> str:
     return "\n  ".join([heading, *(cut(line, 400) for line in lines[:_LISTED]), *more])
 
 
-COMMANDS = [safety, calibrate, audit, report, show]
+COMMANDS = [safety, calibrate, audit, score, report, show]
