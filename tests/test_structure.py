@@ -114,6 +114,7 @@ def test_recipes_need_only_numpy_scipy_and_pillow():
 def test_a_worker_starts_without_the_libraries_for_tables():
     modules = (
         "audit.checks",
+        "audit.near",
         "scoring.runs",
         "safety.peaks",
         "curation.calling",

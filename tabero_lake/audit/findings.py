@@ -11,6 +11,7 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
+AUDIT = "audit"
 SEVERITY = {
     "non_finite": "error",
     "rotation_jump": "error",
@@ -40,6 +41,19 @@ class Fault(NamedTuple):
     field: str | None
     frame: int | None
     message: str
+
+
+class Fingerprint(NamedTuple):
+    """What an episode's row keeps, as JSON, for finding its duplicates."""
+
+    digest: str  # of its motion; it starts with the signal and its shape
+    field: str | None  # that holds the motion
+    source: str
+    near: list[str] | None = None  # the digests of motions that nearly repeat it; None until they are sought
+
+    @property
+    def frames(self) -> int:
+        return int(self.digest.partition("(")[2].partition(",")[0])
 
 
 @dataclass(frozen=True)
