@@ -12,18 +12,20 @@ import pandas as pd
 from tabero_lake.episodes.rates import is_known, rates, rates_by_task, safe_success_curve, task_label
 from tabero_lake.episodes.verdicts import describe_rule, unknown_reasons, worst_episodes
 from tabero_lake.errors import warn
+from tabero_lake.model.columns import RANK
 from tabero_lake.model.version import __version__
 from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 from tabero_lake.report.peaks_chart import peak_charts
+from tabero_lake.report.score_charts import coverage_chart, measures_chart
 from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.runtime.tables import json_rows
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.tracks import Tracks
 
-_WORST = 10
+_WORST, _LOWEST = 10, 20
 _MOST_TASKS = 500
 _MOST_LISTED = 100
 
@@ -54,6 +56,7 @@ def write_report(selection: Tracks, out: PathLike) -> None:
         unaudited=len(table) - len(audited),
         safety=_safety(scored) if len(scored) else None,
         audit=_audit(audited) if len(audited) else None,
+        quality=_quality(table),
         most_listed=_MOST_LISTED,
     )
     with replacing(out) as temporary:
@@ -83,6 +86,21 @@ def _curves(scored: pd.DataFrame) -> pd.DataFrame:
     assets = dict(list(scored[scored["d_peak"].notna()].groupby("asset")))
     groups = {"all episodes": scored} | (assets if len(assets) > 1 else {})
     return pd.concat([safe_success_curve(rows).assign(name=name) for name, rows in groups.items()])
+
+
+def _quality(table: pd.DataFrame) -> dict[str, Any] | None:
+    """A row with neither a rank nor a note has not been scored, or has gone stale."""
+    if RANK not in table or (scored := table[table[RANK].notna() | table["score_note"].notna()]).empty:
+        return None
+    lowest = scored.dropna(subset="score_reason").nlargest(_LOWEST, "score_excess")
+    return {
+        "missing": len(table) - len(scored),
+        "lowest": json_rows(lowest),
+        "notes": list(scored["score_note"].value_counts().items()),
+        "fixes": scored["score_lag_fix"].dropna().unique().tolist(),
+        "measures": measures_chart(scored),
+        "coverage": coverage_chart(scored),
+    }
 
 
 def _audit(audited: pd.DataFrame) -> dict[str, Any]:
