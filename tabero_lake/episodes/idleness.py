@@ -7,6 +7,7 @@ from tabero_lake.errors import Unsupported
 from tabero_lake.physics.rotations import continuous
 from tabero_lake.physics.tactile import finger_marker_displacement, in_contact
 from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS, Motion
+from tabero_lake.recipes.signals import signed_rotvecs
 
 NO_COMMAND = 1e-4
 
@@ -15,7 +16,8 @@ def observed(arm: Signals) -> dict[str, np.ndarray]:
     """Where an arm is, in units of how far each value may wander."""
     found = readable(arm, *STILL)
     if "ee_rotvec" in found:
-        found["ee_rotvec"] = continuous(found["ee_rotvec"])
+        with np.errstate(invalid="ignore"):
+            found["ee_rotvec"] = continuous(found["ee_rotvec"])
     return {name: values / STILL[name] for name, values in found.items()}
 
 
@@ -54,7 +56,10 @@ def _poses(robot: Signals, signals: Signals) -> np.ndarray:
     columns = list(found.values())
     if signals.action_kind == "absolute_pose":
         position, rotation = signals.action_target
-        columns += [position / STILL["ee_position"], continuous(rotation.as_rotvec()) / STILL["ee_rotvec"]]
+        columns += [
+            position / STILL["ee_position"],
+            _rotvecs(rotation.as_quat(canonical=True)) / STILL["ee_rotvec"],
+        ]
     elif signals.action_kind == "joint_positions":
         moving = [at for at in range(signals.action.shape[1]) if at not in signals.action_grippers]
         columns.append(signals.action[:, moving] / STILL["joints"])
@@ -79,3 +84,9 @@ def _busy(signals: Signals) -> np.ndarray:
         moving = [at for at, cell in enumerate(signals.cells("action")) if cell in deltas]
         busy |= ~(np.linalg.norm(signals.action[:, moving], axis=1) < NO_COMMAND)
     return busy
+
+
+def _rotvecs(xyzw: np.ndarray) -> np.ndarray:
+    """A tool that points down is near a half turn. Matching the signs first spares `continuous` its slow loop."""
+    flips = np.cumsum(np.append(False, (xyzw[1:] * xyzw[:-1]).sum(axis=1) < 0))
+    return continuous(signed_rotvecs("xyzw", xyzw * (-1.0) ** flips[:, None]))

@@ -5,7 +5,7 @@ import re
 QUALITY, RANK = "quality", "score_rank"  # the same, unless the lake had a `quality` of its own
 LOW_SCORE = "range_low_score"
 # What `quality` is made of. In each, more is worse.
-RANKED_BY = ("disagreement", "unexplained_motion", "novelty")
+RANKED_BY = ("disagreement", "unexplained_motion", "novelty", "odd_ending")
 SCORE_COLUMNS = {
     QUALITY: "Float64",
     RANK: "Float64",

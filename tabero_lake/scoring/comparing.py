@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -16,9 +17,15 @@ FEWEST_DEMOS = 5
 REFERENCE_STEPS = 2**15  # at most, whatever the size of the task
 _NEIGHBOURS = 5
 _TRUSTED = 0.6  # the share of demos that a fit rests on, so up to 40% may be faulty
-_ROUNDS = 4
+_ROUNDS, _STARTS = 3, 8
 _RIDGE = 1e-7
 _RESOLUTION = 1e-3  # of a value's spread; what is left of it below this is rounding
+_SMALL = 0.05  # of a usual size; it is added where a ratio to nearly nothing would decide
+
+
+class Deviation(NamedTuple):
+    value: float
+    steps: np.ndarray  # how much each step adds to it
 
 
 def families(demos: Sequence[Steps]) -> np.ndarray:
@@ -31,24 +38,20 @@ def families(demos: Sequence[Steps]) -> np.ndarray:
     return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
 
 
-def deviations(demos: Sequence[Steps], references: int, wanted: range) -> list[dict[str, np.ndarray]] | None:
-    """For each `wanted` demo, each measure in each step, against the first `references`. None if those are too few."""
+def deviations(demos: Sequence[Steps], references: int, wanted: range) -> list[dict[str, Deviation]] | None:
+    """Each measure of each `wanted` demo, against the first `references`. None if those are too few."""
     if references < FEWEST_DEMOS or not wanted:
         return None
     family = families(demos)
     # One of each family is enough, or copies would outvote the rest.
-    trusted = np.sort(np.unique(family[:references], return_index=True)[1]).tolist()
+    trusted = np.unique(family[:references], return_index=True)[1].tolist()
     if len(trusted) < FEWEST_DEMOS:
         return None
     # The search wants the labels to ascend.
     order = sorted({*trusted, *wanted}, key=lambda number: (family[number], number))
     task = _Task([demos[number] for number in order], np.isin(order, trusted))
-    labels, asked = (np.repeat(each, task.sizes) for each in (family[order], np.isin(order, wanted)))
-    found = task.measures(labels, np.flatnonzero(asked))
-    listed = [number for number in order if number in wanted]
-    edges = np.cumsum([len(demos[number].frames) for number in listed])[:-1]
-    split = {name: dict(zip(listed, np.split(values, edges), strict=True)) for name, values in found.items()}
-    return [{name: own[number] for name, own in split.items()} for number in wanted]
+    found = dict(zip(order, task.measures(family[order], np.isin(order, wanted)), strict=True))
+    return [found[number] for number in wanted]
 
 
 class _Task:
@@ -60,20 +63,47 @@ class _Task:
         self._starts = np.cumsum(self.sizes) - self.sizes
         self._among = np.flatnonzero(np.repeat(reference, self.sizes))
 
-    def measures(self, labels: np.ndarray, queries: np.ndarray) -> dict[str, np.ndarray]:
+    def measures(self, labels: np.ndarray, wanted: np.ndarray) -> list[dict[str, Deviation]]:
+        """Those that need neighbours are 0 for a demo that is not `wanted`."""
         state, action, motion = map(self._standard, ("state", "action", "motion"))
-        groups = self._demos[0].action.groups, self._demos[0].motion.groups
+        _, (_, of_state), (_, of_action), (_, of_motion) = self._demos[0]
+        queries = np.flatnonzero(np.repeat(wanted, self.sizes))
+        near = self._neighbours(state, np.repeat(labels, self.sizes), queries)
         # What the state alone says of a command, as it does of a target, would hide the rest.
-        command = self._residuals(action, groups[0], state)
-        earlier = self._earlier(motion)
-        unexplained = self._residuals(motion, groups[1], np.hstack([state, action, earlier]))
-        near = self._neighbours(state, labels, queries)
-        others = np.median(command[near], axis=1)
-        return {
-            "disagreement": _size(command[queries] - others, groups[0]),
-            "unexplained_motion": _size(unexplained[queries], groups[1]),
-            "novelty": _size(state[queries] - state[near[:, 0]], self._demos[0].state.groups),
+        command = self._residuals(action, of_action, state)
+        disagreement, novelty = np.zeros((2, len(state)))
+        disagreement[queries] = _overall(
+            _sizes(command[queries] - np.median(command[near], axis=1), of_action)
+        )
+        novelty[queries] = _overall(_sizes(state[queries] - state[near[:, 0]], of_state))
+        causes = np.hstack([state, action, self._earlier(motion)])
+        unexplained = _sizes(self._residuals(motion, of_motion, causes), of_motion)
+        # A geometric mean, since no linear fit explains the few steps of a contact.
+        lasting = np.exp(self._means(np.log(unexplained + _SMALL)))
+        ends = state[self._starts + self.sizes - 1]
+        astray = _sizes(ends - np.median(ends[self._reference], axis=0), of_state)
+        ending, at_ends = _overall(self._relative(astray + _SMALL)), np.zeros(len(state))
+        at_ends[self._starts + self.sizes - 1] = ending
+        found = {
+            "disagreement": (self._means(disagreement), disagreement),
+            "unexplained_motion": (_overall(self._relative(lasting)), _overall(unexplained)),
+            "novelty": (self._means(novelty), novelty),
+            "odd_ending": (ending, at_ends),
         }
+        return [
+            {
+                name: Deviation(float(own[n]), steps[start : start + size])
+                for name, (own, steps) in found.items()
+            }
+            for n, (start, size) in enumerate(zip(self._starts, self.sizes, strict=True))
+        ]
+
+    def _means(self, rows: np.ndarray) -> np.ndarray:
+        """Over the steps of each demo."""
+        return (np.add.reduceat(rows, self._starts).T / self.sizes).T
+
+    def _relative(self, of_demos: np.ndarray) -> np.ndarray:
+        return of_demos / np.median(of_demos[self._reference], axis=0)
 
     def _neighbours(self, points: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
         among = self._among[:: -(-len(self._among) // REFERENCE_STEPS)]
@@ -96,14 +126,9 @@ class _Task:
 
     def _scaled(self, rows: np.ndarray, groups: np.ndarray, least: float) -> np.ndarray:
         """So that each group has the size 1 in the median demo. One that only a few demos move weighs little more."""
-        squares = self._squares(rows, groups)
+        squares = self._means(np.square(_sizes(rows, groups)))[self._reference]
         usual = np.maximum(np.median(squares, axis=0), np.quantile(squares, 0.9, axis=0) / 100)
         return rows / np.maximum(np.sqrt(usual), least)[groups]
-
-    def _squares(self, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """The mean square of each group in each reference demo."""
-        sums = np.add.reduceat(np.square(rows), self._starts)[self._reference]
-        return sums @ np.eye(groups[-1] + 1)[groups] / self.sizes[self._reference, None]
 
     def _residuals(self, values: np.ndarray, groups: np.ndarray, causes: np.ndarray) -> np.ndarray:
         """What a linear fit leaves, scaled. It is repeated on the demos that it suits best."""
@@ -111,16 +136,30 @@ class _Task:
         spans = zip(self._starts[self._reference], self.sizes[self._reference], strict=True)
         own = [slice(start, start + size) for start, size in spans]
         grams, products = (np.array([causes[at].T @ each[at] for at in own]) for each in (causes, values))
-        # At first each demo weighs the same, however wild its values are.
-        weights = 1 / np.trace(grams, axis1=1, axis2=2)
-        for _ in range(_ROUNDS):
-            gram = np.tensordot(weights, grams, 1)
-            ridge = _RIDGE * gram[-1, -1] * np.eye(len(gram))
-            left = values - causes @ np.linalg.solve(gram + ridge, np.tensordot(weights, products, 1))
-            misfits = np.log(self._squares(left, groups) + _RESOLUTION**2).sum(axis=1)
-            weights = 1.0 * (misfits <= np.quantile(misfits, _TRUSTED))
-        return self._scaled(left, groups, _RESOLUTION)
+        members = np.eye(groups[-1] + 1)[groups] / self.sizes[self._reference, None, None]
+        totals = np.array([np.square(values[at]).sum(axis=0) for at in own])
+
+        def refined(chosen: np.ndarray) -> tuple[float, np.ndarray]:
+            for _ in range(_ROUNDS):
+                gram = grams[chosen].sum(axis=0)
+                fit = np.linalg.solve(
+                    gram + _RIDGE * gram[-1, -1] * np.eye(len(gram)), products[chosen].sum(axis=0)
+                )
+                left = np.maximum(totals + (fit * (grams @ fit - 2 * products)).sum(axis=1), 0)
+                misfits = np.log((left[:, None] @ members)[:, 0] + _RESOLUTION**2).sum(axis=1)
+                chosen = np.argsort(misfits, kind="stable")[: int(np.ceil(_TRUSTED * len(own)))]
+            return misfits[chosen].sum(), fit
+
+        # A fit of all demos may ignore the very commands that are wrong in some, so single demos are tried too.
+        starts = [np.arange(len(own)), *np.arange(len(own))[:_STARTS, None]]
+        _, fit = min(map(refined, starts), key=lambda each: each[0])
+        return self._scaled(values - causes @ fit, groups, _RESOLUTION)
 
 
-def _size(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(rows).sum(axis=1) / (groups[-1] + 1))
+def _sizes(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The length of each group in each row."""
+    return np.sqrt(np.square(rows) @ np.eye(groups[-1] + 1)[groups])
+
+
+def _overall(sizes: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(sizes).mean(axis=1))

@@ -62,9 +62,8 @@ def _rows(run: Run) -> list[dict[str, Any]]:
         if found is None:
             row["score_note"] = TOO_FEW
             continue
-        for name, values in found[number].items():
-            row[f"score_{name}"] = float(np.sqrt(np.square(values).mean()))
-            row[FRAMES_OF + name] = _highest(values, steps.frames)
+        for name, own in found[number].items():
+            row |= {f"score_{name}": own.value, FRAMES_OF + name: _highest(own.steps, steps.frames)}
     return rows
 
 
