@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, job_options, selected, stacked, where_option
+from tabero_lake.cli.common import Output, job_options, stacked, view_options, viewed, where_option
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
-    from tabero_lake import Lake, Selection
+    from tabero_lake import Lake
     from tabero_lake.export.summary import ExportSummary
 
 
@@ -50,6 +50,12 @@ _selection_options = stacked(
     click.option("--out", required=True, metavar="DIR|URL", help="The folder or s3:// prefix to write to."),
     where_option,
 )
+align_option = _choice(
+    "--align",
+    "pre-action recorded",
+    "pre-action pairs an observation made after its action (LIBERO) with the next action.",
+    "pre-action",
+)
 _force_option = click.option(
     "--force", is_flag=True, help="Replace an earlier export, once the new one is complete."
 )
@@ -64,35 +70,24 @@ _shared_options = stacked(
         callback=_words,
         help="Add these fields, signals or derived arrays; ALIAS=NAME also renames one.",
     ),
-    during_option,
-    click.option("--trim-idle", is_flag=True, help="Cut the idle frames from each episode's ends."),
-    click.option("--resample", type=float, metavar="HZ", help="Lower the rate to this."),
+    click.option(
+        "--leave-out",
+        metavar="NAME",
+        multiple=True,
+        help="Export without this camera, field, note or table; may be repeated.",
+    ),
+    view_options,
     click.option(
         "--cut-to-videos",
         is_flag=True,
         help="Where a video has the wrong length, keep the frames that both have.",
     ),
-    _choice(
-        "--align",
-        "recorded pre-action",
-        "pre-action pairs an observation made after its action (LIBERO) with the next action.",
-        "recorded",
-    ),
-    click.option("--fps", type=float, metavar="N", help="The rate of the recordings. It drops no frame."),
+    align_option,
+    click.option("--fps", type=float, metavar="N", help="The rate of recordings that have none."),
     click.option("--task", metavar="TEXT", help="The instruction of episodes that have none."),
     _force_option,
     job_options,
 )
-
-
-def _viewed(lake: Lake, names: tuple[str, ...], options: dict[str, Any]) -> Selection:
-    """Takes the options that make the selection out of `options`."""
-    selection = selected(lake, names, options.pop("where"), options.pop("during"))
-    if options.pop("trim_idle"):
-        selection = selection.trim_idle()
-    if (rate := options.pop("resample")) is not None:
-        selection = selection.resample(rate, fps=options.pop("fps"))
-    return selection
 
 
 def _show(output: Output, done: ExportSummary, *hints: str) -> None:
@@ -131,7 +126,16 @@ def export() -> None:
 )
 @click.option("--reencode", is_flag=True, help="Encode videos for fast random access, instead of copying.")
 @click.option(
-    "--flatten", is_flag=True, help="Flatten tactile and other tensors, as LeRobot's own tools need."
+    "--flatten/--no-flatten",
+    default=None,
+    help="Give every tensor one axis, as LeRobot's own tools need.  [default: in v3.0]",
+)
+@click.option(
+    "--tolerance-s",
+    type=float,
+    default=1e-4,
+    metavar="S",
+    help="The tolerance_s that you will open the dataset with; long episodes need more than 0.0001.",
 )
 @click.option(
     "--libero-turn",
@@ -147,11 +151,12 @@ def lerobot(
 
     It holds the episodes of the collections or sets NAME, or of all collections.
     """
-    cameras, selection = _cameras(camera, no_cameras), _viewed(lake, names, options)
+    cameras, selection = _cameras(camera, no_cameras), viewed(lake, names, options)
     done = lake.export_lerobot(selection, cameras=cameras, **options)
     then = "Download it, and open" if isinstance(done.path, str) else "Open"
     root = "FOLDER" if isinstance(done.path, str) else repr(str(done.path))
-    _show(output, done, f"{then} it with LeRobotDataset({done.name!r}, root={root})")
+    train = f", episodes=list(range({done.splits['train']}))" if {"train"} < done.splits.keys() else ""
+    _show(output, done, f"{then} it with LeRobotDataset({done.name!r}, root={root}{train})")
 
 
 @export.command(cls=_ExportCommand)
@@ -185,7 +190,7 @@ def rlds(
         if not name or slot.lower() in slots:
             raise UsageError(f"--camera takes SLOT=NAME, once for each slot; found {assignment!r}")
         slots[slot.lower()] = None if name.lower() == "none" else name
-    cameras, selection = _cameras(slots, no_cameras), _viewed(lake, names, options)
+    cameras, selection = _cameras(slots, no_cameras), viewed(lake, names, options)
     done = lake.export_rlds(selection, cameras=cameras, **options)
     hint = f"Open it with tfds.builder_from_directory({str(done.path)!r})"
     _show(output, done, hint, f"For OpenVLA, import {done.path}/register_openvla.py")

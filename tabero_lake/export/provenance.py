@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tabero_lake.export.labels import TRAIN
 from tabero_lake.export.options import Options
 from tabero_lake.model.version import __version__
 
@@ -34,6 +35,12 @@ def origin(selection: Tracks) -> dict[str, Any]:
     }
 
 
+def source_name(episode: Track) -> str:
+    """Without the folders above it, which tell of the user's machine. A TFDS folder is named by its version."""
+    path = PurePosixPath(episode.row["source_file"])
+    return f"{path.parent.name}/{path.name}" if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name
+
+
 def source(episode: Track) -> dict[str, Any]:
     return {
         "collection": episode.collection,
@@ -42,7 +49,8 @@ def source(episode: Track) -> dict[str, Any]:
         "revision": episode.revision,
         **({"recorded_frames": str(episode.view)} if episode.view else {}),
         **({"corrections": dict(episode.stored.named)} if episode.stored.named else {}),
-        **{name: episode.row[name] for name in ("source_file", "source_demo", "source_format", "success")},
+        "source_file": source_name(episode),
+        **{name: episode.row[name] for name in ("source_demo", "source_format", "success")},
     }
 
 
@@ -68,7 +76,7 @@ def provenance(selection: Tracks, options: Options, plan: Plan, notes: Sequence[
         "options": asdict(options),
         "notes": list(notes),
         "fps": plan.fps,
-        "statistics_of": [TRAIN] if TRAIN in plan.splits else list(plan.splits),
+        "statistics_of": plan.trained,
         "features": {key: feature.meaning for key, feature in plan.features.items() if feature.meaning},
         "columns": {key: feature.names for key, feature in plan.features.items() if feature.names},
         # With these two, ingesting the export finds its signals.
@@ -93,7 +101,7 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
         and "action" in plan.features
     ):
         if (binding := recorded.bound("action")) and binding.form:
-            yield "action", f"action:{binding.form}"
+            yield "action", f"action:{binding.form}" + f",turn={binding.turn:g}" * bool(binding.turn)
         grippers = recorded.action_grippers if binding else {}
         for place, ends in grippers.items():
             if ends and len(grippers) == 1:
@@ -108,7 +116,7 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
             arm, columns = f"{part.arm}." * bool(part.arm), f"{key}[{part.start}:{part.stop}]"
             match key in _STATES, part.role, part.unit:
                 case True, "position", "m":
-                    yield f"{arm}ee_position", columns
+                    yield f"{arm}ee_position", columns + f":{part.frame}" * (part.frame in ("base", "world"))
                 case True, "rotation", _:
                     yield f"{arm}ee_rotation", f"{columns}:{part.form}"
                 case True, "joints", "rad":
