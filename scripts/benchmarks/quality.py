@@ -4,6 +4,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ import pandas as pd
 import pusht
 import zarr
 from harness import Bench, Run
+from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
-from tabero_lake import Lake, write_sample
+from tabero_lake import Lake
 
 Demo = dict[str, np.ndarray]
+_NARROW = ("actions", "obs/eef_pose", "obs/arm_joint_pos", "obs/gripper_pos", "obs/gripper_net_force")
 SPOILED = 0.3
 FAULTS = ("noise", "bias", "lag", "swapped columns", "wrong task, elsewhere", "wrong task, backwards")
 
@@ -191,6 +194,7 @@ def _policy(bench: Bench, dataset: Dataset) -> None:
             subsets = {
                 "all": every,
                 "the best 70%": best,
+                "excess below 3": every[table["score_excess"].to_numpy(float) < 3],
                 "a random 70%": np.random.default_rng([seed, 1]).permutation(every)[: len(best)],
                 "the shortest 70%": np.argsort(table["num_frames"].to_numpy())[: len(best)],
             } | ({"the unspoiled": every[~spoiled]} if faults else {})
@@ -216,14 +220,33 @@ def _cost(bench: Bench) -> None:
     lake = bench.lake()
     score, audit = bench.alternate(lambda: first_run("score", lake), lambda: first_run("audit", lake))
     bench.within("Score against audit", score, audit, 2)
-    # The tasks stay and grow, which is what could make a search slow. Rigid demos keep the recordings small.
+    # The tasks stay and grow, which is what could make a search slow.
     runs = []
-    for demos in (5, 10) if bench.small else (50, 500):
-        size = {"tasks": 2, "frames": (60, 90)} if bench.small else {"tasks": 10, "frames": (300, 460)}
-        recordings = bench.generated(
-            f"quality-{demos}", lambda to, n=demos, size=size: write_sample(to, videos=False, demos=n, **size)
-        )
-        bench.command("ingest", recordings, "--name", "soft", "--root", root := bench.scratch("quality-lake"))
-        runs += bench.alternate(lambda root=root: first_run("score", root), repeats=1)
+    for times in (1, 10):
+        recordings = bench.generated(f"quality-{times}", partial(_write_variants, bench.recordings(), times))
+        root = bench.scratch("quality-lake")
+        bench.command("ingest", recordings, "--name", "soft", "--root", root)
+        runs += bench.alternate(partial(first_run, "score", root), repeats=1)
     bench.within("Score on ten times the demos in each task", runs[1], runs[0], 12)
     bench.memory("Score on ten times the demos, memory", runs[1])
+
+
+def _write_variants(recordings: Path, times: int, folder: Path) -> None:
+    """Each demo at so many speeds, so that none is a copy. FEM nodes and markers would take gigabytes."""
+    for source in sorted(recordings.rglob("*.hdf5")):
+        (target := folder / source.relative_to(recordings)).parent.mkdir(parents=True, exist_ok=True)
+        with h5py.File(source) as old, h5py.File(target, "w") as new:
+            new.create_group("data").attrs.update(old["data"].attrs)
+            for demo in old["data"].values():
+                arrays = {path: demo[path][:] for path in _NARROW}
+                frames = len(arrays["actions"])
+                for count in frames + (np.arange(times) - times // 2) * (frames // 30):
+                    group = new.create_group(f"data/demo_{len(new['data'])}")
+                    group.attrs.update({**demo.attrs, "num_samples": count})
+                    at = np.linspace(0, frames - 1, count)
+                    group.update(
+                        {
+                            path: make_interp_spline(range(frames), rows, 1)(at).astype("f4")
+                            for path, rows in arrays.items()
+                        }
+                    )

@@ -38,8 +38,13 @@ def families(demos: Sequence[Steps]) -> np.ndarray:
     return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
 
 
-def deviations(demos: Sequence[Steps], references: int, wanted: range) -> list[dict[str, Deviation]] | None:
-    """Each measure of each `wanted` demo, against the first `references`. None if those are too few."""
+class Compared(NamedTuple):
+    measures: dict[str, Deviation]
+    is_reference: bool  # it is among the distinct demos that say what is usual
+
+
+def deviations(demos: Sequence[Steps], references: int, wanted: range) -> list[Compared] | None:
+    """Of each `wanted` demo, against the first `references`. None if those are too few."""
     if references < FEWEST_DEMOS or not wanted:
         return None
     family = families(demos)
@@ -51,7 +56,7 @@ def deviations(demos: Sequence[Steps], references: int, wanted: range) -> list[d
     order = sorted({*trusted, *wanted}, key=lambda number: (family[number], number))
     task = _Task([demos[number] for number in order], np.isin(order, trusted))
     found = dict(zip(order, task.measures(family[order], np.isin(order, wanted)), strict=True))
-    return [found[number] for number in wanted]
+    return [Compared(found[number], number in trusted) for number in wanted]
 
 
 class _Task:
@@ -119,7 +124,7 @@ class _Task:
 
     def _standard(self, name: str) -> np.ndarray:
         rows = np.concatenate([getattr(each, name).values for each in self._demos])
-        centre = np.median(rows[self._among[::7]], axis=0)
+        centre = np.median(self._means(rows)[self._reference], axis=0)
         # Below single precision, a constant would pass for a value that varies.
         least = np.maximum(1e-5 * np.abs(centre).max(), 1e-9)
         return self._scaled(rows - centre, getattr(self._demos[0], name).groups, least)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_LAG = 15
 _MOST_STEPS = 2000
 _RESOLUTION = 1e-4  # of a motion's variance; no fit counts as closer
-_EVIDENCE = 20  # in log-likelihood: by how much the best lag must beat the usual one, and any but 0 that
+_EVIDENCE = 20  # in log-likelihood: by how much the best lag must beat the median one, and also no lag
 
 
 def estimated_lag(steps: Steps) -> int | None:
@@ -47,8 +47,11 @@ def estimated_lag(steps: Steps) -> int | None:
     members = np.eye(steps.motion.groups[-1] + 1)[steps.motion.groups]
     fits = -len(rows) / 2 * np.log(left @ members / members.sum(axis=0) + _RESOLUTION).sum(axis=1)
     best = int(fits.argmax())
-    if fits[best] - np.median(fits) < _EVIDENCE or best in (0, len(lags) - 1):
+    if (lead := fits[best] - np.median(fits)) < _EVIDENCE or best in (0, len(lags) - 1):
         return None
+    peaks = (fits > np.roll(fits, 1)) & (fits > np.roll(fits, -1))
+    if (peaks & (fits > fits[best] - lead / 4)).sum() > 1:
+        return None  # some columns speak for one lag, and some for another
     return int(lags[best]) if fits[best] - fits[most] >= _EVIDENCE else 0
 
 

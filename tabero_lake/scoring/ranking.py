@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tabero_lake.model.columns import LOW_SCORE, QUALITY, RANK, RANKED_BY
-from tabero_lake.scoring.runs import FRAMES_OF
+from tabero_lake.scoring.runs import FRAMES_OF, IS_REFERENCE
 
 _LEAST_SPREAD = 0.1  # of a logarithm; where demos hardly differ, a few percent must not pass for a fault
 _QUARTILE = 0.6745  # standard deviations
@@ -17,10 +17,10 @@ def ranked(rows: pd.DataFrame, pools: pd.Series) -> pd.DataFrame:
     measures = rows.reindex(columns=[f"score_{name}" for name in RANKED_BY]).set_axis(RANKED_BY, axis=1)
     if (logs := np.log(measures.dropna().astype(float) + 1e-6)).empty:
         return rows
-    by_pool = logs.groupby(pools)
+    usual = logs.where(rows[IS_REFERENCE].eq(True), axis=0).groupby(pools)
     # Faults stretch the upper half, so the lower one tells the spread.
-    spread = (by_pool.transform("median") - by_pool.transform("quantile", 0.25)) / _QUARTILE
-    excesses = (logs - by_pool.transform("median")) / np.hypot(spread, _LEAST_SPREAD) * _WEIGHTS
+    spread = (usual.transform("median") - usual.transform("quantile", 0.25)) / _QUARTILE
+    excesses = (logs - usual.transform("median")) / np.hypot(spread, _LEAST_SPREAD) * _WEIGHTS
     excess = excesses.max(axis=1)
     rank = (excess.groupby(pools).rank(ascending=False) - 1) / (excess.groupby(pools).transform("size") - 1)
     worst = excesses.idxmax(axis=1)[rank < 0.5]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
 
 FRAMES_OF = "frames_of_"  # before a measure: the ranges in which it is highest
+IS_REFERENCE = "is_reference"
 TOO_FEW = (
     f"its task has fewer than {FEWEST_DEMOS} demos that agree in rate, state and action, not counting copies"
 )
@@ -62,7 +63,8 @@ def _rows(run: Run) -> list[dict[str, Any]]:
         if found is None:
             row["score_note"] = TOO_FEW
             continue
-        for name, own in found[number].items():
+        row[IS_REFERENCE] = found[number].is_reference
+        for name, own in found[number].measures.items():
             row |= {f"score_{name}": own.value, FRAMES_OF + name: _highest(own.steps, steps.frames)}
     return rows
 
