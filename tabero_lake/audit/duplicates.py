@@ -42,7 +42,8 @@ def _places(rows: pd.DataFrame, places: pd.DataFrame) -> list[_Original]:
     texts = rows[DIGEST].dropna()
     where = (places.loc[texts.index, name] for name in ("collection", "episode_index"))
     return [
-        _Original(*place, Fingerprint(*json.loads(text))) for text, *place in zip(texts, *where, strict=True)
+        _Original(name, index, Fingerprint(*json.loads(text)))
+        for text, name, index in zip(texts, *where, strict=True)
     ]
 
 

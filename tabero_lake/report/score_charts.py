@@ -74,7 +74,14 @@ def _marks(axis: Axes, rows: pd.DataFrame, x: pd.Series, y: pd.Series, marker: s
     for name, (chosen, colour) in kinds.items():
         if (chosen := chosen & np.isfinite(points).all(axis=0)).any():
             axis.scatter(
-                *points[:, chosen], 12, colour, marker=marker, alpha=0.6, linewidths=0, label=prefix + name
+                points[0, chosen],
+                points[1, chosen],
+                12,
+                colour,
+                marker=marker,
+                alpha=0.6,
+                linewidths=0,
+                label=prefix + name,
             )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -42,6 +41,7 @@ SCORE = "score"
 VERSION = "score-1"
 _FRAMES_PER_TASK = 10_000
 _FEWEST_REFERENCES = 12  # demos, however long they are
+_IDS_PER_COMMAND = 200  # a shell limits the length of an argument
 _READ_BY_ALL = {ROW + name for name in (*TASK_KEYS, "fps") if name != "collection"}
 
 
@@ -74,7 +74,7 @@ def score(job: Job, selection: Tracks) -> ScoreResult:
     shown = shown.join(found.filter(SCORE_COLUMNS))
     has_rank = shown[RANK].notna().to_numpy()
     counts = len(shown), int(has_rank.sum()), sum(bool(has_rank[task].any()) for task in tasks)
-    return ScoreResult(*counts, _corrections(shown), shown)
+    return ScoreResult(*counts, _corrections(selection, shown), shown)
 
 
 def _free_columns(job: Job) -> dict[str, str]:
@@ -183,10 +183,17 @@ def _store(job: Job, selection: Tracks, rows: pd.DataFrame, new: pd.Index) -> No
         job.commit(partial(values.store, job, chosen=chosen))
 
 
-def _corrections(table: pd.DataFrame) -> tuple[str, ...]:
-    """One command for all the episodes that need the same."""
-    ids: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    late = table.dropna(subset="score_lag_fix")
-    for name, id_, fix in zip(late["collection"], late["episode_id"], late["score_lag_fix"], strict=True):
-        ids[name, fix.rpartition(" --where ")[0]][id_] = None
-    return tuple(only_for(command, list(own)) for (_, command), own in ids.items())
+def _corrections(selection: Tracks, table: pd.DataFrame) -> tuple[str, ...]:
+    """Episodes that need the same share a command."""
+    late, commands = table.dropna(subset="score_lag_fix"), []
+    corrections = late["score_lag_fix"].map(lambda fix: fix.rpartition(" --where ")[0])
+    for command, rows in late.groupby(corrections):
+        ids = rows["episode_id"].unique().tolist()
+        if len(ids) == selection.pins[rows["collection"].iloc[0]].pin.version.episodes:
+            # Unlike a correction of the collection, this also replaces those of single episodes.
+            commands.append(f"{command} --where true")
+        else:
+            commands += [
+                only_for(str(command), some) for some in batches(ids, [1] * len(ids), _IDS_PER_COMMAND)
+            ]
+    return tuple(commands)

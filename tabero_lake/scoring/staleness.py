@@ -48,12 +48,20 @@ class Stamps:
         if -1 in places:
             return ""
         mates = np.flatnonzero(np.isin(self._tasks, self._tasks[places])).tolist()
-        # No commit empties the row of a view, so what views read must show here.
-        names: Iterable[str] = sorted(names_read(rows)) if episode_of(keys[0]) != keys[0] else ()
-        facts = [known for name in names if (known := self._pinned.facts.of(name))]
-        return digest(repr(sorted((self._keys[at], [each[at] for each in facts]) for at in mates)).encode())[
-            :16
-        ]
+        stamp: list[object] = [*sorted(self._keys[at] for at in mates)]
+        if episode_of(keys[0]) != keys[0]:
+            # No commit empties the row of a view, so what views read, and the tasks of stretches, must show here.
+            facts = filter(None, map(self._pinned.facts.of, sorted(names_read(rows))))
+            stamp += [[each[at] for at in mates] for each in facts]
+            stamp += self._reworded({self._keys[at][0] for at in mates})
+        return digest(repr(stamp).encode())[:16]
+
+    def _reworded(self, ids: set[str]) -> list[tuple[str, str]]:
+        if (labels := self._pinned.stored(LABELS)) is None or "language" not in labels:
+            return []
+        labels = labels.dropna(subset="language")
+        pairs = zip(labels["episode_id"], labels["language"], strict=True)
+        return sorted((key, text) for key, text in pairs if episode_of(key) in ids)
 
 
 def outdated(rows: pd.DataFrame, pinned: Pinned) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tabero_lake import Lake
-from tests.recorders import write_generic, write_tabero
+from tests.recorders import write_generic, write_libero, write_tabero
 from tests.scoring.demos import lake_of, late, reach
 
 pytestmark = pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
@@ -88,9 +88,28 @@ def test_a_lag_that_all_share_is_added_to_the_one_that_was_said(tmp_path, cli, s
     cli(*shlex.split(fix)[1:], "--root", tmp_path / "root")
     shown = json.loads(cli("score", "--json", "--root", tmp_path / "root", "--workers", 1).stdout)
     assert [row["score_lag"] for row in shown["table"]][:2] == [true - said, 0]
+    lake.name_signals(lake.select(), {"action": f"actions:absolute_pose,lag={said}"})
+    (for_all,) = lake.score().corrections
+    assert cli(*shlex.split(for_all)[1:], "--root", tmp_path / "root").exit_code == 0
+    assert lake.score().table["score_lag"].tolist() == [0] * 5
 
 
 def test_real_demos_have_no_lag(real_data, tmp_path):
     lake = Lake(tmp_path, workers=1)
     lake.ingest(real_data / "isaaclab", "stack")
     assert lake.score().table["score_lag"].tolist() == [0] * 36
+
+
+def test_a_command_that_is_recorded_before_its_observation_is_not_late(tmp_path):
+    def following(number, demo):
+        arm = reach(number)
+        demo.arrays["obs/ee_states"][:] = np.hstack([arm["position"], arm["turn"]])
+        demo.arrays["obs/ee_pos"][:], demo.arrays["obs/ee_ori"][:] = arm["position"], arm["turn"]
+        demo.arrays["actions"][1:, :6] = np.diff(demo.arrays["obs/ee_states"], axis=0) / (
+            [0.05] * 3 + [0.5] * 3
+        )
+
+    lake = Lake(tmp_path / "root", workers=1)
+    lake.ingest(write_libero(tmp_path / "in", lengths=[90] * 2, edit=following), "libero")
+    assert set(lake.episodes()["observation_timing"]) == {"after_action"}
+    assert lake.score().table["score_lag"].tolist() == [0, 0]

@@ -124,3 +124,11 @@ def test_a_recorded_quality_stands_aside(tmp_path):
     lake.score()
     assert lake.episodes()["attr_quality"].tolist() == [9] * 5
     assert lake.episodes()["quality"].max() == 1
+
+
+def test_rewording_one_stretch_outdates_the_others(lake):
+    lake.annotate(lake.select(), range_end=(30, 90))
+    lake.score(lake.select().during("end"))
+    assert "quality" not in lake.episodes()
+    lake.annotate(lake.select().during("end")[:1], language="lift")
+    assert ranked_tasks(lake.select().during("end")) == {"push"}
