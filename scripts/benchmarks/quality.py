@@ -1,6 +1,7 @@
 """Whether `quality` finds synthetic faults planted in real demos, whether that helps a policy, and its cost."""
 
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Callable
@@ -185,7 +186,7 @@ def _policy(bench: Bench, dataset: Dataset) -> None:
             "Push-T simulator", "skipped: pip install 'tabero-lake[sim]', which brings gym-pusht"
         )
     seeds, count = (range(1), 2) if bench.small else (range(100, 103), 60)
-    for title, faults, least in (("noise, bias and lag", FAULTS[:3], 0.2), ("nothing", (), -0.05)):
+    for title, faults, least in (("noise, bias and lag", FAULTS[:3], 0.2), ("nothing", (), 0)):
         shares = []
         for seed in seeds:
             demos, spoiled = planted(dataset, faults, seed)
@@ -227,6 +228,8 @@ def _cost(bench: Bench) -> None:
         root = bench.scratch("quality-lake")
         bench.command("ingest", recordings, "--name", "soft", "--root", root)
         runs += bench.alternate(partial(first_run, "score", root), repeats=1)
+    ranked = [int(re.findall(r"([\d,]+) ranked", each.result)[-1].replace(",", "")) for each in runs]
+    bench.agree(ranked[1] == 10 * ranked[0] > 0, "the number of demos that were ranked")
     bench.within("Score on ten times the demos in each task", runs[1], runs[0], 12)
     bench.memory("Score on ten times the demos, memory", runs[1])
 
