@@ -15,6 +15,7 @@ NAMES = (
     "reading",
     "slicing",
     "safety",
+    "quality",
     "curation",
     "training",
     "recipes",

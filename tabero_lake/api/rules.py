@@ -3,6 +3,7 @@
 from typing import Any
 
 from tabero_lake.ingest.reread import reread
+from tabero_lake.model.views import OF_VIEW
 from tabero_lake.sources.adapters import RULES_VERSION
 from tabero_lake.store.snapshot import Rules
 
@@ -14,10 +15,16 @@ def _completed(table: Any) -> Any:
     return table.assign(safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna()))
 
 
-def _duplicates(tables: dict[str, Any]) -> dict[str, Any]:
+def _duplicates(tables: dict[str, Any], opened: Any) -> dict[str, Any]:
     from tabero_lake.audit.duplicates import across
 
     return across(tables)
+
+
+def _ranks(tables: dict[str, Any], opened: Any) -> dict[str, Any]:
+    from tabero_lake.scoring.staleness import without_outdated
+
+    return without_outdated(tables, opened)
 
 
 def _show_set(job: Any, state: Any, name: str) -> None:
@@ -26,4 +33,5 @@ def _show_set(job: Any, state: Any, name: str) -> None:
     show_set(job, state, name)
 
 
-RULES = Rules(RULES_VERSION, reread, _completed, {"audit": _duplicates}, _show_set)
+_RELATED = {"audit": _duplicates, "score": _ranks, OF_VIEW + "score": _ranks}
+RULES = Rules(RULES_VERSION, reread, _completed, _RELATED, _show_set)
