@@ -24,7 +24,7 @@ Policy = Callable[[dict], np.ndarray]
 @tabero_lake.recipe(state="state")
 def scene(state: np.ndarray) -> np.ndarray:
     """Where the pusher and the block are, in pixels. The block's angle counts as the place of a point on its rim."""
-    return np.c_[state[:, :2] / 2, state[:, 2:4], 100 * np.cos(state[:, 4]), 100 * np.sin(state[:, 4])]
+    return np.c_[state[:, :4], 100 * np.cos(state[:, 4]), 100 * np.sin(state[:, 4])]
 
 
 def played(seed: int, control: Callable[[np.ndarray], np.ndarray]) -> dict:

@@ -47,8 +47,12 @@ def write_report(selection: Tracks, out: PathLike) -> None:
         version=__version__,
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         collections=holdings(table),
+        names=selection.names,
         versions=selection.versions,
         overall=json_rows(rates(table, []))[0],
+        labelled=json_rows(rates(table[table["success"].notna()], []))[0]
+        if table["success"].count()
+        else None,
         is_known=is_known,
         tasks=[{**task, "label": task_label(task)} for task in tasks[:_MOST_TASKS]],
         tasks_left_out=len(tasks[_MOST_TASKS:]),
@@ -70,7 +74,15 @@ def _seen(table: pd.DataFrame, column: str) -> pd.DataFrame:
 
 def _safety(scored: pd.DataFrame) -> dict[str, Any]:
     rules = defaultdict(list)
-    for row in json_rows(scored.drop_duplicates("collection")):
+    settings = [
+        "collection",
+        "safety_rule",
+        "thresholds",
+        "thresholds_method",
+        "threshold_max",
+        "threshold_rms",
+    ]
+    for row in json_rows(scored.drop_duplicates(settings)):
         rules[describe_rule(row)].append(row["collection"])
     return {
         "rules": rules,

@@ -29,7 +29,7 @@ def peak_charts(table: pd.DataFrame) -> list[dict[str, object]]:
                 keys = ["collection", "suite", "asset", "task_id"]
                 if len(rows.drop_duplicates(keys)) > _MOST_TASK_ROWS:
                     keys = ["collection", "asset"]
-                groups = [group for _, group in rows.groupby(keys, dropna=False)]
+                groups = [group for _, group in rows.groupby([*keys, limit], dropna=False)]
                 png = base64.b64encode(_chart(groups[:_MOST_ROWS], keys, peak, limit)).decode()
                 charts.append({"title": _AXIS_TITLES[peak], "png": png, "left_out": len(groups[_MOST_ROWS:])})
     return charts
