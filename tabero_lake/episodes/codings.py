@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def video_pictures(
         wanted = list(run)[::-1]
         if not after:
             raise ValueError(f"row {wanted[-1]} comes before the first key frame")
-        decoder = av.VideoCodecContext.create(VIDEO_CODECS[codec], "r")
+        decoder: Any = av.CodecContext.create(VIDEO_CODECS[codec], "r")
         try:
             for packet in chain(packets(int(keys[after - 1]), wanted[0] + 1), [None]):
                 for frame in decoder.decode(packet):

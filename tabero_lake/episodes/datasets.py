@@ -152,8 +152,8 @@ def episode_dataset(episode: Track, names: Names = None, *, chunks: Chunks = _US
             variables[name] = lazy.variable(name, chunks)
 
     coords = _labels(dimensions) | {"frame_index": (FRAME, np.arange(episode.num_frames))}
-    for dim, (name, shape) in clocks.items():
-        times = _Rows(partial(joined.take, episode, name), shape, np.dtype(np.int64))
+    for dim, (name, rows) in clocks.items():
+        times = _Rows(partial(joined.take, episode, name), rows, np.dtype(np.int64))
         coords[dimensions.stream_coordinates(dim)[0]] = Lazy(times, (dim,), {"units": "ns"}).coordinate()
     return _Origin([episode]).of(xr.Dataset(variables, coords, attrs[""]))
 
@@ -200,7 +200,7 @@ def _joined_dataset(
     # A field is as it was recorded, and has labels and units only where all its episodes agree on them.
     computed = [name for name in names if not any(name in each.kind.fields for each in kinds.examples)]
     check_names(kinds.examples, computed)
-    variables, irregular, streams = {}, {}, {}
+    variables, irregular, streams = {}, {}, dict[str, Joined]()
     for name in listed:
         source = Joined.of(selection, name, kinds, ends)
         _check_filling(source, asked=bool(names))

@@ -46,8 +46,7 @@ def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery
     datasets = _datasets(below)
     loose = {file for file in below if not _is_member(file, datasets)}
     loose -= {files.sidecar(file) for file in loose} - set(given)
-    for log in sorted(filter(LOG_NAME.search, loose), key=natural_key):
-        loose -= set(files.companions(log)) if log in loose else set()
+    loose -= _later_parts(loose)
     seen: dict[str, str] = {}
     named = {*given, *datasets}
     for path in sorted(loose | set(datasets), key=lambda path: (natural_key(path), path)):
@@ -80,6 +79,14 @@ def from_memory(episodes: Iterable[Any], job: Location, signals: Collection[str]
         else:
             found.outcomes.append(Outcome(place, None, "skipped", f"the same episode as {seen[path]}"))
     return found
+
+
+def _later_parts(paths: set[str]) -> set[str]:
+    """The files that are read with the first part of a split log."""
+    taken: set[str] = set()
+    for log in sorted(map(files.resolved, filter(LOG_NAME.search, paths)), key=natural_key):
+        taken.update(() if log in taken else files.companions(log))
+    return {path for path in paths if files.resolved(path) in taken} if taken else taken
 
 
 def _datasets(paths: Iterable[str]) -> dict[str, files.Dataset]:

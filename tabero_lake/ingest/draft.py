@@ -387,7 +387,8 @@ def _key(scan: Scan) -> str:
     stem = (
         Path(scan.found.path).stem if files.is_file(scan.found.path) else files.default_name(scan.found.path)
     )
-    return f"{stem.encode(errors='replace').decode()}-{scan.digest[:8]}"
+    digest = Framing.of(scan.framing).mixed_into(scan.digest) if scan.framing else scan.digest
+    return f"{stem.encode(errors='replace').decode()}-{digest[:8]}"
 
 
 def _lost(earlier: EpisodeRecord, demo: ScannedDemo) -> str | None:

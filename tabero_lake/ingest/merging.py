@@ -241,7 +241,7 @@ def _same_state(theirs: EpisodeRecord, ours: dict[str, EpisodeRecord]) -> bool:
 
 def _bearing(source: SourceRecord) -> tuple[object, ...]:
     """What a source's record says of its episodes."""
-    return source.format, source.digest, source.fps, source.task
+    return source.format, source.digest, source.fps, source.task, source.framing
 
 
 class _File(NamedTuple):

@@ -13,7 +13,7 @@ from tabero_lake.errors import Refusal
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location, S3Location, locate
 from tabero_lake.sources import limits
-from tabero_lake.sources.logs.parts import LOG_NAME, ROSBAG_MARK, describes_a_bag, following_parts
+from tabero_lake.sources.logs.parts import LOG_NAME, LOG_STARTS, ROSBAG_MARK, describes_a_bag, following_parts
 
 # Sizes and stamps, by path from a folder.
 Listing = dict[str, tuple[int, str]]
@@ -43,7 +43,12 @@ def is_remote(path: str) -> bool:
 
 
 def is_log(path: str) -> bool:
-    return bool(LOG_NAME.search(path) and is_file(path)) or is_marked(path, ROSBAG)
+    """By its name or else its content, since a link into a cache leads to a file that is named by a digest."""
+    if path.endswith((".hdf5", ".h5", ".npz", ".zip")):
+        return False
+    if not is_file(path):
+        return is_marked(path, ROSBAG)
+    return bool(LOG_NAME.search(path)) or place(path).read_ranges([(0, 16)])[0].startswith(LOG_STARTS)
 
 
 def is_spooled(path: str) -> bool:

@@ -14,6 +14,7 @@ from tabero_lake.model.fields import Attributes
 from tabero_lake.model.values import is_number, objects
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources import limits
+from tabero_lake.sources.adapters.base import positive
 from tabero_lake.sources.container import WHOLE_FILE
 from tabero_lake.sources.files import MEMORY
 from tabero_lake.sources.spool import Spool, SpooledDemo, spool_of
@@ -44,7 +45,7 @@ def spool_episode(episode: Any, job: Location, signals: Collection[str]) -> str:
         for start in range(0, max(1, len(values)), step):
             spool.append(path, values[start : start + step])
     rows = {path: (0, len(values)) for path, values in arrays.items()}
-    said = {"fps": rate} if (rate := attrs.get("", {}).get("fps")) else {}
+    said = {"fps": rate} if (rate := positive(attrs.get("", {}).get("fps"))) else {}
     demo = SpooledDemo(_frames(arrays, signals), rows, attrs, said)
     spool.finish([spool.columns[path].field(path) for path in arrays], {WHOLE_FILE: demo}, "generic", {}, [])
     return source

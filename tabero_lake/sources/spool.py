@@ -93,34 +93,33 @@ class Spool:
 
     def __init__(self, folder: Location, columns: dict[str, Column] | None = None) -> None:
         self.folder, self.columns = folder, columns or {}
-        self._file, self._buffer = 0, bytearray()
+        self._file, self._size, self._buffer = 0, 0, list[Any]()
 
     def append(self, path: str, values: np.ndarray, start: int | None = None) -> None:
-        """Rows before `start` that were never given are missing."""
+        """Rows before `start` that were never given are missing. `values` must stay as they are until `flush`."""
         column, form = self.columns.setdefault(path, Column()), Form.of(values)
-        start, offset, same, longest = column.rows if start is None else start, len(self._buffer), None, 0
+        start, offset, same, longest = column.rows if start is None else start, self._size, None, 0
         if not values.dtype.hasobject:
-            self._buffer += np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+            self._buffer.append(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+            self._size += values.nbytes
         elif form.type == TEXT and values.size and (distinct_rows(values) == values.flat[0]).all():
             same, longest = values.flat[0], len(values.flat[0])
         else:
             items = [each.encode() for each in values.flat] if form.type == TEXT else list(values.flat)
             sizes = [0, *map(len, items)]
             longest = max(sizes)
-            for data in (np.cumsum(sizes, dtype="<i8").tobytes(), *items):
-                self._buffer += data
+            self._buffer += [np.cumsum(sizes, dtype="<i8").tobytes(), *items]
+            self._size += 8 * len(sizes) + sum(sizes)
         column.pieces.append(_Piece(start, len(values), form, self._file, offset, longest, same))
         column.rows = start + len(values)
-        if len(self._buffer) >= _FILE_BYTES:
+        if self._size >= _FILE_BYTES:
             self.flush()
 
     def flush(self) -> None:
         """Only then can the rows be read."""
-        if self._buffer:
-            (self.folder / str(self._file)).write(
-                self._buffer if self.folder.is_local else bytes(self._buffer)
-            )  # type: ignore[arg-type]
-            self._file, self._buffer = self._file + 1, bytearray()
+        if self._size:
+            (self.folder / str(self._file)).write(b"".join(self._buffer))
+            self._file, self._size, self._buffer = self._file + 1, 0, []
 
     def finish(
         self,

@@ -1,14 +1,17 @@
 """Columns whose rows came in pieces of different types and shapes, or not at all."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabero_lake.errors import Refusal
 from tabero_lake.model.values import BYTE_RUNS, numpy_type, objects
 
 TEXT = "text:str"
+_MOST_PADDING, _HARMLESS_ITEMS = 16, 2**22
 # By path. A row is a message. Texts are objects, and so are runs of bytes.
 Table = dict[str, np.ndarray]
 Rows = slice | np.ndarray
@@ -50,10 +53,15 @@ def common_form(forms: Iterable[Form], complete: bool) -> Form:
     )
 
 
-def joined(count: int, parts: Sequence[tuple[Rows, np.ndarray]], form: Form | None = None) -> np.ndarray:
+def joined(count: int, parts: Sequence[tuple[Rows, np.ndarray]], given: Form | None = None) -> np.ndarray:
     """So many rows, of which `parts` has some. The rest is NaN or empty."""
     complete = sum(len(values) for _, values in parts) == count
-    form = form or common_form((Form.of(values) for _, values in parts), complete)
+    form = given or common_form((Form.of(values) for _, values in parts), complete)
+    real = sum(values.size for _, values in parts)
+    if not given and count * math.prod(form.shape) > max(_HARMLESS_ITEMS, _MOST_PADDING * real):
+        raise Refusal(
+            f"padding rows to {form.shape} would pass the limit of {_MOST_PADDING} times their values"
+        )
     whole = np.empty((count, *form.shape), numpy_type(form.type))
     if not complete or any(values.shape[1:] != form.shape for _, values in parts):
         whole[...] = {TEXT: "", BYTE_RUNS: b""}.get(form.type, np.nan)

@@ -43,16 +43,11 @@ class RobotLog(Adapter):
     def facts(self, demo: Demo) -> Facts:
         topics = {name: own[ABOUT] for name, own in demo.tree.attrs.items() if ABOUT in own}
         found = signals_in(demo.tree.fields, topics)
-        joints = found.get("joints")
-        first = (
-            demo.tree.fields[joints.field].meaning.labels[joints.columns][0]
-            if isinstance(joints, Binding)
-            else ""
-        )  # type: ignore[index]
+        arm = joints.evidence if isinstance(joints := found.get("joints"), Binding) else ""
         given = demo.attr("fps", FRAME_TIME)
         return super().facts(demo) | {
             "fps": given or rate_from_timestamps(demo, FRAME_TIME, 1e-9),
-            "robot": _FRANKAS.get(first.partition("_")[0]),
+            "robot": next((robot for name, robot in _FRANKAS.items() if f" {name}_joint" in arm), None),
             "action_kind": "unknown",
             "recovered": demo.attr("recovered", FRAME_TIME),
             "_by_camera": not given,

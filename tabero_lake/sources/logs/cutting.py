@@ -39,6 +39,7 @@ class Cutter:
         self, streams: dict[str, Stream], spool: Spool, framing: Framing, bindings: Bindings
     ) -> None:
         self._streams, self._spool, self._framing = streams, spool, framing
+        self.latest = ""  # a stream for which the frames of an uncut log wait for most of it
         self._owners = {path: each for each in streams.values() for path in each.paths.values()}
         bound = {name: each for name, each in bindings.items() if isinstance(each, Binding)}
         bound |= self._named(framing.signals)
@@ -75,7 +76,8 @@ class Cutter:
 
     def cuts(self) -> tuple[list[Cut], int]:
         """The episodes, and how many more had no frame."""
-        windows = self._windows()
+        if not (windows := self._windows()):
+            return [], 0
         spans = self._spans(windows)
         ticks = None if self._framing.fps else np.unique(self._times(self._camera))
         cuts, kept = [], []
@@ -138,18 +140,22 @@ class Cutter:
     def _spans(self, windows: list[_Window]) -> list[tuple[int, int]]:
         """In each window: from when every bound signal has spoken, to the last message of any."""
         starts, stops = (np.array([window[end] for window in windows], np.int64) for end in (0, 1))
-        firsts, lasts, by_gaps = [], [], isinstance(self._framing.cut, float)
+        names, firsts, lasts, by_gaps = [], [], [], isinstance(self._framing.cut, float)
         for stream, columns in self._sources or [(each, None) for each in self._streams.values()]:
             for times in self._speaking(stream, columns):
                 after = np.searchsorted(times, starts)
                 first = np.append(times, _EVER)[after]
                 # After a gap, what was said before it is stale, unless nothing more is said.
                 holds = (after > 0) & ((first >= stops) if by_gaps else True)
+                names.append(stream.name)
                 firsts.append(np.where(holds, starts, first))
             times = np.sort(self._times(stream))
             lasts.append(np.append(-_EVER, times)[np.searchsorted(times, stops)])
         first = np.max(firsts, axis=0) if self._sources else np.min(firsts, axis=0)
-        return list(zip(first.tolist(), np.max(lasts, axis=0).tolist(), strict=True))
+        spans = list(zip(first.tolist(), np.max(lasts, axis=0).tolist(), strict=True))
+        if self._framing.said("cut") is None and 2 * spans[0][0] > int(np.min(firsts)) + spans[0][1] + 10**9:
+            self.latest = names[np.argmax(firsts)]
+        return spans
 
     def _speaking(self, stream: Stream, columns: Any) -> list[np.ndarray]:
         """The ascending times of a source, or of each of its joints where not all messages have all."""

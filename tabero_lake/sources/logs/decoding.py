@@ -23,7 +23,7 @@ from tabero_lake.model.text import natural_key
 from tabero_lake.sources import limits
 from tabero_lake.sources.container import READ_ERRORS
 from tabero_lake.sources.logs.records import ZSTD, Channel
-from tabero_lake.sources.tables import Rows, Table, merged, stacked
+from tabero_lake.sources.tables import Table, merged, stacked
 
 Row = dict[str, Any]
 _ERRORS = (*READ_ERRORS, SerdeError, TypesysError, struct.error, zstandard.ZstdError, AssertionError)
@@ -75,10 +75,12 @@ class Decoder:
             with suppress(*_ERRORS):
                 singles[number] = self._read(messages[number])
                 done[number] = True
-        parts += [(np.array(list(singles)), stacked(list(singles.values())))] if singles else []
         places = np.cumsum(done) - 1
-        placed: list[tuple[Rows, Table]] = [(places[rows], table) for rows, table in parts]
-        return merged(int(done.sum()), placed), done
+        try:
+            parts += [(np.array(list(singles)), stacked(list(singles.values())))] if singles else []
+            return merged(int(done.sum()), [(places[rows], table) for rows, table in parts]), done
+        except Refusal:  # their shapes are too far apart
+            return {}, np.zeros_like(done)
 
 
 def _below(path: str, row: Row) -> Row:
@@ -210,7 +212,7 @@ class _View:
         start = self._at + (-(self._at - 4) % dtype.itemsize if self._cdr else 0)
         self._at = start + count * dtype.itemsize
         values = self._matrix[:, start : self._at]
-        return values != 0 if name == "bool" else values.view(dtype.newbyteorder(self._order)).astype(dtype)
+        return values != 0 if name == "bool" else values.view(self._order + dtype.str[1:]).astype(dtype)
 
 
 def _side_by_side(items: list[Table]) -> Table:

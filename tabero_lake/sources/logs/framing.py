@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import xxhash
+
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.runtime.files import PathLike
 
@@ -21,6 +23,7 @@ class Framing(NamedTuple):
     clock: str = ""
     msgs: str = ""
     recover: bool = False
+    msgs_digest: str = ""
     signals: Mapping[str, str] = {}  # those that had been named when it was first framed
 
     @classmethod
@@ -39,10 +42,11 @@ class Framing(NamedTuple):
         if clock not in (None, *_CLOCKS):
             raise UsageError(unknown_name("--clock", str(clock), _CLOCKS))
         folder = "" if msgs is None else os.path.realpath(Path(msgs).expanduser())
-        if folder and not any(Path(folder).rglob("*.msg")):
+        texts = [file.read_bytes() for file in sorted(Path(folder).rglob("*.msg"))] if folder else []
+        if folder and not texts:
             raise UsageError(f"--msgs takes a folder that holds PACKAGE/msg/NAME.msg; found none in {folder}")
         cut = cut.strip("/") if isinstance(cut, str) else float(cut or 0) or ""
-        return cls(fps and float(fps), cut, clock or "", folder, recover)
+        return cls(fps and float(fps), cut, clock or "", folder, recover, _digest(texts) if texts else "")
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Framing":
@@ -59,10 +63,20 @@ class Framing(NamedTuple):
     def updated(self, given: "Framing") -> "Framing":
         """Naming another signal is no reason to move the frames, unless they move anyway."""
         new = self._replace(
-            **{name: said for name in (*_SHAPING, "recover") if (said := getattr(given, name))}
+            **{name: said for name in (*_SHAPING, "recover", "msgs_digest") if (said := getattr(given, name))}
         )
         return new._replace(signals=given.signals) if self.changes(new) else new
 
     def changes(self, other: "Framing") -> list[str]:
         """The options by which the other makes other episodes."""
-        return [name for name in _SHAPING if self.said(name) != other.said(name)]
+        changed = [name for name in _SHAPING if self.said(name) != other.said(name)]
+        return changed or ["msgs"] * (self.msgs_digest != other.msgs_digest)
+
+    def mixed_into(self, digest: str) -> str:
+        """A log's digest, such that no lake gives an id made of it to an episode with other frames."""
+        options = [self.said(name) for name in ("fps", "cut", "clock", "msgs_digest")]
+        return _digest([digest, options, sorted(self.signals.items())])
+
+
+def _digest(values: list[Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(values).encode())

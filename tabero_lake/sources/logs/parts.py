@@ -6,6 +6,7 @@ from functools import lru_cache
 from tabero_lake.runtime.location import Location
 
 LOG_NAME = re.compile(r"\.(bag(\.active)?|(mcap|db3)(\.zstd)?)$", re.IGNORECASE)
+LOG_STARTS = (b"\x89MCAP", b"#ROSBAG", b"SQLite format 3")
 ROSBAG_MARK = "metadata.yaml"
 _DATE = r"\d{4}(?:-\d\d){5}"  # `rosbag record` gives each part its own
 _NUMBERED = re.compile(rf"(.*/)(.*?)({_DATE})?_(\d+)(\.bag|\.mcap|\.db3)(?:\.active|\.zstd)?")

@@ -63,7 +63,7 @@ class Inbox:
         self.mail: dict[tuple[str, ...], Mail] = {}
         self.faults: list[str] = []  # that were passed over
         self.metadata: dict[str, str] = {}
-        self.attachments: list[str] = []
+        self.left_out: list[str] = []
         self._recover = recover
 
     def open(self, topic: str, type_: str, encoding: str, definition: bytes) -> Mail:
@@ -214,7 +214,7 @@ class _Mcap:
             record = mcap.Metadata.read(stream)
             self._inbox.metadata |= {f"{record.name}/{key}": text for key, text in record.metadata.items()}
         elif opcode == Opcode.ATTACHMENT:
-            self._inbox.attachments.append(mcap.Attachment.read(stream).name)
+            self._inbox.left_out.append(f"its attachment {mcap.Attachment.read(stream).name}")
 
     def _declare(self, channel: mcap.Channel) -> None:
         schema = self._schemas.get(channel.schema_id)
@@ -338,7 +338,7 @@ def _read_database(
     size = 0
     for topic, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
         _, times, messages = mail[topic]
-        size += len(data)
+        size += len(data) + 32  # small ones take memory too
         times.append(time)
         messages.append(data)
         if size > 2**20:

@@ -16,7 +16,7 @@ from tabero_lake.sources.logs import records
 from tabero_lake.sources.logs.cutting import Cutter
 from tabero_lake.sources.logs.decoding import Decoder
 from tabero_lake.sources.logs.framing import Framing
-from tabero_lake.sources.logs.parts import ROSBAG_MARK, following_parts
+from tabero_lake.sources.logs.parts import LOG_NAME, ROSBAG_MARK, following_parts
 from tabero_lake.sources.logs.streams import NAMED, UNDECODED, Stream, choose_clocks
 from tabero_lake.sources.logs.topics import Topics
 from tabero_lake.sources.spool import Spool, SpooledDemo
@@ -72,6 +72,8 @@ class _Log:
         try:
             about = yaml.load(text, yaml.CSafeLoader)["rosbag2_bagfile_information"]
             names = [PurePosixPath(name).name for name in about["relative_file_paths"]]
+            others = [name for name in place.children() if LOG_NAME.search(name) and name not in names]
+            self._inbox.left_out += [f"{name}, which its {ROSBAG_MARK} does not list," for name in others]
             return [place / name for name in names], int(about.get("message_count", 0))
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise Refusal(
@@ -117,11 +119,12 @@ class _Log:
                 self._topics.hold_joints(stream)
             fields |= self._describe(stream, attrs.setdefault(stream.name, {}))
         bindings = signals_in(fields, {name: own[ABOUT] for name, own in attrs.items()})
-        cuts, empty = Cutter(streams, spool, self._framing, bindings).cuts()
+        cuts, empty = (cutter := Cutter(streams, spool, self._framing, bindings)).cuts()
         no_frame = "no moment at which every bound signal has spoken"
         if not cuts:
             raise Refusal(f"it has no frames: there is {no_frame if empty else 'no episode by its marker'}")
         gaps += [f"{empty} of its episodes are left out, as they have {no_frame}"] * bool(empty)
+        gaps += [f"most of it has no frames, as {cutter.latest} starts late"] * bool(cutter.latest)
         gaps += [f"only part of it was recovered: {faults[0]}"] if faults else []
         demos, at = {}, 0
         for number, cut in enumerate(cuts):
@@ -161,9 +164,13 @@ class _Log:
                 pictures = (
                     stream.encoding and f"they are not whole pictures of a known encoding ({stream.encoding})"
                 )
-                why = self._unknown.get(topic) or pictures or f"they do not fit the type {stream.type}"
+                why = (
+                    self._unknown.get(topic)
+                    or pictures
+                    or f"they do not fit the type {stream.type}, or one array"
+                )
                 kept = name.replace("/", ".")
                 gaps.append(f"{stream.rows:,} messages of {topic} are kept as bytes in {kept}.data, as {why}")
             elif name != stream.of:
                 gaps.append(f"{topic} changes its type or its pictures' form, so it goes on as {name}")
-        return gaps + [f"its attachment {name} is not kept" for name in self._inbox.attachments]
+        return gaps + [f"{each} is not kept" for each in self._inbox.left_out]

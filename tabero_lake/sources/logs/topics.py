@@ -112,7 +112,7 @@ class Topics:
         }
         distinct = distinct_rows(names)
         given = np.broadcast_to(distinct != "", names.shape)
-        fits = given.any(axis=1)
+        fits = np.asarray(given.any(axis=1))
         for each in values.values():
             fits &= ~(~np.isnan(each) & (np.arange(each.shape[1]) >= given.sum(axis=1)[:, None])).any(axis=1)
         if not fits.all():
@@ -191,7 +191,7 @@ def _take(table: Table, rows: np.ndarray) -> Table:
 
 def _unpadded(table: Table) -> Table:
     """Without the last columns that only other rows had filled."""
-    found = {}
+    found: Table = {}
     for name, values in table.items():
         if values.ndim == 2 and values.dtype.kind in "fO":
             used = (values != "" if values.dtype.hasobject else ~np.isnan(values)).any(axis=0)
