@@ -34,6 +34,19 @@ def discard_spools(job: Location) -> None:
         (job / _SPOOLS).remove()
 
 
+class Placed(bytes):
+    """Bytes that lie just so in a file on a disk. A spool points at them, and makes no copy."""
+
+    file: str
+    offset: int
+
+    @classmethod
+    def at(cls, data: Any, file: str, offset: int) -> "Placed":
+        placed = cls(data)
+        placed.file, placed.offset = file, offset
+        return placed
+
+
 class _Piece(NamedTuple):
     """Some rows in a file. Texts and runs of bytes follow the offsets at which they lie."""
 
@@ -44,6 +57,7 @@ class _Piece(NamedTuple):
     offset: int
     longest: int
     same: str | None  # the text of every item, which then takes no space
+    source: str  # the file in which its items lie; it then has only an offset and a length for each
 
 
 @dataclass
@@ -99,18 +113,24 @@ class Spool:
         """Rows before `start` that were never given are missing. `values` must stay as they are until `flush`."""
         column, form = self.columns.setdefault(path, Column()), Form.of(values)
         start, offset, same, longest = column.rows if start is None else start, self._size, None, 0
+        source = ""
         if not values.dtype.hasobject:
             self._buffer.append(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
             self._size += values.nbytes
         elif form.type == TEXT and values.size and (distinct_rows(values) == values.flat[0]).all():
             same, longest = values.flat[0], len(values.flat[0])
+        elif len(sources := {getattr(each, "file", "") for each in values.flat}) == 1 and all(sources):
+            places = np.array([(each.offset, len(each)) for each in values.flat], "<i8")
+            source, longest = sources.pop(), int(places[:, 1].max())
+            self._buffer.append(places.tobytes())
+            self._size += places.nbytes
         else:
             items = [each.encode() for each in values.flat] if form.type == TEXT else list(values.flat)
             sizes = [0, *map(len, items)]
             longest = max(sizes)
             self._buffer += [np.cumsum(sizes, dtype="<i8").tobytes(), *items]
             self._size += 8 * len(sizes) + sum(sizes)
-        column.pieces.append(_Piece(start, len(values), form, self._file, offset, longest, same))
+        column.pieces.append(_Piece(start, len(values), form, self._file, offset, longest, same, source))
         column.rows = start + len(values)
         if self._size >= _FILE_BYTES:
             self.flush()
@@ -168,6 +188,11 @@ class Spool:
         if not dtype.hasobject:
             size = items * dtype.itemsize
             return np.frombuffer(data(start * size, (stop - start) * size), dtype).reshape(shape)
+        if piece.source:
+            places = np.frombuffer(data(16 * start * items, 16 * (stop - start) * items), "<i8")
+            return objects(Location(piece.source).read_ranges(places.reshape(-1, 2).tolist()), dtype).reshape(
+                shape
+            )
         ends = np.frombuffer(data(8 * start * items, 8 * ((stop - start) * items + 1)), "<i8").tolist()
         whole = data(8 * (piece.rows * items + 1) + ends[0], ends[-1] - ends[0])
         runs = [whole[low - ends[0] : high - ends[0]] for low, high in pairwise(ends)]

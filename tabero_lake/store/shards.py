@@ -27,6 +27,7 @@ SHARD_ROWS = 8192
 # A sensor's stream has many rows for each frame.
 STREAM_CHUNK_ROWS, STREAM_SHARD_ROWS = 2048, 32768
 _LEVEL = 1
+_COMPRESSED = (b"\xff\xd8\xff", b"\x89PNG", b"\0\0\0\1")  # JPEG, PNG and video gain next to nothing
 _VARIABLE_LENGTH = {TEXT: VLenUTF8(), BYTES: VLenBytes()}
 # An append writes each array's last shard again, so a shard is no longer than it takes to reach both of these.
 _APPENDED_BYTES, _APPENDED_FRAMES = 2**18, 1024
@@ -202,7 +203,8 @@ def encode_blocks(spec: ArraySpec, blocks: Iterable[Block], encoded: dict[int, b
                 chunk[place] = part
         plain = codec.encode(chunk) if codec else chunk
         if codec or chunk.tobytes() != empty:
-            pieces[number] = _sealed(blosc.compress(plain, b"zstd", _LEVEL, blosc.SHUFFLE, 0))
+            level = 0 if spec.type == BYTES and chunk.flat[0].startswith(_COMPRESSED) else _LEVEL
+            pieces[number] = _sealed(blosc.compress(plain, b"zstd", level, blosc.SHUFFLE, 0))
     index = np.full((spec.chunks_per_shard, 2), _ABSENT, "<u8")
     offset, numbers = index.nbytes + 4, sorted(pieces)
     for number in numbers:

@@ -150,6 +150,17 @@ def test_raw_pictures_become_rgb(ingested):
         )
 
 
+@pytest.mark.parametrize("storage", ["ros1", "mcap", "sqlite3"])
+def test_large_pictures_keep_their_bytes(lake, tmp_path, storage):
+    rng = np.random.default_rng(0)
+    pictures = [log.encoded(rng.integers(0, 255, (64, 96, 3), np.uint8), "png") for _ in range(9)]
+    messages = [log.compressed(START + n * 50 * MS, "/cam", each, "png") for n, each in enumerate(pictures)]
+    lake.ingest(log.write_bag(tmp_path / "log", messages + log.forces(), storage))
+
+    assert list(map(bytes, lake.select("log")[0].stream("cam.data").values)) == pictures
+    assert lake.verify(sources=True).problems == ()
+
+
 def rvl(depth):
     numbers, before, pixels = [], 0, depth.ravel().tolist()
     while pixels:

@@ -23,6 +23,7 @@ from tabero_lake.model.text import natural_key
 from tabero_lake.sources import limits
 from tabero_lake.sources.container import READ_ERRORS
 from tabero_lake.sources.logs.records import ZSTD, Channel
+from tabero_lake.sources.spool import Placed
 from tabero_lake.sources.tables import Table, merged, stacked
 
 Row = dict[str, Any]
@@ -120,7 +121,12 @@ class _Ros:
     def row(self, message: bytes) -> Row:
         """As the library deserialises it."""
         deserialise = self._store.deserialize_cdr if self._cdr else self._store.deserialize_ros1
-        return self._flat(deserialise(message, self._type), self._type)
+        row = self._flat(deserialise(memoryview(message), self._type), self._type)
+        if isinstance(message, Placed) and isinstance(data := row.get("data"), bytes):
+            at = message.find(data[:64], 0, len(message) - len(data) + 64)
+            if at >= 0 and message.startswith(data, at):
+                row["data"] = Placed.at(data, message.file, message.offset + at)
+        return row
 
     def _flat(self, message: Any, type_: str) -> Row:
         row: Row = {}

@@ -28,12 +28,13 @@ from tabero_lake.errors import Refusal
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources import limits
 from tabero_lake.sources.container import READ_ERRORS
+from tabero_lake.sources.spool import Placed
 
 ZSTD = b"\x28\xb5\x2f\xfd"
 _MCAP, _BAG, _SQLITE = b"\x89MCAP0\r\n", b"#ROSBAG V2.0\n", b"SQLite format 3\0"
 _ERRORS = (*READ_ERRORS, struct.error, McapError, ros1.ReaderError, sqlite3.Error, zstandard.ZstdError)
-_RECORD, _MESSAGE, _LENGTH = struct.Struct("<BQ"), struct.Struct("<BQHIQ"), struct.Struct("<I")
-_MESSAGE_START = 31  # the bytes before an MCAP message's own
+_RECORD, _MESSAGE, _LENGTH = struct.Struct("<BQ"), struct.Struct("<xQH4xQ"), struct.Struct("<I")
+_LARGE = 4096  # bytes of a message that is worth pointing at
 _CUT = "it is cut short"
 # The header of a ROS 1 message, as ROS and rosbags write it: `op` comes first or second.
 _OP = rb"(?:\x04\0\0\0op=\x02)?"
@@ -103,9 +104,9 @@ def read(part: Location, inbox: Inbox, where: str = "") -> Iterator[int]:
         file.seek(0)
         start = file.read(len(_SQLITE))
         if start.startswith(_MCAP):
-            chunks = _Mcap(inbox, where).read(file)
+            chunks = _Mcap(inbox, where, part.url * part.is_local).read(file)
         elif start.startswith(_BAG):
-            chunks = _Bag(inbox).read(file)
+            chunks = _Bag(inbox, part.url * part.is_local).read(file)
         elif start == _SQLITE:
             chunks = _read_database(stack.enter_context(_database(part, file)), part, file, inbox, where)
         elif where and not start:
@@ -155,9 +156,13 @@ def _exactly(file: BinaryIO, size: int) -> bytes:
     return data
 
 
+def _placed(data: bytes, start: int, stop: int, file: str, offset: int | None) -> bytes:
+    return Placed.at(data[start:stop], file, (offset or 0) + start)
+
+
 class _Mcap:
-    def __init__(self, inbox: Inbox, where: str) -> None:
-        self._inbox, self._where = inbox, where
+    def __init__(self, inbox: Inbox, where: str, file: str) -> None:
+        self._inbox, self._where, self._file = inbox, where, file
         self._schemas: dict[int, mcap.Schema] = {}
         self._mail: dict[int, Mail] = {}
 
@@ -184,24 +189,31 @@ class _Mcap:
                 yield self._sort(head + body)
                 continue
             with self._inbox.guarded(self._where):
-                size = self._sort(_unpacked(mcap.Chunk.read(ReadDataStream(BytesIO(body)))))
+                chunk = mcap.Chunk.read(ReadDataStream(BytesIO(body)))
+                # Its records follow 40 bytes of fields.
+                size = self._sort(_unpacked(chunk), None if chunk.compression else file.tell() - size + 40)
             yield size
 
-    def _sort(self, data: bytes) -> int:
+    def _sort(self, data: bytes, offset: int | None = None) -> int:
+        """`offset` is where the data lie in the file, if they lie there as they are."""
         at, end, mail, unpack = 0, len(data), self._mail, _MESSAGE.unpack_from
+        large = _LARGE if offset and self._file else end
         while at < end:
             if data[at] == 5:  # Opcode.MESSAGE, which is slow to look up
-                _, size, channel, _, time = unpack(data, at)
-                start, at = at + _MESSAGE_START, at + 9 + size
+                size, channel, time = unpack(data, at)
+                start, at = at + 31, at + 9 + size
                 _, times, messages = mail[channel]
                 if not start <= at <= end:
                     raise Refusal("a message is damaged")
                 times.append(time)
-                messages.append(data[start:at])
+                messages.append(
+                    data[start:at] if size < large else _placed(data, start, at, self._file, offset)
+                )
             else:
                 opcode, size = _RECORD.unpack_from(data, at)
                 at += _RECORD.size + size
-                self._note(opcode, ReadDataStream(BytesIO(data[at - size : at])))
+                if opcode != Opcode.MESSAGE_INDEX:
+                    self._note(opcode, ReadDataStream(BytesIO(data[at - size : at])))
         return end
 
     def _note(self, opcode: int, stream: ReadDataStream) -> None:
@@ -227,14 +239,14 @@ def _unpacked(chunk: mcap.Chunk) -> bytes:
         raise Refusal(f"a chunk is too large, or has the unknown compression {chunk.compression!r}")
     stream, size = get_chunk_data_stream(chunk)
     data = stream.read(size) if chunk.compression else chunk.data
-    if chunk.uncompressed_crc not in (0, deflate.crc32(data)):
+    if chunk.uncompressed_crc and chunk.uncompressed_crc != deflate.crc32(data):
         raise Refusal("a chunk does not match its checksum")
     return data
 
 
 class _Bag:
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
+    def __init__(self, inbox: Inbox, file: str) -> None:
+        self._inbox, self._file = inbox, file
         self._mail: dict[int, Mail] = {}
 
     def read(self, file: BinaryIO) -> Iterator[int]:
@@ -253,15 +265,17 @@ class _Bag:
             elif kind == ros1.RecordType.CHUNK_INFO and lacking:
                 lacking -= 1
             elif kind == ros1.RecordType.CHUNK:
-                yield self._sort(ros1.decompressors[header.get_string("compression")](body))
+                data = ros1.decompressors[header.get_string("compression")](body)
+                yield self._sort(data, file.tell() - len(body) if data is body else None)
             else:
                 # The last chunk of a bag that was never closed has no size, so its records lie here.
                 yield self._sort(head + body)
         if lacking != 0:
             raise Refusal(_CUT if lacking else "it was never closed")
 
-    def _sort(self, data: bytes) -> int:
+    def _sort(self, data: bytes, offset: int | None = None) -> int:
         at, end, mail, match = 0, len(data), self._mail, _BAG_MESSAGE.match
+        large = _LARGE if offset and self._file else end
         while at < end:
             if found := match(data, at):
                 connection, seconds, nanoseconds, size = _BAG_NUMBERS.unpack(b"".join(found.groups()))
@@ -269,7 +283,10 @@ class _Bag:
                 if (at := found.end() + size) > end:
                     raise Refusal("a message is damaged")
                 times.append(seconds * 1_000_000_000 + nanoseconds)
-                messages.append(data[at - size : at])
+                start = at - size
+                messages.append(
+                    data[start:at] if size < large else _placed(data, start, at, self._file, offset)
+                )
             else:
                 at = self._other(data, at)
         return end

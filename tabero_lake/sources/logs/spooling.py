@@ -92,6 +92,7 @@ class _Log:
                     np.array(logged[start : start + _BATCH], np.int64),
                     messages[start : start + _BATCH],
                 )
+                own = list(map(bytes, own)) if self._one_by_one else own  # so none is merely pointed at
                 done = np.zeros(len(own), bool)
                 if decoder := self._decoders[channel]:
                     table, done = decoder.decode(own, self._one_by_one)

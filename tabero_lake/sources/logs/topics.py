@@ -108,13 +108,15 @@ class Topics:
         count = len(table[LOG_TIME])
         names = table.get("name", np.empty((count, 0), object)).reshape(count, -1)
         values = {
-            name: table[name].reshape(count, -1).astype(float) for name in JOINT_VALUES if name in table
+            name: table[name].reshape(count, -1).astype(float, copy=False)
+            for name in JOINT_VALUES
+            if name in table
         }
         distinct = distinct_rows(names)
-        given = np.broadcast_to(distinct != "", names.shape)
-        fits = np.asarray(given.any(axis=1))
-        for each in values.values():
-            fits &= ~(~np.isnan(each) & (np.arange(each.shape[1]) >= given.sum(axis=1)[:, None])).any(axis=1)
+        given = np.broadcast_to((distinct != "").sum(axis=1), count)
+        fits = given > 0
+        for each in (each for each in values.values() if each.shape[1] > given.min()):
+            fits &= (np.isnan(each) | (np.arange(each.shape[1]) < given[:, None])).all(axis=1)
         if not fits.all():
             self._append(self._stream(f"{topic}/unnamed", type_), _unpadded(_take(table, ~fits)))
             return self._add_joints(topic, type_, _take(table, fits)) if fits.any() else None
@@ -126,7 +128,12 @@ class Topics:
         for name, each in (values | {NAMED: np.ones(names.shape, np.float16)}).items():
             width = min(each.shape[1], names.shape[1])
             placed = np.full((count, len(places)), np.nan, each.dtype)
-            placed[np.arange(count)[:, None], columns[:, :width]] = each[:, :width]
+            where = (
+                (np.arange(count)[:, None], columns[:, :width])
+                if columns[1:].size
+                else (..., columns[0, :width])
+            )
+            placed[where] = each[:, :width]
             own[name] = placed[:, :-1]
         self._append(stream, own)
 
