@@ -4,7 +4,7 @@ import json
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -39,12 +39,6 @@ class Placed(bytes):
 
     file: str
     offset: int
-
-    @classmethod
-    def at(cls, data: Any, file: str, offset: int) -> "Placed":
-        placed = cls(data)
-        placed.file, placed.offset = file, offset
-        return placed
 
 
 class _Piece(NamedTuple):
@@ -201,10 +195,16 @@ class Spool:
         )
 
 
+@lru_cache(maxsize=4)
+def _read_index(folder: Location) -> _Index:
+    """Every task opens the spool anew, and a finished one never changes."""
+    return msgspec.convert(json.loads((folder / _INDEX).read()), _Index)
+
+
 class SpoolContainer(Container):
     def __init__(self, folder: Location) -> None:
         super().__init__()
-        self._index = index = msgspec.convert(json.loads((folder / _INDEX).read()), _Index)
+        self._index = index = _read_index(folder)
         self._spool = Spool(folder, index.columns)
         self.demos, self.recorder = list(index.demos), index.recorder
         for gap in index.gaps:

@@ -130,6 +130,22 @@ def test_a_cut_log_is_recovered_only_when_asked_and_marked(lake, tmp_path, stora
     assert lake.episodes("log")[["episode_id", "recovered"]].values.tolist() == [[episode.id, False]]
 
 
+def test_a_bag_that_was_never_closed(lake, tmp_path):
+    """ROS writes the sizes of a chunk, and the place of the index, only afterwards."""
+    data = bytearray(log.write_bag(tmp_path / "whole", log.forces(20)).read_bytes())
+    at = data.index(b"index_pos=") + 10
+    data[at : at + 8] = bytes(8)
+    at = data.index(b"size=", 4096) + 5
+    size, data[at : at + 8] = int.from_bytes(data[at : at + 4], "little"), bytes(8)
+    (file := tmp_path / "log.bag.active").write_bytes(data[: at + 8 + size - 9])
+
+    with pytest.raises(LakeError, match="--recover"):
+        lake.ingest(file, fps=10)
+    with pytest.warns(LakeWarning, match="recovered"):
+        lake.ingest(file, fps=10, recover=True)
+    assert lake.select("log")[0].stream("signal.wrench").values[:, 0].tolist() == list(range(19))
+
+
 def test_a_killed_recorders_journal_is_read_and_left_as_it_is(lake, tmp_path):
     bag = log.write_bag(tmp_path / "log", log.forces(), "sqlite3")
     database = sqlite3.connect(bag / "log.db3")

@@ -22,7 +22,8 @@ from tabero_lake.errors import Refusal
 from tabero_lake.model.text import natural_key
 from tabero_lake.sources import limits
 from tabero_lake.sources.container import READ_ERRORS
-from tabero_lake.sources.logs.records import ZSTD, Channel
+from tabero_lake.sources.logs.inbox import Channel, Messages
+from tabero_lake.sources.logs.records import ZSTD
 from tabero_lake.sources.spool import Placed
 from tabero_lake.sources.tables import Table, merged, stacked
 
@@ -42,7 +43,7 @@ class Decoder:
 
     def __init__(self, channel: Channel, msgs: str) -> None:
         self._encoding = channel.encoding
-        self._read: Callable[[bytes], Row]
+        self._read: Callable[[memoryview], Row]
         try:
             if channel.encoding in ("cdr", "ros1"):
                 self._ros = _Ros(channel, msgs)
@@ -60,13 +61,13 @@ class Decoder:
                 f"the definition of its type {channel.type} cannot be read ({error!s:.200})"
             ) from None
 
-    def decode(self, messages: list[bytes], one_by_one: bool) -> tuple[Table, np.ndarray]:
+    def decode(self, messages: Messages, one_by_one: bool) -> tuple[Table, np.ndarray]:
         """A table of the messages that could be decoded, and which those are."""
-        if self._encoding == "cdr" and messages[0].startswith(ZSTD):
+        done, parts = np.zeros(len(messages.times), bool), []
+        if self._encoding == "cdr" and messages.one(0)[:4] == ZSTD:
             with suppress(zstandard.ZstdError):
-                messages = [zstandard.decompress(each, limits.ROW_BYTES) for each in messages]
-        parts: list[tuple[np.ndarray, Table]] = []
-        done = np.zeros(len(messages), bool)
+                plain = [zstandard.decompress(messages.one(n), limits.ROW_BYTES) for n in range(len(done))]
+                messages = Messages.of(messages.times, plain)
         if self._encoding in ("cdr", "ros1") and not one_by_one and not self._ros.has_bytes:
             parts = self._ros.tables(messages)
         for rows, _ in parts:
@@ -74,7 +75,9 @@ class Decoder:
         singles = {}
         for number in np.flatnonzero(~done).tolist():
             with suppress(*_ERRORS):
-                singles[number] = self._read(messages[number])
+                singles[number] = self._read(messages.one(number))
+                if not one_by_one and messages.offsets[number] >= 0:
+                    _point_at(singles[number], messages, number)
                 done[number] = True
         places = np.cumsum(done) - 1
         try:
@@ -82,6 +85,16 @@ class Decoder:
             return merged(int(done.sum()), [(places[rows], table) for rows, table in parts]), done
         except Refusal:  # their shapes are too far apart
             return {}, np.zeros_like(done)
+
+
+def _point_at(row: Row, messages: Messages, number: int) -> None:
+    """Note where in the file a picture's bytes are, so that the spool need not copy them."""
+    if isinstance(data := row.get("data"), bytes):
+        start, size = int(messages.starts[number]), int(messages.sizes[number])
+        at = messages.data.find(data[:64], start, start + size - len(data) + 64)
+        if at >= 0 and messages.data.startswith(data, at, start + size):
+            row["data"] = placed = Placed(data)
+            placed.file, placed.offset = messages.file, int(messages.offsets[number]) + at - start
 
 
 def _below(path: str, row: Row) -> Row:
@@ -118,15 +131,10 @@ class _Ros:
         of_octets = kind == Nodetype.SEQUENCE and detail[0][1][0] in ("uint8", "byte", "char")
         return of_octets and not self._type.endswith("MultiArray")
 
-    def row(self, message: bytes) -> Row:
+    def row(self, message: memoryview) -> Row:
         """As the library deserialises it."""
         deserialise = self._store.deserialize_cdr if self._cdr else self._store.deserialize_ros1
-        row = self._flat(deserialise(memoryview(message), self._type), self._type)
-        if isinstance(message, Placed) and isinstance(data := row.get("data"), bytes):
-            at = message.find(data[:64], 0, len(message) - len(data) + 64)
-            if at >= 0 and message.startswith(data, at):
-                row["data"] = Placed.at(data, message.file, message.offset + at)
-        return row
+        return self._flat(deserialise(message, self._type), self._type)
 
     def _flat(self, message: Any, type_: str) -> Row:
         row: Row = {}
@@ -146,18 +154,14 @@ class _Ros:
                 row[name] = np.array(value, object) if isinstance(value, list) else value
         return row
 
-    def tables(self, messages: list[bytes]) -> list[tuple[np.ndarray, Table]]:
+    def tables(self, messages: Messages) -> list[tuple[np.ndarray, Table]]:
         """Messages that agree in every length and text have their numbers in the same places, as an array has."""
-        sizes, found = np.fromiter(map(len, messages), np.int64, len(messages)), []
-        for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-            if count < _FEWEST_ALIKE:
-                continue
-            rows = np.flatnonzero(sizes == size)
-            own = messages if count == len(messages) else [messages[row] for row in rows.tolist()]
-            matrix = np.frombuffer(b"".join(own), np.uint8).reshape(count, size)
+        found, (sizes, counts) = [], np.unique(messages.sizes, return_counts=True)
+        for size in sizes[(counts >= _FEWEST_ALIKE) & (sizes > 0)]:
+            matrix = messages.matrix(rows := np.flatnonzero(messages.sizes == size))
             with suppress(*_ERRORS):
                 while len(rows) >= _FEWEST_ALIKE:
-                    self.row(messages[rows[0]])  # the library checks the layout
+                    self.row(messages.one(rows[0]))  # the library checks the layout
                     (first := _View(matrix[:1], self._fields, self._cdr)).message(self._type)
                     alike = (matrix[:, first.layout] == matrix[0, first.layout]).all(axis=1)
                     if alike.sum() < _FEWEST_ALIKE:
@@ -260,8 +264,8 @@ def _types_in(definition: str, type_: str) -> dict[str, Any]:
     return {name: fields for text in files for name, fields in get_types_from_idl(text).items()}
 
 
-def _json_row(kind: str, message: bytes) -> Row:
-    value = json.loads(message)
+def _json_row(kind: str, message: memoryview) -> Row:
+    value = json.loads(bytes(message))
     row = _plain_row(value if isinstance(value, dict) else {"data": value})
     if kind.endswith(("Image", "Video")) and (data := row.get("data")) is not None:
         row["data"] = base64.b64decode(data, validate=True) if isinstance(data, str) else bytes(data.tolist())
@@ -283,7 +287,7 @@ def _plain_row(value: Any) -> Row:
     return {} if value is None else {"": value}
 
 
-def _protobuf_reader(channel: Channel) -> Callable[[bytes], Row]:
+def _protobuf_reader(channel: Channel) -> Callable[[memoryview], Row]:
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
     pool, dtypes = descriptor_pool.DescriptorPool(), (None, "i4", "i8", "u4", "u8", "f8", "f4", "?", "i4")
@@ -312,9 +316,9 @@ def _protobuf_reader(channel: Channel) -> Callable[[bytes], Row]:
                 row[field.name] = item(field, value)
         return row
 
-    def read(data: bytes) -> Row:
+    def read(data: memoryview) -> Row:
         try:
-            return _plain_row(plain(type_.FromString(data)))
+            return _plain_row(plain(type_.FromString(bytes(data))))
         except message.DecodeError as error:
             raise ValueError(error) from None
 

@@ -12,11 +12,12 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files, limits
 from tabero_lake.sources.adapters.robot_log import ABOUT, RobotLog, meaning_of, signals_in
 from tabero_lake.sources.container import META
-from tabero_lake.sources.logs import records
 from tabero_lake.sources.logs.cutting import Cutter
 from tabero_lake.sources.logs.decoding import Decoder
 from tabero_lake.sources.logs.framing import Framing
+from tabero_lake.sources.logs.inbox import Channel
 from tabero_lake.sources.logs.parts import LOG_NAME, ROSBAG_MARK, following_parts
+from tabero_lake.sources.logs.records import Reader
 from tabero_lake.sources.logs.streams import NAMED, UNDECODED, Stream, choose_clocks
 from tabero_lake.sources.logs.topics import Topics
 from tabero_lake.sources.spool import Spool, SpooledDemo
@@ -41,26 +42,25 @@ def spool_log(path: str, folder: Location, framing: Framing, one_by_one: bool = 
 class _Log:
     def __init__(self, spool: Spool, framing: Framing, one_by_one: bool) -> None:
         self._spool, self._framing, self._one_by_one = spool, framing, one_by_one
-        self._inbox, self._topics = records.Inbox(framing.recover), Topics(spool)
-        self._decoders: dict[records.Channel, Decoder | None] = {}
+        self._reader, self._topics = Reader(framing.recover), Topics(spool)
+        self._decoders: dict[Channel, Decoder | None] = {}
         self._unknown: dict[str, str] = {}  # by topic, why it cannot be decoded
         self._count = 0
 
     def read(self, path: str) -> None:
         parts, declared = self._parts(path)
-        waiting = 0
         for part in parts:
-            where = f"{PurePosixPath(part.url).name}: " * (part.url != path)
+            self._reader.where = f"{PurePosixPath(part.url).name}: " * (part.url != path)
             if not part.exists():
-                self._inbox.fault(f"{where}it is missing")
+                self._reader.fault("it is missing")
                 continue
-            for size in records.read(part, self._inbox, where):
-                if (waiting := waiting + size) > _WAITING_BYTES:
-                    self._decode()
-                    waiting = 0
-        self._decode()
-        if self._count < declared and not self._inbox.faults:
-            self._inbox.fault(f"it holds {self._count:,} of the {declared:,} messages that it declares")
+            for _ in self._reader.read(part):
+                if self._reader.inbox.size > _WAITING_BYTES:
+                    self._decode(part)
+            self._decode(part)
+        self._reader.where = ""
+        if self._count < declared and not self._reader.faults:
+            self._reader.fault(f"it holds {self._count:,} of the {declared:,} messages that it declares")
         self._topics.close()
 
     def _parts(self, path: str) -> tuple[list[Location], int]:
@@ -68,46 +68,37 @@ class _Log:
         place = files.place(path)
         if files.is_file(path):
             return [place, *following_parts(place)], 0
-        self._inbox.metadata[ROSBAG_MARK] = text = files.read_text(f"{path}/{ROSBAG_MARK}")
+        self._reader.metadata[ROSBAG_MARK] = text = files.read_text(f"{path}/{ROSBAG_MARK}")
         try:
             about = yaml.load(text, yaml.CSafeLoader)["rosbag2_bagfile_information"]
             names = [PurePosixPath(name).name for name in about["relative_file_paths"]]
             others = [name for name in place.children() if LOG_NAME.search(name) and name not in names]
-            self._inbox.left_out += [f"{name}, which its {ROSBAG_MARK} does not list," for name in others]
+            self._reader.left_out += [f"{name}, which its {ROSBAG_MARK} does not list," for name in others]
             return [place / name for name in names], int(about.get("message_count", 0))
         except (yaml.YAMLError, KeyError, TypeError) as error:
             raise Refusal(
                 f"its {ROSBAG_MARK} cannot be read ({error}); name its first file instead"
             ) from None
 
-    def _decode(self) -> None:
-        for channel, logged, messages in (mail for mail in self._inbox.mail.values() if mail.times):
+    def _decode(self, part: Location) -> None:
+        for channel, messages in self._reader.inbox.take(part.url, _BATCH):
             if channel not in self._decoders:
                 try:
                     self._decoders[channel] = Decoder(channel, self._framing.msgs)
                 except Refusal as error:
                     self._decoders[channel], self._unknown[channel.topic] = None, str(error)
-            for start in range(0, len(messages), _BATCH):
-                times, own = (
-                    np.array(logged[start : start + _BATCH], np.int64),
-                    messages[start : start + _BATCH],
-                )
-                own = list(map(bytes, own)) if self._one_by_one else own  # so none is merely pointed at
-                done = np.zeros(len(own), bool)
-                if decoder := self._decoders[channel]:
-                    table, done = decoder.decode(own, self._one_by_one)
-                    self._topics.add(channel.topic, channel.type, times[done], table)
-                if not done.all():
-                    left = [own[number] for number in np.flatnonzero(~done)]
-                    self._topics.add_undecoded(channel.topic, channel.type, times[~done], left)
-            self._count += len(messages)
-            logged.clear()
-            messages.clear()
+            done = np.zeros(len(times := messages.times), bool)
+            if decoder := self._decoders[channel]:
+                table, done = decoder.decode(messages, self._one_by_one)
+                self._topics.add(channel.topic, channel.type, times[done], table)
+            if left := [bytes(messages.one(number)) for number in np.flatnonzero(~done)]:
+                self._topics.add_undecoded(channel.topic, channel.type, times[~done], left)
+            self._count += len(times)
         if len(self._spool.columns) > 2 * limits.FIELDS:
             raise Refusal(f"its topics are past the limit of {limits.FIELDS:,} fields")
 
     def finish(self) -> None:
-        spool, streams, faults = self._spool, dict(sorted(self._topics.streams.items())), self._inbox.faults
+        spool, streams, faults = self._spool, dict(sorted(self._topics.streams.items())), self._reader.faults
         gaps = self._gaps(streams)
         if all(each.undecoded for each in streams.values()):
             problem = gaps[0] if streams else ", and ".join([*faults[:1], "the log holds no messages"])
@@ -140,7 +131,7 @@ class _Log:
         frames = spool.columns[FRAME_TIME].field(FRAME_TIME).described(Meaning("Time of each frame", "ns"))
         # Whether a time is huge depends on its clock alone, and no float may ever hold it.
         layout = [frames._replace(huge_integers=True), *fields.values()]
-        spool.finish(layout, demos, RobotLog.name, {META: dict(self._inbox.metadata)}, gaps)
+        spool.finish(layout, demos, RobotLog.name, {META: dict(self._reader.metadata)}, gaps)
 
     def _describe(self, stream: Stream, attrs: dict[str, Any]) -> dict[str, Field]:
         """Its fields. `attrs` gains what holds for all its messages."""
@@ -174,4 +165,4 @@ class _Log:
                 gaps.append(f"{stream.rows:,} messages of {topic} are kept as bytes in {kept}.data, as {why}")
             elif name != stream.of:
                 gaps.append(f"{topic} changes its type or its pictures' form, so it goes on as {name}")
-        return gaps + [f"{each} is not kept" for each in self._inbox.left_out]
+        return gaps + [f"{each} is not kept" for each in self._reader.left_out]
