@@ -120,12 +120,12 @@ def span(part: Location) -> tuple[int, int | None] | None:
             return int(first), int(last)
         if start.startswith(_BAG):
             file.seek(len(_BAG))
-            header, reader = ros1.Header.read(file), ros1.Reader(Path())
+            header, bag = ros1.Header.read(file), ros1.Reader(Path())
             file.seek(header.get_uint64("index_pos"))
-            reader.bio = file
+            bag.bio = file
             for _ in range(header.get_uint32("conn_count")):
-                reader.read_connection()
-            chunks = [reader.read_chunk_info() for _ in range(header.get_uint32("chunk_count"))]
+                bag.read_connection()
+            chunks = [bag.read_chunk_info() for _ in range(header.get_uint32("chunk_count"))]
             return min(each.start_time for each in chunks), max(each.end_time for each in chunks)
         file.seek(0)
         if (summary := SeekingReader(file).get_summary()) and (counted := summary.statistics):

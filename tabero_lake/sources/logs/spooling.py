@@ -91,7 +91,7 @@ class _Log:
             if decoder := self._decoders[channel]:
                 table, done = decoder.decode(messages, self._one_by_one)
                 self._topics.add(channel.topic, channel.type, times[done], table)
-            if left := [bytes(messages.one(number)) for number in np.flatnonzero(~done)]:
+            if left := [bytes(messages.one(number)) for number in np.flatnonzero(~done).tolist()]:
                 self._topics.add_undecoded(channel.topic, channel.type, times[~done], left)
             self._count += len(times)
         if len(self._spool.columns) > 2 * limits.FIELDS:
