@@ -4,7 +4,7 @@ import json
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -34,6 +34,13 @@ def discard_spools(job: Location) -> None:
         (job / _SPOOLS).remove()
 
 
+class Placed(bytes):
+    """Bytes that lie just so in a file on a disk. A spool points at them, and makes no copy."""
+
+    file: str
+    offset: int
+
+
 class _Piece(NamedTuple):
     """Some rows in a file. Texts and runs of bytes follow the offsets at which they lie."""
 
@@ -44,6 +51,7 @@ class _Piece(NamedTuple):
     offset: int
     longest: int
     same: str | None  # the text of every item, which then takes no space
+    source: str  # the file in which its items lie; it then has only an offset and a length for each
 
 
 @dataclass
@@ -93,34 +101,39 @@ class Spool:
 
     def __init__(self, folder: Location, columns: dict[str, Column] | None = None) -> None:
         self.folder, self.columns = folder, columns or {}
-        self._file, self._buffer = 0, bytearray()
+        self._file, self._size, self._buffer = 0, 0, list[Any]()
 
     def append(self, path: str, values: np.ndarray, start: int | None = None) -> None:
-        """Rows before `start` that were never given are missing."""
+        """Rows before `start` that were never given are missing. `values` must stay as they are until `flush`."""
         column, form = self.columns.setdefault(path, Column()), Form.of(values)
-        start, offset, same, longest = column.rows if start is None else start, len(self._buffer), None, 0
+        start, offset, same, longest = column.rows if start is None else start, self._size, None, 0
+        source = ""
         if not values.dtype.hasobject:
-            self._buffer += np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+            self._buffer.append(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+            self._size += values.nbytes
         elif form.type == TEXT and values.size and (distinct_rows(values) == values.flat[0]).all():
             same, longest = values.flat[0], len(values.flat[0])
+        elif len(sources := {getattr(each, "file", "") for each in values.flat}) == 1 and all(sources):
+            places = np.array([(each.offset, len(each)) for each in values.flat], "<i8")
+            source, longest = sources.pop(), int(places[:, 1].max())
+            self._buffer.append(places.tobytes())
+            self._size += places.nbytes
         else:
             items = [each.encode() for each in values.flat] if form.type == TEXT else list(values.flat)
             sizes = [0, *map(len, items)]
             longest = max(sizes)
-            for data in (np.cumsum(sizes, dtype="<i8").tobytes(), *items):
-                self._buffer += data
-        column.pieces.append(_Piece(start, len(values), form, self._file, offset, longest, same))
+            self._buffer += [np.cumsum(sizes, dtype="<i8").tobytes(), *items]
+            self._size += 8 * len(sizes) + sum(sizes)
+        column.pieces.append(_Piece(start, len(values), form, self._file, offset, longest, same, source))
         column.rows = start + len(values)
-        if len(self._buffer) >= _FILE_BYTES:
+        if self._size >= _FILE_BYTES:
             self.flush()
 
     def flush(self) -> None:
         """Only then can the rows be read."""
-        if self._buffer:
-            (self.folder / str(self._file)).write(
-                self._buffer if self.folder.is_local else bytes(self._buffer)
-            )  # type: ignore[arg-type]
-            self._file, self._buffer = self._file + 1, bytearray()
+        if self._size:
+            (self.folder / str(self._file)).write(b"".join(self._buffer))
+            self._file, self._size, self._buffer = self._file + 1, 0, []
 
     def finish(
         self,
@@ -169,6 +182,11 @@ class Spool:
         if not dtype.hasobject:
             size = items * dtype.itemsize
             return np.frombuffer(data(start * size, (stop - start) * size), dtype).reshape(shape)
+        if piece.source:
+            places = np.frombuffer(data(16 * start * items, 16 * (stop - start) * items), "<i8")
+            return objects(Location(piece.source).read_ranges(places.reshape(-1, 2).tolist()), dtype).reshape(
+                shape
+            )
         ends = np.frombuffer(data(8 * start * items, 8 * ((stop - start) * items + 1)), "<i8").tolist()
         whole = data(8 * (piece.rows * items + 1) + ends[0], ends[-1] - ends[0])
         runs = [whole[low - ends[0] : high - ends[0]] for low, high in pairwise(ends)]
@@ -177,10 +195,16 @@ class Spool:
         )
 
 
+@lru_cache(maxsize=4)
+def _read_index(folder: Location) -> _Index:
+    """Every task opens the spool anew, and a finished one never changes."""
+    return msgspec.convert(json.loads((folder / _INDEX).read()), _Index)
+
+
 class SpoolContainer(Container):
     def __init__(self, folder: Location) -> None:
         super().__init__()
-        self._index = index = msgspec.convert(json.loads((folder / _INDEX).read()), _Index)
+        self._index = index = _read_index(folder)
         self._spool = Spool(folder, index.columns)
         self.demos, self.recorder = list(index.demos), index.recorder
         for gap in index.gaps:
