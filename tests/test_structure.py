@@ -128,7 +128,8 @@ def test_a_worker_starts_without_the_libraries_for_tables():
 
 
 PUBLIC = {
-    "Episode": "attrs collection dataset describe file_arrays id index names num_frames read recorded_frames row",
+    "Episode": "attrs collection dataset describe file_arrays id index names num_frames read recorded_frames row "
+    "stream times",
     "Selection": "cut_to_videos dataset during episodes freeze map resample samples similar statistics trim_idle "
     "where windows with_names",
 }
