@@ -72,8 +72,6 @@ def interface_of(selection: Tracks, episodes: Sequence[Track], policy: Policy) -
         }
     )
     wiring, whole = Wiring(document, recipes), example.whole
-    if len({each.need.offsets for each in wiring.outputs.values()}) > 1:
-        raise Unsupported("the outputs must have the same offsets, to become one chunk of commands")
     for recipe in wiring.guided:
         blamed = (key for key, each in wiring.observations.items() if recipe in each.recipe.tree)
         with blaming(next(blamed, recipe.name)):

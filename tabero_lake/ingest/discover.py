@@ -1,6 +1,7 @@
 """Finds the recordings and datasets below the paths that a user gave."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,9 +65,11 @@ def discover(paths: Sequence[PathLike], own_folders: Sequence[str]) -> Discovery
     return found
 
 
-def from_memory(episodes: Iterable[Any], job: Location, signals: Collection[str]) -> Discovery:
+def from_memory(
+    episodes: Iterable[Any], job: Location, signals: Collection[str], held: Collection[str]
+) -> Discovery:
     """Each episode is spooled as it comes, and is then a source of its own, whose path is its digest."""
-    found, seen = Discovery(), dict[str, str]()
+    found, seen = Discovery(), Counter[str]()
     for number, episode in enumerate(episodes):
         place = f"{files.MEMORY}{number}"
         try:
@@ -74,10 +77,15 @@ def from_memory(episodes: Iterable[Any], job: Location, signals: Collection[str]
         except Refusal as error:
             found.outcomes.append(Outcome(place, None, "refused", str(error)))
             continue
-        if seen.setdefault(path, place) == place:
-            found.candidates.append(Found(place, path, True))
-        else:
-            found.outcomes.append(Outcome(place, None, "skipped", f"the same episode as {seen[path]}"))
+        seen[path] += 1
+        # Two rollouts may fail in the very same way. Unless they say which they are, they are two trials.
+        is_trial = "success" in episode and not {"seed", "episode"} & episode.keys()
+        if seen[path] > 1 and is_trial and path not in held:
+            path = spool_episode({**episode, "repeat": seen[path]}, job, signals)
+        elif seen[path] > 1:
+            found.outcomes.append(Outcome(place, None, "skipped", "the same episode as an earlier one"))
+            continue
+        found.candidates.append(Found(place, path, True))
     return found
 
 

@@ -91,10 +91,11 @@ class _Ingest:
         }
         told = naming.with_named(earlier, new, job.id)
         before = self._before()
+        held = {source.path for source in before.records.sources.values()}
         found = (
             given
             if isinstance(given, Discovery)
-            else from_memory(given, self._folder / job.id, told.signals.values())
+            else from_memory(given, self._folder / job.id, told.signals.values(), held)
         )
         options = self._options._replace(framing=self._options.framing._replace(signals=told.signals))
         scanned = scan_sources(found.candidates, before, options, self._seen, self._receipts, self._runner)

@@ -102,6 +102,11 @@ def steps_of(offsets: Offsets) -> int | tuple[int, ...]:
     return offsets.offsets if isinstance(offsets, Seconds) else offsets
 
 
+def history_of(offsets: Offsets) -> int:
+    """How many places of its time axis come before the present."""
+    return 0 if isinstance(steps := steps_of(offsets), int) else sum(step < 0 for step in steps)
+
+
 def frames_back(offsets: Offsets) -> int:
     """How far they reach into the frames before. Offsets in seconds are read from the recording instead."""
     return 0 if isinstance(offsets, Seconds) else max(0, -int(np.min(offsets)))

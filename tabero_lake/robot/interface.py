@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +13,7 @@ import numpy as np
 
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.recipes.names import INSTRUCTION
-from tabero_lake.recipes.own import OwnRecipe
+from tabero_lake.recipes.own import OwnRecipe, history_of
 from tabero_lake.recipes.padding import IS_PAD, PART, Slot, padded
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.robot import rehearsal, steps
@@ -41,6 +42,8 @@ class Interface:
             name: Slot(tuple(time_axis), tuple(row), *rest)
             for name, (time_axis, row, *rest) in document.get("padding", {}).items()
         }
+        entries = (wiring.observations | wiring.outputs).items()
+        self._history = {key: history_of(each.need.offsets) for key, each in entries}
         self.reset()
         self.warm_up = self._rehearse()
         self.commands = list(wiring.commands.columns if wiring.commands else self.outputs)
@@ -55,7 +58,7 @@ class Interface:
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write it as JSON, for `load_interface`."""
         Path(file).parent.mkdir(parents=True, exist_ok=True)
-        Path(file).write_text(json.dumps(self._document, indent=1))
+        Path(file).write_text(json.dumps(document_of(self), indent=1))
 
     def reset(self, task: str | None = None) -> None:
         """Start a run. Observations hold `task` if you give one, or if all the demos had the same."""
@@ -67,10 +70,11 @@ class Interface:
         """What a sample holds, without its outputs and its origin, from one step as the recorder would write it.
 
         Call it at every step. It gives None while it warms up. `time` is in seconds, and is needed where an input
-        comes at its own rate, as a pair of times and rows. A step that is refused is forgotten.
+        comes at its own rate, as a pair of times and rows. With it, steps that were missed hold the last values.
         """
         run, wiring, before = self._run, self._wiring, self._run.streams
-        self._present = None
+        # After a refusal it is not known which step the chunk has reached.
+        self._present, self._chunk, chunk = None, None, self._chunk
         run.add(*self._checked(step, time))
         now, batch = np.array([run.now]), {}
         try:
@@ -86,11 +90,12 @@ class Interface:
             run.take_back(before)
             raise
         run.forget()
+        self._chunk = chunk
         if PART in self._document:
             slots = {
                 name: slot for name, slot in self._slots.items() if name not in self._document["all_outputs"]
             }
-            batch = padded(batch, slots, 1) | {PART: np.array([self._document[PART]])}
+            batch = padded(batch, slots, 1, self._history) | {PART: np.array([self._document[PART]])}
         task = step.get(INSTRUCTION, self._task)
         return {key: values[0] for key, values in batch.items()} | ({} if task is None else {"task": task})
 
@@ -111,7 +116,8 @@ class Interface:
         if not self._chunk:
             raise UsageError("act needs the policy's output")
         since, chunks, is_single = self._chunk
-        offsets = self._offsets(len(next(iter(chunks.values())))) - (run.now - since)
+        planned = np.arange(len(next(iter(chunks.values())))) if wiring.steps is None else wiring.steps
+        offsets = planned - (run.now - since)
         if not (left := offsets >= 0).any():
             raise UsageError("the last chunk is used up; give the policy's next output")
         found = {key: rows[left] for key, rows in chunks.items()}
@@ -120,10 +126,6 @@ class Interface:
                 found = wiring.commands(found, (self._present or {}).__getitem__)
             except ValueError as error:
                 raise UsageError(f"{' and '.join(self.outputs)} holds no rotation: {error}") from None
-            if len(next(iter(found.values()))) < left.sum() and offsets[left][0]:
-                raise UsageError(
-                    "the chunk has no row for this step, and its commands depend on the pose at theirs"
-                )
         found = {key: rows[0] if is_single else rows for key, rows in found.items()}
         # An array must never pass for the recorder's action if it is something else.
         plain = len(found) == 1 and (wiring.commands or not wiring.has_own_commands)
@@ -149,18 +151,6 @@ class Interface:
         streams = {name: steps.stream_of(name, step[name], forms[name]) for name in wiring.streams}
         return int(steps.nanoseconds(steps.numbers("time", now, (1,), float))[0]), rows, streams
 
-    def _offsets(self, rows: int) -> np.ndarray:
-        """The steps that the rows of a chunk are for."""
-        entry = next(iter(self._wiring.outputs.values()))
-        if not entry.timed:
-            return np.arange(rows)
-        offsets = entry.need.offsets
-        return np.atleast_1d(
-            offsets
-            if isinstance(offsets, int | tuple)
-            else np.divide(offsets.offsets, self._wiring.period).round()
-        )
-
     def _restored(self, output: Any) -> tuple[dict[str, np.ndarray], bool]:
         """In their own units, each with a time axis, and whether they came without one."""
         if not self.outputs:
@@ -179,7 +169,10 @@ class Interface:
                 )
             slot = self._slots.get(key, Slot(axis, entry.row, ""))
             values = steps.numbers(key, output[key], (*slot.steps, *slot.row), float)
-            values = values[tuple(map(slice, (*axis, *entry.row)))].reshape(-1, *entry.row)
+            first = slot.history - self._history[key] if axis and key in self._slots else 0
+            values = (values[first:] if first else values)[tuple(map(slice, (*axis, *entry.row)))].reshape(
+                -1, *entry.row
+            )
             state = self._present[entry.state] if entry.state and self._present else None
             try:
                 chunks[key] = entry.restored(values, state).reshape(
@@ -211,7 +204,11 @@ class Interface:
 
 
 def document_of(interface: Interface) -> dict[str, Any]:
-    return interface._document
+    return interface._document | {"checksum": _checksum(interface._document)}
+
+
+def _checksum(document: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def load_interface(file: str | os.PathLike[str], recipes: Iterable[OwnRecipe] = ()) -> Interface:
@@ -226,10 +223,12 @@ def load_interface(file: str | os.PathLike[str], recipes: Iterable[OwnRecipe] = 
         raise UsageError(f"{file} is past the limit of {_LARGEST_MIB} MiB for an interface")
     try:
         document = json.loads(Path(file).read_bytes())
-        if document["format"] != FORMAT or not isinstance(document["check"]["gives"], dict):
+        if document["format"] != FORMAT:
             raise ValueError(f"it is no {FORMAT}")
         if document["version"] > VERSION:
             raise UsageError(f"{file} was written by {document['origin']['generator']}; install that here")
+        if document.pop("checksum") != _checksum(document):
+            raise UsageError(f"{file} was changed after it was saved; make it again from the samples")
         return Interface(document, recipes)
     except LakeError:
         raise

@@ -17,7 +17,7 @@ from tabero_lake.recipes.recipe import Input, Recipe
 from tabero_lake.recipes.timing import Moments
 from tabero_lake.robot.needs import is_guided
 
-_ENDLESS = 2**60
+_ENDLESS, _MOST_MISSED = 2**60, 1000
 
 
 class NotYet(Exception):
@@ -72,8 +72,19 @@ class Live(Evaluation):
         """`streams` have their times and their rows since the last step. If it raises, nothing has changed."""
         if self.now >= 0 and time <= self._times[self.now]:
             raise UsageError("the time of a step must come after the last one's; call reset() for a new run")
-        joined = {name: self._extended(name, time, *stream) for name, stream in streams.items()}
-        self._streams, self.now = self._streams | joined, self.now + 1
+        last = int(self._times[self.now]) if self.now >= 0 else time
+        if (missed := round((time - last) / self.period) - 1) > _MOST_MISSED:
+            raise UsageError(f"{missed:,} steps were missed; call reset() for a new run")
+        self._streams = self._streams | {
+            name: self._extended(name, time, *stream) for name, stream in streams.items()
+        }
+        # As in the lake, a frame for which nothing came has the latest values.
+        for step in range(missed):
+            self._append(last + (step + 1) * self.period, {name: self._rows[name][self.now] for name in rows})
+        self._append(time, rows)
+
+    def _append(self, time: int, rows: Mapping[str, np.ndarray]) -> None:
+        self.now += 1
         self._times = np.resize(self._times, 2 * self.now) if self.now == len(self._times) else self._times
         self._times[self.now] = time
         for name, row in rows.items():

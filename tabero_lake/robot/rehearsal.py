@@ -23,7 +23,9 @@ def example_steps(
     for name, form in forms.items():
         rows[name] = recorded[name] if name in recorded else np.resize(np.arange(251), form["shape"])
         rows[name] = np.array(rows[name], form["dtype"])
-        if (camera := wiring.cameras.get(name)) and (camera.binding.storage, camera.binding.colours) == (
+        if (camera := wiring.cameras.get(name)) and camera.binding.unit == "0..1":
+            rows[name] = rows[name] / 255
+        if camera and (camera.binding.storage, camera.binding.colours) == (
             "encoded",
             "bgr",
         ):
@@ -59,6 +61,6 @@ def compare(found: Mapping[str, Any], expected: Mapping[str, list[float]]) -> No
         slack = 2 if np.asarray(found.get(key)).dtype == np.uint8 else 1e-3 * np.abs(theirs).max(initial=0.01)
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, slack):
             raise UsageError(
-                f"{key} comes out differently here than where the interface was made: the file was edited, a recipe "
-                "uses other values, or this is another version of tabero-lake than its `origin` names"
+                f"{key} comes out differently here than where the interface was made: a recipe uses other values, or "
+                "this is another version of tabero-lake than its `origin` names"
             )

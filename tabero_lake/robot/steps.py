@@ -16,7 +16,14 @@ from tabero_lake.recipes.recipe import BadRows
 def row_of(name: str, given: Any, form: Mapping[str, Any], camera: Camera | None) -> np.ndarray:
     if camera and camera.binding.storage in ("encoded", "encoded_float32"):
         given = _decoded(name, given, camera)
-    return numbers(name, given, tuple(form["shape"]), form["dtype"], finite=not camera)
+    row = numbers(name, given, tuple(form["shape"]), form["dtype"], finite=not camera)
+    if camera and row.dtype.kind == "f":
+        is_beyond = camera.binding.unit == "0..1" and row.max() > 2
+        if is_beyond or (np.asarray(given).dtype.kind != "f" and camera.binding.unit != "0..255"):
+            raise UsageError(
+                f"{name} was recorded as {row.dtype} {camera.binding.unit}, so these values are in another unit"
+            )
+    return row
 
 
 def stream_of(name: str, given: Any, form: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:

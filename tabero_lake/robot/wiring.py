@@ -10,7 +10,7 @@ import numpy as np
 
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.bindings import VIDEO
-from tabero_lake.model.clocks import SECOND
+from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.recipes.cameras import Camera
 from tabero_lake.recipes.motion import Motion, command_fields
@@ -23,6 +23,8 @@ from tabero_lake.robot.entries import Entry
 from tabero_lake.robot.live import Memory
 from tabero_lake.robot.needs import Need, is_guided, live_tree, needs
 from tabero_lake.robot.recorder import kind_from_json
+
+_RELATIVE = "the state that relative= takes for "
 
 
 class Wiring:
@@ -43,9 +45,11 @@ class Wiring:
         states = [each.state for each in self.outputs.values() if each.state]
         self.watched = [*states, *(self.commands.observed if self.commands else ())]
         wanted = [(key, each.need) for key, each in self.observations.items()]
-        wanted += [(key, Input(each.state)) for key, each in self.observations.items() if each.state]
-        wanted += [(each.name, Input(each)) for each in self.watched]
+        entries = (self.observations | self.outputs).items()
+        wanted += [(_RELATIVE + key, Input(each.state)) for key, each in entries if each.state]
+        wanted += [("the pose that a command needs", Input(each)) for each in self.watched[len(states) :]]
         self.period = round(SECOND / (document["rate"] or 1))
+        self.steps = self._steps(document["as_recorded"])
         self.leaves: dict[str, Recipe] = {}
         self.cameras: dict[str, Camera] = {}
         self.streams: set[str] = set()
@@ -80,20 +84,43 @@ class Wiring:
             seen |= {book.name_of(command.field)} if command and command.timing == "previous" else set()
         if book.observation_timing != "after_action" and name in command_fields(book) - seen:
             raise Unsupported(
-                f"{key} is made of {name}, which follows a step's observation, so a robot cannot observe it; name it "
-                "in outputs=, or leave it out"
-            )
-        if need.latest > 2:  # two roundings to a nanosecond
-            far = f"{need.latest / SECOND:g} s" if need.between else f"{need.latest // self.period} frames"
-            raise Unsupported(
-                f"{key} looks {far} ahead in {name}, which a robot cannot; take it at offsets that end so much "
-                "earlier, or name it in outputs="
+                f"{key} is made of {name}, and an interface takes no command or reward as an input; name it in "
+                "outputs=, or leave it out"
             )
         if book.resampled and (need.lags or (not need.leaf.clock and need.between and need.first != 1)):
             raise Unsupported(
                 f"{key} counts recorded frames of {name}, which a robot at the lower rate does not see; train at the "
                 "recorded rate, or without that lag, tare or offset in seconds"
             )
+        if need.latest > 2:  # two roundings to a nanosecond
+            far = f"{need.latest / SECOND:g} s" if need.between else f"{need.latest // self.period} frames"
+            cure = "take it at offsets that end so much earlier, or name it in outputs="
+            cure = (
+                cure
+                if key in self.observations
+                else "train without that lag, or on the recorded action, and not relative"
+            )
+            raise Unsupported(f"{key} looks {far} ahead in {name}, which a robot cannot; {cure}")
+
+    def _steps(self, as_recorded: bool) -> np.ndarray | None:
+        """The steps that the rows of a chunk are for, unless they may be any. 0 is the present one."""
+        offsets = {each.need.offsets for each in self.outputs.values() if each.timed}
+        if len(offsets) > 1:
+            raise Unsupported("the outputs must have the same offsets, to become one chunk of commands")
+        for own in offsets:
+            steps = np.ravel(
+                np.divide(own.offsets, self.period).round(3) if isinstance(own, Seconds) else own
+            )
+            # Such a recorder's row holds the action that is done already.
+            now = int(self._book.observation_timing == "after_action" and not self._book.aligned)
+            if now in steps and (np.diff(steps) == 1).all():
+                return steps - now
+            if as_recorded:
+                raise Unsupported(
+                    f"a robot needs a command for each step from the present one on, as at the offsets range({now}, "
+                    f"{now + len(steps)}); to get these rows as they are, pass as_recorded=False"
+                )
+        return None
 
 
 @contextmanager

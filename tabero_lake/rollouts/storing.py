@@ -97,7 +97,7 @@ def store(
         if not partial and (gaps := [": ".join(each) for each in seen if isinstance(each, Gap)]):
             error = LakeError(
                 f"{gaps[0]}{f', and {len(gaps) - 1} more' * (len(gaps) > 1)}. What is lost may be failures, so "
-                "nothing is stored; finish the evaluation, or add --partial to count what is there"
+                "nothing is stored; finish the evaluation, leave that file out, or add --partial to count what is there"
             )
             error.details = {"problems": gaps}
             raise error

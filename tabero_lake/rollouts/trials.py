@@ -27,14 +27,17 @@ def as_rollouts(episodes: pd.DataFrame) -> pd.DataFrame:
         return found
 
     # A task's name may be only its environment's, and one instruction may serve several tasks.
+    seeds = first(*ALIASES["seed"])
     named, words = first(*ALIASES["task"]), first("language")
     both = (named + ": " + words).where((named != words).fillna(False))
     return episodes.assign(
         version=RECORDED,
         suite=first(*ALIASES["suite"]),
         task=first("task_id").fillna(both).fillna(named).fillna(words),
-        episode=first(*ALIASES["episode"], "source_demo").fillna(episodes["episode_id"]),
-        seed=first(*ALIASES["seed"]),
+        episode=first(*ALIASES["episode"], "source_demo").fillna(
+            episodes["episode_id"].where(seeds.isna(), "seed " + seeds)
+        ),
+        seed=seeds,
         condition=first("condition").fillna(IN_DISTRIBUTION),
         asset=first("asset", "asset_name"),
     )
@@ -64,7 +67,7 @@ def identified(table: pd.DataFrame) -> pd.DataFrame:
         row = twice.iloc[0]
         raise LakeError(
             f"{row['name']} has {row['episode']} of task {row['task']!r:.60} twice, so its partner is not "
-            "known; select one with --where, or label them with a `seed` or a `condition`"
+            "known; select one with --where, or label them with a `seed`, an `episode` or a `condition`"
         )
     return table
 

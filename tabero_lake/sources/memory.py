@@ -20,6 +20,7 @@ from tabero_lake.sources.files import MEMORY
 from tabero_lake.sources.spool import Spool, SpooledDemo, spool_of
 from tabero_lake.sources.tables import Table
 
+_ONCE = ("success", "seed")  # a vector of one environment gives these as arrays
 _PIECE_BYTES = 16 * 2**20
 
 
@@ -61,6 +62,8 @@ def _sort_out(group: Mapping[Any, Any], owner: str, arrays: Table, attrs: Attrib
         try:
             if isinstance(value, Mapping):
                 _sort_out(value, path, arrays, attrs)
+            elif not owner and key in _ONCE and isinstance(value, np.ndarray) and value.size == 1:
+                attrs.setdefault(owner, {})[key] = value.item()
             elif (values := _array(value)) is not None:
                 arrays[path] = values
             else:

@@ -71,7 +71,8 @@ class Batches:
         """What is done to each name."""
         raise NotImplementedError
 
-    def _first_offsets(self) -> dict[str, int]:
+    def _history(self) -> dict[str, int]:
+        """By name, the steps before the present."""
         return dict.fromkeys(self._treatments(), 0)
 
     def _outputs(self, given: str | Iterable[str] | None) -> list[str]:

@@ -66,13 +66,13 @@ class Mix(Batches):
     def _treatments(self) -> dict[str, str]:
         return {name: how for part in reversed(self.parts) for name, how in part._treatments().items()}
 
-    def _first_offsets(self) -> dict[str, int]:
-        return {name: first for part in self.parts for name, first in part._first_offsets().items()}
+    def _history(self) -> dict[str, int]:
+        return {name: slot.history for name, slot in self._slots.items()} or self.parts[0]._history()
 
     def _read(self, indices: np.ndarray) -> Batch:
         owners, inner = self._draw(indices)
-        read = [self.parts[owner]._read(inner[owners == owner]) for owner in range(len(self.parts))]
-        read = [padded(batch, self._slots, int((owners == owner).sum())) for owner, batch in enumerate(read)]
+        own = ((part, inner[owners == number]) for number, part in enumerate(self.parts))
+        read = [padded(part._read(chosen), self._slots, len(chosen), part._history()) for part, chosen in own]
         order = np.argsort(np.argsort(owners, kind="stable"))
         keys = (key for key in read[0] if key != PART)
         return {key: np.concatenate([batch[key] for batch in read])[order] for key in keys} | {PART: owners}
@@ -93,7 +93,7 @@ def mix(
     first. Without them, every sample comes once. `length` defaults to the least at which every sample comes at
     least once; a part's samples are repeated evenly. Each sample says which `part` it is from.
 
-    With `pad`, the parts may be of different robots: names, columns and the last steps of a chunk that one lacks are
+    With `pad`, the parts may be of different robots: names, columns and steps that one lacks are
     zeros, and `NAME_mask` is true for what is real. Otherwise parts that differ in their rate, or in what a name
     means, are refused unless `strict` is false.
     """
@@ -120,7 +120,7 @@ def mix(
     if taken := names & {PART, *(name + MASK for name in names if pad)}:
         raise UsageError(f"a mix holds a {min(taken)!r} of its own; give yours another name")
     slots = _slots(parts) if pad else {}
-    _check_shapes([padded(part[[]], slots, 0) for part in parts])
+    _check_shapes([padded(part[[]], slots, 0, part._history()) for part in parts])
     if not pad if strict is None else strict:
         _check_meanings(parts)
     shares = np.array(given, float) / max(given)
@@ -158,26 +158,28 @@ def _hashed(values: np.ndarray) -> np.ndarray:
 
 
 def _slots(parts: Sequence[Batches]) -> dict[str, Slot]:
-    """Only the end of a vector or of a chunk can be padded, since all else would move what a value means."""
+    """Only time and the end of a vector can be padded, since all else would move what a value means."""
     slots: dict[str, Slot] = {}
-    firsts: dict[str, int] = {}
     for number, part in enumerate(parts):
         batch = part[[]]
-        for name, first in part._first_offsets().items():
+        for name, history in part._history().items():
             shape, timed = batch[name].shape[1:], name + IS_PAD in batch
             axes = batch[name + IS_PAD].ndim - 1 if timed else 1
-            own = Slot(shape[:axes], shape[axes:], batch[name].dtype.name, timed)
-            other = slots.get(name, own)
-            same_start = firsts.setdefault(name, first) == first and len(own.steps) == len(other.steps)
-            if not (own.steps == other.steps or same_start) or not (
+            own = Slot(shape[:axes], shape[axes:], batch[name].dtype.name, timed, history)
+            both = own, (other := slots.get(name, own))
+            if len(own.steps) != len(other.steps) or not (
                 own.row == other.row or len(own.row) == len(other.row) == 1
             ):
                 raise Unsupported(
                     f"{name} is {shape} in part {number} and {(*other.steps, *other.row)} before it, which no padding "
-                    "joins; give all the same image_size and first offset, or give it another name with `with_names`"
+                    "joins; give all a list of offsets or none, and pictures one image_size, or rename it with "
+                    "`with_names`"
                 )
-            dtype = np.result_type(own.dtype, other.dtype).name
-            slots[name] = Slot(max(own.steps, other.steps), max(own.row, other.row), dtype, timed)
+            before = max(each.history for each in both)
+            steps = (before + max(sum(each.steps) - each.history for each in both),) * axes
+            slots[name] = Slot(
+                steps, max(own.row, other.row), np.result_type(own.dtype, other.dtype).name, timed, before
+            )
     return slots
 
 

@@ -22,7 +22,7 @@ from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
 from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, as_lists
 from tabero_lake.recipes.names import INSTRUCTION
-from tabero_lake.recipes.own import checked_offsets, frames_back, steps_of
+from tabero_lake.recipes.own import checked_offsets, frames_back, history_of, steps_of
 from tabero_lake.recipes.padding import IS_PAD
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Input, Offsets, Recipe, made
@@ -172,9 +172,15 @@ class Samples(Batches):
         policy = Policy(entries, gives, self.fps, as_recorded, more)
         groups = recorded_alike(list(self._selection), policy.names)
         if like is not None:
-            groups = [
-                one for one in groups if any((e.collection, e.id) == (like.collection, like.id) for e in one)
-            ]
+            groups = (
+                []
+                if not isinstance(like, Episode)
+                else [
+                    one
+                    for one in groups
+                    if any((e.collection, e.id) == (like.collection, like.id) for e in one)
+                ]
+            )
         if not groups:
             raise UsageError("like= takes an episode of these samples, such as samples.episode(0)")
         if len(groups) > 1:
@@ -199,8 +205,8 @@ class Samples(Batches):
             entry |= {"normalize": key.scaler.mode, "statistics": self.statistics[key.name]}
         return entry | ({"picture": key.picture} if key.picture else {})
 
-    def _first_offsets(self) -> dict[str, int]:
-        return {name: int(np.ravel(steps_of(key.offsets))[0]) for name, key in self._keys.items()}
+    def _history(self) -> dict[str, int]:
+        return {name: history_of(key.offsets) for name, key in self._keys.items()}
 
     def _treatments(self) -> dict[str, str]:
         return {name: key.treatment for name, key in self._keys.items()}

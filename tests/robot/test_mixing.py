@@ -64,10 +64,17 @@ def test_each_part_has_its_interface(parts, tmp_path, part):
         np.testing.assert_allclose(commands[0], episode[robot.commands[0]][frame], atol=1e-5)
 
 
-def test_padding_never_moves_a_value(soft):
-    selection, camera = soft.select("soft"), "signal.camera.agentview_rgb"
-    histories = [selection.samples({STATE: offsets}) for offsets in ([-1, 0], [-2, -1, 0])]
-    sizes = [selection.samples({camera: 0}, image_size=side) for side in (8, 16)]
-    for parts in (histories, sizes):
-        with pytest.raises(LakeError, match="no padding joins"):
-            mix(parts, pad=True)
+def test_padding_keeps_the_present_in_one_place(soft):
+    selection, camera = soft.select("soft", where="episode_index = 0"), "signal.camera.agentview_rgb"
+    offsets = [{STATE: [-1, 0], ACTION: range(3)}, {STATE: [-2, -1, 0], ACTION: range(-2, 2)}]
+    mixed = mix([selection.samples(each) for each in offsets], pad=True)
+    batch, episode = mixed[:], selection[0]
+    for name in (STATE, ACTION):
+        np.testing.assert_array_equal(batch[name][:, 2], episode[name][batch["frame_index"]])
+    assert batch[f"{STATE}_is_pad"][batch["part"] == 0, 0].all()
+    robot = mixed.interface(0)
+    first = next(one for one in mixed if (one["part"], one["frame_index"]) == (0, 0))
+    assert_observed(robot.observe(steps_of(robot, episode)[0]), first)
+    np.testing.assert_array_equal(robot.act(first[ACTION]), episode["actions"][:3])
+    with pytest.raises(LakeError, match="no padding joins"):
+        mix([selection.samples({camera: 0}, image_size=side) for side in (8, 16)], pad=True)

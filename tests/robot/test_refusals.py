@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def coming(force):
         ({"coming": 0}, None, "coming looks 1 frames ahead"),
         ({"signal.squeeze": seconds(0.1)}, None, "looks 0.1 s ahead"),
         ({"actions": range(4)}, None, "actions is made of actions.*outputs="),
+        *(({ACTION: odd}, None, "a command for each step") for odd in (range(1, 4), [0, 2], [1, 0])),
         ({"coming": 0}, "coming", "cannot be turned back.*the recipe coming.*as_recorded=False"),
         ({"signal.action_delta_achieved": 0}, None, "cannot be turned back"),
         ({"signal.action_delta": 0}, None, r"says nothing of the command actions\[6:13\]"),
@@ -153,17 +155,9 @@ def test_a_recipe_must_be_the_one_that_was_trained_with(samples, soft, tmp_path)
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (
-            lambda file: file["outputs"][ACTION]["statistics"].update(std=[1] * 13),
-            "signal.action comes out differently",
-        ),
-        (
-            lambda file: file["recorder"]["corrections"].update(ee_position="obs.eef_pose[:3]:scale=1.1"),
-            "comes out",
-        ),
+        (lambda file: file["observations"][STATE].update(offsets=[-5, 0]), "was changed after it was saved"),
+        (lambda file: file.update(rate=10), "was changed after it was saved"),
         (lambda file: file.update(version=2), "install that here"),
-        (lambda file: file["check"].pop("gives"), "not a whole interface"),
-        (lambda file: file["observations"][STATE].update(name="os.system"), "unknown field 'os.system'"),
         (lambda file: file.clear(), "not a whole interface"),
     ],
 )
@@ -173,6 +167,51 @@ def test_a_changed_file_is_refused(samples, tmp_path, edit, message):
     file.write_text(json.dumps(document))
     with pytest.raises(LakeError, match=message):
         load_interface(file, [squeezing])
+
+
+def test_a_version_that_computes_other_numbers_is_refused(samples, tmp_path, monkeypatch):
+    samples.interface().save(tmp_path / "policy.json")
+    monkeypatch.setattr("tabero_lake.physics.tactile.squeeze", lambda force: force[:, 0, 2])
+    with pytest.raises(LakeError, match="comes out differently here"):
+        load_interface(tmp_path / "policy.json", [squeezing])
+
+
+@pytest.mark.parametrize("holder", [SimpleNamespace, lambda most: type("Settings", (), {"most": most})])
+def test_a_constant_behind_an_attribute_belongs_to_the_version(soft, tmp_path, holder):
+    first, same, other = (
+        defined("return np.minimum(force, cfg.most)", np=np, cfg=holder(most=n)) for n in (90, 90, 99)
+    )
+    soft.select("soft").with_names({"x": first}).samples({"x": 0}).interface().save(tmp_path / "policy.json")
+    assert load_interface(tmp_path / "policy.json", [same]).inputs
+    with pytest.raises(LakeError, match="another version"):
+        load_interface(tmp_path / "policy.json", [other])
+
+
+def test_missed_steps_hold_the_last_values_and_move_the_chunk_on(samples):
+    robot = samples.interface()
+    steps = steps_of(robot, samples.episode(0))
+    robot.observe(steps[0], 100)
+    whole = robot.act(samples[0][ACTION])
+    history = robot.observe(steps[3], 100.16)[STATE]
+    np.testing.assert_allclose(history, [samples[0][STATE][1], samples[3][STATE][1]])
+    np.testing.assert_array_equal(robot.act(), whole[3:])
+    with pytest.raises(LakeError, match="lacks"):
+        robot.observe({}, 100.2)
+    robot.observe(steps[5], 100.25)
+    with pytest.raises(LakeError, match="needs the policy's output"):
+        robot.act()
+
+
+def test_bytes_are_no_picture_for_a_camera_of_fractions(tmp_path):
+    pictures = np.random.default_rng(0).random((5, 8, 8, 3), "f4")
+    lake = tabero_lake.Lake(tmp_path, workers=1)
+    lake.ingest(
+        [{"actions": np.ones((5, 2)), "f": pictures}], "c", fps=10, signals={"camera.f": "f:upright,0..1"}
+    )
+    robot = lake.select("c").samples({"signal.camera.f": 0}).interface()
+    for slip in ((pictures[0] * 255).astype("u1"), pictures[0] * 255):
+        with pytest.raises(LakeError, match="another unit"):
+            robot.observe({"f": slip})
 
 
 def test_it_tells_where_it_came_from_and_pickles(soft):

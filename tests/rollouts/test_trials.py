@@ -249,3 +249,16 @@ def test_cut_repeated_and_missing_attempts_are_refused_or_named(lake, tmp_path):
         "missing episodes": ["spatial_soft task 0 seed 11 (id) has 1 of 2"],
         "missing task": ["spatial_soft task 8 seed 11 (id)", "spatial_soft task 9 seed 11 (id)"],
     }
+
+
+def test_rollouts_from_memory_count_once_each(tmp_path):
+    lake, steps = Lake(tmp_path, workers=1), {"actions": np.zeros((4, 2))}
+    lake.ingest([steps | {"success": np.array([won])} for won in (False, False, False, True)], "alike")
+    assert lake.compare("alike").runs["success_rate"].tolist() == [0.25]
+    for name, seeds in {"a": [0, 1, 2], "b": [2, 0, 1], "twice": [0, 1, 2, 0]}.items():
+        lake.ingest(
+            [{"actions": np.full((4, 2), n), "seed": s, "success": s > 0} for n, s in enumerate(seeds)], name
+        )
+    assert lake.compare(["a", "b"]).pairs[["paired", "only_a", "only_b"]].to_numpy().tolist() == [[3, 0, 0]]
+    with pytest.raises(LakeError, match=r"twice has seed 0 .* twice"):
+        lake.compare(["a", "twice"])

@@ -213,7 +213,9 @@ def test_a_mix_has_its_shares_and_shows_every_sample(trained_on):
     # Each rank of a distributed sampler has its own copy, and reads every second index.
     for rank in (0, 1):
         found = pickle.loads(pickle.dumps(mixed)).__getitems__(range(rank, len(mixed), 2))
-        np.testing.assert_equal(found, [parts[part][index] for part, index in drawn[rank::2]])
+        np.testing.assert_equal(
+            found, [parts[part][index] | {"part": part} for part, index in drawn[rank::2]]
+        )
     assert drawn != [mix(parts, [1, 2], seed=4).locate(index) for index in range(len(mixed))]
     assert (mix(parts).counts, mix(parts, [3, 1], length=10).counts) == ([38, 9], [8, 2])
 
