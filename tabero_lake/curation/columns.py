@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tabero_lake.errors import UsageError
-from tabero_lake.model.columns import RESULT_COLUMN
+from tabero_lake.model.columns import RESULT_COLUMN, SCORE_COLUMNS
 from tabero_lake.model.text import check_column_name
 from tabero_lake.model.views import IDLE_FROM, OF_VIEW, ORIGIN
 from tabero_lake.store.labels import label_types
@@ -46,6 +46,9 @@ class Columns:
         return self._labels.setdefault(check_column_name(name).lower(), name)
 
     def computed(self, name: str) -> str:
+        # The lake may be older than the names of `score`, which leaves such a column alone.
+        if name.lower() in SCORE_COLUMNS and name.lower() in self._computed:
+            return self._computed[name.lower()]
         if owner := "is a label" if name.lower() in self._labels else self._ours(name):
             raise UsageError(f"{name} {owner}, so `map` cannot store it; choose another name")
         return self._computed.setdefault(check_column_name(name).lower(), name)

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tabero_lake.errors import LakeError, unknown_name
+from tabero_lake.model.columns import LOW_SCORE, QUALITY, RANK
 
 _SEALED = {"enable_external_access": False, "python_enable_replacements": False, "lock_configuration": True}
 _ORDERED = re.compile(r'(\w+)"?\s*(?=<(?!>)|>|(?:not\s+)?between\b)|(?:<|(?<!<)>)=?\s*"?(\w+)')
@@ -56,5 +57,7 @@ def _explain(error: Exception, where: str, table: pd.DataFrame) -> str:
         return f"there is no column {column!r} yet; run `tabero-lake safety` first"
     if column.lower().startswith("audit_") and "audit_errors" not in table:
         return f"there is no column {column!r} yet; run `tabero-lake audit` first"
+    if (column.lower() in (QUALITY, LOW_SCORE) or column.lower().startswith("score_")) and RANK not in table:
+        return f"there is no column {column!r} yet; run `tabero-lake score` first"
     quoting = " (text goes in single quotes)" if f'"{column}"' in where else ""
     return unknown_name("column", column, table.columns) + quoting

@@ -12,6 +12,7 @@ from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.episode import draw_series
 from tabero_lake.report.html import render
 from tabero_lake.report.panels import Panel, columns_panel
+from tabero_lake.report.traces import Trace
 from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.runtime.tables import json_rows
 
@@ -42,9 +43,11 @@ def draw_rollout(rollout: Rollout) -> Figure:
     row, panels = rollout.row, []
     if "signal.deformation" in rollout:
         limits = {"RMS": row["online_tau"]} if row.get("online_tau") else {}
-        panels.append(Panel("Deformation (% of diagonal)", {"RMS": rollout["signal.deformation"]}, limits))
+        panels.append(
+            Panel("Deformation (% of diagonal)", {"RMS": Trace(rollout["signal.deformation"])}, limits)
+        )
     if "signal.squeeze" in rollout:
-        panels.append(Panel("Force (N)", {"squeeze": rollout["signal.squeeze"]}))
+        panels.append(Panel("Force (N)", {"squeeze": Trace(rollout["signal.squeeze"])}))
     if "signal.action" in rollout and rollout["signal.action"].dtype.kind == "f":
         panels.append(columns_panel("Action", rollout["signal.action"]))
     if not panels:

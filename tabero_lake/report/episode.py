@@ -14,13 +14,12 @@ from tabero_lake.episodes.rates import task_label
 from tabero_lake.episodes.signals import readable
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.views import START, STOP
-from tabero_lake.physics.tactile import finger_marker_displacement
-from tabero_lake.report.panels import Panel, deformation_panel, field_panels, signal_panels
+from tabero_lake.report.panels import Panel, story
+from tabero_lake.report.traces import thinned
 from tabero_lake.runtime.style import BLUE, GREY, INK, RED, Picture, styled
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.footage import Footage
-    from tabero_lake.episodes.signals import Signals
     from tabero_lake.episodes.track import Track
 
 _WIDTH = 11.0
@@ -28,6 +27,8 @@ _PANEL_HEIGHT = 1.5
 _STRIP_FRAMES = 7
 _STRIP_CAMERAS = 3
 _ARROW_PIXELS = 24
+_MOST_CURVES = 7
+_LEGEND_LETTERS = 140  # in a line
 
 
 def draw_episode(episode: Track) -> Figure:
@@ -37,14 +38,12 @@ def draw_episode(episode: Track) -> Figure:
 
     signals = episode.signals
     has_markers = bool(readable(signals, "markers"))
-    deformation = deformation_panel(episode, signals)
-    panels = [deformation, *signal_panels(signals, 2)] if deformation else signal_panels(signals, 3)
-    panels = panels or field_panels(episode)
+    panels, peaks = story(episode, signals)
     cameras = [camera for camera in signals.cameras.values() if camera.kind == "rgb"]
     cameras = (cameras or list(signals.cameras.values()))[:_STRIP_CAMERAS]
     if not (panels or cameras or has_markers):
         raise Unsupported(f"{episode.label} has no camera and no numeric series to draw")
-    peak = peak_frame(signals, row, deformation)
+    peak = next(iter(peaks), None)
 
     strip = [_WIDTH / _STRIP_FRAMES * min(1.0, camera.height / camera.width) for camera in cameras]
     body = _PANEL_HEIGHT * max(len(panels), 3 * has_markers) + 0.3
@@ -72,19 +71,6 @@ def draw_series(row: dict[str, Any], panels: list[Panel]) -> Figure:
         _draw_heading(head, row)
         _draw_panels(body, panels, None)
     return figure
-
-
-def peak_frame(signals: Signals, row: dict[str, Any], deformation: Panel | None) -> int | None:
-    # An unknown episode's frame may be that of a non-finite value, which is no peak.
-    if row.get("safe") is not None and row.get(START) is None:
-        return row["peak_frame"]
-    if deformation:
-        series = next(iter(deformation.curves.values()))
-    elif readable(signals, "markers"):
-        series = finger_marker_displacement(signals.markers).mean(axis=1)
-    else:
-        return None
-    return int(np.where(np.isfinite(series), series, -np.inf).argmax())
 
 
 def _draw_heading(figure: SubFigure, row: dict[str, Any]) -> None:
@@ -136,24 +122,42 @@ def _draw_panels(figure: SubFigure, panels: list[Panel], peak: int | None) -> No
         _draw_curves(axis, panel)
         if peak is not None:
             axis.axvline(peak, color=INK, linewidth=0.8, linestyle=":")
-        axis.set_title(panel.title, loc="left", weight="bold")
+        some = f", first {_MOST_CURVES} of {len(panel.curves)} columns" * (len(panel.curves) > _MOST_CURVES)
+        axis.set_title(panel.title + some, loc="left", weight="bold")
         axis.grid(axis="y")
         axis.margins(x=0, y=0.1)
-        entries = len(axis.get_legend_handles_labels()[0])
-        legend = axis.legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=entries, borderpad=0.3, borderaxespad=0
+        labels = axis.get_legend_handles_labels()[1]
+        # A recorder's long names would run into the title, so they get lines of their own below the plot.
+        own = (
+            sum(len(label) + 6 for label in labels) + len(panel.title + some)
+            > _LEGEND_LETTERS * axis.figure.bbox.width / figure.figure.bbox.width
         )
-        legend.set_in_layout(False)
+        across = max(1, _LEGEND_LETTERS * 2 // 3 // (max(map(len, labels)) + 8)) if own else len(labels)
+        legend = axis.legend(
+            loc="upper center" if own else "lower right",
+            bbox_to_anchor=(0.5, -0.3 if axis is axes[-1] else -0.02) if own else (1, 1),
+            ncols=across,
+            borderpad=0.3,
+            borderaxespad=0,
+        )
+        legend.set_in_layout(own)
     axes[-1].set_xlabel("frame")
     axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
 
 def _draw_curves(axis: Axes, panel: Panel) -> None:
-    for name, values in panel.curves.items():
-        frames = np.arange(len(values))
+    for name, curve in list(panel.curves.items())[:_MOST_CURVES]:
+        frames, values, _ = thinned(curve)
+        drawn = np.pad(np.isfinite(values), 1)
+        alone = np.flatnonzero(drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]).tolist()
         steps = "steps-post" if name == "command" else "default"
         (line,) = axis.plot(
-            frames, values, label=name, drawstyle=steps, marker="." if len(values) == 1 else ""
+            frames,
+            values,
+            label=_cut(name, 40) or "0",
+            drawstyle=steps,
+            marker="." * bool(alone),
+            markevery=alone or None,
         )
         if (limit := panel.limits.get(name)) is not None:
             colour = RED if len(panel.limits) == 1 else line.get_color()

@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tabero_lake.episodes.rates import is_known, rates, rates_by_task, safe_success_curve, task_label
+from tabero_lake.episodes.rates import (
+    is_known,
+    rates,
+    rates_by_task,
+    safe_success_curve,
+    task_label,
+    wilson_interval,
+)
 from tabero_lake.episodes.verdicts import describe_rule, unknown_reasons, worst_episodes
 from tabero_lake.errors import warn
-from tabero_lake.model.columns import RANK
 from tabero_lake.model.version import __version__
 from tabero_lake.report.curve_chart import curve_chart
 from tabero_lake.report.holdings import holdings
 from tabero_lake.report.html import render
 from tabero_lake.report.peaks_chart import peak_charts
 from tabero_lake.report.score_charts import coverage_chart, measures_chart
+from tabero_lake.report.scores import scored_rows, standing
 from tabero_lake.runtime.files import PathLike, replacing
 from tabero_lake.runtime.tables import json_rows
 
@@ -41,7 +48,7 @@ def write_report(selection: Tracks, out: PathLike) -> None:
         unknown = pd.Series(pd.NA, table.index, "boolean")
         table = table.assign(safe=unknown, safe_success=unknown)
 
-    tasks = json_rows(rates_by_task(table))
+    tasks = _over_labelled(rates_by_task(table))
     page = render(
         "report.html",
         version=__version__,
@@ -49,10 +56,7 @@ def write_report(selection: Tracks, out: PathLike) -> None:
         collections=holdings(table),
         names=selection.names,
         versions=selection.versions,
-        overall=json_rows(rates(table, []))[0],
-        labelled=json_rows(rates(table[table["success"].notna()], []))[0]
-        if table["success"].count()
-        else None,
+        overall=_over_labelled(rates(table, []))[0],
         is_known=is_known,
         tasks=[{**task, "label": task_label(task)} for task in tasks[:_MOST_TASKS]],
         tasks_left_out=len(tasks[_MOST_TASKS:]),
@@ -67,13 +71,20 @@ def write_report(selection: Tracks, out: PathLike) -> None:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
+def _over_labelled(counts: pd.DataFrame) -> list[dict[str, Any]]:
+    """An unknown outcome is no failure, so it takes no part in the rate of success."""
+    hits, known = counts["success"].to_numpy(), (counts["episodes"] - counts["unlabelled"]).to_numpy().clip(1)
+    low, high = wilson_interval(hits, known)
+    return json_rows(counts.assign(success_rate=hits / known, success_low=low, success_high=high))
+
+
 def _seen(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """The episodes that have a current result in `column`."""
     return table[table[column].notna()] if column in table else table.iloc[:0]
 
 
 def _safety(scored: pd.DataFrame) -> dict[str, Any]:
-    rules = defaultdict(list)
+    rules: dict[str, dict[str, None]] = defaultdict(dict)
     settings = [
         "collection",
         "safety_rule",
@@ -83,7 +94,7 @@ def _safety(scored: pd.DataFrame) -> dict[str, Any]:
         "threshold_rms",
     ]
     for row in json_rows(scored.drop_duplicates(settings)):
-        rules[describe_rule(row)].append(row["collection"])
+        rules[describe_rule(row)][row["collection"]] = None
     return {
         "rules": rules,
         "curve": curve_chart(_curves(scored)),
@@ -101,15 +112,11 @@ def _curves(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def _quality(table: pd.DataFrame) -> dict[str, Any] | None:
-    """A row with neither a rank nor a note has not been scored, or has gone stale."""
-    if RANK not in table or (scored := table[table[RANK].notna() | table["score_note"].notna()]).empty:
+    if (scored := scored_rows(table)).empty:
         return None
     lowest = scored.dropna(subset="score_reason").nlargest(_LOWEST, "score_excess")
-    return {
-        "missing": len(table) - len(scored),
+    return standing(table) | {
         "lowest": json_rows(lowest),
-        "notes": list(scored["score_note"].value_counts().items()),
-        "fixes": scored["score_lag_fix"].dropna().unique().tolist(),
         "measures": measures_chart(scored),
         "coverage": coverage_chart(scored),
     }

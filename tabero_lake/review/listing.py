@@ -10,12 +10,16 @@ import pandas as pd
 from tabero_lake.episodes.query import matching
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import UsageError
+from tabero_lake.model.columns import RANK
 from tabero_lake.model.views import START
+from tabero_lake.report.scores import standing
 from tabero_lake.review.session import page_rows, position
 
 PAGE_ROWS = 50
 _BINS = 32
-_USUAL = ("language", "num_frames", "success", "safe", "d_peak", "audit_errors", "note")
+_MOST_NOTES = 3
+_SCORES = (RANK, "score_excess", "score_reason")
+_USUAL = (*_SCORES, "language", "num_frames", "success", "safe", "d_peak", "audit_errors", "note")
 
 
 def page(everything: Tracks, listed: Tracks, columns: list[str], number: int) -> dict[str, Any]:
@@ -27,6 +31,7 @@ def page(everything: Tracks, listed: Tracks, columns: list[str], number: int) ->
     number = max(0, min(number, (len(table) - 1) // PAGE_ROWS))
     rows = range(len(table))[number * PAGE_ROWS : (number + 1) * PAGE_ROWS]
     unjudged = np.flatnonzero(table["keep"].isna()).tolist()
+    scores = standing(table)
     return {
         "all": len(everything),
         "count": len(table),
@@ -40,6 +45,12 @@ def page(everything: Tracks, listed: Tracks, columns: list[str], number: int) ->
         "rows": page_rows(listed, rows, ["keep", *shown]),
         "start": next(iter(page_rows(listed, (unjudged or list(rows))[:1])), None),
         "fingerprint": fingerprint(listed),
+        "scores": {
+            "missing": scores["missing"],
+            "notes": scores["notes"][:_MOST_NOTES],
+            "other": sum(count for _, count in scores["notes"][_MOST_NOTES:]),
+            "lags": len(scores["fixes"]),
+        },
     }
 
 

@@ -22,7 +22,8 @@ from tabero_lake.curation.freezing import freeze
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import Conflict, LakeError, LakeWarning, Unsupported, UsageError, unknown_name
-from tabero_lake.review import curves, listing, scenes
+from tabero_lake.model.columns import RANK
+from tabero_lake.review import curves, listing, scatters, scenes
 from tabero_lake.review.session import Session, fallbacks, labels_of, page_rows
 from tabero_lake.runtime.tables import json_rows
 from tabero_lake.search.similar import similar
@@ -34,7 +35,7 @@ _MATCHES = 12
 
 def routes(session: Session) -> list[BaseRoute]:
     reads = {"lake": _lake, "list": _list, "histogram": _histogram, "episode": _episode, "curves": _curves}
-    reads |= {"place": _place, "frames": _frames, "thumbnail": _thumbnail}
+    reads |= {"place": _place, "frames": _frames, "thumbnail": _thumbnail, "scores": _scores}
     writes = {"save": Session.save, "freeze": _freeze, "similar": _similar}
     return [
         *(Route(f"/api/{name}", _endpoint(session, handler)) for name, handler in reads.items()),
@@ -70,7 +71,8 @@ def _where(asked: Asked) -> str | None:
 
 
 def _ordered(session: Session, asked: Asked) -> Tracks:
-    return session.ordered(asked.get("sort", ""), asked.get("walk", ""))
+    """Unless the user sorts it, the worst come first."""
+    return session.ordered(asked.get("sort") or RANK, asked.get("walk", ""))
 
 
 @contextmanager
@@ -107,6 +109,10 @@ def _list(session: Session, asked: Asked) -> Any:
 
 def _histogram(session: Session, asked: Asked) -> Any:
     return listing.histogram(session.everything().where(_where(asked)).table, asked["column"])
+
+
+def _scores(session: Session, asked: Asked) -> Any:
+    return scatters.of_task(session.everything().where(_where(asked)), int(asked["task"]))
 
 
 def _place(session: Session, asked: Asked) -> Any:

@@ -15,10 +15,11 @@ from PIL import Image, ImageDraw
 from tabero_lake.episodes.footage import Footage
 from tabero_lake.episodes.signals import Signals, readable
 from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import view_of
 from tabero_lake.errors import LakeError, Unsupported
+from tabero_lake.model.columns import LOW_SCORE
 from tabero_lake.physics.deformation import aligned_nodes, reference_diagonal
-from tabero_lake.report.episode import peak_frame
-from tabero_lake.report.panels import deformation_panel, field_panels, signal_panels
+from tabero_lake.report.panels import story
 from tabero_lake.review import curves
 
 MOST_FRAMES = 100_000
@@ -35,10 +36,20 @@ def describe(episode: Track) -> dict[str, Any]:
     try:
         scene = _scene(episode)
     except _UNREADABLE as error:
-        scene = {"trouble": str(error), "frames": 0, "cameras": [], "panels": [], "peak": None, "names": []}
+        scene = {"trouble": str(error), "frames": 0, "cameras": [], "panels": [], "peaks": [], "names": []}
     row = {name: _finite(value) for name, value in episode.row.items() if value is not None}
     findings = json.loads(row.pop("audit_findings", None) or "[]")
-    return scene | {"row": row, "revision": episode.revision, "findings": findings}
+    return scene | {"row": row, "revision": episode.revision, "findings": findings, "low": _low(episode)}
+
+
+def _low(episode: Track) -> list[dict[str, int]]:
+    """The frames behind a low score. They are stored as recorded frames, and the page counts a stretch's own."""
+    view = view_of(episode)
+    stored = json.loads(episode.row.get(LOW_SCORE) or "[]") if episode.row.get("score_reason") else []
+    spans = [
+        (max(0, view.first_from(start)), min(view.count, view.first_from(stop))) for start, stop in stored
+    ]
+    return [{"start": start, "stop": stop} for start, stop in spans if start < stop]
 
 
 def _scene(episode: Track) -> dict[str, Any]:
@@ -47,15 +58,14 @@ def _scene(episode: Track) -> dict[str, Any]:
     if episode.num_frames > MOST_FRAMES:
         raise Unsupported(f"{episode.label} is past the page's limit of {MOST_FRAMES:,} frames")
     signals = episode.signals
-    found, deformation = readable(signals, "markers", "fem_nodes"), deformation_panel(episode, signals)
-    panels = [deformation, *signal_panels(signals, 2)] if deformation else signal_panels(signals, 3)
+    found, (panels, peaks) = readable(signals, "markers", "fem_nodes"), story(episode, signals)
     return {
         "frames": episode.num_frames,
         "cameras": [{"name": camera.name, "kind": camera.kind} for camera in _cameras(signals)],
         "markers": _marker_scale(found["markers"]) if "markers" in found else None,
         "nodes": _node_scale(_at_rest(episode), found["fem_nodes"]) if "fem_nodes" in found else None,
-        "panels": [curves.usual(episode, panel) for panel in panels or field_panels(episode)],
-        "peak": peak_frame(signals, episode.row, deformation),
+        "panels": [curves.plain(panel, episode.num_frames) for panel in panels],
+        "peaks": peaks,
         "names": [name for name in episode.names if curves.is_curve(episode, name)],
     }
 

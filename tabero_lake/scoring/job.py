@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 SCORE = "score"
 # Raise it when a measure changes, and stored scores are computed again.
-VERSION = "score-1"
+VERSION = "score-2"
 _FRAMES_PER_TASK = 10_000
 _FEWEST_REFERENCES = 12  # demos, however long they are
 _IDS_PER_COMMAND = 200  # a shell limits the length of an argument

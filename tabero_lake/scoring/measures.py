@@ -10,6 +10,7 @@ import numpy as np
 from tabero_lake.episodes import idleness
 from tabero_lake.episodes.signals import Signals, readable
 from tabero_lake.errors import Unsupported
+from tabero_lake.model.bindings import SIGNAL
 from tabero_lake.physics.rotations import unwrapped
 from tabero_lake.physics.tactile import squeeze
 
@@ -26,7 +27,7 @@ def measured(episode: Track) -> dict[str, Any]:
     if episode.num_frames:
         with np.errstate(invalid="ignore", over="ignore"):
             found |= _path(signals, fps) | _places(episode, signals)
-            found |= {"idle_share": _idle_share(signals, fps), "peak_force": _peak_force(signals)}
+            found |= {"idle_share": _idle_share(signals, fps), "peak_force": _peak_force(episode, signals)}
     return {
         f"score_{name}": value
         for name, value in found.items()
@@ -69,14 +70,18 @@ def _idle_share(signals: Signals, fps: float | None) -> float | None:
     return None
 
 
-def _peak_force(signals: Signals) -> float | None:
-    """In newtons: the largest squeeze, or force of a wrench."""
-    forces = [
-        squeeze(values) if name == "net_force" else np.linalg.norm(values[:, :3], axis=1)
-        for holder in signals.holders
-        for name, values in readable(holder, "net_force", "wrench").items()
-    ]
-    return float(np.concatenate(forces).max()) if forces else None
+def _peak_force(episode: Track, signals: Signals) -> float | None:
+    """In newtons: the largest squeeze, or force of a wrench, at the sensor's own rate."""
+    forces = [np.zeros(0)]
+    for holder in signals.holders:
+        for name in filter(holder.has, ("net_force", "wrench")):
+            with suppress(Unsupported):
+                recipe = episode.recipe(SIGNAL + holder.key(name))
+                values = episode.stream(recipe).values if recipe.streams else getattr(holder, name)
+                forces.append(
+                    squeeze(values) if name == "net_force" else np.linalg.norm(values[:, :3], axis=1)
+                )
+    return float(found.max()) if len(found := np.concatenate(forces)) else None
 
 
 def _places(episode: Track, signals: Signals) -> dict[str, Any]:

@@ -11,12 +11,13 @@ import { Player } from "./player.js";
 import { plots } from "./plots.js";
 import { queue, waiting } from "./queue.js";
 import { ranges } from "./ranges.js";
+import { score } from "./score.js";
 import { tilesOf } from "./tiles.js";
 import { verdicts } from "./verdicts.js";
 
 // A panel takes { data, labels, player, next, signal }. It gives its `node`, and may give the actions of `keys` that
 // keys.js lists, and `spans()` to shade on the plots.
-const PANELS = [verdicts, findings, ranges, matches, facts];
+const PANELS = [verdicts, score, findings, ranges, matches, facts];
 // A verdict may take an episode off the list, and Previous must still lead back to it.
 const cameFrom = new Map();
 
@@ -43,7 +44,7 @@ export async function showEpisode(main, signal) {
   const rows = [false, true].map((touch) => tiles.filter((tile) => tile.touch === touch).map((tile) => tile.node));
   const scene = [
     rows.filter((nodes) => nodes.length).map((nodes, place) => element(place ? "div.tiles.touch" : "div.tiles", {}, nodes)),
-    transport(player, data.row.fps, [data.peak !== null && keyButton("Peak", "g"), plotted.picker]),
+    transport(player, data.row.fps, [data.peaks.length > 0 && keyButton("Peak", "g"), plotted.picker]),
     plotted.node,
   ];
   const stage = element("div.stage", {}, data.trouble ? element("p.card.notice", { id: "trouble" }, data.trouble) : scene);

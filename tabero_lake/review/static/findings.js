@@ -2,7 +2,7 @@
 
 import { button, element } from "./dom.js";
 
-export function findings({ data: { findings: found, row, peak }, player }) {
+export function findings({ data: { findings: found, row, peaks }, player }) {
   const timed = found.filter(({ frame }) => frame !== null).toSorted((a, b) => a.frame - b.frame);
   const safety = row.safety_rule && { true: ["Safe", "kept"], false: ["Unsafe", "rejected"], undefined: ["Safety unknown", "soft"] }[row.safe];
   const line = ({ frame, message, severity }) =>
@@ -14,15 +14,10 @@ export function findings({ data: { findings: found, row, peak }, player }) {
   ].filter(Boolean);
   return {
     node: lines.length > 0 && element("div.card", {}, element("h2", {}, "Safety and audit"), lines),
-    spans: () => timed.map(({ frame, message }) => ({ start: frame, stop: frame + lengthOf(message), colour: "finding" })),
+    spans: () => timed.map(({ frame, stop }) => ({ start: frame, stop: stop ?? frame + 1, colour: "finding" })),
     keys: {
-      g: () => peak !== null && player.seek(peak),
+      g: () => peaks.length && player.seek(peaks[player.playing ? 0 : (peaks.indexOf(player.wanted) + 1) % peaks.length]),
       f: () => timed.length && player.seek((timed.find(({ frame }) => frame > player.frame) ?? timed[0]).frame),
     },
   };
-}
-
-// A finding stores its first frame only. Where the fault is one run of frames, the message has its length.
-function lengthOf(message) {
-  return Number(message.match(/ for (\d+) frames.* from frame /)?.[1] ?? 1);
 }

@@ -6,6 +6,7 @@ import { histogram } from "./histogram.js";
 import { draft, draftBox, keyButton, textBox } from "./keyboard.js";
 import { picker } from "./picker.js";
 import { settled, waiting } from "./queue.js";
+import { scores } from "./scatters.js";
 
 const CATCH_UP_MS = 250;
 
@@ -34,7 +35,7 @@ export async function showList(main, signal, lake) {
   else {
     const charts = histograms(list.numeric, signal);
     const tools = element("div.row.tools", {}, box, charts.picker, columnMenu(list), freezeMenu(list, where), keyButton("Start", "Enter"));
-    fill(main, element("div.list", {}, tools, message, charts.node, progress(list), table(list, sort)));
+    fill(main, element("div.list", {}, tools, message, charts.node, scores(list, signal), progress(list), table(list, sort ?? "score_rank")));
   }
   if (stale) catchUp(main, signal);
   return { keys: { Enter: () => !problem && list.start && go(episodeAt(list.start)), "/": () => box.focus() } };

@@ -6,47 +6,51 @@ const COLOURS = ["#3b93c9", "#d99100", "#00a37a", "#cc79a7", "#8b7bd8", "#d55e00
 const DASHES = [[], [6, 3], [2, 2]];
 const LEFT = 44;
 
-// `spans()` gives the ranges to shade, each with a start, a stop and a colour. A value that is not finite is null.
-export function plot({ title, curves: given, limits }, player, spans, tools) {
-  const count = player.frames.count;
+// `spans()` gives the ranges to shade, each with a start, a stop and a colour. A line breaks where `y` is null.
+// All plots share the `axis`, which a stream lengthens by its rows after the last frame.
+export function plot({ title, curves: given, limits }, player, axis, spans, tools) {
   const [canvas, legend] = [element("canvas"), element("span.legend")];
   const curves = given.map(curveOf);
   let visible, scale;
 
-  function curveOf([name, values], place) {
+  function curveOf(data, place) {
+    const { name, faulty } = data;
+    axis.end = Math.max(axis.end, Math.ceil(data.x.at(-1) ?? 0));
     const [swatch, reading] = [element("i"), element("span")];
-    const gaps = values.flatMap((value, frame) => (value === null ? [frame] : []));
-    const curve = { name, values, gaps, reading, style: COLOURS[place % COLOURS.length], dashes: DASHES[Math.floor(place / COLOURS.length) % DASHES.length] };
+    const curve = { ...data, reading, style: COLOURS[place % COLOURS.length], dashes: DASHES[Math.floor(place / COLOURS.length) % DASHES.length] };
     swatch.style.borderTop = `3px ${curve.dashes.length ? "dotted" : "solid"} ${curve.style}`;
     const toggle = () => choose(visible.length === 1 && visible[0] === curve ? curves : [curve]);
-    const fault = gaps.length > 0 && element("span.error", {}, ` (${gaps.length} not finite)`);
+    const fault = faulty > 0 && element("span.error", {}, ` (${faulty} not finite)`);
     curve.entry = button([swatch, name, " ", reading, fault], toggle, { className: "bare", title: "Show it alone, or all again" });
     return curve;
   }
 
   function choose(chosen) {
     visible = chosen;
-    scale = scaleOf([...visible.flatMap(({ values }) => values), ...limits]);
+    scale = scaleOf([...visible.flatMap(({ y }) => y), ...limits]);
     for (const curve of curves) curve.entry.ariaPressed = visible.includes(curve);
     fill(legend, curves.map(({ entry }) => entry));
-    draw();
+    player.dispatchEvent(new Event("change"));
   }
 
-  function showAlone(pair) {
-    if (!curves.some(({ name }) => name === pair[0])) curves.push(curveOf(pair, curves.length));
-    choose(curves.filter(({ name }) => name === pair[0]));
+  function showAlone(data) {
+    if (!curves.some(({ name }) => name === data.name)) curves.push(curveOf(data, curves.length));
+    choose(curves.filter(({ name }) => name === data.name));
   }
 
   function draw() {
     const { context, width, height } = surface(canvas);
     const { low, high, text } = scale;
-    const x = (frame) => LEFT + (frame * (width - LEFT - 2)) / Math.max(1, count - 1);
+    const x = (frame) => LEFT + (frame * (width - LEFT - 2)) / Math.max(1, axis.end);
     const y = (value) => height - 5 - (high > low ? (value - low) / (high - low) : 0.5) * (height - 10);
     const line = (style, points, dashes = []) => {
-      Object.assign(context, { strokeStyle: style, lineWidth: 1.4 });
+      Object.assign(context, { strokeStyle: style, lineWidth: 1.4, lineJoin: "round" });
       context.setLineDash(dashes);
       context.beginPath();
-      points.forEach((point, place) => point && context[points[place - 1] ? "lineTo" : "moveTo"](...point));
+      points.forEach((point, place) => {
+        if (point && !points[place - 1] && !points[place + 1]) context.rect(point[0] - 0.7, point[1] - 0.7, 1.4, 1.4);
+        else if (point) context[points[place - 1] ? "lineTo" : "moveTo"](...point);
+      });
       context.stroke();
     };
     for (const span of spans()) {
@@ -56,11 +60,11 @@ export function plot({ title, curves: given, limits }, player, spans, tools) {
     for (const value of new Set([low, high])) line(colour("line"), [[LEFT, y(value)], [width, y(value)]]);
     for (const limit of limits) line(colour("reject"), [[LEFT, y(limit)], [width, y(limit)]], [5, 4]);
     context.fillStyle = colour("reject");
-    for (const { values, gaps, style, dashes } of visible) {
-      line(style, values.map((value, frame) => value !== null && [x(frame), y(value)]), dashes);
-      for (const frame of gaps) context.fillRect(x(frame) - 2, height - 8, 4, 8);
+    for (const curve of visible) {
+      line(curve.style, curve.y.map((value, row) => value !== null && [x(curve.x[row]), y(value)]), curve.dashes);
+      for (const frame of curve.faults) context.fillRect(x(frame) - 2, height - 8, 4, 8);
     }
-    for (const { values, reading } of curves) reading.textContent = player.frame === null ? "" : text(values[player.frame], 4);
+    for (const { readings, reading } of curves) reading.textContent = player.frame === null ? "" : text(readings[player.frame], 4);
     Object.assign(context, { fillStyle: colour("soft"), font: "10px system-ui", textBaseline: "middle" });
     for (const value of new Set([low, high])) {
       const label = text(value, 2);
@@ -69,7 +73,7 @@ export function plot({ title, curves: given, limits }, player, spans, tools) {
     if (player.frame !== null) line(colour("ink"), [[x(player.frame), 0], [x(player.frame), height]]);
   }
 
-  const scrub = (event) => event.buttons && player.seek(Math.round(((event.offsetX - LEFT) / (canvas.clientWidth - LEFT - 2)) * (count - 1)));
+  const scrub = (event) => event.buttons && player.seek(Math.round(((event.offsetX - LEFT) / (canvas.clientWidth - LEFT - 2)) * axis.end));
   canvas.addEventListener("pointerdown", scrub);
   canvas.addEventListener("pointermove", scrub);
   player.addEventListener("change", draw);

@@ -9,6 +9,7 @@ import { plot } from "./plot.js";
 const added = () => address().plots?.split("\n") ?? [];
 
 export function plots({ panels, names }, key, player, spans, signal) {
+  const axis = { end: player.frames.count - 1 };
   const fetchCurves = (name, column) =>
     get("curves", { ...key, name, column }, signal).catch((error) => ({ title: error.message, curves: [], limits: [] }));
 
@@ -20,7 +21,7 @@ export function plots({ panels, names }, key, player, spans, signal) {
       else one.node.querySelector("b").textContent = title;
     };
     const more = panel.columns?.length > panel.curves.length && picker(`Any of ${panel.columns.length}…`, panel.columns, alone);
-    const one = plot(panel, player, spans, [close && button("×", close, { className: "bare", ariaLabel: "Remove this plot" }), more]);
+    const one = plot(panel, player, axis, spans, [close && button("×", close, { className: "bare", ariaLabel: "Remove this plot" }), more]);
     return one.node;
   }
 
