@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.errors import UsageError
 from tabero_lake.ingest.merging import Merge
+from tabero_lake.model.columns import QUALITY, RANK, SCORE_COLUMNS
 from tabero_lake.model.corrections import BINDING
 from tabero_lake.model.views import OF_VIEW
 from tabero_lake.runtime.cluster import Runner
@@ -28,6 +29,7 @@ from tabero_lake.store.view import LakeView
 # A part of a commit.
 Change = Callable[[State], None]
 _DESCRIPTION = ("units", "kind", "rule")
+_SCORES = ("score", OF_VIEW + "score")
 
 
 def carried_results(
@@ -143,17 +145,38 @@ def _respelled(history: pd.DataFrame, state: State) -> pd.DataFrame:
     if "label" not in history:
         return history
     spellings = {name.lower(): name for name in labels.label_types(state)}
-    computed = {
-        kind.removeprefix(OF_VIEW).lower() for entry in state.collections.values() for kind in entry.results
-    }
-    for name in (name for name in history["label"].unique() if COMPUTED + name.lower() in computed):
+    computed = _own_columns(state) - spellings.keys()
+    for name in (name for name in history["label"].unique() if name.lower() in computed):
         raise UsageError(
             f"{name} is a label here and computed by `map` in the other lake; `forget` it there first"
         )
     return history.assign(label=history["label"].map(lambda name: spellings.get(name.lower(), name)))
 
 
+def _spare_scores(job: Job, state: State, column: str, what: str, cure: str) -> None:
+    """A lake that is older than `score` may have a column of its own under one of those names."""
+    if column.lower() not in SCORE_COLUMNS:
+        return
+    for name in state.collections:
+        if any(
+            table is not None and column.lower() in table
+            for table in (job.latest_results(state, name, kind) for kind in _SCORES)
+        ):
+            raise UsageError(
+                f"{column} is {what} here, and would hide what `score` stored for {name} in the other lake; "
+                f"keep its values under another name, and {cure} first"
+            )
+
+
+def _own_columns(state: State) -> set[str]:
+    kinds = {kind.removeprefix(OF_VIEW) for entry in state.collections.values() for kind in entry.results}
+    computed = (kind.removeprefix(COMPUTED) for kind in kinds if kind.startswith(COMPUTED))
+    return {name.lower() for name in (*labels.label_types(state), *computed)}
+
+
 def _add_history(job: Job, name: str, changes: pd.DataFrame, state: State) -> None:
+    for label in labels.latest_labels(changes)[1]:
+        _spare_scores(job, state, label, "a label", f"take it off with `annotate --unset {label}`")
     history = labels.latest_history(job, state, name)
     labels.write_history(
         job, state, name, pd.concat([history, _lacking(_respelled(changes, state), history)])
@@ -177,6 +200,10 @@ def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, about: dict[str, 
             raise UsageError(
                 f"{column} is computed by `map` here, and the other lake has {other}; `forget` one of them"
             )
+    if COMPUTED in kind:
+        _spare_scores(job, state, column, "computed by `map`", "`forget` it")
+    elif RANK in rows and QUALITY in _own_columns(state):
+        rows = rows.drop(columns=QUALITY, errors="ignore")
     theirs = job.latest_results(state, name, kind)
     entry = job.write_results(state, name, kind, results.merged(_newer(rows, theirs), theirs))
     entry.about = about | entry.about

@@ -127,20 +127,14 @@ def _draw_panels(figure: SubFigure, panels: list[Panel], peak: int | None) -> No
         axis.grid(axis="y")
         axis.margins(x=0, y=0.1)
         labels = axis.get_legend_handles_labels()[1]
-        # A recorder's long names would run into the title, so they get lines of their own below the plot.
-        own = (
-            sum(len(label) + 6 for label in labels) + len(panel.title + some)
-            > _LEGEND_LETTERS * axis.figure.bbox.width / figure.figure.bbox.width
-        )
-        across = max(1, _LEGEND_LETTERS * 2 // 3 // (max(map(len, labels)) + 8)) if own else len(labels)
-        legend = axis.legend(
-            loc="upper center" if own else "lower right",
-            bbox_to_anchor=(0.5, -0.3 if axis is axes[-1] else -0.02) if own else (1, 1),
-            ncols=across,
-            borderpad=0.3,
-            borderaxespad=0,
-        )
-        legend.set_in_layout(own)
+        # A recorder's long names would run into the title, so they stand beside the plot.
+        letters = sum(len(label) + 6 for label in labels) + len(panel.title + some)
+        if letters > _LEGEND_LETTERS * figure.bbox.width / figure.figure.bbox.width:
+            axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.1, borderpad=0)
+        else:
+            axis.legend(
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=len(labels), borderpad=0.3, borderaxespad=0
+            ).set_in_layout(False)
     axes[-1].set_xlabel("frame")
     axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 

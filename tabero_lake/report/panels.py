@@ -120,10 +120,11 @@ def _wrench_panels(episode: Track, signals: Signals) -> list[Panel]:
 def _signal_panels(episode: Track, signals: Signals, room: int) -> list[Panel]:
     """Force and gripper, and then motion until `room` panels are filled."""
     panels, motion = [], []
-    for force in _traces(episode, signals, "net_force").values():
-        applied = np.linalg.norm(tactile.applied_force(force.values), axis=-1)
-        curves = {"squeeze": force.of(tactile.squeeze(force.values)), "applied": force.of(applied)}
-        panels.append(Panel("Force (N)", curves))
+    for holder in signals.holders:
+        for force in _traces(episode, holder, "net_force").values():
+            applied = np.linalg.norm(tactile.applied_force(force.values), axis=-1)
+            curves = {"squeeze": force.of(tactile.squeeze(force.values)), "applied": force.of(applied)}
+            panels.append(Panel(f"Force, {holder.arm} (N)" if holder.arm else "Force (N)", curves))
     for arm in signals.each_arm:
         of = f", {arm.arm}" if len(signals.each_arm) > 1 else ""
         if gripper := _traces(episode, arm, "gripper_opening", "gripper_command"):

@@ -46,6 +46,9 @@ def _png(plots: list[scores.Scatter]) -> str:
                     linewidths=0,
                 )
             axis.set(title=plot.title, xlabel=plot.x, ylabel=plot.y, yscale="log" if plot.log else "linear")
+            if plot.log:
+                # The usual labels are formulas, which are turned off so that users' text stays text.
+                axis.yaxis.set(major_formatter="{x:g}", minor_formatter="")
             if plot.y:
                 axis.set_aspect("equal", "datalim")
         figure.legend(marks.values(), marks, loc="outside upper right", ncols=len(marks))

@@ -37,7 +37,8 @@ def plain(panel: Panel, frames: int, column: str | None = None) -> dict[str, Any
         [column] if column else [names[at] for at in sorted(np.argsort(finite, kind="stable")[:_AT_ONCE])]
     )
     return {
-        "title": panel.title,
+        "title": panel.title
+        + f", {len(chosen)} of {len(names)} columns" * (not panel.name and chosen != names),
         "name": panel.name,
         "columns": names if panel.name else [],
         "curves": [{"name": name} | _curve(panel.curves[name], frames) for name in chosen],

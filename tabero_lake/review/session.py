@@ -18,7 +18,7 @@ from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import LakeError
-from tabero_lake.model.columns import RANGE
+from tabero_lake.model.columns import RANGE, RANK
 from tabero_lake.model.ranges import ranges_text
 from tabero_lake.model.views import View, subject
 from tabero_lake.runtime.tables import json_rows
@@ -101,11 +101,13 @@ class Session:
             if column not in selection.table:
                 return selection
             if (order := self._orders.pop((walk, sort), None)) is None:
-                order = (
-                    selection.table[column]
-                    .sort_values(ascending=sort == column, kind="stable")
-                    .index.to_numpy()
-                )
+                table = selection.table
+                if column == RANK and "score_excess" in table:
+                    # Every task has a worst demo; those that stand out come first.
+                    table = table[[RANK, "score_excess"]].sort_values(
+                        "score_excess", ascending=sort != column, kind="stable"
+                    )
+                order = table[column].sort_values(ascending=sort == column, kind="stable").index.to_numpy()
             self._orders = dict([*self._orders.items(), ((walk, sort), order)][-_WALKS_KEPT:])
             return selection[order]
 

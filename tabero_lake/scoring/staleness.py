@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tabero_lake.episodes.rates import TASK_KEYS
-from tabero_lake.model.columns import DIGEST, QUALITY
+from tabero_lake.model.columns import DIGEST
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.lineage import emptied, names_read
 from tabero_lake.store.results import KEYS, episode_of
@@ -80,14 +80,6 @@ def without_outdated(
     """Of each collection's results, those that change."""
     changed = {}
     for name, table in tables.items():
-        pinned = opened(name)
-        if QUALITY in table and QUALITY in map(str.lower, _labels(pinned)):
-            # `copy` has brought the label.
-            table = changed[name] = table.drop(columns=QUALITY)
-        if (mask := outdated(table, pinned)).any():
+        if (mask := outdated(table, opened(name))).any():
             changed[name] = emptied(table, mask, KEYS)
     return changed
-
-
-def _labels(pinned: Pinned) -> Iterable[str]:
-    return entry.about["types"] if (entry := pinned.pin.results.get(LABELS)) else ()

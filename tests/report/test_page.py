@@ -6,10 +6,12 @@ import subprocess
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import binomtest
 
 from tabero_lake import Lake, LakeWarning
 from tabero_lake.report import peaks_chart
 from tests.recorders import write_tabero
+from tests.scoring.demos import lake_of, reach
 
 
 def sections(page):
@@ -27,7 +29,7 @@ def test_the_report_tells_the_stored_results(judged, markup, cli, tmp_path):
     assert "Safe success 16.7% 1 of 6" in text["top"]
     assert "soft tabero 4 67 3 s 1 1 3 1 1" in text["What the lake holds"]
     assert re.search(
-        r"libero_spatial task 0 4 75.0% \S+ 25.0%", text["Success against safe success, by task"]
+        r"libero_spatial task 0 4 75.0% \S+ 3 of 4 25.0%", text["Success against safe success, by task"]
     )
     assert markup in text["Success against safe success, by task"]
     assert re.findall(r"soft (\d) demo", text["The worst episodes"]) == ["3", "1", "2", "0"]
@@ -121,3 +123,44 @@ def test_tasks_of_different_suites_and_objects_stay_apart(tmp_path, monkeypatch)
     with pytest.warns(LakeWarning, match="no audit"):
         page = lake.report(out=tmp_path / "page.html").read_text()
     assert drawn == [2, 2, 2] and "What each threshold would keep" in page
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_an_unknown_outcome_is_no_failure_in_the_headline_or_in_a_task(tmp_path):
+    lake = lake_of(tmp_path, map(reach, range(7)))
+    for chosen, success in ((slice(0, 3), True), (slice(3, 4), False)):
+        lake.annotate(lake.select()[chosen], success=success)
+    lake_of(tmp_path, [reach(9)], file="b", task="push")
+    text = sections(lake.report(out=tmp_path / "report.html").read_text())
+    interval = "{:.0f}\N{EN DASH}{:.0f}%".format(
+        *100 * np.array(binomtest(3, 4).proportion_ci(method="wilson"))
+    )
+    assert f"Success 75.0% 3 of 4, and 4 unknown · {interval}" in text["top"]
+    tasks = text["Success against safe success, by task"]
+    assert f"reach arm 7 75.0% {interval} 3 of 4, and 3 unknown" in tasks
+    assert "push arm 1 \N{EN DASH}" in tasks
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_every_rule_is_named_and_a_set_has_its_own_title_and_results(tmp_path, monkeypatch):
+    def report(name):
+        drawn.clear()
+        page = lake.report(name, out=tmp_path / "report.html").read_text()
+        return sections(page)["top"], re.findall(r"<b>soft</b>: .*fem_rms_peak &lt;= ([\d.]+)\.", page)
+
+    def draw(axis, groups, peak, limit):
+        drawn.extend(set(group[limit]) for group in groups if peak == "fem_rms_peak")
+
+    lake, drawn = Lake(tmp_path / "root", workers=1), []
+    monkeypatch.setattr(peaks_chart, "_draw", draw)
+    lake.ingest(write_tabero(tmp_path / "in", peaks=(0.4, 1.2)), "soft")
+    lake.safety(threshold_max=99, threshold_rms=0.7)
+    lake.select().freeze("strict")
+    lake.safety(lake.select("soft")[1:], threshold_max=99, threshold_rms=5)
+    top, rules = report("soft")
+    assert rules == ["0.7", "5"] and "Safe 100.0% 2 of 2" in top
+    # Each mark lies in a row with its own threshold.
+    assert drawn == [{0.7}, {5}]
+    top, rules = report("strict")
+    assert top.startswith("Demonstration report: strict ")
+    assert rules == ["0.7"] and "Safe 50.0% 1 of 2" in top

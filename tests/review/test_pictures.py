@@ -83,6 +83,20 @@ def test_scales_come_from_the_finite_values_of_the_whole_episode(page, odd):
     assert grey[0] > 230 > grey[24] > 70 > grey[-1]
 
 
+def test_a_finding_is_shaded_up_to_its_stop(page, odd):
+    def with_findings(route):
+        found = [{"frame": 2, "stop": 9}, {"frame": 14, "stop": None}]
+        told = {"severity": "warning", "message": "stuck for 5 frames from frame 2"}
+        route.fulfill(json=route.fetch().json() | {"findings": [each | told for each in found]})
+
+    page.route("**/api/episode?*", with_findings)
+    opened(page, odd, "soft 0")
+    seek(page, 0)
+    shaded = pixels(page.locator(".plot canvas").first)[0, :, 3] > 0
+    frames = (np.flatnonzero(shaded) - 44) / (len(shaded) - 46) * 19
+    assert set(frames.round()) == {0, *range(2, 9), 14}
+
+
 def test_an_episode_without_frames_says_so_and_can_be_passed(page, odd):
     opened(page, odd, "wide 0")
     walk(page, ("n", "wide 1"))

@@ -113,5 +113,5 @@ def test_an_open_page_shows_a_correction_in_its_pictures_and_curves(lake, review
     lake.name_signals("soft", {"camera.eye_in_hand_rgb": "video.eye_in_hand_rgb:lag=2"})
     lake.name_signals("soft", {"net_force": "obs.gripper_net_force:scale=0.001,offset=500"})
     assert pictures(4) == [*before[:-1], 6]
-    ((_, drawn),) = ask(review, "api/curves", name="signal.squeeze", **asked)[1]["curves"]
-    np.testing.assert_allclose(drawn, np.full(12, 1000), atol=0.1)
+    (drawn,) = ask(review, "api/curves", name="signal.squeeze", **asked)[1]["curves"]
+    np.testing.assert_allclose(drawn["y"], np.full(12, 1000), atol=0.1)

@@ -2,10 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tabero_lake import Lake, LakeError, LakeWarning
 from tabero_lake.curation import columns
+from tests.logs.writers import MS, START, wrench, write_mcap
 from tests.scoring.demos import lake_of, reach
 
 
@@ -132,3 +134,61 @@ def test_rewording_one_stretch_outdates_the_others(lake):
     assert "quality" not in lake.episodes()
     lake.annotate(lake.select().during("end")[:1], language="lift")
     assert ranked_tasks(lake.select().during("end")) == {"push"}
+
+
+def map_as_before(lake, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(columns, "_OURS", re.compile("split"))
+        lake.select().map(lambda episode: {"quality": 7}, store=True)
+
+
+def test_a_computed_quality_can_be_computed_again_but_not_anew(lake, monkeypatch):
+    with pytest.raises(LakeError, match="lake's own columns"):
+        lake.select().map(lambda episode: {"quality": 7}, store=True)
+    map_as_before(lake, monkeypatch)
+    lake.select().map(lambda episode: {"quality": 8}, store=True)
+    assert set(lake.episodes()["quality"]) == {8}
+
+
+@pytest.mark.parametrize("column", ["quality", "score_excess"])
+def test_a_condition_says_to_score_first(lake, column):
+    with pytest.raises(LakeError, match="run `tabero-lake score` first"):
+        lake.select(where=f"{column} > 0.3")
+    lake.score()
+    with pytest.raises(LakeError, match="did you mean 'score_excess'"):
+        lake.select(where="score_exces > 0.3")
+
+
+@pytest.mark.parametrize("own", ["label", "computed"])
+def test_a_copy_never_mixes_ranks_with_a_quality_of_the_users(lake, tmp_path, monkeypatch, own):
+    (tmp_path / "other").mkdir()
+    scored = lake_of(tmp_path / "other", map(reach, range(20, 25)), name="theirs")
+    ranks = scored.score().table["quality"].tolist()
+    if own == "label":
+        label_as_before(lake, monkeypatch, quality=7)
+    else:
+        map_as_before(lake, monkeypatch)
+    with pytest.raises(LakeError, match="would hide what `score` stored for theirs"):
+        lake.copy(lake.select(), scored.root)
+    assert scored.episodes()["quality"].tolist() == ranks
+
+    scored.copy(scored.select(), lake.root)
+    assert set(lake.episodes()["quality"].dropna()) == {7}
+    assert lake.episodes("theirs")["score_rank"].tolist() == ranks
+
+    if own == "label":
+        lake.annotate(lake.select("arm"), quality=None)
+    else:
+        lake.forget("arm", "quality")
+    lake.copy(lake.select("arm"), scored.root)
+    assert scored.episodes("theirs")["quality"].tolist() == ranks
+
+
+def test_the_peak_force_is_that_of_the_full_rate(tmp_path):
+    lake = Lake(tmp_path / "root", workers=1)
+    rows = [
+        wrench(START + n * MS, np.array([3, 0, 4, 0, 0, 99]) * (10 if n == 123 else 1)) for n in range(300)
+    ]
+    lake.ingest(write_mcap(tmp_path / "log", rows), fps=20)
+    with pytest.warns(LakeWarning, match="no rank"):
+        assert lake.score().table["score_peak_force"].tolist() == [50]

@@ -83,6 +83,6 @@ function scatter({ title, x: across, y: up, points, log }, rows) {
     const nearest = points.reduce((found, point) => (away(point) <= away(found) ? point : found));
     if (away(nearest) < REACH) go(episodeAt(rows[nearest.row]));
   });
-  const axes = up ? `${up} over ${across}` : `${log ? "log scale, " : ""}over ${across}`;
-  return element("div.scatter", {}, element("p", {}, element("b", {}, title), " ", element("span.soft", {}, axes)), chart);
+  const axes = up ? `${up} against ${across}` : `${log ? "log scale, " : ""}against length in ${across}`;
+  return element("div.scatter", {}, element("div", {}, element("b", {}, title), element("p.soft", {}, axes)), chart);
 }

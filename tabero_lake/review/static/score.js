@@ -15,7 +15,7 @@ export function score({ data: { row, low }, player }) {
     note && element("p.warning", {}, `No rank: ${note}`),
     excess === undefined && !note && element("p.soft", {}, "None, or its task has changed since. Run ", command),
     reason && element("p", {}, "Pulled down by ", element("b", {}, reason.replaceAll("_", " "))),
-    low.length > 0 && element("div.row.wrap", {}, keyButton("Frames", "b"), frames),
+    low.length > 0 && element("div.row", {}, keyButton("Frames", "b"), frames),
     fix && element("p", {}, `Commands are recorded ${Math.abs(lag)} frames ${lag > 0 ? "late" : "early"}. To correct it: `, element("code", {}, fix)),
   ];
   const next = () => {
