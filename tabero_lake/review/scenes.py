@@ -67,6 +67,7 @@ def _scene(episode: Track) -> dict[str, Any]:
         "panels": [curves.plain(panel, episode.num_frames) for panel in panels],
         "peaks": peaks,
         "names": [name for name in episode.names if curves.is_curve(episode, name)],
+        "streams": [name for name, field in episode.fields.items() if field.clock],
     }
 
 

@@ -12,7 +12,9 @@ const list = element("div", { id: "matches" });
 let latest = { found: [] };
 let chosen;
 
-export function matches({ data: { names, frames }, labels: { episode } }) {
+export function matches({ data: { names: all, streams, frames }, labels: { episode } }) {
+  // A search needs a row for each frame.
+  const names = all.filter((each) => !streams.includes(each));
   const name = () => [chosen, ...SEARCHED].find((each) => names.includes(each)) ?? names[0];
   const on = element("p.soft", { id: "searched" }, name());
   const choose = (each) => {
