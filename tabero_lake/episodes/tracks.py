@@ -14,7 +14,7 @@ import numpy as np
 from tabero_lake.episodes.scope import Scope
 from tabero_lake.episodes.track import Extras, Track
 from tabero_lake.errors import EpisodeIndexError, LakeError, UsageError, unknown_name, warn
-from tabero_lake.model.bindings import DERIVED
+from tabero_lake.model.bindings import DERIVED, SIGNAL
 from tabero_lake.model.views import OF_VIEW, View
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.store.pinned import Pinned
@@ -353,6 +353,18 @@ def _applied(
 
 def view_of(track: Track) -> View:
     return track.view or View(0, track.length)
+
+
+def every_row(episode: Track, signal: str) -> tuple[np.ndarray, np.ndarray]:
+    """A signal at its own rate, since one value a frame loses peaks, and the frame that each row falls in."""
+    recipe = episode.recipe(SIGNAL + signal)
+    if recipe.streams:
+        times, values = episode.stream(recipe)
+        frames = episode.whole.times.searchsorted(times, "right").clip(1) - 1
+    else:
+        frames, values = episode.recorded_frames, episode.take(recipe, range(episode.num_frames))
+    # A trimmed or resampled episode keeps its results, so their frames count alike in all of them.
+    return frames - (view_of(episode).stretch or (0,))[0], values
 
 
 def cut_to_videos(selection: Tracks) -> Tracks:

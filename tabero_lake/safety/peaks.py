@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tabero_lake.episodes.tracks import view_of
+from tabero_lake.episodes.tracks import every_row
 from tabero_lake.errors import MissingSignal, Unsupported
-from tabero_lake.model.bindings import SIGNAL
 from tabero_lake.physics import deformation, tactile
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ def _measure(episode: Track) -> dict[str, Any]:
             # A view's deformation is still against the first recorded frame.
             in_view = episode.view and signal == "fem_nodes"
             signals.binding(signal)
-            frames, values = _every_row(episode, "deformation" if in_view else signal)
+            frames, values = every_row(episode, "deformation" if in_view else signal)
         except MissingSignal as error:
             # A field that is there but unusable deserves the whole explanation.
             row[f"{peak}_problem"] = str(error) if signals.said(signal) else f"no {title}"
@@ -75,7 +74,7 @@ def _measure(episode: Track) -> dict[str, Any]:
     found = {}
     for name in filter(signals.has, ("fem_bbox", "markers", "net_force", "wrench")):
         with suppress(Unsupported):
-            found[name] = _every_row(episode, name)
+            found[name] = every_row(episode, name)
     if "fem_bbox" in found:
         row["bbox_delta_peak"] = _peak(deformation.bbox_change(found["fem_bbox"][1]))
     if "markers" in found:
@@ -90,23 +89,11 @@ def _measure(episode: Track) -> dict[str, Any]:
     return row
 
 
-def _every_row(episode: Track, signal: str) -> tuple[np.ndarray, np.ndarray]:
-    """A signal at its own rate, since one value a frame loses peaks, and the frame that each row falls in."""
-    recipe = episode.recipe(SIGNAL + signal)
-    if recipe.streams:
-        times, values = episode.stream(recipe)
-        frames = episode.whole.times.searchsorted(times, "right").clip(1) - 1
-    else:
-        frames, values = episode.recorded_frames, episode.take(recipe, range(episode.num_frames))
-    # A trimmed or resampled episode keeps its results, so their frames count alike in all of them.
-    return frames - (view_of(episode).stretch or (0,))[0], values
-
-
 def _least_contact(episode: Track) -> float:
     """The rows that a sensor is tared by touch nothing, so what it shows there is its noise."""
     if not (rows := episode.signals.binding("net_force").tare):
         return tactile.CONTACT_FORCE
-    idle = _every_row(episode.whole, "net_force")[1][:rows]
+    idle = every_row(episode.whole, "net_force")[1][:rows]
     return max(tactile.CONTACT_FORCE, _NOISE_MARGIN * float(tactile.felt(idle).mean()))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from tabero_lake.episodes import idleness
 from tabero_lake.episodes.signals import Signals, readable
+from tabero_lake.episodes.tracks import every_row
 from tabero_lake.errors import Unsupported
-from tabero_lake.model.bindings import SIGNAL
 from tabero_lake.physics.rotations import unwrapped
 from tabero_lake.physics.tactile import squeeze
 
@@ -76,8 +76,7 @@ def _peak_force(episode: Track, signals: Signals) -> float | None:
     for holder in signals.holders:
         for name in filter(holder.has, ("net_force", "wrench")):
             with suppress(Unsupported):
-                recipe = episode.recipe(SIGNAL + holder.key(name))
-                values = episode.stream(recipe).values if recipe.streams else getattr(holder, name)
+                _, values = every_row(episode, holder.key(name))
                 forces.append(
                     squeeze(values) if name == "net_force" else np.linalg.norm(values[:, :3], axis=1)
                 )
