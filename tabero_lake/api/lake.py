@@ -108,7 +108,10 @@ class Lake(Reading):
         return report
 
     def signals(self, name: str) -> pd.DataFrame:
-        """Where the jobs find each signal in a collection: `signal`, `binding` and the number of `episodes`."""
+        """Where the jobs find each signal in a collection: `signal`, `binding` and the number of `episodes`.
+
+        Each topic of a log follows, with the field that times it, and why.
+        """
         from tabero_lake.ingest.naming import signal_table
 
         return signal_table(self._repository.view().snapshot(name))
@@ -157,6 +160,10 @@ class Lake(Reading):
         knn: str = "auto",
         exports: PathLike | None = None,
         align: str = "pre-action",
+        cut: str | float | None = None,
+        clock: str | None = None,
+        msgs: PathLike | None = None,
+        recover: bool = False,
     ) -> pipeline.RunReport:
         """Ingest, score safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
 
@@ -168,7 +175,18 @@ class Lake(Reading):
 
         choose_rule(threshold_max, threshold_rms, thresholds)
         out = pipeline.exports_folder(self._repository, exports)
-        ingested = self.ingest(paths, name, source=source, fps=fps, task=task, signals=signals)
+        ingested = self.ingest(
+            paths,
+            name,
+            source=source,
+            fps=fps,
+            task=task,
+            signals=signals,
+            cut=cut,
+            clock=clock,
+            msgs=msgs,
+            recover=recover,
+        )
         name = ingested.collection
         safety = self.safety(
             name, threshold_max=threshold_max, threshold_rms=threshold_rms, thresholds=thresholds

@@ -10,6 +10,7 @@ import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tabero_lake.audit.findings import Fault, counted, runs
+from tabero_lake.episodes.gaps import fresh_frames
 from tabero_lake.episodes.idleness import observed, still_from
 from tabero_lake.episodes.signals import readable
 from tabero_lake.physics.tactile import CONTACT_FORCE, finger_marker_displacement
@@ -61,21 +62,25 @@ def idle(episode: Track, signals: Signals) -> Iterator[Fault]:
     others = f"; it is the longest of {len(stretches)} such stretches" if len(stretches) > 1 else ""
     field = next(arm.field_of(name) for arm, name in present)
     message = f"the robot ({field}) stands still for {length} frames{seconds} from frame {start}{others}"
-    yield Fault("idle", field, start, message)
+    yield Fault("idle", field, start, message, start + length)
 
 
 def pose_jump(episode: Track, signals: Signals) -> Iterator[Fault]:
     if episode.num_frames < 2:
         return
     for signal, values in readable(signals, *JUMP).items():
-        steps, (limit, unit) = _steps(signal, values), JUMP[signal]
+        # A stream that is slower than the frames stands still between its rows, and then takes a whole step.
+        fresh = fresh_frames(episode, signals, signal.replace("rotvec", "rotation"))
+        steps, (limit, unit) = _steps(signal, values[fresh]), JUMP[signal]
         if not (large := np.flatnonzero(steps > limit)).size:
             continue
         around = sliding_window_view(np.pad(steps, JUMP_NEIGHBOURHOOD // 2, "reflect"), JUMP_NEIGHBOURHOOD)
-        if (frames := large[steps[large] > JUMP_RATIO * np.median(around[large], axis=1)] + 1).size:
-            first, name = int(frames[0]), signals.field_of(signal)
-            message = f"{name} jumps by {steps[first - 1]:.3g} {unit} at frame {first}{counted(frames.size)}"
-            yield Fault("pose_jump", name, first, message)
+        if (jumps := large[steps[large] > JUMP_RATIO * np.median(around[large], axis=1)]).size:
+            frames, name = fresh[jumps + 1], signals.field_of(signal)
+            message = (
+                f"{name} jumps by {steps[jumps[0]]:.3g} {unit} at frame {frames[0]}{counted(frames.size)}"
+            )
+            yield Fault.at("pose_jump", name, frames, message)
             # One jump shows in the position, the rotation and the joints alike.
             return
 
@@ -116,11 +121,13 @@ def _dead_markers(
     for finger, side in enumerate(FINGERS):
         frozen_from = int(np.flatnonzero(changes[:, finger]).max(initial=0))
         if not markers[:, finger].any():
-            yield Fault("dead_sensor", name, 0, f"the {side} finger's markers in {name} are all zero")
+            yield Fault(
+                "dead_sensor", name, 0, f"the {side} finger's markers in {name} are all zero", len(markers)
+            )
         elif _should_have_moved(finger, frozen_from, changes, moved, pressed):
             since = f"from frame {frozen_from} on" if frozen_from else "at all"
             message = f"the {side} finger's markers in {name} do not move {since}, despite contact"
-            yield Fault("dead_sensor", name, frozen_from, message)
+            yield Fault("dead_sensor", name, frozen_from, message, len(markers))
 
 
 def _dead_forces(
@@ -134,7 +141,7 @@ def _dead_forces(
             message = (
                 f"the {side} finger's force in {name} is always zero, despite contact from frame {felt[0]}"
             )
-            yield Fault("dead_sensor", name, int(felt[0]), message)
+            yield Fault.at("dead_sensor", name, felt, message)
 
 
 def _should_have_moved(

@@ -6,7 +6,7 @@ import json
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from tabero_lake.audit import behaviour, consistency, conventions, pictures
+from tabero_lake.audit import behaviour, consistency, conventions, pictures, streams
 from tabero_lake.audit.findings import SEVERITY, Fault, findings_row
 from tabero_lake.audit.loading import Loaded, loaded
 from tabero_lake.model.columns import DIGEST
@@ -26,6 +26,7 @@ _OF_THE_EPISODE = (
     consistency.non_finite_signals,
     consistency.deformation_mismatch,
     consistency.timestamps,
+    streams.timing,
     behaviour.idle,
     pictures.cameras,
     conventions.contradictions,
@@ -56,6 +57,7 @@ def _inspect(loaded: Loaded) -> tuple[list[Fault], Fingerprint]:
     # One object for all checks, because it keeps what it has read.
     episode, signals = loaded.episode, loaded.episode.signals
     faults = [fault for check in _IN_BLOCKS for fault in check(loaded, signals)]
+    faults += streams.non_finite(episode, signals)
     faults += [fault for check in _OF_SIZES for fault in check(episode, signals)]
     read = {arm.field_of(signal) for arm in (signals, *signals.arms.values()) for signal in SIGNALS}
     if (

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.audit.findings import Fault, counted
+from tabero_lake.episodes.gaps import after_missed_ticks
 from tabero_lake.episodes.signals import readable
 from tabero_lake.model.values import json_object, scalar
 from tabero_lake.physics.agreement import stalls
@@ -31,9 +32,11 @@ def non_finite(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
     for name, field in episode.fields.items():
         if equal.get(name, name) in finite or field.dtype.kind not in "fc" or not math.prod(field.shape):
             continue
+        if field.clock:
+            continue  # see `streams.non_finite`
         is_fine = (lambda values: values == values) if name in depth else np.isfinite
-        first, count = None, 0
-        for start, block in _blocks(episode, name):
+        first, count, frames = None, 0, []
+        for start, block in blocks(episode, name):
             if not (fine := is_fine(block)).all():
                 place = np.unravel_index(fine.argmin(), fine.shape)
                 first = (
@@ -41,20 +44,20 @@ def non_finite(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
                     if first is None
                     else first
                 )
-                count += int((_any_per_frame(~fine) if field.per_frame else ~fine).sum())
+                count += int((wrong := any_per_row(~fine) if field.per_frame else ~fine).sum())
+                frames += [start + np.flatnonzero(wrong)] if field.per_frame else []
         if first is None:
             finite |= {name} - depth
             continue
         if field.per_frame:
-            yield Fault(
-                "non_finite", name, first[0], f"{name} is not finite at frame {first[0]}{counted(count)}"
-            )
+            message = f"{name} is not finite at frame {first[0]}{counted(count)}"
+            yield Fault.at("non_finite", name, np.concatenate(frames), message)
         else:
             where = f", first at index {first}" if first else ""
             yield Fault("non_finite", name, None, f"{name} has {count} non-finite values{where}")
 
 
-def _blocks(episode: Track, name: str) -> Iterator[tuple[int, np.ndarray]]:
+def blocks(episode: Track, name: str) -> Iterator[tuple[int, np.ndarray]]:
     shape = episode.fields[name].shape
     step = max(1, _BLOCK_VALUES // max(1, math.prod(shape[1:])))
     for start in range(0, shape[0] if shape else 1, step):
@@ -68,14 +71,10 @@ def non_finite_signals(episode: Track, signals: Signals) -> Iterator[Fault]:
             name for name in SIGNALS if (source := holder.field_of(name)) and source not in episode.fields
         ]
         for name, values in readable(holder, *set(computed) - {"ee_rotation"}).items():
-            if len(values) and (frames := np.flatnonzero(_any_per_frame(~np.isfinite(values)))).size:
+            if len(values) and (frames := np.flatnonzero(any_per_row(~np.isfinite(values)))).size:
                 source, first = holder.field_of(name), int(frames[0])
-                yield Fault(
-                    "non_finite",
-                    source,
-                    first,
-                    f"{source} is not finite at frame {first}{counted(frames.size)}",
-                )
+                message = f"{source} is not finite at frame {first}{counted(frames.size)}"
+                yield Fault.at("non_finite", source, frames, message)
 
 
 def rotation_jump(episode: Track, signals: Signals) -> Iterator[Fault]:
@@ -97,7 +96,7 @@ def rotation_jump(episode: Track, signals: Signals) -> Iterator[Fault]:
             f"the rotation in {name} is {gap[first]:.2f} rad from that in {signals.field_of('ee_rotvec')} at "
             f"frame {first}{counted(frames.size)}: a 2 pi jump between axis-angle branches"
         )
-        yield Fault("rotation_jump", name, first, message)
+        yield Fault.at("rotation_jump", name, frames, message)
 
 
 def copy_mismatch(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
@@ -115,8 +114,8 @@ def copy_mismatch(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
             message = f"{name} has shape {shape}, but its twin {twin} has {episode.fields[twin].shape}"
             yield Fault("copy_mismatch", name, None, message)
             continue
-        first, count = None, 0
-        for (start, copy), (_, original) in zip(_blocks(episode, name), _blocks(episode, twin), strict=True):
+        example, found = "", []
+        for (start, copy), (_, original) in zip(blocks(episode, name), blocks(episode, twin), strict=True):
             if copy.dtype.kind == original.dtype.kind == "f":
                 narrower = min(copy.dtype, original.dtype, key=lambda dtype: dtype.itemsize)
                 copy, original = copy.astype(narrower, copy=False), original.astype(narrower, copy=False)
@@ -124,15 +123,13 @@ def copy_mismatch(loaded: Loaded, signals: Signals) -> Iterator[Fault]:
                 continue
             # A value that is NaN in both is the same; `non_finite` reports it.
             differs &= (copy == copy) | (original == original)
-            if (frames := np.flatnonzero(_any_per_frame(np.atleast_1d(differs)))).size:
-                first = first or (
-                    start + int(frames[0]),
-                    f"{copy[differs][0]!s} against {original[differs][0]!s}",
-                )
-                count += frames.size
-        if first:
-            message = f"{name} differs from {twin} at frame {first[0]}{counted(count)}: {first[1]}"
-            yield Fault("copy_mismatch", name, first[0], message)
+            if (frames := np.flatnonzero(any_per_row(np.atleast_1d(differs)))).size:
+                example = example or f"{copy[differs][0]!s} against {original[differs][0]!s}"
+                found.append(start + frames)
+        if found:
+            frames = np.concatenate(found)
+            message = f"{name} differs from {twin} at frame {frames[0]}{counted(frames.size)}: {example}"
+            yield Fault.at("copy_mismatch", name, frames, message)
 
 
 def deformation_mismatch(episode: Track, signals: Signals) -> Iterator[Fault]:
@@ -166,7 +163,7 @@ def deformation_mismatch(episode: Track, signals: Signals) -> Iterator[Fault]:
                 f"{name} declares the rigid-aligned metric, but is {stored[first]:.4g} where the nodes give "
                 f"{true[first]:.4g}, at frame {first}{counted(frames.size)}"
             )
-            yield Fault("deformation_mismatch", name, first, message)
+            yield Fault.at("deformation_mismatch", name, frames, message)
 
 
 def frame_count(episode: Track, signals: Signals) -> Iterator[Fault]:
@@ -195,25 +192,29 @@ def timestamps(episode: Track, signals: Signals) -> Iterator[Fault]:
             f"{name} does not increase at frame {first}{counted(frames.size)}: "
             f"{times[first]!s} follows {times[first - 1]!s}"
         )
-        yield Fault("timestamps", name, first, message)
-    elif (frames := np.flatnonzero(stalls(intervals := np.diff(times.astype(float)))) + 1).size:
+        yield Fault.at("timestamps", name, frames, message)
+        return
+    intervals = np.diff(times.astype(float))
+    if (frames := np.union1d(np.flatnonzero(stalls(intervals)) + 1, after_missed_ticks(episode))).size:
         first = int(frames[0])
         message = (
             f"{name} has a gap of {intervals[first - 1]:.3g} s before frame {first}{counted(frames.size)}, "
             f"where {np.nanmedian(intervals):.3g} s is usual"
         )
-        yield Fault("timestamp_gap", name, first, message)
+        yield Fault.at("timestamp_gap", name, frames, message)
 
 
 def video_length(episode: Track, signals: Signals) -> Iterator[Fault]:
     for suffix, video in episode.videos.items():
-        if video.status == "wrong_length":
+        if video.status == "wrong_length" and not any(
+            camera.clock and camera.video == suffix for camera in signals.cameras.values()
+        ):
             name = f"video.{suffix}"
             message = f"{name} has {video.frames} frames, but the episode has {episode.length}"
             yield Fault("video_length", name, None, message)
 
 
-def _any_per_frame(flags: np.ndarray) -> np.ndarray:
+def any_per_row(flags: np.ndarray) -> np.ndarray:
     return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
 
 

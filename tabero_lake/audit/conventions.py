@@ -36,7 +36,7 @@ def joint_range(episode: Track, signals: Signals) -> Iterator[Fault]:
     if (frames := np.flatnonzero(angles > _MOST_ANGLE)).size:
         first = int(frames[0])
         message = f"{name} is read as a joint angle of {angles[first]:.4g} rad at frame {first}{counted(frames.size)}"
-        yield Fault("convention", name, first, f"{message}; {_CURE}")
+        yield Fault.at("convention", name, frames, f"{message}; {_CURE}")
     elif (binding.unit == "degrees" or binding.units == "deg") and 0 < np.degrees(angles.max()) <= 2 * np.pi:
         message = f"{name} is read as degrees, but no joint ever passes {np.degrees(angles.max()):.2g}, as in radians"
         yield Fault("convention", name, None, f"{message}; {_CURE}")

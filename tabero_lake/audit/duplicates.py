@@ -84,6 +84,7 @@ def _marked(
             "field": field,
             "frame": None,
             "message": message,
+            "stop": None,
             "severity": "warning",
         }
         faults = [fault for fault in json.loads(findings) if fault["check"] != "duplicate"]

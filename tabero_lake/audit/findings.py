@@ -19,6 +19,7 @@ SEVERITY = {
     "deformation_mismatch": "error",
     "frame_count": "error",
     "timestamps": "error",
+    "stale_signal": "error",
     "empty": "error",
     "video_length": "error",
     "damaged_video": "error",
@@ -31,6 +32,10 @@ SEVERITY = {
     "dead_sensor": "warning",
     "absent_camera": "warning",
     "timestamp_gap": "warning",
+    "stream_gap": "warning",
+    "backward_stamps": "warning",
+    "latency": "warning",
+    "missing_values": "warning",
 }
 
 
@@ -41,6 +46,13 @@ class Fault(NamedTuple):
     field: str | None
     frame: int | None
     message: str
+    stop: int | None = None  # the frame after the stretch that starts at `frame`
+
+    @classmethod
+    def at(cls, check: str, field: str | None, frames: np.ndarray, message: str) -> Fault:
+        """In these ascending frames. It spans their first unbroken stretch."""
+        unbroken = int((frames - frames[0] == np.arange(len(frames))).sum())
+        return cls(check, field, int(frames[0]), message, int(frames[0]) + unbroken)
 
 
 class Fingerprint(NamedTuple):
@@ -58,7 +70,7 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """`frame` is the first one affected; it is None where the fault has no place in time."""
+    """Its first stretch runs from `frame` up to `stop`. Both are None where the fault has no place in time."""
 
     collection: str
     episode_index: int
@@ -69,6 +81,7 @@ class Finding:
     field: str | None
     frame: int | None
     message: str
+    stop: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +99,9 @@ class AuditResult:
         import pandas as pd
 
         rows = [vars(finding) for finding in self.findings]
-        return pd.DataFrame(rows, columns=list(Finding.__dataclass_fields__)).astype({"frame": "Int64"})
+        return pd.DataFrame(rows, columns=list(Finding.__dataclass_fields__)).astype(
+            {"frame": "Int64", "stop": "Int64"}
+        )
 
 
 def counted(frames: int) -> str:

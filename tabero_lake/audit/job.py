@@ -15,7 +15,7 @@ from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.store.job import Job
 
 # Raise it when a check changes, and stored findings are sought again.
-VERSION = "audit-3"
+VERSION = "audit-4"
 
 
 def audit(job: Job, selection: Tracks) -> AuditResult:

@@ -43,9 +43,8 @@ def cameras(episode: Track, signals: Signals) -> Iterator[Fault]:
         elif video.status != "failed" and video.frames:
             seen = _seen(_undamaged(episode, suffix))
             if (frame := len(seen.black)) < video.frames:
-                yield Fault(
-                    "damaged_video", name, frame, f"{name} cannot be decoded from about frame {frame} on"
-                )
+                message = f"{name} cannot be decoded from about frame {frame} on"
+                yield Fault("damaged_video", name, frame, message, video.frames)
             else:
                 filmed[suffix] = seen
     yield from _dead_cameras(episode, signals, filmed)
@@ -65,7 +64,7 @@ def _dead_cameras(episode: Track, signals: Signals, filmed: dict[str, _Seen]) ->
                 seen = _seen(map(_blurred, camera.frames()))
             else:
                 continue
-            faults += _dead_stretch(name, signals, seen, least)
+            faults += _dead_stretch(name, camera, signals, seen, least)
             if seen.black.all() and _MAY_BE_ABSENT in camera.binding.evidence:
                 blank.add(name)
         except Unsupported as error:
@@ -113,16 +112,18 @@ def _seen(pictures: Iterable[np.ndarray]) -> _Seen:
     return _Seen(np.array(black), np.cumsum(changes))
 
 
-def _dead_stretch(name: str, signals: Signals, seen: _Seen, least: int) -> Iterator[Fault]:
+def _dead_stretch(name: str, camera: Footage, signals: Signals, seen: _Seen, least: int) -> Iterator[Fault]:
+    # Frames repeat the pictures of a slower camera, which is frozen only if new ones show the same.
+    rows = camera.rows(camera.shown) if camera.clock else camera.shown
+    pictures = min(least, max(FEWEST_FRAMES, len(np.unique(rows)) // 2))
     found = [(start, stop, "is black") for start, stop in runs(seen.black)] + [
         (start - 1, stop, "is frozen while the robot moves")
         for start, stop in runs(np.diff(seen.scene, prepend=0) == 0)
-        if _moves(signals, start - 1, stop)
+        if len(np.unique(rows[start - 1 : stop])) >= pictures and _moves(signals, start - 1, stop)
     ]
     for start, stop, fault in [each for each in found if each[1] - each[0] >= least][:1]:
-        yield Fault(
-            "dead_camera", name, start, f"{name} {fault}, for {stop - start} frames from frame {start}"
-        )
+        message = f"{name} {fault}, for {stop - start} frames from frame {start}"
+        yield Fault("dead_camera", name, start, message, stop)
 
 
 def _moves(signals: Signals, start: int, stop: int) -> bool:

@@ -41,6 +41,12 @@ ingest_options = stacked(
         callback=binding_pairs,
         help="Name a signal's field, as `signals --set` does. May be repeated.",
     ),
+    click.option(
+        "--cut", metavar="TOPIC|SECONDS", help="Cut logs into episodes by a marker topic, or at gaps."
+    ),
+    click.option("--clock", metavar="auto|stamp|log", help="Which times of a log count.  [default: auto]"),
+    click.option("--msgs", metavar="FOLDER", help="The .msg definitions that logs lack."),
+    click.option("--recover", is_flag=True, help="Take what can be read of logs that are cut or damaged."),
 )
 
 
@@ -53,10 +59,6 @@ ingest_options = stacked(
 @click.option(
     "--videos-in-order", is_flag=True, help="The replay ran one environment: its k-th video is demo k's."
 )
-@click.option("--cut", metavar="TOPIC|SECONDS", help="Cut logs into episodes by a marker topic, or at gaps.")
-@click.option("--clock", metavar="auto|stamp|log", help="Which times of a log count.  [default: auto]")
-@click.option("--msgs", metavar="FOLDER", help="The .msg definitions that logs lack.")
-@click.option("--recover", is_flag=True, help="Take what can be read of logs that are cut or damaged.")
 @click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Then free all but the latest N versions."
 )

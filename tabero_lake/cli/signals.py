@@ -45,6 +45,7 @@ def signals(
       --set ee_rotation=obs.robot0_eef_quat:xyzw
       --set 'gripper_command=actions[6]:closed=1,open=-1'
       --set 'left.joints=obs.q[:6]:degrees'
+      --set 'right.joints=joint_states.position[right_1:right_6]'
       --set camera.table=obs.table_cam:upright,bgr
 
     A source is any name, or several joined by +. lag, tare, scale, offset and unit correct it, for every job:

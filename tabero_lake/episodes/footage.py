@@ -56,6 +56,12 @@ class Footage(Camera):
             else self.stored.num_frames
         )
 
+    @property
+    def has_plain_files(self) -> bool:
+        """Whether each row is a JPEG or a PNG that any decoder shows as it is meant."""
+        raw = "compressedDepth" in self._encoding or needs_developing(self._encoding.partition(";")[0])
+        return self.binding.storage == "encoded" and not raw
+
     def rows(self, recorded: np.ndarray) -> np.ndarray:
         """Where the pictures of these recorded frames are kept."""
         frames = np.clip(recorded + self.binding.lag, 0, self.length - 1)

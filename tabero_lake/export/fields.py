@@ -31,13 +31,19 @@ _TACTILE = {
 
 
 def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
-    return {
+    found = {
         prefix + name: floats(
             rows.observed(rows.episode.recipe(SIGNAL + signal)), meaning, source=SIGNAL + signal
         )
         for name, (signal, meaning) in _TACTILE.items()
         if signals.has(signal)
     }
+    for name in (holder.key("wrench") for holder in signals.holders if holder.has("wrench")):
+        recipe, meaning = rows.episode.recipe(SIGNAL + name), "force in N, then torque in N m"
+        found[prefix + name.replace(".", "_")] = floats(
+            rows.observed(recipe), meaning, recipe.labels, SIGNAL + name
+        )
+    return found
 
 
 def circumstances(options: Options, episode: Track, signals: Signals, rows: Rows) -> dict[str, str]:
@@ -121,7 +127,7 @@ def as_outcome(marks: np.ndarray, success: bool | None) -> np.ndarray:
 
 def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:
     field = episode.kind.fields.get(name)
-    if field is None or field.per_frame:
+    if field is None or field.per_frame or field.clock:
         recipe = episode.recipe(name, motion=True)
         earned = recipe.merge and recipe.merge.outcome
         values = rows.acted(recipe) if earned else rows.observed(rows.paired.recipe(name))
@@ -132,7 +138,10 @@ def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.nda
     elif field.shape[:1] in ((), (1,)):
         values = np.repeat(episode.read(name).reshape(1, *field.shape[1:]), len(rows), axis=0)
     else:
-        raise Unsupported(f"--include {name}: it has neither a row for each frame nor a single row to repeat")
+        raise Unsupported(
+            f"--include {name}: it has neither a row for each frame nor a single row to repeat; if it has a clock of "
+            "its own, include a signal that names it with times=FIELD or rate=HZ"
+        )
     return exportable(name, values)
 
 

@@ -30,6 +30,7 @@ from tabero_lake.robot.entries import picture_to_json
 from tabero_lake.sources.pairing import FAILED
 
 _LEAST_SIDE = 16  # of a field that is suspected of holding pictures
+_READ_ROWS = 256
 _TACTILE = re.compile("gsmini|tactile|markers", re.IGNORECASE)
 # The JPEGs are as TFDS itself encodes them.
 _ENCODINGS = {"jpeg": {"quality": 95}, "png": {"compress_level": 1}}
@@ -79,10 +80,15 @@ class Shot:
 
     @property
     def is_as_stored(self) -> bool:
-        """Whether it shows every stored picture, and changes none."""
-        return len(self.rows) == self.camera.length and not (
-            self._changes_pictures or self.camera.binding.lag
-        )
+        """Whether it shows each picture of a video once, in order, and changes none."""
+        if not self.camera.video or self._changes_pictures:
+            return False
+        every = np.arange(self.camera.stored.videos[self.camera.video].frames)
+        return np.array_equal(self._stored_rows, every)
+
+    @property
+    def _stored_rows(self) -> np.ndarray:
+        return self.camera.rows(self.camera.shown[self.rows])
 
     @property
     def _changes_pictures(self) -> bool:
@@ -102,7 +108,9 @@ class Shot:
             (False, True): "mirrored, as an upside-down recording is once turned by 180 degrees",
         }[self.camera.upside_down, self.mirrored]
         resized = f", resized from {self.camera.height} x {self.camera.width}" if self.is_resized else ""
-        lag = f", with a lag of {self.camera.binding.lag} frames" * bool(self.camera.binding.lag)
+        binding = self.camera.binding
+        late = f"{binding.lag} frames" if binding.lag else f"{binding.lag_seconds:g} s"
+        lag = f", with a lag of {late}" * bool(binding.lag or binding.lag_seconds)
         return f"camera {self.camera.name}, {turn}{resized}{lag}"
 
     def frames(self) -> Iterator[np.ndarray]:
@@ -110,11 +118,15 @@ class Shot:
 
     def stored(self) -> Iterator[bytes] | None:
         """The JPEGs or PNGs in which its frames are kept, if it shows them unchanged."""
-        camera = self.camera
-        if camera.binding.storage != "encoded" or self._changes_pictures:
+        if not self.camera.has_plain_files or self._changes_pictures:
             return None
-        rows = camera.rows(camera.shown[self.rows])
-        return map(bytes, camera.read(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
+        # A camera with its own clock repeats rows, skips them, and may go back.
+        rows = self._stored_rows
+        return (
+            bytes(picture)
+            for run in np.split(rows, np.flatnonzero(np.diff(rows // _READ_ROWS)) + 1)
+            for picture in self.camera.read(int(run.min()), int(run.max()) + 1)[run - run.min()]
+        )
 
     def _shown(self, frame: np.ndarray) -> np.ndarray:
         frame = np.ascontiguousarray(frame[:, ::-1] if self.mirrored else frame)
@@ -171,7 +183,8 @@ def usual_cameras(
 
 def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
     """What is unusable in every episode causes no disagreement, and would vanish unnoticed."""
-    for suffix in episode.videos:
+    shown = {camera.video for camera in signals.cameras.values()}
+    for suffix in (one for one in episode.videos if one not in shown):
         name = video_name(suffix.removeprefix(FAILED))
         if suffix not in episode.kind.usable_videos and name not in signals.cameras:
             yield name, f"the video cannot be used, {_fault(episode, suffix)}"
@@ -187,7 +200,7 @@ def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
         if len(sides) != 3 or sides[0] not in (1, 3, 4) or sides[1] < _LEAST_SIDE:
             continue
         extra_rows = field.shape[0] - whole.num_frames
-        if variable in taken or field.path.startswith("next_obs/") or extra_rows not in (0, 1):
+        if variable in taken or field.clock or field.path.startswith("next_obs/") or extra_rows not in (0, 1):
             continue
         ranged = field.type != "|u1" and sides[0] > 1
         words = ["upright", storage_of(field), "0..1" * ranged, "extra_last" * extra_rows]

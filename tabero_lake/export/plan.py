@@ -241,7 +241,7 @@ def job_digest(selection: Tracks, episodes: Sequence[Track], settings: Any) -> s
 def _cameras_shown(layout: Layout, episode: Track) -> list[Recipe]:
     with np.errstate(invalid="ignore"):
         cameras = layout(episode).cameras
-    return [episode.recipe(SIGNAL + CAMERA + each.name) for each in cameras if each.binding.lag]
+    return [episode.recipe(SIGNAL + CAMERA + each.name) for each in cameras if each.binding.lag or each.clock]
 
 
 def _first(layout: Layout, episode: Track) -> tuple[Clip | None, Finding, dict[str, str | None]]:

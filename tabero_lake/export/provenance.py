@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 _TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
+_WRENCH = re.compile(r"^observation[./]tactile[._](?:(\w+)_)?wrench$")
 _KINDS: dict[tuple[Any, ...], str] = {
     (("joints", "rad", "", False),): "joint_positions",
     (("joints", "rad", "", True),): "joint_deltas",
@@ -125,6 +126,8 @@ def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
     for key, column in plan.first.columns.items():
         if "tactile" in key and (signal := _TACTILE.get((key.rsplit("_", 1)[-1], column.values.ndim))):
             yield signal, key
+        if column.values.shape[1:] == (6,) and (wrench := _WRENCH.search(key)):
+            yield f"{wrench[1]}.wrench" if wrench[1] else "wrench", key
         # Arms of different lengths have different parts.
         if any(finding.features[key].names != column.names for finding in plan.findings):
             continue

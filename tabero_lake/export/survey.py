@@ -12,9 +12,11 @@ import numpy as np
 
 from tabero_lake.episodes.agreement import explained
 from tabero_lake.episodes.columns import Feature, common
+from tabero_lake.episodes.gaps import after_missed_ticks
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.model.agreement import difference
+from tabero_lake.model.clocks import SECOND
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
@@ -40,6 +42,7 @@ def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
     episode.room = 0 if episode.view else _HELD_BYTES
     try:
         with np.errstate(invalid="ignore"):
+            _check_even_frames(episode)
             clip = layout(episode)
     except Unsupported as error:
         return None, Finding(str(error).removeprefix(episode.label).lstrip(": "))
@@ -82,6 +85,16 @@ def listed(episodes: Sequence[Track]) -> str:
     ]
     rest = len(others) - len(labels)
     return ", ".join([first.label, *labels]) + (f" and {rest} more" if rest else "")
+
+
+def _check_even_frames(episode: Track) -> None:
+    """An export shows its frames evenly, so one that a camera missed would speed the robot up."""
+    if (frames := after_missed_ticks(episode)).size:
+        raise Unsupported(
+            f"its frames tick with a camera that misses pictures, first before frame {frames[0]}, which would change "
+            f"the robot's speed; give it even frames with `tabero-lake ingest --fps "
+            f"{round(SECOND / episode.period, 1):g} --replace`, which drops its labels, or leave it out with --where"
+        )
 
 
 def _grouped(episodes: Sequence[Track], keys: Sequence[Any]) -> dict[Any, list[Track]]:

@@ -336,13 +336,19 @@ def signal_table(snapshot: Snapshot) -> pd.DataFrame:
     import pandas as pd
 
     counts: Counter[tuple[str, str, str | None, str | None]] = Counter()
+    topics = counts.copy()
     for episode in snapshot.episodes:
         sources = episode.storage.sources(episode.record)
         for name, binding in corrected(episode.record.bindings, episode.named, sources).items():
             if isinstance(binding, Binding):
-                text = str(replace(binding, field=sources.get(binding.field, binding.field), frame=""))
+                field, *joined = (sources.get(source, source) for source, _ in binding.sources)
+                text = str(replace(binding, field=field, joined=tuple(joined), frame=""))
                 counts[name, text, binding.frame or None, binding.evidence or None] += 1
             else:
                 counts[name, "none" if binding == NO_GRIPPER else f"ambiguous: {binding}", None, None] += 1
-    rows = [(name, text, count, *more) for (name, text, *more), count in counts.items()]
+        for clock in dict.fromkeys(field.clock for field in episode.record.layout if field.clock):
+            if about := episode.record.facts.get("_topics", {}).get(topic := clock.rpartition("/")[0]):
+                evidence = f"{about['type']}{', not decoded' * about['undecoded']}; {about['clock']}"
+                topics[f"topic {topic}", sources[clock], None, evidence] += 1
+    rows = [(name, text, count, *more) for (name, text, *more), count in (counts + topics).items()]
     return pd.DataFrame(rows, columns=["signal", "binding", "episodes", "frame", "evidence"])

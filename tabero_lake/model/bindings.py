@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -101,11 +101,40 @@ _CORRECTIONS = {
     "turn": "degrees about the tool's z axis, as in turn=-90",
     "unit": "a unit's name, as in unit=kPa",
 }
+_NUMBERED = r"\s*-?\d+\s*|\s*(?:-?\d+)?\s*:\s*(?:-?\d+)?\s*"
+_LABEL = r"\s*[^\s\[\],:][^\[\],:]*"
 _SOURCE = re.compile(
-    r"\s*(?P<name>[^\[:]+?)\s*(?:\[(?P<columns>\s*-?\d+\s*|\s*(?:-?\d+)?\s*:\s*(?:-?\d+)?\s*)\])?\s*"
+    rf"\s*(?P<name>[^\[:]+?)\s*(?:\[(?P<columns>{_NUMBERED}|{_LABEL}(?::{_LABEL}|(?:,{_LABEL})*))\])?\s*"
 )
 
-Columns = slice | int | None  # of the last axis; an integer also takes that axis away
+
+@dataclass(frozen=True)
+class Labelled:
+    """Columns by their labels, which may lie elsewhere in each episode. A range includes its last."""
+
+    labels: tuple[str, ...]
+    is_range: bool
+    keeps_axis: bool  # if there is only one
+
+    def among(self, known: Sequence[str]) -> list[slice | int]:
+        """Each run of neighbours. A LookupError says why there are none."""
+        for label in (label for label in self.labels if known.count(label) != 1):
+            there = f"its labels are {', '.join(known)}" if known else "its columns have only numbers"
+            raise LookupError(f"has no one column {label!r}; {there}")
+        places = [known.index(label) for label in self.labels]
+        if self.is_range:
+            if places[0] > places[1]:
+                raise LookupError("has {1} before {0}".format(*self.labels))
+            return [slice(places[0], places[1] + 1)]
+        if len(places) == 1 and not self.keeps_axis:
+            return [places[0]]
+        runs: list[Any] = []
+        for at in places:
+            runs.append(slice(runs.pop().start if runs and runs[-1].stop == at else at, at + 1))
+        return runs
+
+
+Columns = slice | int | Labelled | None  # of the last axis; an integer also takes that axis away
 
 
 @dataclass(frozen=True)
@@ -116,7 +145,7 @@ class Binding:
     """
 
     field: str  # a source path, or any name
-    columns: Columns = None
+    columns: Any = None  # Columns; only a user's are ever Labelled
     convention: InitVar[str] = ""
     _: KW_ONLY
     form: str = ""  # of a rotation, the kind of an action, or which way up a picture is
@@ -284,6 +313,8 @@ def parse_binding(signal: str, text: str, fields: Container[str] = ()) -> Bindin
         raise UsageError(f"{signal}={text}: a window changes the shape, so give it a new name")
     if "turn" in said and kind != "action":
         raise UsageError(f"{signal}={text}: only an action takes turn=")
+    if "after_step" in words and isinstance(columns[0], Labelled):
+        raise UsageError(f"{signal}={text}: after_step takes its columns by number")
     joined_columns = columns[1:] if any(each is not None for each in columns[1:]) else ()
     try:
         return Binding(
@@ -370,6 +401,8 @@ def _number(value: float) -> str:
 def _parse_columns(text: str | None, keeps_axis: bool) -> Columns:
     if text is None:
         return None
+    if not re.fullmatch(_NUMBERED, text):
+        return Labelled(tuple(map(str.strip, re.split("[,:]", text))), ":" in text, keeps_axis)
     start, colon, stop = (part.strip() for part in text.partition(":"))
     if not colon:
         return slice(int(start), int(start) + 1 or None) if keeps_axis else int(start)
@@ -377,6 +410,8 @@ def _parse_columns(text: str | None, keeps_axis: bool) -> Columns:
 
 
 def _brackets(columns: Columns) -> str:
+    if isinstance(columns, Labelled):
+        return f"[{(':' if columns.is_range else ',').join(columns.labels)}]"
     if not isinstance(columns, slice):
         return "" if columns is None else f"[{columns}]"
     return "[{}:{}]".format(*("" if end is None else end for end in (columns.start, columns.stop)))

@@ -12,6 +12,8 @@ from tabero_lake.errors import UsageError
 SECOND = 10**9
 MOST_OFFSETS = 10_000
 TIME_UNITS = {"s": SECOND, "ms": 10**6, "us": 1000, "ns": 1}
+LOG_TIME, STAMP = "log_time", "stamp"  # among the fields of a log's topic
+NAMED = "named"  # of joints: which of them each message had, where that is not always all
 _FARTHEST = 10**6  # seconds
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +17,8 @@ from tabero_lake.model.bindings import (
     NO_GRIPPER,
     TO_BASE,
     Binding,
+    Columns,
+    Labelled,
     Traits,
     arm_and_signal,
     parse_binding,
@@ -56,6 +59,14 @@ class Kind:
     @cached_property
     def arms(self) -> list[str]:
         return list(dict.fromkeys(arm for name in self.bindings if (arm := arm_and_signal(name)[0])))
+
+
+def runs_of(source: Recipe, columns: Columns) -> list[slice | int | None]:
+    """The columns by number. Of a signal, the labels are the recorder's own names for its joints."""
+    if not isinstance(columns, Labelled):
+        return [columns]
+    order = source.meaning.order
+    return [*columns.among(source.labels or order * (len(order) == source.width))]
 
 
 class Bound:
@@ -118,18 +129,20 @@ class Bound:
         for source, columns in binding.sources if (binding := self.bound(signal)) else ():
             name = self.name_of(source)
             field = self.kind.fields.get(name)
-            width = Recipe(name, field.shape[1:]).width if field else self._width(signal, name)
-            own = [(name, column) for column in range(width)]
-            cells += own[columns:][:1] if isinstance(columns, int) else own[columns or slice(None)]
+            row = Recipe(name, field.shape[1:], meaning=field.meaning) if field else self._apart(signal, name)
+            own = [(name, column) for column in range(row.width)]
+            with suppress(LookupError):  # reading it says which label is unknown
+                for run in runs_of(row, columns):
+                    cells += own[run:][:1] if isinstance(run, int) else own[run or slice(None)]
         return cells
 
-    def _width(self, signal: str, source: str) -> int:
+    def _apart(self, signal: str, source: str) -> Recipe:
         """A source may ask where this very signal lies, with no circle of values. It then learns of fields alone."""
         if (key := self.key(signal)) in self._measuring:
-            return 0
+            return Recipe(source, (0,))
         apart = copy.copy(self)
         apart.pending, apart._measuring = [], (*self._measuring, key)
-        return apart.recipe(source).width
+        return apart.recipe(source)
 
     def labels(self, signal: str) -> tuple[str, ...]:
         """The recorder's own names for a signal's columns, if it has them for all."""

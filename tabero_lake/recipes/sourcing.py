@@ -14,7 +14,7 @@ from tabero_lake.model.actions import Part, with_parts
 from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
 from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, seconds
 from tabero_lake.model.fields import Axis, Meaning
-from tabero_lake.recipes.bound import OWN, Bound
+from tabero_lake.recipes.bound import OWN, Bound, runs_of
 from tabero_lake.recipes.recipe import (
     BadRows,
     Input,
@@ -57,7 +57,7 @@ def lag_of(bound: Bound, signal: str, binding: Binding) -> int:
 def sourced(bound: Bound, signal: str, binding: Binding) -> Recipe:
     """The values of a binding, before its convention applies."""
     with resolving(bound, signal if signal.startswith(OWN) else SIGNAL + bound.key(signal)):
-        parts = [_source(bound, signal, binding, *source) for source in binding.sources]
+        parts = [part for source in binding.sources for part in _source(bound, signal, binding, *source)]
     recipe = _joined(bound, signal, binding, parts) if parts[1:] else parts[0]
     relabels = (
         binding.units and not binding.scale and binding.field.startswith(SIGNAL) and signal not in UNITS
@@ -112,7 +112,7 @@ def _in_unit(binding: Binding, recipe: Recipe, first: Input) -> Recipe:
     )
 
 
-def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: Columns) -> Recipe:
+def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: Columns) -> list[Recipe]:
     name = bound.name_of(source)
     field, timing = bound.kind.fields.get(name), binding.timing or bound.traits.extra_row
     if binding.times or binding.rate:
@@ -136,7 +136,11 @@ def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: C
             f"expected a row for each of {bound.frames} frames in {source}, found {field.dtype} {field.shape}"
         )
         raise bound.missing(signal, problem + hint)
-    return recipe if columns is None else _cut(bound, signal, binding, recipe, columns)
+    try:
+        runs = runs_of(recipe, columns)
+    except LookupError as error:
+        raise bound.missing(signal, f"{name} {error}") from None
+    return [recipe if run is None else _cut(bound, signal, binding, recipe, run) for run in runs]
 
 
 def _cut(bound: Bound, signal: str, binding: Binding, recipe: Recipe, columns: slice | int) -> Recipe:

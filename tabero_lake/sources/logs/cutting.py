@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabero_lake.errors import Refusal, UsageError, unknown_name
-from tabero_lake.model.bindings import CAMERA, Binding, Bindings, parse_binding
+from tabero_lake.model.bindings import CAMERA, Binding, Bindings, Labelled, parse_binding
+from tabero_lake.model.clocks import NAMED
 from tabero_lake.model.fields import KEY_FRAME
 from tabero_lake.sources import limits
 from tabero_lake.sources.logs.framing import Framing
-from tabero_lake.sources.logs.streams import NAMED, Stream
+from tabero_lake.sources.logs.streams import Stream
 from tabero_lake.sources.spool import Spool
 
 _EVER = 2**63 - 1
@@ -161,8 +162,13 @@ class Cutter:
         """The ascending times of a source, or of each of its joints where not all messages have all."""
         times = self._times(stream)
         if NAMED in stream.paths:
-            named = self._spool.read(stream.paths[NAMED])[:, slice(None) if columns is None else columns]
-            return [np.sort(times[rows]) for rows in named.reshape(len(times), -1).T]
+            named, runs = self._spool.read(stream.paths[NAMED]), [slice(None) if columns is None else columns]
+            if isinstance(columns, Labelled):
+                try:
+                    runs = [*columns.among(stream.labels)]
+                except LookupError:  # naming it says which there are
+                    runs = [slice(None)]
+            return [np.sort(times[rows]) for run in runs for rows in named[:, run].reshape(len(times), -1).T]
         if KEY_FRAME in stream.paths:
             times = times[np.maximum.accumulate(self._spool.read(stream.paths[KEY_FRAME]))]
         times.sort()

@@ -7,6 +7,7 @@ import numpy as np
 import yaml
 
 from tabero_lake.errors import Refusal
+from tabero_lake.model.clocks import NAMED
 from tabero_lake.model.fields import FRAME_TIME, Attributes, Field, Meaning
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources import files, limits
@@ -18,7 +19,7 @@ from tabero_lake.sources.logs.framing import Framing
 from tabero_lake.sources.logs.inbox import Channel
 from tabero_lake.sources.logs.parts import LOG_NAME, ROSBAG_MARK, following_parts
 from tabero_lake.sources.logs.records import Reader
-from tabero_lake.sources.logs.streams import NAMED, UNDECODED, Stream, choose_clocks
+from tabero_lake.sources.logs.streams import UNDECODED, Stream, choose_clocks
 from tabero_lake.sources.logs.topics import Topics
 from tabero_lake.sources.spool import Spool, SpooledDemo
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tabero_lake.model.clocks import LOG_TIME, STAMP
 from tabero_lake.sources.spool import Spool
 
-LOG_TIME, STAMP, UNDECODED = "log_time", "stamp", "undecoded"
-NAMED = "named"  # of joints: which of them each message had, where that is not always all
+UNDECODED = "undecoded"
 _SECOND = 1_000_000_000
 _LATENCY, _STRAY = _SECOND, 10 * _SECOND  # a stamp that is usually or ever farther off is of another clock
 _SAMPLES = 1024
