@@ -14,6 +14,7 @@ from tabero_lake import Lake, LakeWarning
 from tests import recorders
 from tests.export.oracle import Source, sources
 from tests.formats import writers
+from tests.logs import oracle as logs
 
 PROMPT = 'put the "soft" pastry in the 碗'
 EXTRAS = {
@@ -156,6 +157,21 @@ def main(work):
     prepare_round_trips(work, lake, collections["tabero"])
     prepare_datasets(work, lake)
     prepare_droid(work, lake)
+    prepare_logs(work, lake)
+
+
+def prepare_logs(work, lake):
+    """Each with a window of its wrench."""
+    cases = {"synthetic-log": (logs.export_synthetic, work / "recordings")}
+    if real := os.environ.get("TABERO_LAKE_LOGS"):
+        cases["real-log"] = logs.export_real, Path(real)
+    else:
+        print("Skipping the real log: TABERO_LAKE_LOGS is not set")
+    for version in ("v3.0", "v2.1"):
+        for label, (export, source) in cases.items():
+            folder = work / version / label
+            expected = export(lake, source, folder / "export", codebase_version=version)
+            store(folder / "expected", [expected], [logs.TASK])
 
 
 def prepare_datasets(work, lake):

@@ -10,6 +10,7 @@ from tabero_lake.recipes.motion import STILL, TOUCH_PIXELS, Motion
 from tabero_lake.recipes.signals import signed_rotvecs
 
 NO_COMMAND = 1e-4
+WRENCH_CONTACT = 5.0  # N; above the noise of an arm's own sensor
 
 
 def observed(arm: Signals) -> dict[str, np.ndarray]:
@@ -74,6 +75,9 @@ def _busy(signals: Signals) -> np.ndarray:
     found, busy = readable(signals, "net_force", "gripper_command"), np.zeros(signals.frames, bool)
     if "net_force" in found:
         busy |= in_contact(found["net_force"])
+    for wrench in readable(signals, "wrench").values():
+        # A sensor has a bias, and carries the tool, so only a change from the start can tell of a contact.
+        busy |= np.linalg.norm(wrench[:, :3] - wrench[:1, :3], axis=1) > WRENCH_CONTACT
     for markers in readable(signals, "markers").values():
         busy |= (finger_marker_displacement(markers) > TOUCH_PIXELS).any(axis=1)
     if "gripper_command" in found:

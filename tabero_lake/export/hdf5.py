@@ -28,6 +28,7 @@ from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
+from tabero_lake.sources.adapters.robot_log import RobotLog
 from tabero_lake.sources.container import META, SAID, SIDECAR
 from tabero_lake.store.rows import OVERRIDABLE, rate_of_videos
 from tabero_lake.store.state import safe_name
@@ -107,9 +108,9 @@ def _stem(demo: str) -> str:
 
 
 def _is_hdf5(episode: Track) -> bool:
-    return _stem(episode.row["source_demo"] or "") in _HOMES and not episode.row[
-        "source_file"
-    ].lower().endswith(".npz")
+    row = episode.row
+    is_other = row["source_format"] == RobotLog.name or row["source_file"].lower().endswith(".npz")
+    return _stem(row["source_demo"] or "") in _HOMES and not is_other
 
 
 def _kind(folder: Location) -> Kind:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.actions import Part, with_parts
-from tabero_lake.model.bindings import SIGNAL, UNITS, Binding, Columns
+from tabero_lake.model.bindings import BUILT_IN, SIGNAL, UNITS, Binding, Columns
 from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, seconds
 from tabero_lake.model.fields import Axis, Meaning
 from tabero_lake.recipes.bound import OWN, Bound, runs_of
@@ -115,7 +115,8 @@ def _in_unit(binding: Binding, recipe: Recipe, first: Input) -> Recipe:
 def _source(bound: Bound, signal: str, binding: Binding, source: str, columns: Columns) -> list[Recipe]:
     name = bound.name_of(source)
     field, timing = bound.kind.fields.get(name), binding.timing or bound.traits.extra_row
-    if binding.times or binding.rate:
+    # A built-in signal knows whether it is a command. Its stream may hold another signal that is one.
+    if binding.times or binding.rate or (field and field.clock and signal in BUILT_IN):
         if not field or not field.shape:
             bound.recipe(name)  # says why, if there is no such name
             raise bound.missing(

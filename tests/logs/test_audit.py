@@ -11,7 +11,7 @@ from tests.recorders import stamped_frames
 
 
 def arm(times, names=ARM, speed=0.3, **more):
-    return [joints(START + t * MS, {name: speed * t / 1000 for name in names}, **more) for t in times]
+    return [joints(START + t * MS, dict.fromkeys(names, speed * t / 1000), **more) for t in times]
 
 
 def touch(times, late=2, **options):

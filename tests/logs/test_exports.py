@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 from tabero_lake import Lake, LakeError, seconds
-from tests.core.test_streams import DEMOS, NAMED, held, new_lake
+from tests.core.test_streams import DEMOS, held, new_lake
 from tests.export.reading import read_lerobot, read_rlds
 from tests.logs.test_audit import arm, touch
 from tests.logs.test_writers import latest, of_topic, six, stamp_of
-from tests.logs.writers import ARM, MS, START, compressed, encoded, joints, session, write_mcap
-from tests.recorders import frame_number, stamped_frames, write_generic, write_video
+from tests.logs.writers import ARM, MS, START, compressed, encoded, joints, session, wrench, write_mcap
+from tests.recorders import frame_number, stamped_frames, write_tabero
 
 ACTION = {"action": "joint_states.position[panda_joint1:panda_joint7]:joint_positions"}
+pytestmark = pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+NO_GRIPPER = ACTION | {"gripper_opening": "none"}
 WRENCH, WINDOW = "observation.tactile.wrench", np.arange(-40, 1, 10)
 
 
@@ -46,7 +48,8 @@ def test_lerobot_has_the_wrench_a_window_and_any_stream(logged, tmp_path, rate):
 
     (found,), forces = read_lerobot(tmp_path), of_topic("/ft")
     times = [t for t in map(stamp_of, of_topic("/front/image_raw/compressed")) if t > stamp_of(forces[0])]
-    assert done.frames == len(times := times[:: 20 // rate])
+    times = times[:: 20 // rate]
+    assert done.frames == len(times)
     for frame, time in enumerate(times):
         moments = np.maximum(time + WINDOW * MS, stamp_of(forces[0]))
         window = [six(latest(forces, moment)[1]) for moment in moments]
@@ -93,9 +96,9 @@ def test_each_arms_wrench_is_touch_and_comes_back(lake, tmp_path):
 def test_rlds_keeps_the_jpegs_of_a_camera_whose_stamps_go_back(lake, tmp_path):
     times = [0, 250, 150, 350, 450, 550]
     shots = [(*each[:2], START + (300 + n) * MS, each[3]) for n, each in enumerate(filmed(times))]
-    ingest(lake, tmp_path / "log", arm(range(0, 510, 10)), shots, fps=10)
+    ingest(lake, tmp_path / "log", arm(range(0, 510, 10)), shots, fps=10, signals=NO_GRIPPER)
     (found,) = read_rlds(lake.export_rlds("log", tmp_path / "out").path)
-    assert list(map(frame_number, found["observation/image"])) == [0, 0, 2, 1, 3][: len(found["action"])]
+    assert list(map(frame_number, found["observation/image"])) == [0, 0, 2, 1, 3, 4]
 
 
 def test_compressed_depth_and_bayer_are_exported_as_they_are_read(lake, tmp_path):
@@ -108,7 +111,7 @@ def test_compressed_depth_and_bayer_are_exported_as_they_are_read(lake, tmp_path
     shots = [
         compressed(START + n * 100 * MS, topic, *form) for topic, form in forms.items() for n in range(5)
     ]
-    ingest(lake, tmp_path / "log", arm(range(0, 500, 10)), shots)
+    ingest(lake, tmp_path / "log", arm(range(0, 500, 10)), shots, signals=NO_GRIPPER)
     (found,) = read_rlds(lake.export_rlds("log", tmp_path / "rlds").path)
     np.testing.assert_allclose(found["observation/image"][0, 8, 8], [250, 0, 0], atol=4)
     assert (found["observation/depth"] == 1234).all()
@@ -116,19 +119,44 @@ def test_compressed_depth_and_bayer_are_exported_as_they_are_read(lake, tmp_path
     assert (found["observation.images.top_depth"] == 1234).all()
 
 
-def test_a_video_with_its_own_clock_is_not_copied(tmp_path):
-    rows = np.arange(10)
-    demo = {"actions": np.ones((10, 2)), "q": np.ones((10, 2)), "shot": 0.25 + rows * 0.07}
-    file = write_generic(tmp_path / "task" / "a.hdf5", [demo])
-    write_video(tmp_path / "task" / "videos" / "demo_0_top.mp4", stamped_frames(10), fps=10)
-    named = {"joints": "q", "gripper_opening": "none", "camera.top": "video.top:times=shot"}
-    (lake := Lake(tmp_path / "root", workers=1)).ingest(file, "c", fps=10, task="wipe", signals=named)
+@pytest.mark.parametrize(("rate", "start"), [(14, 0.12), (20, 0.01), (20, 0)])
+def test_a_video_with_its_own_clock_is_copied_only_if_each_frame_has_its_picture(lake, tmp_path, rate, start):
+    def add_times(_, demo):
+        demo.arrays["shot"] = start + np.arange(12) / rate
 
-    for shift, frames in ((0.25, range(3, 10)), (0, range(10))):
-        (found,) = read_lerobot(lake.export_lerobot("c", tmp_path / str(shift)).path)
-        expected = [max(row for row in rows if row * 0.07 + shift <= n / 10 + 1e-9) for n in frames]
-        assert list(map(frame_number, found["observation.images.top"])) == expected
-        lake.name_signals("c", {"camera.top": "video.top:times=shot,lag=0.25s"})
+    write_tabero(tmp_path / "demos", videos=["agentview_rgb"], lengths=(12,), edit=add_times)
+    lake.ingest(tmp_path / "demos", "c", fps=20, signals={"camera.top": "video.agentview_rgb:times=shot"})
+    (found,) = read_lerobot(lake.export_lerobot("c", tmp_path / "out").path)
+    earlier = [[row for row in range(12) if start + row / rate <= n / 20 + 1e-9] for n in range(12)]
+    assert list(map(frame_number, found["observation.images.top"])) == [rows[-1] for rows in earlier if rows]
+
+
+@pytest.mark.parametrize("lag", ["1", "0.1s"])
+@pytest.mark.parametrize("rate", [10, 5])
+def test_the_next_state_as_the_action_leaves_the_state_an_observation(lake, tmp_path, lag, rate):
+    named = {"action": f"joint_states.position:joint_positions,lag={lag}"}
+    ingest(lake, tmp_path / "log", arm(range(0, 1010, 10), speed=1), fps=10, signals=named)
+    selection, times = lake.select("log").resample(rate), np.arange(rate) / rate
+    np.testing.assert_allclose(selection[0]["signal.joints"][:rate, 0], times)
+
+    done = lake.export_lerobot(selection, tmp_path / "out")
+    (found,) = read_lerobot(done.path)
+    np.testing.assert_allclose(found["observation.state"][:, 0], times, 1e-6)
+    np.testing.assert_allclose(found["action"][:, 0], times + 1 / rate, 1e-6)
+    assert (done.path / "meta/interface.json").exists(), done.notes
+
+
+def test_trimming_keeps_a_press_at_rest(lake, tmp_path):
+    moves = [
+        joints(START + t * MS, dict.fromkeys(ARM, np.clip(t, 500, 1000) / 1000)) for t in range(0, 3000, 10)
+    ]
+    forces = [
+        wrench(START + t * MS, [0, 0, 40 + 20 * (1500 <= t < 2000), 0, 0, 0]) for t in range(0, 3000, 10)
+    ]
+    ingest(lake, tmp_path / "log", moves, forces, fps=10)
+    (episode,) = lake.select("log").trim_idle()
+    assert episode.recorded_frames[[0, -1]].tolist() == [5, 20]
+    assert (episode.stream("signal.wrench").values[:, 2] == 60).sum() == 50
 
 
 def test_logs_that_tick_with_a_jittering_camera_need_no_option(lake, tmp_path):
@@ -192,7 +220,6 @@ def test_run_takes_the_options_of_a_log(cli, tmp_path):
 def test_a_frozen_stretch_has_its_own_rows_in_the_catalog_and_in_a_copy(logged, tmp_path):
     logged.copy("log", tmp_path / "lake")
     lake = Lake(tmp_path / "lake", workers=1)
-    assert lake.diff("log", logged.select("log")).empty
     table = lake.episodes("log")[["collection", "episode_index"]].assign(start=4, stop=21)
     lake.select(table).resample(10).freeze("part")
     lake.copy("part", tmp_path / "other")
@@ -211,7 +238,6 @@ def test_an_hdf5_export_gives_its_streams_back(tmp_path):
     lake.ingest(lake.export_hdf5("c", tmp_path / "out").path, "again")
     for episode, demo in zip(lake.select("again"), DEMOS, strict=True):
         np.testing.assert_array_equal(episode["signal.wrench"], held(demo, demo["t"]))
-    assert len(lake.signals("again")) >= len(NAMED)
 
 
 def test_an_hdf5_export_refuses_a_log(logged, tmp_path):

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from rosbags import rosbag1, rosbag2
 
+from tabero_lake import seconds
+from tests.export.reading import read_lerobot
+from tests.logs import oracle
 from tests.logs.writers import typestore
 
 LOGS = {
@@ -60,6 +63,7 @@ def test_every_message_is_as_rosbags_reads_it(lake, real_logs, log):
             compared.add(name)
     assert compared == set(dataset.data_vars)
     assert lake.verify(sources=True).problems == ()
+    assert lake.audit().findings == ()
 
 
 def test_simulated_stamps_are_the_clock_where_all_topics_share_them(lake, real_logs):
@@ -78,3 +82,30 @@ def test_of_two_wrenches_the_user_names_one(lake, real_logs):
     (episode,) = lake.select("ur")
     assert episode.stream("signal.wrench").values.shape == (7025, 6)
     assert np.isfinite(episode["signal.wrench"]).all()
+
+
+@pytest.mark.parametrize(
+    ("log", "joints"),
+    [
+        ("reem_wave", "arm_right_1_joint:arm_right_7_joint"),
+        ("pr2_joints", "r_shoulder_pan_joint,r_shoulder_lift_joint,r_elbow_flex_joint"),
+        ("rover_arm_sim", "arm_1_link_joint:arm_3_link_joint"),
+    ],
+)
+def test_real_joints_by_label_have_no_error(lake, real_logs, log, joints):
+    lake.ingest(real_logs / log, "log", fps=30, signals={"joints": f"joint_states.position[{joints}]"})
+    assert not lake.audit().errors
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_real_log_from_the_audit_to_an_export(lake, real_logs, tmp_path):
+    expected = oracle.export_real(lake, real_logs, tmp_path / "out")
+    assert lake.audit().findings == ()
+
+    samples = lake.select("ur").samples({"signal.wrench": seconds(np.array(oracle.WINDOW_MS) / 1000)})
+    for frame in range(0, len(samples), 50):
+        np.testing.assert_array_equal(samples[frame]["signal.wrench"], expected["observation.touch"][frame])
+    (found,) = read_lerobot(tmp_path / "out")
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, 1e-6, err_msg=key)
+    assert (tmp_path / "out/meta/interface.json").exists()
