@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tabero_lake.audit.findings import Fault, counted
-from tabero_lake.episodes.gaps import after_missed_ticks
+from tabero_lake.episodes.gaps import uneven_frames
 from tabero_lake.episodes.signals import readable
 from tabero_lake.model.values import json_object, scalar
 from tabero_lake.physics.agreement import stalls
@@ -195,7 +195,7 @@ def timestamps(episode: Track, signals: Signals) -> Iterator[Fault]:
         yield Fault.at("timestamps", name, frames, message)
         return
     intervals = np.diff(times.astype(float))
-    if (frames := np.union1d(np.flatnonzero(stalls(intervals)) + 1, after_missed_ticks(episode))).size:
+    if (frames := np.union1d(np.flatnonzero(stalls(intervals)) + 1, uneven_frames(episode))).size:
         first = int(frames[0])
         message = (
             f"{name} has a gap of {intervals[first - 1]:.3g} s before frame {first}{counted(frames.size)}, "

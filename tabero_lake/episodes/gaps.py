@@ -1,4 +1,4 @@
-"""When the streams behind an episode's signals spoke, and where its frames miss a tick."""
+"""When the streams behind an episode's signals spoke, and where its frames are uneven."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.sourcing import sourced
 
 _AROUND = 5  # frames on each side, in which a picture that is merely late has been made up for
-_MISSED = 0.6  # of a frame's period
+_MISSED, _DOUBLE = 0.6, 1.75  # of a frame's period
+_STRETCH, _DRIFT = 30, 0.08  # frames, and how far their rate may lie from the episode's
 
 
 class Voice(NamedTuple):
@@ -57,7 +58,8 @@ def streams_of(episode: Track, holder: Signals, signal: str) -> Iterator[tuple[R
 
 def voices_of(episode: Track, holder: Signals, signal: str) -> Iterator[Voice]:
     for leaf, name in streams_of(episode, holder, signal):
-        joints = [at for source, at in holder.cells(signal) if source == name]
+        cells = holder.cells(signal) if sibling(episode, name, NAMED) else ()
+        joints = [at for source, at in cells if source == name]
         yield from voices(episode, name, episode.ticks_of(leaf).times - leaf.delay, joints)
 
 
@@ -70,14 +72,18 @@ def fresh_frames(episode: Track, holder: Signals, signal: str) -> np.ndarray:
     return min(found, key=len)
 
 
-def after_missed_ticks(episode: Track) -> np.ndarray:
-    """Where a log's frames tick with a camera: each frame before which that has dropped a picture."""
+def uneven_frames(episode: Track) -> np.ndarray:
+    """Where a log's frames tick with a camera: those before which it dropped a picture, or else ran at another rate."""
     if not episode.stored.record.facts.get("_by_camera") or episode.num_frames < 2 or episode.length < 3:
         return np.zeros(0, int)
     intervals = np.diff(times := episode.ticks.times)
-    usual = np.quantile(intervals, 0.5, method="lower")
+    # A camera that is polled has two intervals by turns, and neither is its own.
+    usual = intervals[intervals <= _DOUBLE * np.quantile(intervals, 0.5, method="lower")].mean()
     behind = np.pad((times - times[0]) / usual - np.arange(len(times)), _AROUND - 1, "edge")
     level = np.median(sliding_window_view(behind, _AROUND), axis=1)
     lasting = (level[_AROUND:] - level[:-_AROUND] > _MISSED) & (intervals > (2 - _MISSED) * usual)
-    after = episode.recorded_frames.searchsorted(np.flatnonzero(lasting | stalls(intervals)) + 1)
+    if not (found := np.flatnonzero(lasting | stalls(intervals)) + 1).size:
+        drift = np.abs(level[_STRETCH:] - level[:-_STRETCH]) / _STRETCH
+        found = np.flatnonzero(drift > _DRIFT) + (_STRETCH - _AROUND) // 2
+    after = episode.recorded_frames.searchsorted(found)
     return np.unique(after[(after > 0) & (after < episode.num_frames)])

@@ -12,7 +12,7 @@ import numpy as np
 
 from tabero_lake.episodes.agreement import explained
 from tabero_lake.episodes.columns import Feature, common
-from tabero_lake.episodes.gaps import after_missed_ticks
+from tabero_lake.episodes.gaps import uneven_frames
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.model.agreement import difference
@@ -89,11 +89,11 @@ def listed(episodes: Sequence[Track]) -> str:
 
 def _check_even_frames(episode: Track) -> None:
     """An export shows its frames evenly, so one that a camera missed would speed the robot up."""
-    if (frames := after_missed_ticks(episode)).size:
+    if (frames := uneven_frames(episode)).size:
         raise Unsupported(
-            f"its frames tick with a camera that misses pictures, first before frame {frames[0]}, which would change "
-            f"the robot's speed; give it even frames with `tabero-lake ingest --fps "
-            f"{round(SECOND / episode.period, 1):g} --replace`, which drops its labels, or leave it out with --where"
+            "its frames tick with a camera that drops pictures or changes its rate, first before frame "
+            f"{frames[0]}, which would change the robot's speed; give it even frames with `tabero-lake ingest --fps "
+            f"{max(1, round(SECOND / episode.period))} --replace`, which drops its labels, or leave it out with --where"
         )
 
 

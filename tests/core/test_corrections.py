@@ -140,7 +140,7 @@ def test_new_names_have_units_and_a_wrench_is_force_then_torque(bench):
         ({"joints": "obs.q:scale=0"}, "cannot read 'scale=0'"),
         ({"joints": "obs.q:lag=1,lag=0.1s"}, "given once"),
         ({"joints": "obs.q:unit=kPa"}, "unit of joints is fixed"),
-        ({"camera.eye": "obs.eye:upright,scale=2"}, "only correction"),
+        ({"camera.eye": "obs.eye:upright,scale=2"}, "takes only `lag`"),
         ({"squeeze": "obs.width"}, "follows from net_force"),
         ({"net_froce": "obs.force"}, "did you mean 'net_force'"),
     ],

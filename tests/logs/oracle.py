@@ -64,7 +64,7 @@ def export_real(lake, folder, out, **options):
         signal: "{0}.wrench.force + {0}.wrench.torque".format(topic[1:].replace("/", "."))
         for signal, topic in (("wrench", sensor), ("state", arm))
     }
-    named["action"] = "data_control.data:absolute"
+    named["action"] = "data_control.data[2:]:absolute"
     lake.ingest(folder / "ur3e_two_wrenches", "ur", fps=30, task=TASK, signals=named | _TOUCH)
     lake.export_lerobot("ur", out, include=_INCLUDE, **options)
 
@@ -80,7 +80,7 @@ def export_real(lake, folder, out, **options):
                     for at in "xyz"
                 ]
             else:
-                values = message.data
+                values = message.data[2:]
             topics.setdefault(connection.topic, []).append((time, values))
     first, last = (max(rows[end][0] for rows in topics.values()) for end in (0, -1))
     ticks = [first + round(n * 10**9 / 30) for n in range(1000)]

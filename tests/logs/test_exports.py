@@ -184,6 +184,14 @@ def test_a_dropped_picture_never_speeds_the_robot_up(lake, tmp_path, missed):
     np.testing.assert_allclose(np.diff(found["action"][:, 0]), 0.3 / 20, 1e-4)
 
 
+def test_a_camera_may_be_polled_but_not_change_its_rate(lake, tmp_path):
+    ingest(lake, tmp_path / "a", arm(range(0, 3300, 10)), filmed(np.round(np.arange(80) * 2.4) * 50 / 3))
+    assert lake.export_lerobot("log", tmp_path / "out").fps == 25
+    ingest(lake, tmp_path / "b", arm(range(0, 3300, 10)), filmed(np.cumsum([35] * 40 + [45] * 40)))
+    with pytest.raises(LakeError, match=r"episode 1 .* changes its rate"):
+        lake.export_lerobot("log", tmp_path / "both")
+
+
 def test_labels_are_found_in_each_episode(lake, tmp_path):
     for name, others in (("one", {}), ("two", {"a": 9.0, "cc": 9.0})):
         moves = [joints(START + n * 100 * MS, {"b": 1.0, "c": 2.0, "d": 3.0} | others) for n in range(5)]
