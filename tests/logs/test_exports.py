@@ -6,7 +6,7 @@ import intake
 import numpy as np
 import pytest
 
-from tabero_lake import Lake, LakeError, seconds
+from tabero_lake import Lake, LakeError, load_interface, seconds
 from tests.core.test_streams import DEMOS, held, new_lake
 from tests.export.reading import read_lerobot, read_rlds
 from tests.logs.test_audit import arm, touch
@@ -251,3 +251,38 @@ def test_an_hdf5_export_gives_its_streams_back(tmp_path):
 def test_an_hdf5_export_refuses_a_log(logged, tmp_path):
     with pytest.raises(LakeError, match="not recorded as HDF5"):
         logged.export_hdf5("log", tmp_path)
+
+
+def test_a_robot_takes_joints_by_label_too(lake, tmp_path):
+    moves = [joints(START + n * 100 * MS, {"a": n, "b": n + 0.1, "c": n + 0.2}) for n in range(5)]
+    named = {
+        "joints": "joint_states.position[c,a]",
+        "action": "joint_states.position[c,a]:joint_positions,lag=1",
+    }
+    ingest(lake, tmp_path / "log", moves, fps=10, signals=named)
+    robot = load_interface(lake.export_lerobot("log", tmp_path / "out").path / "meta/interface.json")
+    robot.reset()
+    assert robot.observe({"joint_states.position": np.array([1.0, 2, 3])})["observation.state"].tolist() == [
+        3,
+        1,
+    ]
+
+
+def test_the_jobs_see_the_frames_of_a_cut_log(lake, tmp_path):
+    times = [*range(0, 1000, 10), *range(3000, 4000, 10)]
+    ingest(lake, tmp_path / "log", arm(times), touch(times), fps=10, cut=1)
+    selection, frames = lake.select("log"), np.array(times[::10])
+
+    np.testing.assert_allclose(
+        selection.statistics("signal.wrench")["signal.wrench"]["mean"][0], frames.mean()
+    )
+    found = selection.similar(np.add.outer(frames[13:16], np.arange(6)), "signal.wrench", k=1).iloc[0]
+    assert found[["episode_index", "start", "stop", "cost"]].tolist() == [1, 3, 6, 0]
+    rows = selection.map(lambda episode: {"rows": len(episode.stream("signal.wrench").times)})
+    assert rows["rows"].tolist() == [100, 100]
+    np.testing.assert_allclose(
+        lake.score("log").table["score_path_length"].astype(float), 0.9 * 0.3 * 7**0.5, 1e-5
+    )
+    selection[[1]].freeze("second")
+    stock = intake.open_catalog(f"{lake.root}/catalog.yaml")["second"].read()
+    assert stock["ft.wrench.force"].values[:, 0].tolist() == times[100:]

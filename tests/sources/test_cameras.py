@@ -54,7 +54,8 @@ def encoded(pictures, padded, kind="PNG"):
 )
 def test_the_option_in_the_refusal_gives_the_true_pictures(lake, name, stored):
     with_camera(lake, stored, name)
-    export = partial(lake.export_lerobot, "rec", lake.root / "out", fps=10, task="look")
+    lake.name_signals("rec", {"state": "actions"})
+    export = partial(lake.export_lerobot, "rec", f"{lake.root}/out", fps=10, task="look")
     with pytest.raises(LakeError, match="would lose") as refusal:
         export()
 
