@@ -127,7 +127,9 @@ def field_merge(signals: Bound, name: str, resampled: bool) -> Merge | None:
     if name == SUCCEEDED:
         parts.append(([0], OUTCOMES["terminal"]))
     motion = Motion(signals)
-    cells = sorted(cell for cell in motion.commands if cell[0] == name)
+    # What a stream measured stays an observation, even if a later row of it serves as the action.
+    measured = observed_cells(signals) if signals.kind.fields[name].clock else set()
+    cells = sorted(cell for cell in motion.commands - measured if cell[0] == name)
     if resampled and cells and (merge := motion.merge(cells)):
         parts.append(([column for _, column in cells], merge))
     after, outcome = signals.observation_timing == "after_action", any(each.outcome for _, each in parts)

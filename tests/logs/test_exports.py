@@ -137,7 +137,8 @@ def test_the_next_state_as_the_action_leaves_the_state_an_observation(lake, tmp_
     named = {"action": f"joint_states.position:joint_positions,lag={lag}"}
     ingest(lake, tmp_path / "log", arm(range(0, 1010, 10), speed=1), fps=10, signals=named)
     selection, times = lake.select("log").resample(rate), np.arange(rate) / rate
-    np.testing.assert_allclose(selection[0]["signal.joints"][:rate, 0], times)
+    for name in ("signal.joints", "joint_states.position"):
+        np.testing.assert_allclose(selection[0][name][:rate, 0], times)
 
     done = lake.export_lerobot(selection, tmp_path / "out")
     (found,) = read_lerobot(done.path)
