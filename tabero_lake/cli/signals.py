@@ -64,7 +64,9 @@ def signals(
         raise UsageError("--where chooses the episodes for --set or --unset")
     table = lake.signals(name)
     rows = [{key: value for key, value in row.items() if value is not None} for row in json_rows(table)]
-    output.show({"collection": name, "signals": rows}, columns(list(table), table.fillna("").to_numpy(), 200))
+    output.show(
+        {"collection": name, "signals": rows}, columns(list(table), table.fillna("").to_numpy(), 10_000)
+    )
 
 
 COMMANDS = [signals]

@@ -20,7 +20,8 @@ def columns(header: Sequence[str], rows: Iterable[Iterable[object]], width: int 
         list(header),
         *([cut("" if value is None else str(value), width) for value in row] for row in rows),
     ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    # A long cell overflows, so that it does not widen every line.
+    widths = [min(max(map(len, column)), 100) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 

@@ -134,6 +134,9 @@ def _frame_cure(odd: Described, usual: Described) -> str:
     arms = odd[0].signals.each_arm
     if odd[0].row["robot"] == PANDA and usual[1].frame == "base" and all(arm.has("joints") for arm in arms):
         return f"convert it with {' and '.join(arm.option('ee_position', 'to_base') for arm in arms)}, or "
+    if {odd[1].frame, usual[1].frame} - {"base", "world", "unknown"}:
+        options = (each[0].signals.each_arm[0].option("ee_position", "base") for each in (odd, usual))
+        return f"if both are the base's, say so with {' and '.join(options)}, or "
     if "unknown" not in (odd[1].frame, usual[1].frame):
         return ""
     unknown, known = (odd, usual) if odd[1].frame == "unknown" else (usual, odd)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from tabero_lake.errors import Unsupported
-from tabero_lake.model.clocks import SECOND, Clock, Ticks
+from tabero_lake.model.clocks import SECOND, TIME_UNITS, Clock, Ticks
 
 _KEPT_BYTES = 64 * 2**20
 # Each batch of samples opens its episodes anew, and would otherwise read all their times again.
@@ -29,6 +29,10 @@ def remembered(key: Hashable, read: Callable[[], Ticks]) -> Ticks:
 def ticks_of(subject: str, values: np.ndarray, unit: str) -> Ticks:
     if values.dtype.kind not in "fiu" or values.size != len(values) or not np.isfinite(values).all():
         raise Unsupported(f"{subject} does not hold one finite time in each row")
+    if np.abs(values, dtype=float).max(initial=0) * TIME_UNITS[unit] > 2**63:
+        raise Unsupported(
+            f"{subject} is too large for times in {unit}; name it with unit=ns, or time_unit=ns for a stream"
+        )
     return Ticks.of(values.ravel(), unit)
 
 

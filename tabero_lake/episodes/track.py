@@ -231,7 +231,9 @@ class Track(Evaluation):
     def shown(self, recipe: Recipe, frames: Frames) -> np.ndarray:
         """As `take`, but a frame that comes before a stream's first row is NaN, and not that later value."""
         values = self.take(recipe, frames)
-        first = max((self.extent(leaf).start - lag for leaf, lag in _clocked(recipe)), default=0)
+        first = max(
+            (self.extent(leaf, commanded).start - lag for leaf, lag, commanded in _clocked(recipe)), default=0
+        )
         if first > 0 and (early := as_array(self.recorded(frames)) < first).any():
             if values.dtype.kind != "f":
                 raise Unsupported(
@@ -425,13 +427,13 @@ class Track(Evaluation):
             self.stored.first_row(field.path) + leaf.skip,
         )
 
-    def extent(self, leaf: Recipe) -> range:
+    def extent(self, leaf: Recipe, commanded: bool = False) -> range:
         if leaf.clock:
             own, times = self.ticks_of(leaf), self.ticks.times + leaf.delay
             end = max(own.ascending[-1], self.ticks.ascending[-1])
-            valued = np.flatnonzero(
-                (times + own.slack + self.ticks.slack >= own.ascending[0]) & (times <= end)
-            )
+            slack = own.slack + self.ticks.slack
+            reach = np.append(times[1:], times[-1:] + self.period) - slack - 1 if commanded else times + slack
+            valued = np.flatnonzero((reach >= own.ascending[0]) & (times <= end))
             return range(valued[0], valued[-1] + 1) if len(valued) else range(self.length, self.length)
         if leaf.holder == "camera" and (camera := self.camera(leaf.name)):
             return range(camera.length)
@@ -601,12 +603,13 @@ class Track(Evaluation):
         return value
 
 
-def _clocked(recipe: Recipe, lag: int = 0) -> Iterator[tuple[Recipe, int]]:
-    """Every leaf with a clock, and its lag in frames."""
+def _clocked(recipe: Recipe, lag: int = 0, commanded: bool = False) -> Iterator[tuple[Recipe, int, bool]]:
+    """Every leaf with a clock, its lag in frames, and whether its rows are merged as commands."""
+    commanded = (commanded or bool(recipe.merge)) and bool(recipe.streams)
     if recipe.clock:
-        yield recipe, lag + recipe.lag
+        yield recipe, lag + recipe.lag, commanded
     for each in recipe.inputs:
-        yield from () if each.first else _clocked(each.recipe, lag + recipe.lag)
+        yield from () if each.first else _clocked(each.recipe, lag + recipe.lag, commanded)
 
 
 def _told(book: Book, manner: Mapping[str, bool]) -> Book:

@@ -66,7 +66,9 @@ def match(
     return [
         each._replace(
             verdicts={
-                demo.demo: _unless_reframed(verdicts[each.scan.found.resolved, demo.demo], each)
+                demo.demo: _unless_reframed(
+                    verdicts[each.scan.found.resolved, demo.demo], each, demo.demo, stored
+                )
                 for demo in each.scan.demos
             }
         )
@@ -76,9 +78,15 @@ def match(
     ]
 
 
-def _unless_reframed(verdict: Verdict, file: Match) -> Verdict:
+def _unless_reframed(verdict: Verdict, file: Match, demo: str, stored: Sequence[StoredEpisode]) -> Verdict:
     """Labels count frames, so they must not pass to an episode whose frames are other moments."""
     reframed = file.known and Framing.of(file.known.framing).changes(Framing.of(file.scan.framing))
+    if file.known and reframed and verdict.kind == "dropped":
+        # It was replaced by other frames, which now give way to it in turn.
+        place = file.known.key, demo
+        return Verdict(
+            "new", next((each for each in stored if (each.record.file_key, each.record.demo) == place), None)
+        )
     return Verdict("new", verdict.episode) if reframed and verdict.kind == "revision" else verdict
 
 

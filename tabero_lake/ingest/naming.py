@@ -242,6 +242,10 @@ def _check_one(job: Job, tracks: Tracks, name: str, text: str, everywhere: bool)
             (tracks[place] for place in places) if first > 1 or example.kind.may_lack_frames else ()
         ):
             if episode.num_frames and (not episode.valued(recipe) or first > episode.num_frames):
+                if recipe.streams and first <= episode.num_frames:
+                    raise UsageError(
+                        f"{name}={text} has no value in any frame of {episode.label}; are they on one clock?"
+                    )
                 what = "tare" if first > episode.num_frames else "lag"
                 raise UsageError(
                     f"{name}={text}: the {what} is longer than {episode.label}, of {episode.num_frames} frames"

@@ -67,6 +67,7 @@ class Field(NamedTuple):
     meaning: Meaning = Meaning()
     clock: str = ""  # of a stream: the path of the field that has each row's time, in nanoseconds
     encoding: str = ""  # of pictures, as their log names it: "bayer_rggb8", "h264", "32FC1; compressedDepth"
+    frame: str = ""  # of positions, as their log names it
 
     @property
     def dtype(self) -> np.dtype:
@@ -116,7 +117,11 @@ def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
     stored = ("description", "units", "axes")
     return [
         # Left out where empty, so that a lake without streams stays as earlier releases wrote it.
-        {key: value for key, value in field._asdict().items() if value or key not in ("clock", "encoding")}
+        {
+            key: value
+            for key, value in field._asdict().items()
+            if value or key not in ("clock", "encoding", "frame")
+        }
         | {"meaning": {key: getattr(field.meaning, key) for key in stored}}
         for field in layout
     ]

@@ -193,9 +193,18 @@ class Bound:
 
     @property
     def frame(self) -> str:
-        """Of the end effector's position: "base", "world", or "" if that is not known."""
+        """Of the end effector's position: "base", "world", a log's own name for it, or "" if that is not known."""
         binding = self.each_arm[0].bound("ee_position")
-        return binding.frame.replace(TO_BASE, "base") if binding else ""
+        return (
+            (binding.frame.replace(TO_BASE, "base") or self.each_arm[0].frame_of("ee_position"))
+            if binding
+            else ""
+        )
+
+    def frame_of(self, signal: str) -> str:
+        """As its messages call it."""
+        own = self.kind.fields.get(self.field_of(signal) or "")
+        return own.frame if own else ""
 
     @property
     def position(self) -> Part:

@@ -36,8 +36,8 @@ class Evaluation(Timed):
     def fetch(self, leaf: Recipe, recorded: Frames) -> np.ndarray:
         raise NotImplementedError
 
-    def extent(self, leaf: Recipe) -> range:
-        """The recorded frames in which it has a value."""
+    def extent(self, leaf: Recipe, commanded: bool = False) -> range:
+        """The recorded frames in which it has a value. A stream's commands count for the frame before them."""
         raise NotImplementedError
 
     @property
@@ -124,15 +124,16 @@ class Evaluation(Timed):
         stop = view.first_from(span.stop) if span.stop < self.length else view.count
         return range(max(view.earliest, view.first_from(span.start)), min(view.count, stop) - ahead)
 
-    def _recorded_span(self, recipe: Recipe, slack: int = 0) -> range:
+    def _recorded_span(self, recipe: Recipe, slack: int = 0, commanded: bool = False) -> range:
+        commanded = (commanded or bool(recipe.merge)) and bool(recipe.streams)
         if recipe.recorded and recipe.merge and self.view:
             slack = int(np.ceil(self.view.step)) - 1  # the rest of a frame's interval needs values too
         spans = [
-            self._recorded_span(each.recipe, slack)
+            self._recorded_span(each.recipe, slack, commanded)
             for each in recipe.inputs
             if not (each.first or each.guides)
         ]
-        spans = [self.extent(recipe)] if recipe.holder else spans
+        spans = [self.extent(recipe, commanded)] if recipe.holder else spans
         start, stop = max(span.start for span in spans), min(span.stop for span in spans)
         if recipe.short:
             stop = min(stop, self.length - 1 - slack)

@@ -47,6 +47,7 @@ class Merge(NamedTuple):
     function: Callable[[np.ndarray, np.ndarray], np.ndarray]
     outcome: bool = False  # what follows an idle end belongs to the last frame
     still: tuple[int, ...] = ()  # the columns that are zero where nothing was commanded
+    origins: tuple[str, ...] = ()  # the field behind each column
 
 
 class Inverse(NamedTuple):

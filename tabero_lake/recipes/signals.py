@@ -10,7 +10,7 @@ import numpy as np
 
 from tabero_lake.errors import MissingSignal, Unsupported
 from tabero_lake.model import robots
-from tabero_lake.model.bindings import SIGNAL, TO_BASE, UNITS, Binding
+from tabero_lake.model.bindings import SIGNAL, TO_BASE, UNITS, Binding, arm_and_signal
 from tabero_lake.physics import rotations
 from tabero_lake.physics.agreement import SAME_ROTATION
 from tabero_lake.physics.kinematics import panda_pose
@@ -51,7 +51,9 @@ def signal(bound: Bound, name: str) -> Recipe:
     recipe = _read(bound, name, _PLAIN[name]) if name in _PLAIN else _CONVERTED[name](bound)
     merge = OUTCOMES.get(name) or (LAST if name in ("gripper_command", "action_target") else None)
     if name in ("action", "base_command"):
-        merge = Motion(bound).merge(bound.cells(name))
+        merge = Motion(bound).merge(cells := bound.cells(name))
+        if merge and recipe.streams:
+            merge = merge._replace(origins=tuple(_origin(bound, *cell) for cell in cells))
     if merge and recipe.streams and set(bound.cells(name.removesuffix("_target"))) <= observed_cells(bound):
         # A measured state that serves as a command is still measured at the frames.
         recipe = recipe.then(np.asarray, framed=True).then(np.asarray)
@@ -59,6 +61,13 @@ def signal(bound: Bound, name: str) -> Recipe:
         return recipe
     recipe = recipe.then(np.asarray) if recipe.holder else recipe
     return replace(recipe, recorded=True, merge=merge, parts=(), deltas=())
+
+
+def _origin(bound: Bound, source: str, column: int) -> str:
+    """The field that a cell is read from, through any signals."""
+    arm, name = arm_and_signal(source.removeprefix(SIGNAL))
+    cells = bound.on(arm).cells(name) if source.startswith(SIGNAL) else []
+    return _origin(bound, *cells[min(column, len(cells) - 1)]) if cells else source
 
 
 def openness(bound: Bound, name: str) -> Recipe:
@@ -231,6 +240,16 @@ def _action(bound: Bound) -> Recipe:
     if binding.unit:
         action = action.then(_scaled_columns, dict.fromkeys(range(3), _TO_SI[binding.unit]))
     position = bound.bound("ee_position") if bound.action_kind == "absolute_pose" else None
+    frames = (
+        {bound.frame_of(name) for name in ("action", "ee_position")}
+        if position and not position.frame
+        else set()
+    )
+    if len(frames := frames - {""}) > 1:
+        raise Unsupported(
+            f"{bound.label}: the action and the position are in the frames {' and '.join(sorted(frames))}; name "
+            f"topics of one frame, or if these are one, say so with {bound.option('ee_position', 'base')}"
+        )
     if position and position.frame == TO_BASE:
         sides = _recorded_position(bound), _ee_position(bound)
         return made(action.name, _moved_along, action, *sides, shape=action.shape)

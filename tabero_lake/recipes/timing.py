@@ -45,15 +45,25 @@ class Timed:
         steps = np.diff(self.ticks.ascending[:1024])
         return int(np.median(steps)) if len(steps) else SECOND
 
-    def moments(self, recipe: Recipe) -> Moments:
-        """Each row of the fastest stream that it is made of, as recorded, and at the time that it tells of."""
-        leaf, lag = max(recipe.streams, key=lambda each: len(self.ticks_of(each[0]).times))
-        times = self.ticks_of(leaf).times - leaf.delay - (lag and lag * self.period)
-        return Moments(times, leaf.clock, np.arange(len(times)))
+    def moments(self, recipe: Recipe, origin: str = "") -> Moments:
+        """Each row of its streams, or of the one `origin`, as recorded, and at the time that it tells of."""
+        clocks = {
+            (leaf.clock, leaf.delay, lag): leaf for leaf, lag in recipe.streams if origin in ("", leaf.name)
+        }
+        each = [
+            self.ticks_of(leaf).times - delay - (lag and lag * self.period)
+            for (_, delay, lag), leaf in clocks.items()
+        ]
+        if len(each) == 1:
+            return Moments(each[0], next(iter(clocks))[0], np.arange(len(each[0])))
+        # Whenever one of them speaks, once all have.
+        times = np.unique(np.concatenate(each))
+        times = times[times >= max(own.min() for own in each)]
+        return Moments(times, None, np.arange(len(times)))
 
-    def in_order(self, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    def in_order(self, recipe: Recipe, origin: str = "") -> tuple[np.ndarray, np.ndarray]:
         """Its times, ascending, and all its values."""
-        times, clock, _ = self.moments(recipe)
+        times, clock, _ = self.moments(recipe, origin)
         order = np.argsort(times, kind="stable")
         return times[order], self._stepped(recipe, Moments(times[order], clock, order))
 
@@ -74,7 +84,28 @@ class Timed:
     def commands(self, recipe: Recipe, frames: np.ndarray) -> np.ndarray:
         """What was commanded from each of these frames up to the next, as one command."""
         assert recipe.merge
-        (times, values), starts = self.in_order(recipe), self.ticks.times[frames.min() : frames.max() + 2]
+        clocks, origins = {leaf.name: leaf.clock for leaf, _ in recipe.streams}, recipe.merge.origins
+        # Each column goes by its own stream. At another's moments, a delta would count again.
+        by_clock = {clocks.get(name): name for name in origins or [""]}
+        if list(by_clock.values()) == [""]:
+            return self._commanded(recipe, frames, "")
+        found = {
+            clock: self._commanded(recipe, frames, name)
+            if clock
+            else self._stepped(recipe, Moments(self.ticks.times[frames]))
+            for clock, name in by_clock.items()
+        }
+        merged, *others = found.values()
+        for column, name in enumerate(origins if others else ()):
+            merged[:, column] = found[clocks.get(name)][:, column]
+        return merged
+
+    def _commanded(self, recipe: Recipe, frames: np.ndarray, origin: str) -> np.ndarray:
+        assert recipe.merge
+        (times, values), starts = (
+            self.in_order(recipe, origin),
+            self.ticks.times[frames.min() : frames.max() + 2],
+        )
         starts = (
             starts
             if frames.max() + 1 < len(self.ticks.times)

@@ -157,7 +157,7 @@ class Live(Evaluation):
         rows = _stacked(self._rows[name], frames.tolist())
         return convert(rows) if (convert := self._memory.converters.get(leaf)) else rows
 
-    def extent(self, leaf: Recipe) -> range:
+    def extent(self, leaf: Recipe, commanded: bool = False) -> range:
         if self._memory.sources.get(leaf) not in self._streams:
             return range(_ENDLESS)
         start = int(self.ticks.times.searchsorted(self.ticks_of(leaf).times[0] - leaf.delay - 2))

@@ -19,6 +19,7 @@ Topics = Mapping[str, Mapping[str, Any]]
 _MEANINGS = {
     r".*:log_time": ("When the recorder received it", "ns"),
     r".*:stamp": ("When its publisher says it was measured", "ns"),
+    r".*:sim_time": ("The simulation's time when the recorder received it", "ns"),
     r"JointState:position": ("Joint positions", "rad or m"),
     r"JointState:velocity": ("Joint velocities", "rad/s or m/s"),
     r"JointState:effort": ("Joint efforts", "N m or N"),

@@ -86,6 +86,11 @@ class Cutter:
             if len(frames := self._frames(first, last, ticks)):
                 cuts.append(Cut(frames, window.marker, {}))
                 kept.append(window)
+                if ticks is not None and (unseen := last - int(frames[-1])) > max(10**9, (last - first) / 10):
+                    raise Refusal(
+                        f"the camera that gives its frames stops {unseen / 1e9:.3g} s before its other signals; say "
+                        "how many frames there are a second with --fps"
+                    )
         for name, stream in self._streams.items():
             for cut, rows in zip(cuts, self._rows(stream, kept), strict=True):
                 cut.rows.update({name: rows} if rows else {})
@@ -116,7 +121,7 @@ class Cutter:
         own = [
             path
             for name, path in stream.paths.items()
-            if not name.startswith(("header/", "log_time", "stamp"))
+            if not name.startswith(("header/", "log_time", "stamp", "sim_time"))
         ]
         if len(own) > 1 or any(self._spool.columns[path].form.shape for path in own):
             raise Refusal(

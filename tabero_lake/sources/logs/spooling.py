@@ -137,6 +137,12 @@ class _Log:
     def _describe(self, stream: Stream, attrs: dict[str, Any]) -> dict[str, Field]:
         """Its fields. `attrs` gains what holds for all its messages."""
         fields = {}
+        said = (
+            stream.paths.get("header/frame_id")
+            or stream.paths.get("parent_frame_id")
+            or stream.paths.get("frame_id")
+        )
+        frame = (self._spool.columns[said].same or "").strip("/") if said else ""
         attrs[ABOUT] = {"type": stream.type, "clock": stream.reason, "undecoded": stream.undecoded}
         for name, path in sorted(stream.paths.items()):
             column = self._spool.columns[path]
@@ -146,7 +152,8 @@ class _Log:
             field = column.field(path)._replace(role="stream", clock=stream.clock)
             field = field._replace(encoding=stream.encoding * (name == "data" and not stream.undecoded))
             is_vector = name in self._topics.vectors.get(stream.type, ())
-            fields[path] = field.described(meaning_of(stream.type, name, field, stream.labels, is_vector))
+            field = field.described(meaning_of(stream.type, name, field, stream.labels, is_vector))
+            fields[path] = field._replace(frame=frame * (field.meaning.description == "Position"))
         return fields
 
     def _gaps(self, streams: dict[str, Stream]) -> list[str]:

@@ -11,7 +11,9 @@ from tabero_lake.sources.spool import Spool
 UNDECODED = "undecoded"
 _SECOND = 1_000_000_000
 _LATENCY, _STRAY = _SECOND, 10 * _SECOND  # a stamp that is usually or ever farther off is of another clock
-_SAMPLES = 1024
+_WANDER = _SECOND // 10  # by how much a latency may differ from one part of a log to another
+_SAMPLES, _PARTS = 1024, 8
+SIM_TIME = "sim_time"
 
 
 @dataclass
@@ -39,7 +41,7 @@ def choose_clocks(streams: Collection[Stream], spool: Spool, asked: str) -> None
         step = -(-len(stamps) // _SAMPLES)
         samples[stream.name] = sample = logged[::step].copy(), logged[::step] - stamps[::step]
         stands_still = len(stamps) > 1 and stamps.min() == stamps.max()
-        if not stands_still and stamps.any() and np.diff(stamps).min(initial=0) > -_LATENCY:
+        if not stands_still and stamps.any() and np.diff(stamps).min(initial=0) > -_WANDER:
             steady.add(stream.name)
         if stands_still or not stamps.any():
             reasons[stream.name] = "its stamps are not set, or stand still"
@@ -47,11 +49,26 @@ def choose_clocks(streams: Collection[Stream], spool: Spool, asked: str) -> None
             reasons[stream.name] = "its stamps are of another clock than the log's"
         elif stamps.min() < logged.min() - _STRAY or (logged - stamps).min() < -_STRAY:
             reasons[stream.name] = "some of its stamps are not set, or are far from the log's times"
+        elif (
+            len(sample[1]) >= 4 * _PARTS
+            and np.ptp(list(map(np.median, np.array_split(sample[1], _PARTS)))) > _WANDER
+        ):
+            reasons[stream.name] = "its stamps drift or jump against the log's times"
     # A static transform holds whenever it was stamped.
     moving = {each.name for each in streams if "tf_static" not in each.name.split("/")}
+    # A simulation's /clock tells its time for the topics that have no stamps.
+    simulated = next(
+        (each.name for each in streams if each.type.endswith("/Clock") and each.name in steady), None
+    )
+    moving = moving & samples.keys() if simulated else moving
     shared = bool(moving & reasons.keys()) and moving <= steady and _agree([samples[each] for each in moving])
     for stream in streams:
-        if asked == "log" or (asked == "stamp" and STAMP in stream.paths):
+        if simulated and STAMP not in stream.paths and (asked == "stamp" or (shared and asked != "log")):
+            name, reason = (
+                _with_sim_time(stream, spool, next(each for each in streams if each.name == simulated)),
+                "it has no stamps",
+            )
+        elif asked == "log" or (asked == "stamp" and STAMP in stream.paths):
             name, reason = STAMP if asked == "stamp" else LOG_TIME, f"--clock {asked} says so"
         elif shared and STAMP in stream.paths:
             name, reason = STAMP, "all topics' stamps share a clock, which is not the log's"
@@ -60,7 +77,20 @@ def choose_clocks(streams: Collection[Stream], spool: Spool, asked: str) -> None
         else:
             name, reason = STAMP, "its stamps are of the log's clock"
         stream.clock = stream.paths[name]
-        stream.reason = f"timed by {'its stamps' if name == STAMP else 'the log'}, as {reason}"
+        by = {STAMP: "its stamps", LOG_TIME: "the log"}.get(name, "the simulation's clock")
+        stream.reason = f"timed by {by}, as {reason}"
+    spool.flush()
+
+
+def _with_sim_time(stream: Stream, spool: Spool, clock: Stream) -> str:
+    logged, (ticked, stamps) = (
+        spool.read(stream.paths[LOG_TIME]),
+        (spool.read(clock.paths[name]) for name in (LOG_TIME, STAMP)),
+    )
+    since = np.interp(logged - ticked[0], np.maximum.accumulate(ticked) - ticked[0], stamps - stamps[0])
+    stream.paths[SIM_TIME] = f"{stream.name}/{SIM_TIME}"
+    spool.append(stream.paths[SIM_TIME], stamps[0] + since.round().astype(np.int64))
+    return SIM_TIME
 
 
 def _agree(samples: list[tuple[np.ndarray, np.ndarray]]) -> bool:

@@ -18,7 +18,7 @@ from tabero_lake.sources.spool import Spool
 from tabero_lake.sources.tables import Table, distinct_rows
 
 JOINT_VALUES = ("position", "velocity", "effort")
-_STAMPS = ("header/stamp", "timestamp", "stamp")
+_STAMPS = ("header/stamp", "timestamp", "stamp", "clock")
 _SECONDS, _NANOSECONDS = ("sec", "secs", "seconds"), ("nanosec", "nsec", "nsecs", "nanos")
 # Universal Robots' joints from the base outwards, which is not the order of their names.
 _ARM = ("shoulder_pan_joint", "shoulder_lift_joint", "elbow_joint")
