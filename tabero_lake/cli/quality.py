@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -240,10 +241,8 @@ def score(lake: Lake, output: Output, names: tuple[str, ...], where: str | None,
         for row in json_rows(result.table.dropna(subset="score_reason").nlargest(_LISTED, "score_excess"))
     ]
     parts = [columns(["episode", "quality", "excess", "pulled down by", "at frames"], worst)] * bool(worst)
-    if result.corrections:
-        parts.append(
-            "\n  ".join(["Commands are out of step with the motion. To correct that:", *result.corrections])
-        )
+    if fixes := [f"{each} --root {shlex.quote(str(lake.root))}" for each in result.corrections]:
+        parts.append("\n  ".join(["Commands are out of step with the motion. To correct that:", *fixes]))
     parts.append(
         f"Scored {count(result.episodes, 'episode')}: {result.ranked:,} ranked in {count(result.tasks, 'task')}"
     )

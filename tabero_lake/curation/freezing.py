@@ -35,7 +35,7 @@ def freeze(
     hold_out: str | None,
     note: str | None = None,
 ) -> None:
-    table = selection.not_empty().table
+    table = selection.not_empty().decided().table
     if not isinstance(note, str | None) or len(note or "") > _NOTE_CHARACTERS:
         raise UsageError(f"a note is text of up to {_NOTE_CHARACTERS:,} characters")
     parts = selection.scope.listing.parts[selection.places]

@@ -15,6 +15,7 @@ from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.fields import needs_developing
 from tabero_lake.physics.rotations import continuous, nearest_branch
+from tabero_lake.recipes.cameras import Camera
 from tabero_lake.recipes.own import OwnRecipe
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.robot.interface import FORMAT, VERSION, Interface
@@ -48,7 +49,9 @@ def recorded_alike(episodes: Sequence[Track], names: Sequence[str]) -> list[list
         if id(episode.kind) not in ways:
             recipes = [episode.recipe(name, motion=True) for name in names]
             cameras = (episode.camera(leaf.name) for each in recipes for leaf in each.leaves("camera"))
-            pictures = ((one.field, one.video, *one.binding.words, one.shape) for one in cameras if one)
+            pictures = (
+                (one.field, one.video, *one.binding.words, _size(episode, one)) for one in cameras if one
+            )
             ways[id(episode.kind)] = (*(each.key for each in recipes), *pictures)
         groups.setdefault(ways[id(episode.kind)], []).append(episode)
     return list(groups.values())
@@ -71,20 +74,39 @@ def interface_of(selection: Tracks, episodes: Sequence[Track], policy: Policy) -
             "recorder": kind_to_json(example.kind, example.stored.record.bindings, example.reads),
         }
     )
-    wiring, whole = Wiring(document, recipes), example.whole
+    wiring = Wiring(document, recipes)
     for recipe in wiring.guided:
         blamed = (key for key, each in wiring.observations.items() if recipe in each.recipe.tree)
         with blaming(next(blamed, recipe.name)):
             document["first_rotations"] = _first_rotations(selection, episodes, recipe)
-    middle, step = np.array([whole.length // 2]), {}
-    for name, leaf in sorted(wiring.leaves.items()):
-        if name in wiring.cameras:
-            document["inputs"][name] = _picture_form(whole, name, leaf)
+    outputs = {key: each.recipe for key, each in wiring.outputs.items()}
+    (read,) = selection.runner.map(partial(_example, wiring.leaves, outputs), [example])
+    return Interface(_plain(document | read), recipes)
+
+
+def _example(leaves: Mapping[str, Recipe], outputs: Mapping[str, Recipe], episode: Track) -> dict[str, Any]:
+    """The form of each input, and one recorded step."""
+    whole, inputs, step = episode.whole, {}, {}
+    middle = np.array([whole.length // 2])
+    for name, leaf in sorted(leaves.items()):
+        if leaf.holder == "camera":
+            inputs[name] = _picture_form(whole, name, leaf)
         else:
             step[name] = (rows := whole.rows(leaf, middle))[0]
-            document["inputs"][name] = _form(rows.shape[1:], rows.dtype, leaf.meaning.units)
-    outputs = {key: whole.rows(each.recipe, middle)[0] for key, each in wiring.outputs.items()}
-    return Interface(_plain(document | {"check": {"step": step, "outputs": outputs}}), recipes)
+            inputs[name] = _form(rows.shape[1:], rows.dtype, leaf.meaning.units)
+    given = {key: whole.rows(recipe, middle)[0] for key, recipe in outputs.items()}
+    return {"inputs": inputs, "check": {"step": step, "outputs": given}}
+
+
+def _size(episode: Track, camera: Camera) -> tuple[int, ...]:
+    field = episode.kind.fields.get(str(camera.field))
+    return (
+        episode.videos[camera.video].shape
+        if camera.video
+        else field.shape[1:3] * (len(field.shape) > 2)
+        if field
+        else ()
+    )
 
 
 def _plain(document: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tabero_lake.episodes.scope import Scope
 from tabero_lake.episodes.track import Extras, Track
-from tabero_lake.errors import EpisodeIndexError, LakeError, UsageError, unknown_name, warn
+from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import DERIVED, SIGNAL
 from tabero_lake.model.views import OF_VIEW, View
 from tabero_lake.runtime.cluster import Runner, batches
@@ -49,6 +49,7 @@ class Tracks:
         self.steps: tuple[Step, ...] = ()
         # The columns that decided which episodes and frames it has.
         self.chosen_by: frozenset[str] = frozenset()
+        self.left_open = ""  # how a condition left episodes out only for want of a result
         self.own_names: Mapping[str, Any] = {}
         self.aligned = False  # see `Extras`
         # Columns that its table has even if the lake does not, with their types.
@@ -62,6 +63,7 @@ class Tracks:
             "condition",
             "steps",
             "chosen_by",
+            "left_open",
             "own_names",
             "aligned",
             "blanks",
@@ -125,8 +127,19 @@ class Tracks:
         words = _words(condition)
         narrower.chosen_by |= {name for name in self.table if name.lower() in words}
         for why, count in self.undecided(condition).items():
-            warn(f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}")
+            narrower.left_open = (
+                f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}"
+            )
+            warn(narrower.left_open)
         return narrower
+
+    def decided(self) -> Tracks:
+        """For a set or an export, which would lack those episodes for good."""
+        if self.left_open:
+            raise Unsupported(
+                f"{self.left_open}. To do without them, write the condition as (CONDITION) is true"
+            )
+        return self
 
     def undecided(self, condition: str) -> dict[str, int]:
         """By reason, how many episodes neither meet nor fail a condition, for want of a result."""
@@ -157,6 +170,8 @@ class Tracks:
                 mask[portion.positions] = ~portion.has(kind)
             name = kind.removeprefix(COMPUTED)
             cure = f"run `tabero-lake {kind}`" if name == kind else "run `map` again with missing_only=True"
+            if any(part.frozen for part in self.scope.parts):
+                cure += "; if a set was frozen without them, do so on its collection, and freeze again"
             if any(view and view.stretch for view in self.views):
                 cure = f"a stretch has its own, so run `{'map' if name != kind else kind}` on these, or select first"
             lacking |= {f"their {name} results are missing or stale; {cure}": mask} if mask.any() else {}

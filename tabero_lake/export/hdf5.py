@@ -28,7 +28,6 @@ from tabero_lake.model.fields import Attributes, Field
 from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
-from tabero_lake.sources.adapters.robot_log import RobotLog
 from tabero_lake.sources.container import META, SAID, SIDECAR
 from tabero_lake.store.rows import OVERRIDABLE, rate_of_videos
 from tabero_lake.store.state import safe_name
@@ -109,7 +108,7 @@ def _stem(demo: str) -> str:
 
 def _is_hdf5(episode: Track) -> bool:
     row = episode.row
-    is_other = row["source_format"] == RobotLog.name or row["source_file"].lower().endswith(".npz")
+    is_other = episode.stored.source.framing or row["source_file"].lower().endswith(".npz")
     return _stem(row["source_demo"] or "") in _HOMES and not is_other
 
 

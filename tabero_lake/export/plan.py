@@ -108,7 +108,8 @@ class Plan:
         for name in (
             ("signal.state", "signal.action") if "as recorded" in finding.conventions.values() else ()
         ):
-            check_sizes(name, self.episodes)
+            firsts = {each.collection: each for each in reversed(self.episodes)}
+            runner.map(partial(check_sizes, name), [list(firsts.values())] * (len(firsts) > 1))
         self.first, self.features, self.findings = clip, finding.features, [finding]
 
     @property
@@ -204,6 +205,7 @@ def planned(
 
     With `flags_last_step`, the export tells its readers that the last step's action may be invalid.
     """
+    selection.decided()
     episodes, splits = by_split(
         cut_to_videos(selection) if options.cut_to_videos else selection, validates_on_last
     )

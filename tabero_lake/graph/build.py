@@ -41,7 +41,8 @@ def build(folder: Location, selection: Tracks, design: Design, runner: Runner) -
     fewest_edges = sum(2 * np.maximum(fewest_nodes - step, 0).sum() for step in design.constants.dilations)
     check_size(tasks=len(tasks), frames=int(frames.sum()), edges=int(fewest_edges))
 
-    embedding, payload = None, common_payload(selection.examples, design)
+    (payload,) = runner.map(partial(common_payload, design=design), [selection.examples])
+    embedding = None
     if design.on:
         embedding, spread = fit(episodes, design.on, design.dims, design.seed, runner)
         check_names([each for each in selection.examples if has_widths(each, embedding.widths)], design.on)

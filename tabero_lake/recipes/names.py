@@ -222,7 +222,7 @@ class Book(Bound):
 
     def _field(self, name: str) -> Recipe:
         field = self.kind.fields[name]
-        if name in self.kind.extra and not field.clock:
+        if name in self.kind.extra and not (field.per_frame or field.clock):
             raise Unsupported(
                 f"{self.label} has one row more than frames for {name}; say which is extra, as with "
                 f'with_names({{"NAME": "{name}:{self.traits.extra_row or "extra_last"}"}})'

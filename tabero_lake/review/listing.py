@@ -79,9 +79,11 @@ def histogram(table: pd.DataFrame, column: str) -> dict[str, Any]:
     return {"edges": edges[low : high + 2].tolist(), "counts": counts[low : high + 1].tolist()}
 
 
-def neighbours(everything: Tracks, where: str | None, collection: str, episode_id: str) -> dict[str, Any]:
+def neighbours(
+    everything: Tracks, table: pd.DataFrame, where: str | None, collection: str, episode_id: str
+) -> dict[str, Any]:
     """In the list's order, even if a verdict has just taken this episode off the list."""
-    ranks = np.arange(len(everything)) if where is None else matching(everything.table, where)
+    ranks = np.arange(len(everything)) if where is None else matching(table, where)
     own = position(everything, collection, episode_id)
     before, after = ranks[ranks < own], ranks[ranks > own]
     return {

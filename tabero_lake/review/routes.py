@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import shlex
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -101,6 +102,7 @@ def _list(session: Session, asked: Asked) -> Any:
     with _warnings(session) as notes:
         everything = _ordered(session, asked)
         listed = everything.where(_where(asked))
+        session.with_first_scores(everything.table, asked.get("walk", ""))
     if (column := asked.get("sort", "").removeprefix("-")) and column not in everything.table:
         notes.append(f"Not sorted: {unknown_name('column', column, everything.table)}")
     columns = asked.get("columns", "").split("\n")
@@ -116,13 +118,16 @@ def _scores(session: Session, asked: Asked) -> Any:
 
 
 def _place(session: Session, asked: Asked) -> Any:
-    return listing.neighbours(_ordered(session, asked), _where(asked), asked["collection"], asked["id"])
+    everything = _ordered(session, asked)
+    table = session.with_first_scores(everything.table, asked.get("walk", ""))
+    return listing.neighbours(everything, table, _where(asked), asked["collection"], asked["id"])
 
 
 def _episode(session: Session, asked: Asked) -> Any:
     one = session.one(asked["collection"], asked["id"])
     return (
         scenes.describe(one[0])
+        | {"root": shlex.quote(str(session.repository.root))}
         | _place(session, asked)
         | {"labels": labels_of(one), "fallbacks": fallbacks(one)}
     )

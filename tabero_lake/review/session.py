@@ -18,7 +18,7 @@ from tabero_lake.episodes.scope import Part, Scope
 from tabero_lake.episodes.splits import SPLIT
 from tabero_lake.episodes.tracks import Tracks, view_of
 from tabero_lake.errors import LakeError
-from tabero_lake.model.columns import RANGE, RANK
+from tabero_lake.model.columns import RANGE, RANK, SCORE_COLUMNS
 from tabero_lake.model.ranges import ranges_text
 from tabero_lake.model.views import View, subject
 from tabero_lake.runtime.tables import json_rows
@@ -61,6 +61,7 @@ class Session:
         if given is not None and only_those and SPLIT in given.table:
             self._splits = dict(zip(_keys(given.table, given), given.table[SPLIT], strict=True))
         self._orders: dict[tuple[str, str], np.ndarray] = {}
+        self._scores: tuple[object, pd.DataFrame] | None = None
         self._landed: set[str] = set()
         self._state: State | None = None
         self._selection = Tracks(Scope(repository, []))
@@ -90,6 +91,14 @@ class Session:
                     self._orders.clear()
                 self._state, self._selection, self._snapshots = view.state, selection, snapshots
             return self._selection
+
+    def with_first_scores(self, table: pd.DataFrame, walk: str) -> pd.DataFrame:
+        """As they were when the walk began. A corrected instruction empties its task's, which must not end the walk."""
+        with self.lock:
+            key = walk, tuple(table["episode_id"])
+            if not self._scores or self._scores[0] != key:
+                self._scores = key, table.filter(SCORE_COLUMNS)
+            return table.fillna(self._scores[1])
 
     def ordered(self, sort: str, walk: str) -> Tracks:
         """`sort` is a column, with "-" in front for descending order. Missing values come last.

@@ -65,7 +65,9 @@ class Wiring:
                     self.cameras[name], converters[leaf] = camera, camera.converted
                 with blaming(key):
                     self._check(key, name, need)
-                sources[leaf], self.leaves[name], reach = name, leaf, max(reach, -need.earliest)
+                sources[leaf], reach = name, max(reach, -need.earliest)
+                if leaf.holder == "camera" or name not in self.cameras:
+                    self.leaves[name] = leaf
                 first[name] = max(first.get(name, 0), need.first)
                 self.streams |= {name} if leaf.clock and need.between else set()
         tree = [each for _, given in wanted for each in live_tree(given.recipe)]

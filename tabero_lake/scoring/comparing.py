@@ -20,6 +20,7 @@ _TRUSTED = 0.6  # the share of demos that a fit rests on, so up to 40% may be fa
 _ROUNDS, _STARTS = 3, 8
 _RIDGE = 1e-7
 _RESOLUTION = 1e-3  # of a value's spread; what is left of it below this is rounding
+_SHORT_WAY = 1 / 3
 _SMALL = 0.05  # of a usual size; it is added where a ratio to nearly nothing would decide
 
 
@@ -88,6 +89,9 @@ class _Task:
         ends = state[self._starts + self.sizes - 1]
         astray = _sizes(ends - np.median(ends[self._reference], axis=0), of_state)
         ending, at_ends = _overall(self._relative(astray + _SMALL)), np.zeros(len(state))
+        # A demo that has covered only a small part of the usual way has ended early, wherever that is.
+        way = self._relative(self._means(_overall(_sizes(motion, of_motion))) * self.sizes + _SMALL)
+        ending *= np.maximum(1, _SHORT_WAY / way) ** 2
         at_ends[self._starts + self.sizes - 1] = ending
         found = {
             "disagreement": (self._means(disagreement), disagreement),

@@ -12,6 +12,7 @@ import pandas as pd
 from tabero_lake.episodes import values
 from tabero_lake.episodes.agreement import described_in
 from tabero_lake.episodes.rates import TASK_KEYS
+from tabero_lake.episodes.values import was_frozen_with
 from tabero_lake.errors import Unsupported, UsageError, warn
 from tabero_lake.model.agreement import BLURRED_RATE, difference
 from tabero_lake.model.bindings import ROW
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 SCORE = "score"
 # Raise it when a measure changes, and stored scores are computed again.
-VERSION = "score-2"
+VERSION = "score-3"
 _FRAMES_PER_TASK = 10_000
 _FEWEST_REFERENCES = 12  # demos, however long they are
 _IDS_PER_COMMAND = 200  # a shell limits the length of an argument
@@ -67,6 +68,12 @@ def score(job: Job, selection: Tracks) -> ScoreResult:
         fresh.loc[task, DIGEST] = json.dumps(Company(own, len(task), stamp))
     rows = [known.drop(fresh.index), fresh.reindex(columns=known.columns)]
     found = values.concat_rows([each.astype(types) for each in rows]).sort_index()
+    for portion in (each for each in selection.portions if each.part.frozen):
+        if was_frozen_with(portion.part.pins[portion.collection], SCORE) and not portion.has(SCORE).all():
+            raise Unsupported(
+                f"the set {portion.part.name} was frozen with missing or stale scores, and never changes; score "
+                f"{portion.collection}, and freeze again"
+            )
     _store(job, selection, found, fresh.index)
     for note, count in found["score_note"].value_counts().head(5).items():
         warn(f"{count} of {len(found)} episodes have no rank: {note}")
@@ -155,9 +162,8 @@ def _pools(selection: Tracks, tasks: list[np.ndarray]) -> list[list[int]]:
 
 
 def _plans(selection: Tracks, pool: list[int]) -> list[tuple[list[int], list[int]]]:
-    """Runs, each with its reference. That is a sample which neither the workers nor the episodes' order change."""
-    ids, views = selection.table["episode_id"].iloc[pool], selection.views
-    hashes = [digest(view_key(id_, views[at] or "").encode()) for id_, at in zip(ids, pool, strict=True)]
+    """Runs, each with its reference. That sample follows from their content, and not from their names or order."""
+    hashes = [digest(f"{selection[at].stored.record.mark} {selection.views[at]}".encode()) for at in pool]
     pool = [position for _, position in sorted(zip(hashes, pool, strict=True))]
     steps = comparing.REFERENCE_STEPS
     count = max(_FEWEST_REFERENCES, int(np.cumsum(selection.frames[pool]).searchsorted(steps, "right")))

@@ -108,7 +108,7 @@ def test_it_works_in_a_worker_after_the_parent_has_read(recorded, method):
     ("arguments", "message"),
     [
         ({"fields": ["action"]}, "unknown field 'action'; did you mean 'actions'"),
-        ({"fields": ["initial_state.articulation.robot.root_pose"]}, "per-frame fields"),
+        ({"fields": ["initial_state.articulation.robot.root_pose"]}, "does not have a row per frame"),
         ({"length": 56}, "no episode reaches 56 frames: the longest has 55"),
         ({"length": 0}, "1 or more"),
         ({"stride": 0}, "1 or more"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -49,7 +50,11 @@ def recordings(tmp_path):
 
 def exported(folder):
     files = (file for file in folder.rglob("*") if file.is_file() and "provenance" not in file.name)
-    return {file.relative_to(folder): file.read_bytes() for file in files if file.suffix != ".npz"}
+    # An interface names the version that it was made from, and its checksum covers that.
+    named = re.compile(rb'\d{8}T\d{6}Z-\w{8}|"checksum": "\w+"')
+    return {
+        file.relative_to(folder): named.sub(b"", file.read_bytes()) for file in files if file.suffix != ".npz"
+    }
 
 
 def test_every_job_gives_the_local_result_and_the_client_reads_no_frames(

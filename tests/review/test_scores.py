@@ -94,7 +94,7 @@ class TestInBrowser:
             expect(page.locator("#ranges")).to_be_empty()
             opened(page, review.url, "arm 3")
             says(page, "#score", "5 frames late")
-            expect(page.locator("#score code")).to_have_text(table["score_lag_fix"][3])
+            expect(page.locator("#score code")).to_have_text(f"{table['score_lag_fix'][3]} --root {arm.root}")
             opened(page, review.url, "arm 8")
             says(page, "#score", "No rank: its task has fewer than 5 demos")
             assert arm.label_history().empty
@@ -123,3 +123,13 @@ class TestInBrowser:
             page.get_by_role("button", name="Next task").click()
             expect(page.locator("#task")).to_have_text(re.compile("push$"))
             expect(chart.locator("path.kind0")).to_have_count(1)
+
+
+def test_a_corrected_instruction_does_not_end_a_walk_by_score(arm):
+    worst = arm.score().table.query("score_rank < 0.4").sort_values("score_rank")["episode_id"].tolist()
+    walk = {"where": "score_rank < 0.4", "walk": "one"}
+    with arm.review(port=0) as review:
+        assert [row["episode_id"] for row in ask(review, "api/list", **walk)[1]["rows"]] == worst
+        arm.annotate(arm.select(where=f"episode_id = '{worst[0]}'"), language="another")
+        shown = ask(review, "api/episode", collection="arm", id=worst[0], **walk)[1]
+    assert shown["next"]["episode_id"] == worst[1]

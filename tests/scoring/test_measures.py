@@ -71,7 +71,7 @@ def test_pasting_the_command_brings_each_lag_to_zero(tmp_path, cli):
     commands = [line for line in ran.stdout.splitlines() if line.startswith("  tabero-lake signals")]
     assert len(commands) == 3
     for command in commands:
-        assert cli(*shlex.split(command)[1:], "--root", tmp_path / "root").exit_code == 0
+        assert cli(*shlex.split(command)[1:]).exit_code == 0
     result = lake.score()
     assert (result.table["score_lag"].tolist(), result.corrections) == ([0] * 6, ())
 

@@ -126,3 +126,16 @@ def test_the_approximate_search_gives_nearly_the_same(tmp_path, monkeypatch):
     monkeypatch.setitem(approx.FASTER_FROM, 0, 0)
     found = lake_of(tmp_path, demos).score().table
     assert found["score_novelty"].tolist() == pytest.approx(exact["score_novelty"].tolist(), rel=0.05)
+
+
+def test_ranks_follow_from_the_demos_and_not_from_their_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(comparing, "REFERENCE_STEPS", 1200)
+    demos = [reach(seed) for seed in range(24)]
+    one, other = (lake_of(tmp_path / name, demos, file=name).score().table for name in ("a", "renamed"))
+    assert one["score_excess"].tolist() == other["score_excess"].tolist()
+
+
+@pytest.mark.parametrize("rows", [slice(0, 12), slice(-12, None), [-1] * 90], ids=["start", "end", "still"])
+def test_a_demo_that_covers_little_of_the_way_is_among_the_worst(tmp_path, rows):
+    part = {name: values[rows] for name, values in reach(20).items()}
+    assert lake_of(tmp_path, [part, *map(reach, range(9))]).score().table["quality"][0] < 0.2

@@ -192,3 +192,29 @@ def test_the_peak_force_is_that_of_the_full_rate(tmp_path):
     lake.ingest(write_mcap(tmp_path / "log", rows), fps=20)
     with pytest.warns(LakeWarning, match="no rank"):
         assert lake.score().table["score_peak_force"].tolist() == [50]
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_no_set_or_export_lacks_episodes_for_want_of_a_score(lake, tmp_path):
+    lake.score()
+    lake_of(tmp_path, [reach(20)], file="c")
+    best = lake.select(where="quality > 0.3")
+    for keep in (
+        lambda: best.freeze("best"),
+        lambda: best[:2].freeze("best"),
+        lambda: lake.export_lerobot(best, out=tmp_path / "out"),
+        lambda: lake.export_rlds(best, out=tmp_path / "out"),
+    ):
+        with pytest.raises(LakeError, match=r"leaves out 7 of 13 .* run `tabero-lake score`.* is true"):
+            keep()
+    lake.select(where="(quality > 0.3) is true").freeze("best")
+    assert lake.episodes("best")["language"].tolist() == ["push"] * 4
+
+
+@pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
+def test_a_set_that_was_frozen_with_stale_scores_says_so(lake, tmp_path):
+    lake.score()
+    lake_of(tmp_path, [reach(20)], file="c")
+    lake.select().freeze("all")
+    with pytest.raises(LakeError, match="score arm, and freeze again"):
+        lake.score("all")
