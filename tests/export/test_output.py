@@ -185,7 +185,7 @@ def test_a_worker_killed_while_it_writes_changes_no_byte(export, owned, lake, tm
     undisturbed = files_of(owned)
     shaky = Lake(lake.root, workers=2)
     run = shaky._runner.map
-    shaky._runner.map = lambda function, items, label: run(partial(die_once_in, function), items, label)
+    shaky._runner.map = lambda function, items, label="": run(partial(die_once_in, function), items, label)
     export(on=shaky, force=True)
     assert (tmp_path / "died").exists()
     assert files_of(owned) == undisturbed
