@@ -16,15 +16,17 @@ from scipy.spatial import KDTree
 
 import tabero_lake
 
-GOAL, STEPS, CHUNK = np.array([356, 356, np.pi / 4]), 300, 8
-UNSEEN = range(100_000, 100_020)
+GOAL, STEPS, CHUNK = np.array([356, 356, np.pi / 4]), 300, 12
+UNSEEN = range(100_000, 100_050)
 Policy = Callable[[dict], np.ndarray]
 
 
 @tabero_lake.recipe(state="state")
 def scene(state: np.ndarray) -> np.ndarray:
-    """Where the pusher and the block are, in pixels. The block's angle counts as the place of a point on its rim."""
-    return np.c_[state[:, :4], 100 * np.cos(state[:, 4]), 100 * np.sin(state[:, 4])]
+    """The pusher from the block, and the block, in pixels. Its angle counts as the place of a point on its rim."""
+    return np.c_[
+        state[:, :2] - state[:, 2:4], state[:, 2:4], 100 * np.cos(state[:, 4]), 100 * np.sin(state[:, 4])
+    ]
 
 
 def played(seed: int, control: Callable[[np.ndarray], np.ndarray]) -> dict:
