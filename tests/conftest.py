@@ -42,20 +42,26 @@ def cli():
     return run
 
 
+def _folder_of(what, variable):
+    folder = os.environ.get(variable)
+    if not folder or not Path(folder).is_dir():
+        pytest.skip(f"set {variable} to a folder of real {what} (see docs/development.md)")
+    return Path(folder)
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    folder = os.environ.get("TABERO_LAKE_REAL_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("set TABERO_LAKE_REAL_DATA to a folder of real recordings (see docs/development.md)")
-    return Path(folder)
+    return _folder_of("recordings", "TABERO_LAKE_REAL_DATA")
 
 
 @pytest.fixture(scope="session")
 def real_logs():
-    folder = os.environ.get("TABERO_LAKE_LOGS")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("set TABERO_LAKE_LOGS to a folder of real robot logs (see docs/development.md)")
-    return Path(folder)
+    return _folder_of("robot logs", "TABERO_LAKE_LOGS")
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    return _folder_of("datasets", "TABERO_LAKE_DATASETS")
 
 
 @pytest.fixture(scope="session")

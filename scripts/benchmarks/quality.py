@@ -185,7 +185,7 @@ def _policy(bench: Bench, dataset: Dataset) -> None:
         return bench.row(
             "Push-T simulator", "skipped: pip install 'tabero-lake[sim]', which brings gym-pusht"
         )
-    seeds, count = (range(1), 2) if bench.small else (range(100, 103), 60)
+    seeds, count = (range(1), 2) if bench.small else (range(100, 103), 200)
     for title, faults, least in (("noise, bias and lag", FAULTS[:3], 0.2), ("nothing", (), 0)):
         shares = []
         for seed in seeds:

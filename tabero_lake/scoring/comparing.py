@@ -21,6 +21,7 @@ _ROUNDS, _STARTS = 3, 8
 _RIDGE = 1e-7
 _RESOLUTION = 1e-3  # of a value's spread; what is left of it below this is rounding
 _SHORT_WAY = 1 / 3
+_PACES = 2  # up to so many times the usual speed, or so much slower, is a matter of style
 _SMALL = 0.05  # of a usual size; it is added where a ratio to nearly nothing would decide
 
 
@@ -90,12 +91,15 @@ class _Task:
         astray = _sizes(ends - np.median(ends[self._reference], axis=0), of_state)
         ending, at_ends = _overall(self._relative(astray + _SMALL)), np.zeros(len(state))
         # A demo that has covered only a small part of the usual way has ended early, wherever that is.
-        way = self._relative(self._means(_overall(_sizes(motion, of_motion))) * self.sizes + _SMALL)
+        speed = self._means(_overall(_sizes(motion, of_motion)))
+        way = self._relative(speed * self.sizes + _SMALL)
         ending *= np.maximum(1, _SHORT_WAY / way) ** 2
         at_ends[self._starts + self.sizes - 1] = ending
+        # Larger steps leave larger misfits, for which a brisk demo would rank below a slow one.
+        pace = self._relative(speed + _SMALL).clip(1 / _PACES, _PACES)
         found = {
-            "disagreement": (self._means(disagreement), disagreement),
-            "unexplained_motion": (_overall(self._relative(lasting)), _overall(unexplained)),
+            "disagreement": (self._means(disagreement) / pace, disagreement),
+            "unexplained_motion": (_overall(self._relative(lasting)) / pace, _overall(unexplained)),
             "novelty": (self._means(novelty), novelty),
             "odd_ending": (ending, at_ends),
         }

@@ -1,4 +1,3 @@
-import os
 from itertools import islice
 
 import av
@@ -346,9 +345,7 @@ def test_a_video_that_turns_dark_or_is_damaged_partway(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::tabero_lake.LakeWarning")
-def test_a_camera_that_an_rlds_dataset_leaves_blank_is_no_error(tmp_path):
-    if not (datasets := os.environ.get("TABERO_LAKE_DATASETS")):
-        pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets (see docs/development.md)")
+def test_a_camera_that_an_rlds_dataset_leaves_blank_is_no_error(tmp_path, datasets):
     result = audited(tmp_path, f"{datasets}/rlds")
     assert result.errors == 0
     assert {each.field for each in result.findings if each.check == "absent_camera"} <= {

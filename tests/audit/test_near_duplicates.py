@@ -1,6 +1,5 @@
 """The same demo with tiny noise, in another type or with its ends cut is a duplicate, and no other is."""
 
-import os
 
 import numpy as np
 import pytest
@@ -75,9 +74,7 @@ def test_variants_of_real_demos_are_found(real_data, tmp_path, variant):
     assert duplicates(lake) == {f"b/{n}": f"a/{n}" for n in range(10)}
 
 
-def test_real_push_t_demos_are_distinct(tmp_path):
-    if not (datasets := os.environ.get("TABERO_LAKE_DATASETS")):
-        pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets (see docs/development.md)")
+def test_real_push_t_demos_are_distinct(tmp_path, datasets):
     lake = Lake(tmp_path, workers=1)
     lake.ingest(f"{datasets}/zarr/pusht.zarr", "pusht")
     lake.audit()

@@ -2,8 +2,6 @@
 
 import io
 import itertools
-import os
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -34,14 +32,6 @@ def convert(tmp_path):
 
     run.lake = lake
     return run
-
-
-@pytest.fixture
-def datasets():
-    folder = os.environ.get("TABERO_LAKE_DATASETS")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets (see docs/development.md)")
-    return Path(folder)
 
 
 def declared(folder):

@@ -1,5 +1,3 @@
-import os
-from pathlib import Path
 
 import pytest
 
@@ -15,11 +13,3 @@ def lake(tmp_path):
 def folder(tmp_path):
     """For a dataset; a collection made of it is named "rec"."""
     return tmp_path / "rec"
-
-
-@pytest.fixture(scope="session")
-def datasets():
-    folder = os.environ.get("TABERO_LAKE_DATASETS")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("set TABERO_LAKE_DATASETS to a folder of real datasets (see docs/development.md)")
-    return Path(folder)

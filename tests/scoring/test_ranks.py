@@ -139,3 +139,11 @@ def test_ranks_follow_from_the_demos_and_not_from_their_file(tmp_path, monkeypat
 def test_a_demo_that_covers_little_of_the_way_is_among_the_worst(tmp_path, rows):
     part = {name: values[rows] for name, values in reach(20).items()}
     assert lake_of(tmp_path, [part, *map(reach, range(9))]).score().table["quality"][0] < 0.2
+
+
+def test_the_rank_of_real_demos_does_not_follow_their_length(tmp_path, datasets):
+    lake = Lake(tmp_path, workers=1)
+    lake.ingest(datasets / "zarr" / "pusht.zarr", "demos", signals={"action": "action:absolute"})
+    lake.score()
+    table = lake.episodes()
+    assert abs(table["quality"].corr(table["num_frames"], method="spearman")) < 0.2
