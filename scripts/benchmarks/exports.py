@@ -67,7 +67,7 @@ def compare_writers(bench, workload, root, recordings, subsets, targets) -> Path
     runs = bench.alternate(partial(ours, "lerobot"), own_lerobot, partial(ours, "rlds"), own_tfds)
     for key in ("observation.state", "action", "observation.tactile.marker_motion"):
         theirs = numbers(own, key)
-        bench.agree(np.array_equal(numbers(lerobot, key, len(theirs)), theirs), key)
+        bench.agree(np.array_equal(numbers(lerobot, key, len(theirs)).ravel(), theirs.ravel()), key)
     report(bench, f"export lerobot {workload}; LeRobot's writer on {first} demos", *runs[:2], targets[0])
     report(bench, f"export rlds {workload}; TFDS's writer on {second} demos", *runs[2:], targets[1])
     return lerobot
@@ -97,7 +97,7 @@ def compare_windows(bench: Bench, export: Path) -> None:
     )
     found, batch = np.load(folder / "found.npz"), windows[chosen[0]]
     for field, name in WINDOW_FIELDS.items():
-        bench.agree(np.allclose(batch[field], found[name], rtol=0, atol=1e-6), field)
+        bench.agree(np.allclose(batch[field].ravel(), found[name].ravel(), rtol=0, atol=1e-6), field)
     bench.faster(
         f"a window of markers, state and action, in batches of {BATCH}; LeRobotDataset", batched, theirs, 20
     )

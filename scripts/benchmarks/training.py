@@ -163,7 +163,8 @@ def compare_without_video(bench: Bench, lerobot: LeRobot) -> None:
         partial(lerobot.read, dataset, "pyav", NO_VIDEO, indices[-BATCH:]),
     )
     for name, found in theirs.result.items():
-        bench.agree(np.allclose(samples.unnormalize(name, batched.result[name]), found, atol=1e-4), name)
+        ours = samples.unnormalize(name, batched.result[name])
+        bench.agree(np.allclose(ours.ravel(), found.ravel(), atol=1e-4), name)
     bench.faster(
         f"Markers, state and 50 actions, normalised, in batches of {BATCH} (no video)", batched, theirs, 50
     )

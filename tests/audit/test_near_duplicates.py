@@ -1,6 +1,5 @@
 """The same demo with tiny noise, in another type or with its ends cut is a duplicate, and no other is."""
 
-
 import numpy as np
 import pytest
 

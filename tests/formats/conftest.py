@@ -1,4 +1,3 @@
-
 import pytest
 
 from tabero_lake import Lake
