@@ -99,14 +99,10 @@ def _example(leaves: Mapping[str, Recipe], outputs: Mapping[str, Recipe], episod
 
 
 def _size(episode: Track, camera: Camera) -> tuple[int, ...]:
+    if camera.video:
+        return episode.videos[camera.video].shape
     field = episode.kind.fields.get(str(camera.field))
-    return (
-        episode.videos[camera.video].shape
-        if camera.video
-        else field.shape[1:3] * (len(field.shape) > 2)
-        if field
-        else ()
-    )
+    return field.shape[1:3] if field and len(field.shape) > 2 else ()
 
 
 def _plain(document: Mapping[str, Any]) -> dict[str, Any]:

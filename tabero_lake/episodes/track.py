@@ -26,7 +26,7 @@ from tabero_lake.recipes.bound import Kind
 from tabero_lake.recipes.cameras import Camera, cameras_of
 from tabero_lake.recipes.evaluation import Evaluation
 from tabero_lake.recipes.names import Book
-from tabero_lake.recipes.recipe import BadRows, Recipe
+from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import signal
 from tabero_lake.recipes.sourcing import sourced
 from tabero_lake.recipes.timing import Moments
@@ -254,12 +254,7 @@ class Track(Evaluation):
             return Stream(self.times, self.take(recipe, range(self.num_frames)))
         times, clock, _ = self.moments(recipe)
         rows = self._in_view(times)
-        try:
-            return Stream(
-                self._seconds(times[rows]), self.whole.at(recipe, Moments(times[rows], clock, rows))
-            )
-        except BadRows as error:
-            raise error.kind(f"{self.label}: {error}") from error.__cause__
+        return Stream(self._seconds(times[rows]), self.recorded_at(recipe, Moments(times[rows], clock, rows)))
 
     @cached_property
     def ticks(self) -> Ticks:

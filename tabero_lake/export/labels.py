@@ -13,6 +13,7 @@ from tabero_lake.episodes.splits import SPLIT, TRAIN, VAL, held_out_as, splits_o
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
+from tabero_lake.model.agreement import BLURRED_RATE
 from tabero_lake.model.views import SAME_RATE
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from tabero_lake.episodes.tracks import Tracks
 
 _OWN_SPLITS = ("source_split", "mask_valid", "mask_val", "mask_test")
-_JITTER = 1.1  # how far the rate that a wall clock measures may lie from the nominal one
 
 
 def by_split(selection: Tracks, validates_on_last: bool) -> tuple[list[Track], list[str]]:
@@ -111,12 +111,12 @@ def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: 
         and (fps or len({episode.collection for episode in timed}) == 1)
         and all(episode.signals.wall_clock for episode in timed)
     )
-    leeway = _JITTER if jittery else SAME_RATE
+    leeway = BLURRED_RATE if jittery else SAME_RATE
     typical = round(statistics.median_low(rate for rate, group in by_rate.items() for _ in group), 3)
     declared = fps or typical
     furthest = high if high / declared > declared / low else low
     if high > low * leeway:
-        blurred = high <= low * _JITTER and all(episode.signals.wall_clock for episode in timed)
+        blurred = high <= low * BLURRED_RATE and all(episode.signals.wall_clock for episode in timed)
         problems.append(
             f"the rates differ, from {low:g} Hz in {listed(by_rate[low])} to {high:g} Hz in "
             f"{listed(by_rate[high])}; select one with --where, or lower all with --resample {low:g}"

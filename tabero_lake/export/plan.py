@@ -105,11 +105,10 @@ class Plan:
             check_left_out(leave_out, [finding, *others])
             agreed_features(self.episodes, [finding, *others])
         assert clip
-        for name in (
-            ("signal.state", "signal.action") if "as recorded" in finding.conventions.values() else ()
-        ):
-            firsts = {each.collection: each for each in reversed(self.episodes)}
-            runner.map(partial(check_sizes, name), [list(firsts.values())] * (len(firsts) > 1))
+        firsts = list({each.collection: each for each in reversed(self.episodes)}.values())
+        if len(firsts) > 1 and "as recorded" in finding.conventions.values():
+            for name in ("signal.state", "signal.action"):
+                runner.map(partial(check_sizes, name), [firsts])
         self.first, self.features, self.findings = clip, finding.features, [finding]
 
     @property

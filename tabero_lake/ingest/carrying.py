@@ -145,7 +145,7 @@ def _respelled(history: pd.DataFrame, state: State) -> pd.DataFrame:
     if "label" not in history:
         return history
     spellings = {name.lower(): name for name in labels.label_types(state)}
-    computed = _own_columns(state) - spellings.keys()
+    computed = labels.own_columns(state) - spellings.keys()
     for name in (name for name in history["label"].unique() if name.lower() in computed):
         raise UsageError(
             f"{name} is a label here and computed by `map` in the other lake; `forget` it there first"
@@ -166,12 +166,6 @@ def _spare_scores(job: Job, state: State, column: str, what: str, cure: str) -> 
                 f"{column} is {what} here, and would hide what `score` stored for {name} in the other lake; "
                 f"keep its values under another name, and {cure} first"
             )
-
-
-def _own_columns(state: State) -> set[str]:
-    kinds = {kind.removeprefix(OF_VIEW) for entry in state.collections.values() for kind in entry.results}
-    computed = (kind.removeprefix(COMPUTED) for kind in kinds if kind.startswith(COMPUTED))
-    return {name.lower() for name in (*labels.label_types(state), *computed)}
 
 
 def _add_history(job: Job, name: str, changes: pd.DataFrame, state: State) -> None:
@@ -202,7 +196,7 @@ def _store(job: Job, name: str, kind: str, rows: pd.DataFrame, about: dict[str, 
             )
     if COMPUTED in kind:
         _spare_scores(job, state, column, "computed by `map`", "`forget` it")
-    elif RANK in rows and QUALITY in _own_columns(state):
+    elif RANK in rows and QUALITY in labels.own_columns(state):
         rows = rows.drop(columns=QUALITY, errors="ignore")
     theirs = job.latest_results(state, name, kind)
     entry = job.write_results(state, name, kind, results.merged(_newer(rows, theirs), theirs))

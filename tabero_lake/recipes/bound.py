@@ -159,11 +159,14 @@ class Bound:
             binding and binding.sources
         )
 
+    def as_typed(self, binding: Binding, **changes: Any) -> Binding:
+        """With the names that a user types, in place of its sources' paths."""
+        field, *joined = (self.name_of(source) for source, _ in binding.sources)
+        return replace(binding, field=field, joined=tuple(joined), **changes)
+
     def option(self, signal: str, *words: str, **changes: Any) -> str:
         """The command that names a signal as it is now read, with these words in place of their like."""
-        binding = self.bound(signal) or Binding("FIELD")
-        field, *joined = (self.name_of(source) for source, _ in binding.sources)
-        named = replace(binding, convention=",".join(words), field=field, joined=tuple(joined), **changes)
+        named = self.as_typed(self.bound(signal) or Binding("FIELD"), convention=",".join(words), **changes)
         text = f"{self.key(signal)}={named}".replace("'", "'\\''")
         return f"`tabero-lake signals {self.kind.collection} --set '{text}'`"
 

@@ -84,6 +84,13 @@ class Evaluation(Timed):
 
         return at_offsets(read, need, as_array(frames), bounds.start, bounds.stop - 1)
 
+    def recorded_at(self, recipe: Recipe, moments: Moments) -> np.ndarray:
+        """`at` of the whole recording, whose errors name the episode."""
+        try:
+            return self.whole.at(recipe, moments)
+        except BadRows as error:
+            raise error.kind(f"{self.label}: {error}") from error.__cause__
+
     def _in_seconds(
         self, recipe: Recipe, offsets: Seconds, frames: np.ndarray, bounds: range
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -106,10 +113,7 @@ class Evaluation(Timed):
             )
         wanted = times[as_array(self.recorded(frames))][:, None] + offsets.offsets
         inside = wanted.clip(low, max(low, high))
-        try:
-            rows = whole.at(recipe, Moments(inside.ravel()))
-        except BadRows as error:
-            raise error.kind(f"{self.label}: {error}") from error.__cause__
+        rows = self.recorded_at(recipe, Moments(inside.ravel()))
         rows, padded = rows.reshape(*inside.shape, *rows.shape[1:]), (wanted < low - 2) | (wanted > high)
         return (rows[:, 0], padded[:, 0]) if isinstance(offsets.offsets, int) else (rows, padded)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tabero_lake.errors import UsageError
 from tabero_lake.model.clocks import MOST_OFFSETS, Seconds
-from tabero_lake.recipes.recipe import Offsets
+from tabero_lake.recipes.recipe import Offsets, steps_of
 
 FARTHEST_OFFSET = 10**9
 
@@ -96,10 +96,6 @@ def checked_name(name: object, given: Any) -> str | OwnRecipe | tuple[str, Offse
             f"{name} must be text, a name with offsets, or a function under @tabero_lake.recipe; found {given!r:.60}"
         )
     return given
-
-
-def steps_of(offsets: Offsets) -> int | tuple[int, ...]:
-    return offsets.offsets if isinstance(offsets, Seconds) else offsets
 
 
 def history_of(offsets: Offsets) -> int:

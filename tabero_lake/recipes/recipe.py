@@ -191,9 +191,13 @@ def shifted(recipe: Recipe, frames: int, **about: Any) -> Recipe:
     return made(recipe.name, np.asarray, Input(recipe, frames), **about)
 
 
+def steps_of(offsets: Offsets) -> int | tuple[int, ...]:
+    return offsets.offsets if isinstance(offsets, Seconds) else offsets
+
+
 def windowed(recipe: Recipe, offsets: Offsets) -> Recipe:
     """Each frame holds its rows at these offsets."""
-    steps = offsets.offsets if isinstance(offsets, Seconds) else offsets
+    steps = steps_of(offsets)
     shape, meaning = recipe.shape, recipe.meaning
     if not isinstance(steps, int):
         shape = None if shape is None else (len(steps), *shape)

@@ -12,9 +12,8 @@ from PIL import Image
 from tabero_lake.physics.pictures import encode, resize_bilinearly, resize_smoothly
 from tabero_lake.recipes.evaluation import Evaluation
 from tabero_lake.recipes.names import Book
-from tabero_lake.recipes.own import steps_of
 from tabero_lake.recipes.pictures import Fit
-from tabero_lake.recipes.recipe import Input, indexed
+from tabero_lake.recipes.recipe import Input, indexed, steps_of
 from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler
 from tabero_lake.robot.recorder import offsets_from_json

@@ -112,13 +112,13 @@ def _grids(source: PathLike | pd.DataFrame, encoding: str | None) -> Iterator[tu
     try:
         if suffix == ".parquet":
             stored = pq.read_metadata(path)
-            _check_size(path, stored.num_rows, stored.num_columns)
+            check_size(path, stored.num_rows, stored.num_columns)
             yield from _grids(pd.read_parquet(path), None)
             return
         text = read_text(path, encoding, _OR_NAME_IT)
         if suffix == ".json":
             table = pd.DataFrame(json.loads(text), dtype=object)
-            _check_size(path, *table.shape)
+            check_size(path, *table.shape)
             yield from _grids(table, None)
             return
         csv.field_size_limit(MAX_MIB * 2**20)
@@ -152,12 +152,12 @@ def _saved(path: Path, rows: Iterable[list[Any]]) -> Grid:
     grid: Grid = []
     widest = 0
     for number, row in _numbered(rows):
-        _check_size(path, len(grid), widest := max(widest, len(row)))
+        check_size(path, len(grid), widest := max(widest, len(row)))
         grid.append((number, [from_text(cell) for cell in row]))
     return grid
 
 
-def _check_size(path: Path, rows: int, columns: int) -> None:
+def check_size(path: Path, rows: int, columns: int) -> None:
     if rows > MAX_ROWS or rows * columns > MAX_CELLS:
         raise LakeError(
             f"{path} is past the limit of {MAX_ROWS:,} rows and {MAX_CELLS:,} cells for a table; split it, or "

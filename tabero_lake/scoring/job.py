@@ -12,12 +12,11 @@ import pandas as pd
 from tabero_lake.episodes import values
 from tabero_lake.episodes.agreement import described_in
 from tabero_lake.episodes.rates import TASK_KEYS
-from tabero_lake.episodes.values import was_frozen_with
 from tabero_lake.errors import Unsupported, UsageError, warn
 from tabero_lake.model.agreement import BLURRED_RATE, difference
 from tabero_lake.model.bindings import ROW
 from tabero_lake.model.columns import DIGEST, QUALITY, RANK, SCORE_COLUMNS
-from tabero_lake.model.views import OF_VIEW, SAME_RATE, START, STOP
+from tabero_lake.model.views import SAME_RATE, START, STOP
 from tabero_lake.runtime.cluster import batches
 from tabero_lake.scoring import comparing
 from tabero_lake.scoring.lag import only_for
@@ -27,10 +26,9 @@ from tabero_lake.scoring.runs import Run, score_runs
 from tabero_lake.scoring.staleness import Company, Stamps, outdated, task_numbers
 from tabero_lake.scoring.steps import ACTION, STATE
 from tabero_lake.store.checksums import digest
-from tabero_lake.store.labels import label_types
+from tabero_lake.store.labels import own_columns
 from tabero_lake.store.lineage import READS
 from tabero_lake.store.results import COMPUTED_BY, view_key
-from tabero_lake.store.state import COMPUTED
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.tracks import Tracks
@@ -69,7 +67,10 @@ def score(job: Job, selection: Tracks) -> ScoreResult:
     rows = [known.drop(fresh.index), fresh.reindex(columns=known.columns)]
     found = values.concat_rows([each.astype(types) for each in rows]).sort_index()
     for portion in (each for each in selection.portions if each.part.frozen):
-        if was_frozen_with(portion.part.pins[portion.collection], SCORE) and not portion.has(SCORE).all():
+        if (
+            values.was_frozen_with(portion.part.pins[portion.collection], SCORE)
+            and not portion.has(SCORE).all()
+        ):
             raise Unsupported(
                 f"the set {portion.part.name} was frozen with missing or stale scores, and never changes; score "
                 f"{portion.collection}, and freeze again"
@@ -86,10 +87,8 @@ def score(job: Job, selection: Tracks) -> ScoreResult:
 
 def _free_columns(job: Job) -> dict[str, str]:
     """The lake may be older than these names. What a user has stored or recorded under one stays as it is."""
-    taken = {name.lower() for name in label_types(job.state)}
-    for name, entry in job.state.collections.items():
-        kinds = (kind.removeprefix(OF_VIEW) for kind in entry.results)
-        taken |= {kind.removeprefix(COMPUTED).lower() for kind in kinds if kind.startswith(COMPUTED)}
+    taken = own_columns(job.state)
+    for name in job.state.collections:
         taken |= set(map(str.lower, job.snapshot(name).table))
     if clashes := sorted(taken & SCORE_COLUMNS.keys() - {QUALITY}):
         raise UsageError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -60,9 +59,8 @@ def correction(signals: Signals, lag: int) -> str:
     words = ["tabero-lake", "signals", signals.kind.collection]
     for holder in signals.holders:
         if binding := holder.bound("action"):
-            field, *joined = (holder.name_of(source) for source, _ in binding.sources)
             total, said = lag + lag_of(holder, "action", binding), (*binding.amends, "lag")
-            later = replace(binding, field=field, joined=tuple(joined), lag=total, lag_seconds=0, amends=said)
+            later = holder.as_typed(binding, lag=total, lag_seconds=0, amends=said)
             words += ["--set", f"{holder.key('action')}={later}"]
     return shlex.join(words)
 

@@ -22,10 +22,10 @@ from tabero_lake.model.clocks import SECOND, Seconds
 from tabero_lake.model.fields import INSTRUCTION_FIELDS, picture_kind
 from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, as_lists
 from tabero_lake.recipes.names import INSTRUCTION
-from tabero_lake.recipes.own import checked_offsets, frames_back, history_of, steps_of
+from tabero_lake.recipes.own import checked_offsets, frames_back, history_of
 from tabero_lake.recipes.padding import IS_PAD
 from tabero_lake.recipes.pictures import Fit
-from tabero_lake.recipes.recipe import Input, Offsets, Recipe, made
+from tabero_lake.recipes.recipe import Input, Offsets, Recipe, made, steps_of
 from tabero_lake.recipes.relative import Relative, Vector
 from tabero_lake.recipes.scaling import Scaler, check_mode
 from tabero_lake.robot.entries import picture_to_json

@@ -66,7 +66,7 @@ class RobotLog(Adapter):
 
 def meaning_of(type_: str, name: str, field: Field, joints: Sequence[str], is_vector: bool) -> Meaning:
     """Of a field with this name in a message of this type."""
-    key = f"{_kind(type_)}:{name}"
+    key = f"{short_type(type_)}:{name}"
     description, units = next(
         (said for pattern, said in _MEANINGS.items() if re.fullmatch(pattern, key)), ("", "")
     )
@@ -97,7 +97,7 @@ def signals_in(fields: Mapping[str, Field], topics: Topics) -> Bindings:
     }
 
 
-def _kind(type_: str) -> str:
+def short_type(type_: str) -> str:
     return re.split(r"[/.]", type_)[-1]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from tabero_lake.errors import LakeError
 from tabero_lake.model.attempts import IN_DISTRIBUTION, Attempt, Found, Problem
 from tabero_lake.runtime import cells
-from tabero_lake.runtime.sheets import MAX_CELLS, MAX_ROWS, Sheet, folded, read_sheet
+from tabero_lake.runtime.sheets import Sheet, check_size, folded, read_sheet
 from tabero_lake.sources.evaluations.lines import Lines, episode_lines
 
 TABLE = "table"
@@ -48,8 +48,7 @@ def read_records(file: Path, records: Lines, unit: str, found: Found) -> None:
     header = list(dict.fromkeys(name for _, record in records for name in record))
     if "success" not in map(folded, header):
         raise LakeError(f"no {unit} of {file} has a field named success")
-    if len(records) > MAX_ROWS or len(records) * len(header) > MAX_CELLS:
-        raise LakeError(f"{file} is past the limit of {MAX_ROWS:,} rows and {MAX_CELLS:,} cells; split it")
+    check_size(file, len(records), len(header))
     rows = [(number, {name: _cell(record.get(name)) for name in header}) for number, record in records]
     _read(file, Sheet(str(file), header, rows, typed=True), unit, found)
 

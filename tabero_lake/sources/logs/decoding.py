@@ -21,6 +21,7 @@ from rosbags.typesys.msg import normalize_msgtype
 from tabero_lake.errors import Refusal
 from tabero_lake.model.text import natural_key
 from tabero_lake.sources import limits
+from tabero_lake.sources.adapters.robot_log import short_type
 from tabero_lake.sources.container import READ_ERRORS
 from tabero_lake.sources.logs.inbox import Channel, Messages
 from tabero_lake.sources.logs.records import ZSTD
@@ -32,10 +33,6 @@ _ERRORS = (*READ_ERRORS, SerdeError, TypesysError, struct.error, zstandard.ZstdE
 _DTYPES = {"byte": "int8", "char": "uint8"}
 _NO_MEMBER = "structure_needs_at_least_one_member"
 _FEWEST_ALIKE = 16  # fewer messages are quicker one by one
-
-
-def short_type(type_: str) -> str:
-    return re.split(r"[/.]", type_)[-1]
 
 
 class Decoder:

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tabero_lake.model.clocks import LOG_TIME, STAMP
+from tabero_lake.model.clocks import LOG_TIME, SECOND, STAMP
 from tabero_lake.sources.spool import Spool
 
 UNDECODED = "undecoded"
-_SECOND = 1_000_000_000
-_LATENCY, _STRAY = _SECOND, 10 * _SECOND  # a stamp that is usually or ever farther off is of another clock
-_WANDER = _SECOND // 10  # by how much a latency may differ from one part of a log to another
+_LATENCY, _STRAY = SECOND, 10 * SECOND  # a stamp that is usually or ever farther off is of another clock
+_WANDER = SECOND // 10  # by how much a latency may differ from one part of a log to another
 _SAMPLES, _PARTS = 1024, 8
 SIM_TIME = "sim_time"
 

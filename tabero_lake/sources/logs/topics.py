@@ -11,7 +11,7 @@ from tabero_lake.model.clocks import LOG_TIME, NAMED, STAMP
 from tabero_lake.model.fields import KEY_FRAME, VIDEO_CODECS
 from tabero_lake.model.text import natural_key
 from tabero_lake.model.values import objects
-from tabero_lake.sources.logs.decoding import short_type
+from tabero_lake.sources.adapters.robot_log import short_type
 from tabero_lake.sources.logs.pictures import is_key_frame, pixels
 from tabero_lake.sources.logs.streams import UNDECODED, Stream
 from tabero_lake.sources.spool import Spool
