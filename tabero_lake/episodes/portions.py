@@ -170,7 +170,7 @@ class Portion:
         table = self._labelled
         for kind, rows in own.items():
             if is_joined(kind):
-                table = _laid_over(
+                table = laid_over(
                     table, rows[[name for name in shown(kind, rows) if name != _SPAN]], self._given[kind]
                 )
         return self.pinned.snapshot.rules.completed(table) if own or self._new.any() else table
@@ -226,7 +226,7 @@ class Portion:
         changes += [
             totals[id_] * bool(_stretch(view)) for (id_, _), view in zip(self.keys, self.views, strict=True)
         ]
-        table = _laid_over(table, pd.DataFrame({CHANGES: changes}, dtype="Int64"), self._new)
+        table = laid_over(table, pd.DataFrame({CHANGES: changes}, dtype="Int64"), self._new)
         labels = labels.drop(columns=CHANGES)
         for name in (name for name in labels if name in (*shown(LABELS, labels), *OVERRIDABLE)):
             known = labels[name].notna().to_numpy()
@@ -236,7 +236,7 @@ class Portion:
                 table = table.assign(**{RECORDED + name: table[name]})
             if name == "language":
                 values[LANGUAGE_LABEL] = values[name]
-            table = _laid_over(table, values, values[name].notna().to_numpy())
+            table = laid_over(table, values, values[name].notna().to_numpy())
         return table
 
     def _moved_from(
@@ -309,7 +309,7 @@ def _first_instruction(stored: StoredEpisode, stretch: tuple[int, int] | None) -
     return next(filter(None, given), None) or recording.read(INSTRUCTION, stretch[0], stretch[0] + 1)[0]
 
 
-def _laid_over(table: pd.DataFrame, values: pd.DataFrame, where: np.ndarray) -> pd.DataFrame:
+def laid_over(table: pd.DataFrame, values: pd.DataFrame, where: np.ndarray) -> pd.DataFrame:
     """These columns, in the rows `where`; elsewhere the table's own, if it has them."""
     from tabero_lake.store.episode_table import concat_tables
 

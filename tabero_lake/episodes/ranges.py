@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from tabero_lake.episodes.portions import laid_over
 from tabero_lake.episodes.query import matching
-from tabero_lake.episodes.tracks import Tracks, view_of
+from tabero_lake.episodes.tracks import Tracks, view_of, words_in
 from tabero_lake.errors import LakeError, unknown_name
 from tabero_lake.model.columns import RANGE
 from tabero_lake.model.views import View
@@ -29,9 +30,8 @@ def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
     stretches = _stretches(selection, column)
     only_theirs = stretches.table[stretches.table.columns.difference(selection.table.columns)]
     recordings = pd.concat([selection.table, only_theirs.iloc[:0].convert_dtypes()], axis=1)
-    inherits = _among(stretches.table, recordings.iloc[matching(recordings, condition)])
-    undecided = matching(stretches.table, f"({condition}\n) is null")
-    kept = np.union1d(matching(stretches.table, condition), undecided[inherits[undecided]])
+    judged = _with_inherited(stretches, selection, condition)
+    kept, undecided = (matching(judged, each) for each in (condition, f"({condition}\n) is null"))
     # Only the recordings that the condition may select need current ranges.
     unranged = matching(recordings, f'"{column}" is null and ({condition}\n) is not false')
     concerned = _among(
@@ -40,7 +40,17 @@ def during_where(selection: Tracks, name: str, condition: str | None) -> Tracks:
     keep = np.isin(np.arange(len(stretches)), kept)[_among(stretches.table, recordings[concerned])]
     found = selection[concerned].through(during, name)[keep]
     found.condition = condition
+    asked = _among(recordings, stretches.table.iloc[undecided])
+    found.note_left_open(condition, selection[asked].undecided(condition, recordings[asked]), len(selection))
     return found.after(f"where {condition}")
+
+
+def _with_inherited(stretches: Tracks, recordings: Tracks, condition: str) -> pd.DataFrame:
+    table = stretches.table
+    theirs = table[_KEYS].merge(recordings.table.drop_duplicates(_KEYS), how="left")
+    for _, columns, lacking in stretches.results_behind(words_in(condition)):
+        table = laid_over(table, theirs.filter(columns), lacking)
+    return stretches.repository.rules.completed(table)
 
 
 def _among(table: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:

@@ -124,14 +124,15 @@ class Tracks:
             return self
         narrower = self[matching(self.table, condition)].after(f"where {condition}")
         narrower.condition = f"({self.condition}) and ({condition})" if self.condition else condition
-        words = _words(condition)
+        words = words_in(condition)
         narrower.chosen_by |= {name for name in self.table if name.lower() in words}
-        for why, count in self.undecided(condition).items():
-            narrower.left_open = (
-                f"{condition!r} leaves out {count} of {len(self)} episodes only because {why}"
-            )
-            warn(narrower.left_open)
+        narrower.note_left_open(condition, self.undecided(condition), len(self))
         return narrower
+
+    def note_left_open(self, condition: str, undecided: Mapping[str, int], among: int) -> None:
+        for why, count in undecided.items():
+            self.left_open = f"{condition!r} leaves out {count} of {among} episodes only because {why}"
+            warn(self.left_open)
 
     def decided(self) -> Tracks:
         """For a set or an export, which would lack those episodes for good."""
@@ -141,33 +142,39 @@ class Tracks:
             )
         return self
 
-    def undecided(self, condition: str) -> dict[str, int]:
-        """By reason, how many episodes neither meet nor fail a condition, for want of a result."""
+    def undecided(self, condition: str, table: pd.DataFrame | None = None) -> dict[str, int]:
+        """By reason, how many episodes neither meet nor fail a condition, for want of a result.
+
+        `table` stands in for its own, where the condition needs more columns.
+        """
         from tabero_lake.episodes.query import matching
 
-        if not (lacking := self.lacking(_words(condition))):
+        if not (lacking := self.lacking(words_in(condition))):
             return {}
-        places = matching(self.table, f"({condition}\n) is null")
+        places = matching(self.table if table is None else table, f"({condition}\n) is null")
         return {why: count for why, mask in lacking.items() if (count := int(mask[places].sum()))}
 
-    def lacking(self, columns: set[str]) -> dict[str, np.ndarray]:
-        """For each job that gives one of these lower-case columns, the rows whose result is missing or stale."""
+    def results_behind(self, columns: set[str]) -> Iterator[tuple[str, list[str], np.ndarray]]:
+        """Each kind that gives one of these lower-case columns, all its columns, and where it is missing or stale."""
         from tabero_lake.store.results import shown
 
         kinds = {
-            kind.removeprefix(OF_VIEW)
+            own: shown(own, table)
             for pinned in self.scope.pins.values()
             for kind in (*pinned.kinds, *(OF_VIEW + each for each in pinned.view_kinds))
-            if is_joined(kind.removeprefix(OF_VIEW))
-            and kind != LABELS
-            and (table := pinned.stored(kind)) is not None
-            if columns & {name.lower() for name in shown(kind.removeprefix(OF_VIEW), table)}
+            if is_joined(own := kind.removeprefix(OF_VIEW)) and kind != LABELS
+            if (table := pinned.stored(kind)) is not None and columns & set(map(str.lower, shown(own, table)))
         }
-        lacking: dict[str, np.ndarray] = {}
         for kind in sorted(kinds):
             mask = np.ones(len(self), bool)
             for portion in self.portions:
                 mask[portion.positions] = ~portion.has(kind)
+            yield kind, kinds[kind], mask
+
+    def lacking(self, columns: set[str]) -> dict[str, np.ndarray]:
+        """By reason, the rows in which one of these lower-case columns has no result behind it."""
+        lacking: dict[str, np.ndarray] = {}
+        for kind, _, mask in self.results_behind(columns):
             name = kind.removeprefix(COMPUTED)
             cure = f"run `tabero-lake {kind}`" if name == kind else "run `map` again with missing_only=True"
             if any(part.frozen for part in self.scope.parts):
@@ -356,7 +363,7 @@ class Tracks:
         return blocks[block]
 
 
-def _words(condition: str) -> set[str]:
+def words_in(condition: str) -> set[str]:
     return set(re.findall(r"\w+", re.sub(r"'[^']*'", "", condition.lower())))
 
 

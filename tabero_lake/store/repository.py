@@ -20,20 +20,20 @@ class Repository:
     def __init__(self, root: Location, runner: Runner, rules: Rules) -> None:
         self.root = root
         self.log = CommitLog(root)
-        self.runner, self._rules = runner, rules
+        self.runner, self.rules = runner, rules
         self._holding: ExitStack | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Repository, (self.root, self.runner, self._rules)
+        return Repository, (self.root, self.runner, self.rules)
 
     def view(self) -> LakeView:
         if stack := self._holding:
-            self._holding, job = None, Job(self.root, self.log, self._rules)
+            self._holding, job = None, Job(self.root, self.log, self.rules)
             if job.state.commit:
                 stack.callback(job.close)
                 job.start()
                 return job
-        return LakeView(self.root, self.log.state(), self._rules)
+        return LakeView(self.root, self.log.state(), self.rules)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -47,7 +47,7 @@ class Repository:
     @contextmanager
     def job(self, *, create: bool = False, uses_workers: bool = True) -> Iterator[Job]:
         """Only a job that may `create` the lake leaves a trace at a root that has none."""
-        job = Job(self.root, self.log, self._rules)
+        job = Job(self.root, self.log, self.rules)
         if not job.state.commit:
             self.check_not_orphaned() if create else job.check_not_empty()
         try:

@@ -218,3 +218,16 @@ def test_a_set_that_was_frozen_with_stale_scores_says_so(lake, tmp_path):
     lake.select().freeze("all")
     with pytest.raises(LakeError, match="score arm, and freeze again"):
         lake.score("all")
+
+
+def test_no_set_of_stretches_lacks_episodes_for_want_of_a_score(lake, tmp_path, cli):
+    lake.score()
+    lake = lake_of(tmp_path, [reach(20)], file="c")
+    lake.annotate(lake.select(), range_mid=(10, 60))
+    freeze = ("freeze", "arm", "--as", "best", "--during", "mid", "--root", lake.root, "--where")
+    refused = cli(*freeze, "quality > 0.3")
+    assert refused.exit_code == 1 and "leaves out 7 of 13" in refused.stderr
+    assert cli(*freeze, "(quality > 0.3) is true").exit_code == 0
+    assert lake.episodes("best")["language"].tolist() == ["push"] * 4
+    assert cli(*freeze[:3], "rest", *freeze[4:], "(quality > 0.3) is not true").exit_code == 0
+    assert len(lake.episodes("rest")) == 13 - 4
