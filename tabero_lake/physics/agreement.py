@@ -61,6 +61,8 @@ def quarter_turns(form: str, targets: np.ndarray, seen_form: str, seen: np.ndarr
         np.linalg.norm(each, axis=1).all() for each in (targets, seen) if each.shape[1] == 4
     ):
         return 0
+    if form == seen_form == "axis_angle" and is_near(targets, seen, np.pi / 6):
+        return 0  # the rotations lie nearer still, and SciPy takes longer to import than a demo to ingest
     offset = rotations.from_form(seen_form, seen).inv() * rotations.from_form(form, targets)
     for degrees in (0, 90, -90, 180):
         if np.median((rotations.about_z(-degrees) * offset).magnitude()) < np.pi / 6:
