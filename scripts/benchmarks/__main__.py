@@ -9,6 +9,7 @@ import click
 from harness import Bench
 
 NAMES = (
+    "commands",
     "ingest",
     "formats",
     "logs",
@@ -29,6 +30,7 @@ NAMES = (
     "commits",
     "appending",
     "scale",
+    "pipeline",
 )
 
 

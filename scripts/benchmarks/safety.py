@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
     difference = max(abs(found[demo] - expected[demo]) for demo in expected)
     bench.agree(difference <= TOLERANCE, f"d_peak differs by {difference:g}")
 
-    bench.faster("Per-asset rule with diagnostics, whole process", ours, baseline, at_least=8)
+    bench.faster("Per-asset rule with diagnostics, whole process", ours, baseline, at_least=10)
     bench.row("Largest difference in d_peak", f"{difference:.1e}", f"at most {TOLERANCE:g}")
     bench.memory("Per-asset rule, memory", ours)
     bench.faster("The same again, from the stored peaks", bench.alternate(score)[0], baseline)

@@ -109,13 +109,13 @@ def every_command(bench: Bench) -> None:
 
 
 def ten_variants(source: Path, target: Path) -> None:
-    """Each copy's actions and joints differ a little, so that no job takes it for a duplicate."""
+    """Each copy's actions and joints differ a little, and its videos end in a box of its own, so that no job
+    takes it for a duplicate."""
     for number in range(10):
-        shutil.copytree(
-            source, target / str(number), copy_function=os.link, ignore=shutil.ignore_patterns("*.hdf5")
-        )
-        for file in source.rglob("*.hdf5"):
-            shutil.copyfile(file, copy := target / str(number) / file.relative_to(source))
+        folder = shutil.copytree(source, target / str(number))
+        for video in folder.rglob("*.mp4"):
+            video.write_bytes(video.read_bytes() + b"\0\0\0\x09free" + bytes([number]))
+        for copy in folder.rglob("*.hdf5"):
             with h5py.File(copy, "r+") as opened:
                 for demo in opened["data"].values():
                     for name in NUDGED:

@@ -76,16 +76,10 @@ def run(bench: Bench) -> None:
             f"{duration(one.seconds)}; {duration(other.seconds)}",
         )
 
-        # Version 0.1's entry: the same arrays, with their coordinates in Dask as well.
         markers = catalog["soft"].read()[FIELD]
-        earlier = catalog["soft.direct"].read()[FIELD].chunk(markers.chunksizes)
-        _, before, one, other = compare(
-            h5py_slices, finger_first(earlier), finger_first(markers), frames_first(markers)
-        )
-        bench.faster(
-            "The same through the catalog's NAME, finger first, against version 0.1's entry", one, before, 3
-        )
-        bench.row("The same through the catalog's NAME, frames first", duration(other.seconds))
+        baseline, one, other = compare(h5py_slices, finger_first(markers), frames_first(markers))
+        bench.within("The same through the catalog's NAME, finger first, against h5py", one, baseline, 10)
+        bench.within("The same through the catalog's NAME, frames first, against h5py", other, baseline, 10)
 
         positions = episodes.tolist()
         baseline, ours = compare(
