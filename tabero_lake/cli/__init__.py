@@ -1,27 +1,11 @@
 """The `tabero-lake` command. Nothing heavy is imported until a command runs."""
 
 import os
+import pkgutil
+from importlib import import_module
 
 import click
 
-from tabero_lake.cli import (
-    curation,
-    episodes,
-    exports,
-    graphs,
-    holdings,
-    moving,
-    pipeline,
-    quality,
-    recordings,
-    review,
-    rollouts,
-    sample,
-    search,
-    signals,
-    training,
-    upkeep,
-)
 from tabero_lake.model.version import __version__
 from tabero_lake.runtime.files import is_unicode
 
@@ -65,23 +49,8 @@ def main() -> None:
     """
 
 
-for _module in (
-    pipeline,
-    sample,
-    recordings,
-    signals,
-    moving,
-    holdings,
-    episodes,
-    quality,
-    review,
-    curation,
-    training,
-    exports,
-    search,
-    graphs,
-    rollouts,
-    upkeep,
-):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+_COMMANDS = {name for names in _SECTIONS.values() for name in names}
+for _module in pkgutil.iter_modules(__path__):
+    for _each in vars(import_module(f"{__name__}.{_module.name}")).values():
+        if isinstance(_each, click.Command) and _each.name in _COMMANDS:
+            main.add_command(_each)

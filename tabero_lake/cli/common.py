@@ -5,7 +5,7 @@ import functools
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ _ADVICE = {
     errno.EACCES: "check its permissions",
 }
 
+names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 workers_option = click.option(
     "--workers",
@@ -56,6 +57,24 @@ def selected(lake: Any, names: tuple[str, ...], where: str | None, during: str |
     if during is None:
         return Selection(tracks_of(lake.select(names or None, where)).not_empty())
     return Selection(during_where(tracks_of(lake.select(names or None)), during, where).not_empty())
+
+
+def named(lake: Any, names: tuple[str, ...], during: str | None) -> Any:
+    """As `selected`, for a job that treats whole collections in a way of its own."""
+    return selected(lake, names, None, during) if during else names or None
+
+
+def pairs(texts: Sequence[str], form: str) -> dict[str, str]:
+    for text in (text for text in texts if "=" not in text):
+        raise UsageError(f"expected {form}; found {text!r}")
+    return {name.strip(): value for name, value in (text.split("=", 1) for text in texts)}
+
+
+def as_pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    try:
+        return pairs(texts, str(option.metavar))
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def view_options(command: Command) -> Command:

@@ -12,6 +12,8 @@ from tabero_lake.cli.common import (
     during_option,
     job_options,
     lake_options,
+    names_argument,
+    pairs,
     selected,
     view_options,
     viewed,
@@ -27,13 +29,6 @@ if TYPE_CHECKING:
     from tabero_lake import Lake
 
 _SHOWN_ROWS = 20
-_names = click.argument("names", metavar="[NAME]...", nargs=-1)
-
-
-def _pairs(texts: tuple[str, ...], form: str) -> dict[str, str]:
-    for text in (text for text in texts if "=" not in text):
-        raise UsageError(f"expected {form}; found {text!r}")
-    return {name.strip(): value for name, value in (text.split("=", 1) for text in texts)}
 
 
 def _show_table(output: Output, key: str, table: pd.DataFrame, out: str | None = None) -> None:
@@ -49,7 +44,7 @@ def _show_table(output: Output, key: str, table: pd.DataFrame, out: str | None =
 
 
 @click.command("map")
-@_names
+@names_argument
 @click.option(
     "--function", required=True, metavar="FILE:NAME", help="A function of an episode, as in slip.py:slip."
 )
@@ -96,7 +91,7 @@ def map_(
     defined = {key: value for key, value in runpy.run_path(file).items() if callable(value)}
     if name not in defined:
         raise UsageError(f"{file}: {unknown_name('function', name, defined)}")
-    options |= {"units": _pairs(unit, "ARRAY=UNIT"), "kinds": _pairs(kind, "ARRAY=KIND")}
+    options |= {"units": pairs(unit, "ARRAY=UNIT"), "kinds": pairs(kind, "ARRAY=KIND")}
     table = selection.map(defined[name], errors="skip" if skip_errors else "raise", **options)
     _show_table(
         output,
@@ -107,7 +102,7 @@ def map_(
 
 
 @click.command()
-@_names
+@names_argument
 @where_option
 @click.option("--set", "given", multiple=True, metavar="LABEL=VALUE", help="May be repeated.")
 @click.option("--unset", multiple=True, metavar="LABEL", help="Take a label off; its history stays.")
@@ -148,8 +143,8 @@ def annotate(
 
     from tabero_lake.curation.annotating import Typed
 
-    values: dict[str, Any] = {name: Typed(text) for name, text in _pairs(given, "LABEL=VALUE").items()}
-    for name, text in (pair for each in ranges for pair in _pairs((each,), "NAME=A:B").items()):
+    values: dict[str, Any] = {name: Typed(text) for name, text in pairs(given, "LABEL=VALUE").items()}
+    for name, text in (pair for each in ranges for pair in pairs((each,), "NAME=A:B").items()):
         values[f"range_{name}"] = f"{values.get(f'range_{name}', '')} {text}"
     values |= dict.fromkeys(unset)
     if bool(values) + (file is not None) + history != 1 or (out and not history):
@@ -175,7 +170,7 @@ def annotate(
 
 
 @click.command()
-@_names
+@names_argument
 @click.option("--as", "name", required=True, metavar="SET", help="The name of the set.")
 @where_option
 @click.option("--split", metavar="NAME=SHARE,...", help="Add the column `split`, as in train=0.9,val=0.1.")
@@ -208,7 +203,7 @@ def freeze(
     """
     try:
         shares = split and {
-            key: float(text) for key, text in _pairs(tuple(split.split(",")), "NAME=SHARE").items()
+            key: float(text) for key, text in pairs(tuple(split.split(",")), "NAME=SHARE").items()
         }
     except ValueError:
         raise UsageError(f"expected shares as in train=0.9,val=0.1; found {split!r}") from None
@@ -235,6 +230,3 @@ def forget(lake: Lake, output: Output, name: str, stored: tuple[str, ...]) -> No
     """
     lake.forget(name, stored)
     output.show({"collection": name, "removed": stored}, f"Removed {', '.join(stored)} from {name}")
-
-
-COMMANDS = [map_, annotate, freeze, forget]

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, lake_options, selected, where_option
+from tabero_lake.cli.common import (
+    Output,
+    during_option,
+    lake_options,
+    names_argument,
+    selected,
+    where_option,
+)
 from tabero_lake.cli.text import count, cut, fitted
 from tabero_lake.errors import UsageError, unknown_name, warn
 
@@ -35,7 +42,7 @@ _SHOWN_OF_RUN = ("run", "episode_index", "suite", "task", "episode", "seed", "co
 
 
 @click.command()
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@names_argument
 @where_option
 @during_option
 @click.option("--columns", "chosen", metavar="A,B", multiple=True, help="Only these columns.")
@@ -160,6 +167,3 @@ def _listing(table: pd.DataFrame, as_asked: bool) -> str:
     return "\n".join(
         [fitted(columns, room, _WIDEST), *textwrap.wrap(f"All have {shared}" if same else "", room)]
     )
-
-
-COMMANDS = [episodes]

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, stacked, view_options, viewed, where_option
+from tabero_lake.cli.common import (
+    Output,
+    job_options,
+    names_argument,
+    stacked,
+    view_options,
+    viewed,
+    where_option,
+)
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
@@ -46,7 +54,7 @@ def _choice(flag: str, choices: str, text: str, default: str | None = None) -> A
 
 
 _selection_options = stacked(
-    click.argument("names", metavar="[NAME]...", nargs=-1),
+    names_argument,
     click.option("--out", required=True, metavar="DIR|URL", help="The folder or s3:// prefix to write to."),
     where_option,
 )
@@ -207,6 +215,3 @@ def hdf5(lake: Lake, output: Output, names: tuple[str, ...], **options: Any) -> 
     Each source file becomes one that holds only the chosen demos, with their attributes, masks and videos.
     """
     _show(output, lake.export_hdf5(names or None, **options))
-
-
-COMMANDS = [export]

@@ -181,6 +181,3 @@ def diff(lake: Lake, output: Output, old: str, new: str, out: str | None) -> Non
     lines += [f"... and {len(rows) - _LISTED:,} more; --out writes them all"] * bool(lines and rows[_LISTED:])
     total = ", ".join(f"{number:,} {change}" for change, number in counts.items()) or "no differences"
     output.show({"counts": counts, "differences": rows}, "\n".join([*lines, f"From {old} to {new}: {total}"]))
-
-
-COMMANDS = [ls, diff]

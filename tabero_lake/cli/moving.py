@@ -57,6 +57,3 @@ def copy(
         lines.append(f"Left out {count(copied.dropped, 'episode')} dropped there; --restore brings them back")
     lines += [f"{name} is at version {number} in {copied.root}" for name, number in copied.versions.items()]
     output.show(asdict(copied), "\n".join(lines))
-
-
-COMMANDS: list[click.Command] = [drop, copy]

@@ -68,6 +68,3 @@ def run(lake: Lake, output: Output, **options: Any) -> None:
     output.show({"root": lake.root, **data, "skipped": report.skipped}, "\n\n".join(parts))
     if report.ingest.refused:
         output.fail()
-
-
-COMMANDS = [run]

@@ -14,6 +14,8 @@ from tabero_lake.cli.common import (
     during_option,
     job_options,
     lake_options,
+    named,
+    names_argument,
     selected,
     stacked,
     where_option,
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
 
 _LISTED = 10
 _GROUPS = ("collection", "suite", "asset", "task")
-_names = click.argument("names", metavar="[NAME]...", nargs=-1)
 
 
 safety_options = stacked(
@@ -44,7 +45,7 @@ safety_options = stacked(
 
 
 @click.command()
-@_names
+@names_argument
 @during_option
 @safety_options
 @click.option("--out", metavar="FILE", help="Also write a row per episode: .csv, .parquet or .json.")
@@ -56,7 +57,7 @@ def safety(lake: Lake, output: Output, names: tuple[str, ...], during: str | Non
     last rule, and without one only the peaks are measured.
     Afterwards --where can select by safe, safe_success, d_peak and the other results.
     """
-    result = lake.safety(selected(lake, names, None, during) if during else names or None, **options)
+    result = lake.safety(named(lake, names, during), **options)
     written = f"\n\nWrote {options['out']}" if options["out"] else ""
     output.show(safety_data(result), safety_text(result) + written)
 
@@ -188,7 +189,7 @@ def calibrate(
 
 
 @click.command()
-@_names
+@names_argument
 @during_option
 @click.option("--out", metavar="FILE", help="Also write a row per finding: .csv, .parquet or .json.")
 @job_options
@@ -197,7 +198,7 @@ def audit(lake: Lake, output: Output, names: tuple[str, ...], during: str | None
 
     The counts are stored, so that --where "audit_errors = 0" leaves faulty episodes out.
     """
-    result = lake.audit(selected(lake, names, None, during) if during else names or None, out=out)
+    result = lake.audit(named(lake, names, during), out=out)
     output.show(asdict(result), audit_text(result) + (f"\nWrote {out}" if out else ""))
     if result.errors:
         output.fail()
@@ -218,7 +219,7 @@ def audit_text(result: AuditResult) -> str:
 
 
 @click.command()
-@_names
+@names_argument
 @where_option
 @during_option
 @job_options
@@ -250,7 +251,7 @@ def score(lake: Lake, output: Output, names: tuple[str, ...], where: str | None,
 
 
 @click.command()
-@_names
+@names_argument
 @click.option("--out", required=True, metavar="FILE.html", help="The page to write.")
 @lake_options
 def report(lake: Lake, output: Output, names: tuple[str, ...], out: str) -> None:
@@ -280,6 +281,3 @@ def show(lake: Lake, output: Output, name: str, episode: int, out: str) -> None:
 def _listing(heading: str, lines: list[str]) -> str:
     more = [f"and {len(lines) - _LISTED:,} more; --json and --out give all"] if len(lines) > _LISTED else []
     return "\n  ".join([heading, *(cut(line, 400) for line in lines[:_LISTED]), *more])
-
-
-COMMANDS = [safety, calibrate, audit, score, report, show]

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, stacked
-from tabero_lake.cli.signals import binding_pairs
+from tabero_lake.cli.common import Output, as_pairs, job_options, stacked
 from tabero_lake.cli.text import count
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ ingest_options = stacked(
         "signals",
         multiple=True,
         metavar="SIGNAL=FIELD",
-        callback=binding_pairs,
+        callback=as_pairs,
         help="Name a signal's field, as `signals --set` does. May be repeated.",
     ),
     click.option(
@@ -114,6 +113,3 @@ def ingest_text(report: IngestReport) -> str:
         holds = f"{count(report.episodes, 'episode')}, {count(report.frames, 'frame')}"
         lines.append(f"Collection {report.collection}, version {report.version}: {holds}")
     return "\n".join(lines)
-
-
-COMMANDS = [ingest]

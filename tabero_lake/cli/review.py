@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, during_option, job_options, selected, where_option
+from tabero_lake.cli.common import (
+    Output,
+    during_option,
+    job_options,
+    named,
+    names_argument,
+    where_option,
+)
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
 
 
 @click.command()
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@names_argument
 @where_option
 @during_option
 @click.option(
@@ -37,11 +44,8 @@ def review(
     It prints the page's address, and serves on loopback until Ctrl-C. The address holds a secret, so share it
     only with those who may change your labels.
     """
-    shown = selected(lake, names, None, during) if during else names or None
+    shown = named(lake, names, during)
     with lake.review(shown, where=where, port=port) as page, suppress(KeyboardInterrupt):
         output.show({"url": page.url}, page.url)
         click.echo("Open that address in a browser. Ctrl-C ends the server.", err=True)
         page.wait()
-
-
-COMMANDS = [review]

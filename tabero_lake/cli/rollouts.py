@@ -134,6 +134,3 @@ def _rates_text(rows: list[dict[str, Any]], keys: list[str]) -> str:
     ordered = sorted(rows, key=lambda row: [(len(row[key]) * (key == "task"), row[key]) for key in keys[:-1]])
     header = [*keys, "episodes", "unknown", "success", "safe success", "d_peak median", "p95", "max"]
     return columns(header, map(cells, ordered), 40)
-
-
-COMMANDS = [rollouts, compare]

@@ -41,6 +41,3 @@ def sample(folder: Path, as_json: bool, **options: Any) -> None:
             f"Wrote {demos} synthetic {'demo' if demos == 1 else 'demos'} ({size / 1e6:.1f} MB) to {folder}\n"
             f"Next: tabero-lake run {shlex.quote(str(folder))} --out my-lake",
         )
-
-
-COMMANDS = [sample]

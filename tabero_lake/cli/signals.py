@@ -6,28 +6,29 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tabero_lake.cli.common import Output, lake_options, selected, where_option
+from tabero_lake.cli.common import (
+    Output,
+    as_pairs,
+    lake_options,
+    selected,
+    where_option,
+)
 from tabero_lake.cli.text import columns
 from tabero_lake.errors import UsageError
 
 if TYPE_CHECKING:
     from tabero_lake import Lake
 
-_BINDING = "SIGNAL=SOURCE[:WORDS]"
-
-
-def binding_pairs(
-    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, str]:
-    for text in (text for text in texts if "=" not in text):
-        raise click.BadParameter(f"expected {_BINDING}; found {text!r}")
-    return {signal.strip(): field for signal, field in (text.split("=", 1) for text in texts)}
-
 
 @click.command()
 @click.argument("name")
 @click.option(
-    "--set", "named", multiple=True, metavar=_BINDING, callback=binding_pairs, help="May be repeated."
+    "--set",
+    "named",
+    multiple=True,
+    metavar="SIGNAL=SOURCE[:WORDS]",
+    callback=as_pairs,
+    help="May be repeated.",
 )
 @click.option("--unset", multiple=True, metavar="SIGNAL", help="Take an earlier --set back.")
 @where_option
@@ -67,6 +68,3 @@ def signals(
     output.show(
         {"collection": name, "signals": rows}, columns(list(table), table.fillna("").to_numpy(), 10_000)
     )
-
-
-COMMANDS = [signals]

@@ -94,7 +94,6 @@ def stats(
 
     selection, found = of_training_part(chosen, measure)
     split = None if selection is chosen else TRAIN
-    out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as temporary:
         temporary.write_text(json.dumps({"norm_stats": found} if form == "openpi" else found, indent=1))
     episodes, frames = len(selection), int(selection.table["num_frames"].sum())
@@ -135,6 +134,3 @@ def cache(
         f"Cached {', '.join(done.cameras)}: built {done.built:,} of {count(done.videos, 'video')}, "
         f"{done.bytes / 1e6:,.1f} MB in all",
     )
-
-
-COMMANDS = [stats, cache]

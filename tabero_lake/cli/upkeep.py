@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, lake_options
+from tabero_lake.cli.common import Output, job_options, lake_options, names_argument
 from tabero_lake.cli.text import count, ranges
 from tabero_lake.errors import DamagedLake, LakeError
 from tabero_lake.model.text import printable
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@names_argument
 @click.option("--sources", is_flag=True, help="Also read the recordings again, and compare every value.")
 @job_options
 def verify(lake: Lake, output: Output, names: tuple[str, ...], sources: bool) -> None:
@@ -114,6 +114,3 @@ def rebuild_catalog(lake: Lake, output: Output) -> None:
     lake.rebuild_catalog()
     names = list(lake)
     output.show({"collections": names}, f"Rebuilt the catalog of {count(len(names), 'collection')}")
-
-
-COMMANDS = [verify, gc, rm, rebuild_catalog]

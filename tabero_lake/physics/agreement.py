@@ -92,7 +92,7 @@ def panda_rotation_error(joints: np.ndarray, wxyz: np.ndarray, base: np.ndarray 
     if not len(joints):
         return np.nan
     expected = panda_pose(joints)[1]
-    expected = expected if base is None else rotations.from_wxyz(base) * expected
+    expected = expected if base is None else rotations.from_form("wxyz", base) * expected
     return float(2 * np.arccos(min(1, np.median(np.abs(np.sum(wxyz * rotations.to_wxyz(expected), axis=1))))))
 
 
@@ -103,7 +103,7 @@ def is_in_other_order(robot: str | None, joints: np.ndarray, rotvec: np.ndarray,
     joints, rotvec = sampled(joints, rotvec)
     if not len(joints):
         return False
-    wxyz = rotations.to_wxyz(rotations.from_rotvec(rotvec))
+    wxyz = rotations.to_wxyz(rotations.from_form("axis_angle", rotvec))
     other = np.roll(wxyz, 1 if order == "wxyz" else -1, axis=1)
     return panda_rotation_error(joints, other) < SAME_ROTATION < panda_rotation_error(joints, wxyz)
 

@@ -42,7 +42,7 @@ def to_form(form: str, rotation: Rotation) -> np.ndarray:
 
 
 def about_z(degrees: float) -> Rotation:
-    return from_rotvec(np.array([0, 0, np.radians(degrees)]))
+    return from_form("axis_angle", np.array([0, 0, np.radians(degrees)]))
 
 
 def unwrapped(changes: np.ndarray) -> np.ndarray:
@@ -51,16 +51,8 @@ def unwrapped(changes: np.ndarray) -> np.ndarray:
     return np.where(np.abs(changes - turns * TURN) < 1, changes - turns * TURN, changes)
 
 
-def from_wxyz(quaternions: np.ndarray) -> Rotation:
-    return scipy.spatial.transform.Rotation.from_quat(np.array(quaternions, float), scalar_first=True)
-
-
 def from_xyzw(quaternions: np.ndarray) -> Rotation:
-    return scipy.spatial.transform.Rotation.from_quat(np.array(quaternions, float))
-
-
-def from_rotvec(rotvecs: np.ndarray) -> Rotation:
-    return scipy.spatial.transform.Rotation.from_rotvec(np.array(rotvecs, float))
+    return from_form("xyzw", quaternions)
 
 
 def to_wxyz(rotation: Rotation) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from tabero_lake.errors import Unsupported
 from tabero_lake.model.actions import ACTION_KINDS, Part
 from tabero_lake.model.bindings import NO_GRIPPER
-from tabero_lake.physics.rotations import TURN, from_form, from_rotvec, from_xyzw, to_form, unwrapped
+from tabero_lake.physics.rotations import TURN, from_form, from_xyzw, to_form, unwrapped
 from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.recipe import (
     FRAME_NUMBER,
@@ -221,7 +221,9 @@ def _ungoal(metres: float, radians: float, form: str, goal: np.ndarray, command:
 @undone_by(_ungoal)
 def _goal(metres: float, radians: float, form: str, command: np.ndarray) -> np.ndarray:
     turn = command[:, 3:6] * radians
-    return np.hstack([command[:, :3] * metres, turn if form == "euler_xyz" else _euler(from_rotvec(turn))])
+    return np.hstack(
+        [command[:, :3] * metres, turn if form == "euler_xyz" else _euler(from_form("axis_angle", turn))]
+    )
 
 
 def _reaches(least: float, opening: np.ndarray) -> np.ndarray:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import scipy
 
 from tabero_lake.model.actions import ActionKind
 from tabero_lake.model.bindings import DERIVED
 from tabero_lake.model.views import OF_VIEW
+from tabero_lake.physics.rotations import from_form, to_form
 from tabero_lake.recipes.bound import Bound, Cell
 from tabero_lake.recipes.parts import observed_cells
 from tabero_lake.recipes.recipe import BadRows, Merge
@@ -169,13 +169,11 @@ def _refused(problem: str, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 def _composed(turns: np.ndarray, edges: np.ndarray, form: str) -> np.ndarray:
     """Each interval's turns about the world's axes, as one turn."""
-    rotation, euler = scipy.spatial.transform.Rotation, form == "euler_xyz"
     finite = np.isfinite(turns).all(axis=1)
-    total = rotation.identity(len(edges) - 1)
+    total = from_form(form, np.zeros((len(edges) - 1, 3)))
     for offset in range(np.diff(edges).max()):
         rows = np.minimum(edges[:-1] + offset, len(turns) - 1)
         inside = (edges[:-1] + offset < edges[1:]) & finite[rows]
-        step = np.where(inside[:, None], turns[rows], 0).astype(float)
-        total = (rotation.from_euler("xyz", step) if euler else rotation.from_rotvec(step)) * total
+        total = from_form(form, np.where(inside[:, None], turns[rows], 0)) * total
     sound = np.logical_and.reduceat(finite[: edges[-1]], edges[:-1])
-    return np.where(sound[:, None], total.as_euler("xyz") if euler else total.as_rotvec(), np.nan)
+    return np.where(sound[:, None], to_form(form, total), np.nan)

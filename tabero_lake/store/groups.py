@@ -105,6 +105,14 @@ class Group:
         self.folder.flush([self.path + _ADDED, self.path + LISTING])
 
 
+def coarse_spec(shape: tuple[int, ...], type_: str, item_bytes: int) -> ArraySpec:
+    """Few, large chunks, for an array that is mostly read whole."""
+    chunk = max(1, min(shape[0], _CHUNK_BYTES // max(1, math.prod(shape[1:]) * item_bytes)))
+    return ArraySpec(
+        shape, type_, chunk, chunk * max(1, min(SHARD_BYTES // _CHUNK_BYTES, -(-shape[0] // chunk)))
+    )
+
+
 class GroupWriter:
     """Collects the arrays of one group. Their shards may be written by others, or be an `earlier` group's."""
 
@@ -144,12 +152,9 @@ class GroupWriter:
     ) -> None:
         """Write an array whose rows are made a shard at a time."""
         type_, item_bytes = (TEXT, _TEXT_BYTES) if dtype.kind in "OUT" else (dtype.name, dtype.itemsize)
-        # Such arrays are mostly read whole, so they get few, large chunks. Along `episode` they grow at the end.
-        grows = dims[0] == EPISODE
-        fitting = _CHUNK_BYTES // max(1, math.prod(shape[1:]) * item_bytes)
-        chunk = max(1, min(shape[0], fitting, _EPISODES_PER_SHARD if grows else fitting))
-        chunks = 1 if grows else min(SHARD_BYTES // _CHUNK_BYTES, max(1, -(-shape[0] // chunk)))
-        spec = ArraySpec(shape, type_, chunk, chunk * chunks)
+        spec = coarse_spec(shape, type_, item_bytes)
+        if dims[0] == EPISODE:  # it grows at the end
+            spec = spec._replace(chunk=(chunk := min(spec.chunk, _EPISODES_PER_SHARD)), shard=chunk)
         self.declare(name, spec, dims, attrs or {})
         for shard in range(spec.shards):
             data = encode_shard(spec, rows(slice(shard * spec.shard, (shard + 1) * spec.shard)))

@@ -13,9 +13,8 @@ import numpy as np
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
 from tabero_lake.store.checksums import Checksums, write_checked
+from tabero_lake.store.groups import coarse_spec
 from tabero_lake.store.shards import SHARD_BYTES, ArraySpec, StoredArray, encode_shard
-
-_CHUNK_BYTES = 2**20
 
 
 class Rows(Protocol):
@@ -111,9 +110,7 @@ def write_rows(
 
 def _spec(pieces: Sequence[Spilled]) -> ArraySpec:
     rows, first = sum(piece.shape[0] for piece in pieces), pieces[0]
-    chunk = max(1, min(rows, _CHUNK_BYTES // max(1, first.row_bytes)))
-    chunks = max(1, min(SHARD_BYTES // _CHUNK_BYTES, -(-rows // chunk)))
-    return ArraySpec((rows, *first.row_shape), first.dtype.name, chunk, chunk * chunks)
+    return coarse_spec((rows, *first.row_shape), first.dtype.name, first.dtype.itemsize)
 
 
 def _write(
