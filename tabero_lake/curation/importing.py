@@ -73,7 +73,7 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -
     then = _as_written(selection, sheet, [(row, place) for _, row, place in found], now)
     spellings = {key: name for name in selection.table for key in (folded(name), name)}
     columns = columns_of(job, selection)
-    dated = CHANGES in map(folded, sheet.header)
+    dated = CHANGES in sheet.titles
     # A DataFrame that was not made of the episode table counts as of now.
     undated = may_be_old and not dated and (sheet.source != IN_MEMORY or "num_frames" in sheet.header)
     replaced = _replaced_values(selection) if undated else {}
@@ -142,7 +142,6 @@ def annotate_from(job: Job, selection: Tracks, sheet: Sheet, may_be_old: bool) -
 
 def _renumbered(selection: Tracks, sheet: Sheet, found: list[tuple[int, Row, int]]) -> Iterator[str]:
     """After a `drop`, an index alone may be that of another demo. A set's never changes."""
-    titles = {folded(title): title for title in sheet.header}
     moved = {
         place
         for portion in selection.portions
@@ -151,7 +150,7 @@ def _renumbered(selection: Tracks, sheet: Sheet, found: list[tuple[int, Row, int
     }
 
     def has(row: Row, *names: str) -> bool:
-        return not any(cells.is_missing(row.get(titles.get(name, "")), "text") for name in names)
+        return not any(cells.is_missing(row.get(sheet.titles.get(name, "")), "text") for name in names)
 
     for number, row, place in found:
         # The source's columns are compared with the episode's, as all of the lake's own are.
@@ -165,8 +164,7 @@ def _renumbered(selection: Tracks, sheet: Sheet, found: list[tuple[int, Row, int
 def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Tracks, list[int | None]]:
     """A row that shows frames is of that view in the selection, or else of that stretch."""
     places = matching.positions(selection, sheet, problems)
-    titles = {folded(title): title for title in sheet.header}
-    if not ({START, STOP} <= titles.keys() or STRETCH in titles) or problems:
+    if not ({START, STOP} <= sheet.titles.keys() or STRETCH in sheet.titles) or problems:
         return selection, places
     keys = zip(selection.table["collection"], selection.table["episode_id"], selection.views, strict=True)
     known = {
@@ -177,7 +175,7 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
     for (number, row), place in zip(sheet.rows, places, strict=True):
         episode = selection[cast(int, place)]
         start, stop, origin, fps = (
-            next(iter(cells.readings(row.get(titles.get(key, "")))), None)
+            next(iter(cells.readings(row.get(sheet.titles.get(key, "")))), None)
             for key in (START, STOP, ORIGIN, "fps")
         )
         view, span = episode.view, [int(each) for each in (start, stop) if each is not None]
@@ -186,8 +184,8 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
         elif (key := (episode.collection, episode.id, *span)) in known:
             place = known[key]
             view = selection.views[place]
-        elif STRETCH in titles:
-            stretch = matching.stretch_in(row[titles[STRETCH]], episode)
+        elif STRETCH in sheet.titles:
+            stretch = matching.stretch_in(row[sheet.titles[STRETCH]], episode)
             frames = span or stretch
             view = View(frames[0], frames[1], stretch=stretch) if frames else None
             if (
@@ -198,7 +196,7 @@ def _matched(selection: Tracks, sheet: Sheet, problems: list[str]) -> tuple[Trac
             ):
                 # Its results are those of that rate.
                 view = replace(view, origin=int(origin), rates=(recorded, float(fps)))
-        elif span and IDLE_FROM not in titles:
+        elif span and IDLE_FROM not in sheet.titles:
             view = View(span[0], span[1]).as_stretch()
         found.append(shown.setdefault((place, view), len(shown)))
     sheet.refuse(problems, "no label is changed")
@@ -259,10 +257,9 @@ def _as_written(
     selection: Tracks, sheet: Sheet, rows: list[tuple[Row, int]], now: list[Row]
 ) -> list[Mapping[str, Any]]:
     """Each episode's labels when `episodes --out` wrote the table. Any other table counts as of now."""
-    titles = {folded(title): title for title in sheet.header}
-    if CHANGES not in titles:
+    if CHANGES not in sheet.titles:
         # Written before the first label, or trimmed since: only a recorded value can be told from an edit.
-        ours = "num_frames" in titles or "source_file" in titles
+        ours = "num_frames" in sheet.titles or "source_file" in sheet.titles
         return [ChainMap(_recorded(held), held) if ours else held for held in now]
     changes = defaultdict(list)
     for change in history(selection, dropped_too=True).itertuples():
@@ -270,7 +267,7 @@ def _as_written(
         changes[change.collection, episode_of(change.episode_id)].append(made)
     written: list[Mapping[str, Any]] = []
     for (row, place), held in zip(rows, now, strict=True):
-        seen = int(next(iter(cells.readings(row[titles[CHANGES]])), 0))
+        seen = int(next(iter(cells.readings(row[sheet.titles[CHANGES]])), 0))
         stretch = view.stretch if (view := selection.views[place]) else None
         own = [each for each in changes[held["collection"], held["episode_id"]] if stretch or not each[0]]
         then = {

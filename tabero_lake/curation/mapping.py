@@ -159,10 +159,9 @@ def _line_up(selection: Tracks) -> None:
     """Arrays that needed no new values may still lie along the frames of an earlier version, or be damaged."""
     with selection.repository.job() as job:
         names = [name for name in selection.pins if name in job.state.collections]
-        if changes := [
-            each for name in names for each in derived.realigned(job, selection.runner, job.snapshot(name))
-        ]:
-            job.commit(lambda state: [change(state) for change in changes])
+        job.commit(
+            *(each for name in names for each in derived.realigned(job, selection.runner, job.snapshot(name)))
+        )
         for name in names:
             restore_older(selection.repository, name, False)
 

@@ -15,7 +15,7 @@ from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import MissingSignal, UnknownName, Unsupported, UsageError
 from tabero_lake.model.bindings import FRAMES_IN, ROW
-from tabero_lake.model.fields import Axis, Field, Meaning
+from tabero_lake.model.fields import Field, Meaning, agreed_meaning
 from tabero_lake.model.values import is_number
 from tabero_lake.store.placement import Placement, rows_shape
 from tabero_lake.store.shards import CHUNK_ROWS, take_runs
@@ -105,23 +105,7 @@ class Joined:
 
     @property
     def meaning(self) -> Meaning:
-        """Only what holds for every episode."""
-        present = [field for field in self.fields if field]
-        descriptions, units, *_ = map(set, zip(*(field.meaning for field in present), strict=True))
-        axes: tuple[Axis, ...] = ()
-        if len({(len(field.shape), len(field.axes)) for field in present}) == 1:
-            first = len(self.shape) - 1 - len(present[0].axes)
-            choices = enumerate(zip(*(field.axes for field in present), strict=True), first)
-            axes = tuple(
-                each[0] if len(set(each)) == 1 else Axis(f"{self.name}_dim{n}") for n, each in choices
-            )
-            axes = axes if first >= 0 else ()
-        differs = "Its meaning differs between episodes; see the conventions in the episode table"
-        return Meaning(
-            descriptions.pop() if len(descriptions) == 1 else differs,
-            units.pop() if len(units) == 1 else "",
-            axes,
-        )
+        return agreed_meaning(self.name, [field for field in self.fields if field], len(self.shape) - 1)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         positions = np.searchsorted(self.ends, rows, "right")

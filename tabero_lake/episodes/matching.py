@@ -19,7 +19,6 @@ KEYS = ("episode_id", "episode_index")
 
 def positions(selection: Tracks, sheet: Sheet, problems: list[str]) -> list[int | None]:
     """Each row's position in the selection. The id decides where a row has both, since `drop` renumbers."""
-    titles = {folded(title): title for title in sheet.header}
     known: dict[tuple[Any, ...], dict[tuple[str, int], int]] = defaultdict(dict)
     table = selection.table
     for position, (name, id_, index) in enumerate(
@@ -30,7 +29,7 @@ def positions(selection: Tracks, sheet: Sheet, problems: list[str]) -> list[int 
                 known[collection, key].setdefault((name, index), position)
     found: list[int | None] = []
     for number, row in sheet.rows:
-        collection, id_, index = (row.get(titles.get(key, "")) for key in ("collection", *KEYS))
+        collection, id_, index = (row.get(sheet.titles.get(key, "")) for key in ("collection", *KEYS))
         collection, id_ = (
             "" if cell is None else str(cells.parsed(cell, "text")).strip() for cell in (collection, id_)
         )
@@ -56,31 +55,30 @@ def listed(selection: Tracks, sheet: Sheet) -> Tracks:
     problems: list[str] = []
     places = positions(selection, sheet, problems)
     sheet.refuse(problems, "nothing is selected")
-    titles = {folded(title): title for title in sheet.header}
-    if START in titles and ORIGIN in titles and ORIGIN not in selection.table:
+    if START in sheet.titles and ORIGIN in sheet.titles and ORIGIN not in selection.table:
         raise UsageError(
             "a table cannot select a resampled view; narrow the view itself, with `where` or a mask"
         )
-    ends = (START, STOP) if START in titles else ("start", "stop")
+    ends = (START, STOP) if START in sheet.titles else ("start", "stop")
     # Demos may have attributes by these names, which come back with any table of episodes.
-    if not set(ends) <= titles.keys() or (
-        "num_frames" in titles and set(ends) <= set(map(folded, selection.table))
+    if not set(ends) <= sheet.titles.keys() or (
+        "num_frames" in sheet.titles and set(ends) <= set(map(folded, selection.table))
     ):
         return selection[np.array(list(dict.fromkeys(places)), int)]
     bounds = []
     for number, row in sheet.rows:
         try:
-            bounds.append([int(cells.parsed(row[titles[key]], "integer")) for key in ends])
+            bounds.append([int(cells.parsed(row[sheet.titles[key]], "integer")) for key in ends])
         except cells.BadCell as error:
             problems.append(f"row {number}, {' or '.join(ends)}: {error}")
     sheet.refuse(problems, "nothing is selected")
     chosen = selection.stretches(
         np.array(places, int), [start for start, _ in bounds], [stop for _, stop in bounds]
     )
-    if STRETCH not in titles:
+    if STRETCH not in sheet.titles:
         return chosen
     return chosen.viewed(
-        replace(view_of(episode), stretch=stretch_in(row[titles[STRETCH]], episode))
+        replace(view_of(episode), stretch=stretch_in(row[sheet.titles[STRETCH]], episode))
         for (_, row), episode in zip(sheet.rows, chosen, strict=True)
     )
 

@@ -16,7 +16,7 @@ from tabero_lake.episodes.track import Extras, Track
 from tabero_lake.errors import EpisodeIndexError, LakeError, Unsupported, UsageError, unknown_name, warn
 from tabero_lake.model.bindings import DERIVED, SIGNAL
 from tabero_lake.model.views import OF_VIEW, View
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.cluster import Runner
 from tabero_lake.store.pinned import Pinned
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Snapshot
@@ -425,8 +425,8 @@ def in_runs(
 ) -> list[Result]:
     """`work` gives a result for each of a run of episodes. They are computed on Dask, and come back in order."""
     listed = list(tracks)
-    runs = batches(listed, (track.num_frames for track in listed), frames_per_task or _FRAMES_PER_TASK)
-    return [result for run in runner.map(work, runs, label) for result in run]
+    frames = (track.num_frames for track in listed)
+    return runner.in_batches(work, listed, frames_per_task or _FRAMES_PER_TASK, label, frames)
 
 
 def for_each(

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tabero_lake.errors import DamagedLake
 from tabero_lake.model.fields import Field
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.video import VideoReader
 from tabero_lake.sources import files
@@ -53,8 +53,9 @@ class Succession(NamedTuple):
 def with_marks(snapshot: Snapshot, runner: Runner) -> Records:
     """Its records, where those of an earlier format have gained their marks."""
     records, unmarked = snapshot.records.copy(), [each for each in snapshot.episodes if not each.record.mark]
-    runs = batches(unmarked, [each.num_frames for each in unmarked], _TASK_FRAMES)
-    marks = (mark for run in runner.map(marks_of, runs, "Comparing") for mark in run)
+    marks = runner.in_batches(
+        marks_of, unmarked, _TASK_FRAMES, "Comparing", (each.num_frames for each in unmarked)
+    )
     for episode, mark in zip(unmarked, marks, strict=True):
         records.episodes[episode.index] = replace(episode.record, mark=mark)
     return records
@@ -75,8 +76,7 @@ def are_continued(pairs: Sequence[Succession], runner: Runner) -> list[bool]:
 
 
 def looks(subjects: Sequence[StoredEpisode | Mapping[str, VideoSource]], runner: Runner) -> list[Look]:
-    runs = batches(subjects, [1] * len(subjects), 32)
-    return [look for run in runner.map(_looks, runs, "Comparing videos") for look in run]
+    return runner.in_batches(_looks, subjects, 32, "Comparing videos")
 
 
 def look_alike(first: Look, second: Look) -> bool:
@@ -94,7 +94,7 @@ def _in_tasks(
 ) -> list[Result]:
     sizes = [sum(field.nbytes for field in own) for own in fields]
     limit = min(_TASK_BYTES, max(_TASK_BYTES // 16, sum(sizes) // (2 * runner.workers)))
-    return [result for run in runner.map(work, batches(items, sizes, limit), "Comparing") for result in run]
+    return runner.in_batches(work, items, limit, "Comparing", sizes)
 
 
 def _stored_contents(episodes: list[StoredEpisode]) -> list[Content | None]:

@@ -57,12 +57,7 @@ def copy(selection: Tracks, target: Repository, *, restore: bool = False) -> Cop
             )
             changes += carried_results(job, runner, selection.pins[name], merge, now)
         changes += [_carried_set(job, selection, part, merges) for part in new_sets]
-
-        def change(state: State) -> None:
-            for each in changes:
-                each(state)
-
-        state = job.commit(change) if changes else job.state
+        state = job.commit(*changes)
     counts = sum((merge.counts for merge in merges.values()), Counter[str]())
     if counts["kept"]:
         warn(

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import DamagedLake, UsageError
@@ -16,7 +17,6 @@ from tabero_lake.store.episode import StoredEpisode
 from tabero_lake.store.job import Job
 from tabero_lake.store.records import DroppedRecord, Records
 from tabero_lake.store.snapshot import Snapshot
-from tabero_lake.store.state import State
 from tabero_lake.store.view import LakeView
 
 
@@ -46,14 +46,7 @@ def drop(job: Job, selection: Tracks) -> Dropped:
     snapshots = [_without(job, job.snapshot(name), set(ids), selection.runner) for name, ids in gone.items()]
 
     arrays = [each for snapshot in snapshots for each in derived.realigned(job, selection.runner, snapshot)]
-
-    def change(state: State) -> None:
-        for snapshot in snapshots:
-            job.store_version(state, snapshot)
-        for publish in arrays:
-            publish(state)
-
-    state = job.commit(change) if snapshots else job.state
+    state = job.commit(*(partial(job.store_version, snapshot=each) for each in snapshots), *arrays)
     return Dropped(gone, {name: state.collections[name].current.number for name in gone})
 
 

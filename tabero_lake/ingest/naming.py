@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,7 +36,6 @@ from tabero_lake.recipes.signals import openness, signal
 from tabero_lake.store.job import Job
 from tabero_lake.store.repository import Repository
 from tabero_lake.store.snapshot import Manifest, Snapshot
-from tabero_lake.store.state import State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,13 +183,7 @@ def name_signals(job: Job, repository: Repository, chosen: dict[str, set[str] | 
         if (manifest := with_named(base.manifest, tidy, job.id, ids)) != base.manifest:
             snapshots.append(job.write_snapshot(name, base.records, manifest))
             check_named(job, repository, snapshots[-1], tidy, ids)
-
-    def change(state: State) -> None:
-        for snapshot in snapshots:
-            job.store_version(state, snapshot)
-
-    if snapshots:
-        job.commit(change)
+    job.commit(*(partial(job.store_version, snapshot=each) for each in snapshots))
 
 
 def check_named(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.model.fields import Axis, Field, Layout, Meaning
+from tabero_lake.model.fields import Field, Layout, agreed_meaning
 from tabero_lake.model.values import BYTES, TEXT, stored_type
 from tabero_lake.sources import limits
 from tabero_lake.store.dimensions import (
@@ -300,7 +300,7 @@ def _column(
     else:
         spec = spec.for_appends(item_bytes, per_episode=leading == EPISODE)
 
-    meaning = _agreed_meaning(name, variants, len(row_shape))
+    meaning = agreed_meaning(name, variants, len(row_shape))
     clocks = (field.clock for field in variants)
     leading = leading or dimensions.of_stream(name, clocks, np.stack([extent.episodes, extent.rows]))
     dims = (leading, *dimensions.of(name, row_shape, meaning.axes))
@@ -387,26 +387,3 @@ def _common_type(fields: Sequence[Field]) -> str | None:
         return types.pop() if len(types) == 1 else None
     common = np.result_type(*types)
     return None if common.kind in "fc" and any(field.huge_integers for field in fields) else common.name
-
-
-def _agreed_meaning(name: str, variants: Sequence[Field], row_axes: int) -> Meaning:
-    """Only what holds for every episode."""
-
-    def agreed(choices: Iterable[str]) -> str:
-        return found.pop() if len(found := set(choices)) == 1 else ""
-
-    axes: tuple[Axis, ...] = ()
-    if (
-        len({(len(field.shape), len(field.axes)) for field in variants}) == 1
-        and len(variants[0].axes) <= row_axes
-    ):
-        first = row_axes - len(variants[0].axes)
-        by_position = enumerate(zip(*(field.axes for field in variants), strict=True), first)
-        axes = tuple(
-            each[0] if len(set(each)) == 1 else Axis(f"{name}_dim{number}") for number, each in by_position
-        )
-    meanings = [field.meaning for field in variants]
-    description = agreed(meaning.description for meaning in meanings)
-    if not description and any(meaning.description for meaning in meanings):
-        description = "Its meaning differs between episodes; see the conventions in the episode table"
-    return Meaning(description, agreed(meaning.units for meaning in meanings), axes)

@@ -13,7 +13,7 @@ from tabero_lake.ingest.draft import Draft
 from tabero_lake.ingest.report import Outcome
 from tabero_lake.ingest.scan import CHANGED_WHILE_READ
 from tabero_lake.model.videos import Video
-from tabero_lake.runtime.cluster import Runner, batches
+from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 from tabero_lake.runtime.video import VideoInfo, VideoReader
 from tabero_lake.sources import files, limits
@@ -81,9 +81,8 @@ def attach_videos(draft: Draft, folder: Location, version: str, runner: Runner) 
                     )
                 )
 
-    runs = batches(list(by_file.values()), map(len, by_file.values()), _VIDEOS_PER_TASK)
-    strays = _strays(draft)
-    results = (result for run in runner.map(_copy_all, runs, "Copying videos") for result in run)
+    strays, each_file = _strays(draft), list(by_file.values())
+    results = runner.in_batches(_copy_all, each_file, _VIDEOS_PER_TASK, "Copying videos", map(len, each_file))
     for copy, result in zip((copy for copies in by_file.values() for copy in copies), results, strict=True):
         if isinstance(result, Video) and (owner := _other_owner(draft, copy, result, strays)):
             result = f"it shows {owner}, whose demo no longer has this number; rename or record it again"

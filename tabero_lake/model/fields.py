@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -111,6 +112,29 @@ class Field(NamedTuple):
 
 
 Layout = tuple[Field, ...]
+
+
+def agreed_meaning(name: str, variants: Sequence[Field], row_axes: int) -> Meaning:
+    """Only what holds for the field in every episode."""
+
+    def agreed(choices: Iterable[str]) -> str:
+        return found.pop() if len(found := set(choices)) == 1 else ""
+
+    axes: tuple[Axis, ...] = ()
+    if (
+        len({(len(field.shape), len(field.axes)) for field in variants}) == 1
+        and len(variants[0].axes) <= row_axes
+    ):
+        first = row_axes - len(variants[0].axes)
+        by_position = enumerate(zip(*(field.axes for field in variants), strict=True), first)
+        axes = tuple(
+            each[0] if len(set(each)) == 1 else Axis(f"{name}_dim{number}") for number, each in by_position
+        )
+    meanings = [field.meaning for field in variants]
+    description = agreed(meaning.description for meaning in meanings)
+    if not description and any(meaning.description for meaning in meanings):
+        description = "Its meaning differs between episodes; see the conventions in the episode table"
+    return Meaning(description, agreed(meaning.units for meaning in meanings), axes)
 
 
 def layout_to_json(layout: Layout) -> list[dict[str, Any]]:

@@ -97,6 +97,18 @@ class Runner:
                     return list(scheduler(tasks, list(tasks), callbacks=callbacks))
             return _run_locally(self._local_workers, tasks, bar.update)
 
+    def in_batches(
+        self,
+        work: Callable[[list[Item]], list[Result]],
+        items: Sequence[Item],
+        budget: float,
+        label: str,
+        weights: Iterable[float] | None = None,
+    ) -> list[Result]:
+        """What `work` gives for each of the `batches`, end to end. Without `weights`, an item weighs 1."""
+        runs = batches(items, [1] * len(items) if weights is None else weights, budget)
+        return [result for run in self.map(work, runs, label) for result in run]
+
     def check_visible(self, paths: Iterable[PathLike]) -> None:
         """On a cluster, fail now unless every worker can run our tasks and see every path. So must later ones."""
         if client := _client_of(self._scheduler()):

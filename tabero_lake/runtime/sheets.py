@@ -40,6 +40,11 @@ class Sheet:
     separator: str = ""
     typed: bool = False  # its source tells text from numbers, and no spreadsheet has respelt it
 
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """By their `folded` spelling."""
+        return {folded(title): title for title in self.header}
+
     def type_of(self, title: str) -> str:
         given = [row[title] for _, row in self.rows if row[title] is not None]
         is_text = self.typed and all(isinstance(cell, str) for cell in given)

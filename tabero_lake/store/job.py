@@ -237,8 +237,10 @@ class Job(LakeView):
         kind, name = self.holding(name, graph=graph)
         self.commit(lambda state: state.forget(kind, name))
 
-    def commit(self, change: Callable[[State], object]) -> State:
-        """Apply `change` to the latest state, again if another writer comes first, and publish all in one step."""
+    def commit(self, *changes: Callable[[State], object]) -> State:
+        """Apply them to the latest state, again if another writer comes first, and publish all in one step."""
+        if not changes:
+            return self.state
         self._check_writable()
         committed_before = self._may_have_committed
 
@@ -248,7 +250,8 @@ class Job(LakeView):
             before, sets = past.remembered(state), dict(state.sets)
             versions = {name: entry.current for name, entry in before.collections.items()}
             results = {name: entry.results for name, entry in before.collections.items()}
-            change(state)
+            for change in changes:
+                change(state)
             new_sets = [frozen for name, frozen in state.sets.items() if frozen is not sets.get(name)]
             self._secure([pin for frozen in new_sets for pin in frozen.pins.items()], before)
             self._bring_up_to_date(state)

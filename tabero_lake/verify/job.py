@@ -98,8 +98,7 @@ class _Checker:
         except DamagedLake as error:
             unlisted.append(Problem(name, "error", "", f"{error}; the files that it lists were not checked"))
         unread = [each for each in dict.fromkeys(expected) if each not in self._faults]
-        runs = batches(unread, [1] * len(unread), _FILES_PER_TASK)
-        faults = [fault for run in self._runner.map(faults_of, runs, "Verifying") for fault in run]
+        faults = self._runner.in_batches(faults_of, unread, _FILES_PER_TASK, "Verifying")
         self._faults |= zip(unread, faults, strict=True)
         self.files += len(unread)
         faulty = [each for each in expected if self._faults[each]]
