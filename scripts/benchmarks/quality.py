@@ -182,9 +182,7 @@ def _policy(bench: Bench, dataset: Dataset) -> None:
     try:
         pusht.simulator()
     except ImportError:
-        return bench.row(
-            "Push-T simulator", "skipped: pip install 'tabero-lake[sim]', which brings gym-pusht"
-        )
+        return bench.row("Push-T simulator", "skipped: pip install '.[sim]', which brings gym-pusht")
     seeds, count = (range(1), 2) if bench.small else (range(100, 103), 200)
     for title, faults, least in (("noise, bias and lag", FAULTS[:3], 0.2), ("nothing", (), 0)):
         shares = []

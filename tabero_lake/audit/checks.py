@@ -59,7 +59,7 @@ def _inspect(loaded: Loaded) -> tuple[list[Fault], Fingerprint]:
     faults = [fault for check in _IN_BLOCKS for fault in check(loaded, signals)]
     faults += streams.non_finite(episode, signals)
     faults += [fault for check in _OF_SIZES for fault in check(episode, signals)]
-    read = {arm.field_of(signal) for arm in (signals, *signals.arms.values()) for signal in SIGNALS}
+    read = {arm.field_of(signal) for arm in signals.holders for signal in SIGNALS}
     if (
         episode.num_frames > MOST_FRAMES
         or sum(episode.fields[name].nbytes for name in read if name in episode.fields) > MOST_SIGNAL_BYTES

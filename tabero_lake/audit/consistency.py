@@ -66,7 +66,7 @@ def blocks(episode: Track, name: str) -> Iterator[tuple[int, np.ndarray]]:
 
 def non_finite_signals(episode: Track, signals: Signals) -> Iterator[Fault]:
     """Of those that a user has named from something other than a field, which `non_finite` never reads."""
-    for holder in (signals, *signals.arms.values()):
+    for holder in signals.holders:
         computed = [
             name for name in SIGNALS if (source := holder.field_of(name)) and source not in episode.fields
         ]

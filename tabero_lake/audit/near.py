@@ -82,8 +82,8 @@ def _copies(runner: Runner, motions: list[_Motion]) -> list[tuple[_Motion, _Moti
         for part, whole, start in matches
         if motions[part] is not run[whole]
     ]
-    groups = batches(pairs, (2 * whole.episode.num_frames for _, whole, *_ in pairs), _FRAMES_PER_TASK)
-    return list(chain(*runner.map(_confirmed, groups, "Confirming")))
+    frames = (2 * whole.episode.num_frames for _, whole, *_ in pairs)
+    return runner.in_batches(_confirmed, pairs, _FRAMES_PER_TASK, "Confirming", frames)
 
 
 def _read(motions: Iterable[_Motion]) -> list[np.ndarray]:

@@ -83,7 +83,7 @@ def _state_units(bound: Bound) -> dict[int, str]:
     """The columns of a dataset's own state that are named as joints or a position in another unit."""
     units = {
         cell: binding.unit
-        for arm in (bound, *bound.arms.values())
+        for arm in bound.holders
         for name in ("joints", "ee_position")
         if (binding := arm.bound(name)) and binding.unit
         for cell in arm.cells(name)
@@ -285,7 +285,7 @@ def _state(bound: Bound) -> Recipe:
         state = state.then(_scaled_columns, {column: _TO_SI[unit] for column, unit in units.items()})
     if bound.binding("state").corrections:
         return state
-    for arm in (bound, *bound.arms.values()):
+    for arm in bound.holders:
         for name in ("joints", "ee_position", "ee_rotation", "fingers", "gripper_opening"):
             binding = arm.said(name)
             if (

@@ -115,10 +115,9 @@ def _computed(selection: Tracks, tasks: list[np.ndarray]) -> pd.DataFrame:
     pools = _pools(aligned, tasks)
     plans = [plan for pool in pools for plan in _plans(selection, pool)]
     runs = [Run(*([aligned[at] for at in each] for each in plan)) for plan in plans]
-    groups = batches(runs, (selection.frames[own].sum() for own, _ in plans), _FRAMES_PER_TASK)
-    done = [
-        row for group in selection.runner.map(score_runs, groups, "Scoring") for run in group for row in run
-    ]
+    frames = (selection.frames[own].sum() for own, _ in plans)
+    scored = selection.runner.in_batches(score_runs, runs, _FRAMES_PER_TASK, "Scoring", frames)
+    done = [row for run in scored for row in run]
     positions = [at for own, _ in plans for at in own]
     rows = pd.DataFrame([row for row, _ in done], positions)
     reads = {at: names | _READ_BY_ALL for at, (_, names) in zip(positions, done, strict=True)}

@@ -196,6 +196,6 @@ def _decoder(path: str, codec: dict[str, Any], most: int) -> Callable[[Any], Any
         import imagecodecs
     except ImportError:
         raise Refusal(
-            f"array {path} uses the codec {name}, which needs the codecs extra: pip install 'tabero-lake[codecs]'"
+            f"array {path} uses the codec {name}, which needs an extra: run pip install '.[codecs]' in the checkout"
         ) from None
     return getattr(imagecodecs, f"{picture[1]}_decode")

@@ -51,7 +51,7 @@ def test_a_missing_chunk_is_never_read_as_zeros(lake, folder, tmp_path):
         ("data/state", {"chunks": [2**40, 5]}, "bytes in one chunk"),
         ("data/state", {"chunks": [4, 5]}, "holds 16 values in place of 20"),
         ("meta/episode_ends", {"shape": [2**40]}, "at most 10,000,000"),
-        ("data/img", {"compressor": {"id": "imagecodecs_jpegxl"}}, r"tabero-lake\[codecs\]"),
+        ("data/img", {"compressor": {"id": "imagecodecs_jpegxl"}}, r"\.\[codecs\]"),
     ],
 )
 def test_a_buffer_that_cannot_be_read_says_why(lake, folder, monkeypatch, array, change, cause):
