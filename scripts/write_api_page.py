@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-# The public interface. A class's members after this comment serve the jobs, and are left out.
+# The public interface. A class's methods without a docstring serve the jobs, and are left out.
 PUBLIC = {
     "The lake": (
         "Lake",
@@ -40,8 +40,10 @@ PUBLIC = {
 }
 _HEAD = """# Python reference
 
-This page is written from the docstrings by `scripts/write_api_page.py`. Import from `tabero_lake`,
-`tabero_lake.safety`, `tabero_lake.audit` and `tabero_lake.graph`; the other classes here are only ever returned to you.
+This page lists all that is public, each with the first paragraph of its docstring. `help()` has the rest, as in
+`help(Lake.ingest)`. Import from `tabero_lake`, `tabero_lake.safety`, `tabero_lake.audit` and `tabero_lake.graph`; the
+other classes are only ever returned to you. A parameter `names` of `Lake` takes collections, sets or a selection;
+elsewhere it takes [names](names.md) to read.
 """
 
 
@@ -59,34 +61,37 @@ def page() -> str:
 
 def _entry(thing: Any) -> list[str]:
     if not inspect.isclass(thing):
-        return [f"### {thing.__name__}\n", *_function(_tree(thing), "")]
-    parts = [f"### {thing.__name__}\n", f"{ast.get_docstring(_tree(thing)) or ''}\n"]
-    for owner in (each for each in reversed(thing.__mro__) if each.__module__.startswith("tabero_lake")):
-        body = _tree(owner).body
-        if fields := [
-            node.target.id for node in body if isinstance(node, ast.AnnAssign) and node.target.id[0] != "_"
-        ]:
-            parts.append(
-                textwrap.fill(f"Attributes: {', '.join(f'`{name}`' for name in fields)}.", 120) + "\n"
-            )
-        for node in body:
-            if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and ast.get_docstring(node):
-                parts += _function(node, f"{thing.__name__.lower()}.")
-    return parts
+        return [f"### {thing.__name__}\n", f"{_function(_tree(thing), '')}\n"]
+    owners = [each for each in reversed(thing.__mro__) if each.__module__.startswith("tabero_lake")]
+    body = [node for owner in owners for node in _tree(owner).body]
+    fields = [node.target.id for node in body if isinstance(node, ast.AnnAssign) and node.target.id[0] != "_"]
+    about = _summary(_tree(thing))
+    if fields:
+        about += f" Attributes: {', '.join(f'`{name}`' for name in fields)}."
+    members = "".join(
+        f"- {_function(node, f'{thing.__name__.lower()}.')}\n"
+        for node in body
+        if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and ast.get_docstring(node)
+    )
+    return [f"### {thing.__name__}\n", f"{textwrap.fill(about.strip(), 120)}\n", *filter(None, [members])]
+
+
+def _summary(node: Any) -> str:
+    return " ".join((ast.get_docstring(node) or "").partition("\n\n")[0].split())
 
 
 def _tree(thing: Any) -> Any:
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
-def _function(node: ast.FunctionDef, prefix: str) -> list[str]:
+def _function(node: ast.FunctionDef, prefix: str) -> str:
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
     arguments = ast.unparse(node.args).removeprefix("self").removeprefix("cls").removeprefix(", ")
     is_property = any("property" in ast.unparse(decorator) for decorator in node.decorator_list)
     signature = prefix + node.name + ("" if is_property else f"({arguments})")
-    return [f"**`{signature}`**\n", f"{ast.get_docstring(node) or ''}\n"]
+    return f"**`{signature}`**: {_summary(node)}"
 
 
 if __name__ == "__main__":

@@ -45,8 +45,9 @@ if TYPE_CHECKING:
 
 
 class Lake(Reading):
-    """`root` is a folder or an s3:// URL; by default $TABERO_LAKE_ROOT, else the working folder.
+    """`Lake(root, workers=None, progress=False)` opens the lake in a folder or at an s3:// URL.
 
+    `root` defaults to $TABERO_LAKE_ROOT, else the working folder.
     Jobs run on the current `distributed.Client` if there is one, and otherwise on local processes.
     `workers` asks for that many local processes, and 1 keeps the work in this one. `progress` shows bars.
     Every call sees the latest commit. Wherever a method takes `names`, give collections or sets by name,
