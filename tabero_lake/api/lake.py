@@ -166,7 +166,7 @@ class Lake(Reading):
         msgs: PathLike | None = None,
         recover: bool = False,
     ) -> pipeline.RunReport:
-        """Ingest, score safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
+        """Ingest, measure safety, export to LeRobot and RLDS, and build the graph, with those methods' options.
 
         `where` selects the episodes of the exports and the graph. Their files go to `lerobot/NAME`,
         `rlds/NAME` and `graph/NAME` in `exports`, by default the root's `exports` folder, and replace those
@@ -349,7 +349,7 @@ class Lake(Reading):
         thresholds: ThresholdsLike | None = None,
         out: PathLike | None = None,
     ) -> SafetyResult:
-        """Score these episodes (default: all), and store the results for `where=`.
+        """Judge the safety of these episodes (default: all), and store the results for `where=`.
 
         `threshold_max` and `threshold_rms` limit the peaks of the stored deformation series. `thresholds`
         chooses the per-asset rule, which recomputes deformation from the FEM nodes: give "softvtbench-v1",
@@ -358,14 +358,14 @@ class Lake(Reading):
         unknown. `out` also writes a row per episode as CSV, Parquet or JSON.
         """
         from tabero_lake.runtime.tables import write_table
-        from tabero_lake.safety.job import score
+        from tabero_lake.safety.job import judge
         from tabero_lake.safety.rules import choose_rule
 
         rule = choose_rule(threshold_max, threshold_rms, thresholds)
         check_suffix(out, *TABLE)
         check_not_input(out, [thresholds] if isinstance(thresholds, str | os.PathLike) else [])
         with self._repository.job() as job:
-            result = score(job, self._chosen(job, names), rule)
+            result = judge(job, self._chosen(job, names), rule)
         if out is not None:
             write_table(result.table, out)
         return result

@@ -9,7 +9,7 @@ from tabero_lake.store.snapshot import Rules
 
 
 def _completed(table: Any) -> Any:
-    """Success may have been corrected since an episode was scored."""
+    """Success may have been corrected since an episode was judged."""
     if "safe" not in table:
         return table
     return table.assign(safe_success=(table["success"] & table["safe"]).where(table["safety_rule"].notna()))

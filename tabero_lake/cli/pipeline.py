@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 )
 @cluster_options
 def run(lake: Lake, output: Output, **options: Any) -> None:
-    """Ingest, score, export and build the graph in one go.
+    """Ingest, measure safety, export and build the graph in one go.
 
     --where selects the episodes of the exports and the graph. A step that the data cannot support is
     skipped, with the reason.

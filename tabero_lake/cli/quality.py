@@ -51,7 +51,7 @@ safety_options = stacked(
 @click.option("--out", metavar="FILE", help="Also write a row per episode: .csv, .parquet or .json.")
 @job_options
 def safety(lake: Lake, output: Output, names: tuple[str, ...], during: str | None, **options: Any) -> None:
-    """Score episodes for safety and store the results.
+    """Judge the safety of episodes, and store the results.
 
     Give --thresholds, or both --threshold-max and --threshold-rms. With neither, new episodes follow the
     last rule, and without one only the peaks are measured.

@@ -125,7 +125,7 @@ def _newer(rows: pd.DataFrame, theirs: pd.DataFrame | None) -> pd.DataFrame:
     held = results.looked_up(theirs, list(zip(rows["episode_id"], rows["revision"], strict=True)))
     newer = rows[STORED].to_numpy(object) > held[STORED].to_numpy(object, na_value="")
     if "safe" in rows and "safe" in held:
-        # Scoring without a rule gives no verdict, which is no news to a lake that has one.
+        # Measuring without a rule gives no verdict, which is no news to a lake that has one.
         newer &= (
             rows["safety_rule"].notna().to_numpy() & rows["safe"].notna().to_numpy()
             | held["safe"].isna().to_numpy()

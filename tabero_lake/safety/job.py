@@ -1,4 +1,4 @@
-"""Scores episodes: measures on Dask what has not been measured yet, applies a rule and stores the results."""
+"""Judges episodes: measures on Dask what has not been measured yet, applies a rule and stores the results."""
 
 from __future__ import annotations
 
@@ -67,11 +67,11 @@ _VERDICT = {
 def measured_peaks(job: Job, selection: Tracks) -> tuple[pd.DataFrame, np.ndarray]:
     """The peaks of the selected episodes, and the positions of those that are not stored yet."""
     return values.materialise(
-        job, selection, MEASURES, measures.VERSION, measures.measure_all, measures.COLUMNS, "Scoring"
+        job, selection, MEASURES, measures.VERSION, measures.measure_all, measures.COLUMNS, "Measuring"
     )
 
 
-def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
+def judge(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
     """Without a rule, each verdict that holds is kept, and the rest follow their collection's last rule."""
     episodes = selection.table
     rules = {name: _last_rule(job, selection, name) if rule == NO_RULE else rule for name in selection.pins}
@@ -101,9 +101,9 @@ def score(job: Job, selection: Tracks, rule: Rule) -> SafetyResult:
             entry.about |= {"rule": own.remembered()} if (own := rules[target.collection]) != NO_RULE else {}
 
     if rule != NO_RULE and (count := values.others(job, judged, _identity(rule), set(selection.pins))):
-        warn(f"{count} other episodes keep a verdict by another rule; score those too")
+        warn(f"{count} other episodes keep a verdict by another rule; judge those too")
     if rule != NO_RULE and not judged and any(part.frozen for part in selection.scope.parts):
-        warn("these verdicts are not stored: a set keeps those that it was frozen with. Score its collection")
+        warn("these verdicts are not stored: a set keeps those that it was frozen with. Judge its collection")
     if measured or judged:
         job.commit(change)
     table = episodes[_KEYS + _DESCRIPTION].join(
@@ -135,7 +135,7 @@ def _with_success(results: pd.DataFrame, episodes: pd.DataFrame) -> pd.DataFrame
 
 
 def _last_rule(job: Job, selection: Tracks, name: str) -> Rule:
-    """That of the very set or views if they were scored, and else their collection's."""
+    """That of the very set or views if they were judged, and else their collection's."""
     held = [selection.pins[name].pin.results] if selection.scope.parts[0].frozen else []
     held += [job.state.collections[name].results] if name in job.state.collections else []
     kinds = (OF_VIEW + SAFETY, SAFETY)[:: 1 if any(selection.views) or held[1:] else -1]
