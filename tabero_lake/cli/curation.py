@@ -104,6 +104,7 @@ def map_(
 @click.command()
 @names_argument
 @where_option
+@during_option
 @click.option("--set", "given", multiple=True, metavar="LABEL=VALUE", help="May be repeated.")
 @click.option("--unset", multiple=True, metavar="LABEL", help="Take a label off; its history stays.")
 @click.option(
@@ -124,6 +125,7 @@ def annotate(
     output: Output,
     names: tuple[str, ...],
     where: str | None,
+    during: str | None,
     given: tuple[str, ...],
     unset: tuple[str, ...],
     ranges: tuple[str, ...],
@@ -151,6 +153,8 @@ def annotate(
         raise UsageError(
             "give labels with --set, --range or --unset, or a file with --from, or ask for --history"
         )
+    if during and not values:
+        raise UsageError("--during goes with --set, --range or --unset; a file names its stretches itself")
     if history:
         _show_table(
             output, "changes", lake.label_history(names or None, where=where).astype({"time": str}), out
@@ -162,6 +166,8 @@ def annotate(
         )
     elif not names and where is None:
         raise UsageError("name a collection, or give --where; to label every episode, give --where true")
+    elif during:
+        done = lake.annotate(selected(lake, names, where, during), values)
     else:
         done = lake.annotate(names or None, values, where=where)
     changed = f"Changed {count(done.values, 'value')} of {', '.join(done.labels)} in {count(done.episodes, 'episode')}"

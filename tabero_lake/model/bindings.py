@@ -91,7 +91,7 @@ _WINDOW = re.compile(rf"window=({_NUMBER})s/(\d{{1,4}})")
 _CLOCK = ("times", "time_unit", "rate")
 _CORRECTIONS = {
     "lag": "whole frames, or seconds, as in lag=2 or lag=0.04s",
-    "tare": "a number of frames, as in tare=10",
+    "tare": "a number of rows, as in tare=10",
     "scale": "one number other than 0, as in scale=0.001",
     "offset": "one number, as in offset=-1.5",
     "times": "the field that has each row's time, as in times=ft.time",

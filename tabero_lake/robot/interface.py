@@ -27,15 +27,17 @@ _LARGEST_MIB = 64
 class Interface:
     """Gives a policy on a robot what it had in training, and turns its outputs into the recorder's commands.
 
-    `inputs` are the recorded names that each step must give, `rate` the steps a second, and `warm_up` the first
-    steps that give no observation. `outputs` are what the policy gives, and `commands` what `act` makes of them.
-    `origin` names the set and the versions that it came from.
+    `inputs` are the recorded names that each step must give, and `streams` those of them that come as times and rows.
+    `rate` is the steps a second, and `warm_up` the first steps that give no observation, or None with `streams`.
+    `outputs` are what the policy gives, and `commands` what `act` makes of them. `origin` names the set and the
+    versions that it came from.
     """
 
     def __init__(self, document: dict[str, Any], recipes: Iterable[OwnRecipe]) -> None:
         self._document, self._recipes = document, list(recipes)
         self._wiring = wiring = Wiring(document, self._recipes)
         self.inputs, self.outputs = sorted(wiring.leaves), list(wiring.outputs)
+        self.streams = sorted(wiring.streams)
         self.rate: float | None = document["rate"]
         self.origin: dict[str, Any] = document["origin"]
         self._slots = {
@@ -45,7 +47,8 @@ class Interface:
         entries = (wiring.observations | wiring.outputs).items()
         self._history = {key: history_of(each.need.offsets) for key, each in entries}
         self.reset()
-        self.warm_up = self._rehearse()
+        warm_up = self._rehearse()
+        self.warm_up = None if self.streams else warm_up  # it depends on when a stream's rows come
         self.commands = list(wiring.commands.columns if wiring.commands else self.outputs)
         self.reset()
 

@@ -14,6 +14,8 @@ from tabero_lake.recipes.recipe import BadRows
 
 
 def row_of(name: str, given: Any, form: Mapping[str, Any], camera: Camera | None) -> np.ndarray:
+    if isinstance(given, tuple) and [getattr(each, "ndim", 0) for each in given] == [1, 2]:
+        raise UsageError(f"{name} is read once a step, so give its latest row, and not (times, rows)")
     if camera and camera.binding.storage in ("encoded", "encoded_float32"):
         given = _decoded(name, given, camera)
     row = numbers(name, given, tuple(form["shape"]), form["dtype"], finite=not camera)

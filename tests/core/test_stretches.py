@@ -109,6 +109,15 @@ def test_a_trimmed_or_resampled_episode_is_still_that_episode(soft):
     assert soft.episodes()["keep"].notna().tolist() == [True, False, False] and len(view.where("safe")) == 3
 
 
+def test_stretches_are_labelled_on_the_command_line(bench, trials, cli):
+    lake = bench[0]
+    command = "annotate", "arm", "--during", "trial", "--root", lake.root
+    assert cli(*command, "--where", "recorded_start = 10", "--set", "success=true").exit_code == 0
+    assert trials().episodes()["success"].tolist() == [False, True, False]
+    assert not lake.select("arm")[1].row["success"]
+    assert cli(*command, "--history").exit_code == 2
+
+
 def test_stretches_are_labelled_in_a_spreadsheet_and_chosen_by_that_on_the_command_line(
     bench, trials, cli, tmp_path
 ):

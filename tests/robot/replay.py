@@ -44,6 +44,6 @@ def assert_replays(robot, samples, episode, outputs=("signal.action",), steps=No
             assert_observed(observation, by_frame[frame], outputs)
             if outputs:
                 commands[frame] = robot.act({name: by_frame[frame][name] for name in outputs})
-        assert observation is not None or frame < robot.warm_up or steps
+        assert observation is not None or steps or frame < robot.warm_up
     assert commands or not outputs
     return commands

@@ -184,6 +184,14 @@ def test_a_stream_at_its_own_rate(tmp_path, correction, end):
     assert len(assert_replays(robot, samples, selection[0], steps=steps)) > 20
     with pytest.raises(LakeError, match=r"ft.values is read at its own rate, so give \(times, rows\)"):
         robot.observe(steps[0] | {"ft.values": values[0]}, 5)
+    assert robot.streams == ["ft.values"] and robot.warm_up is None
+
+
+def test_a_stream_that_is_read_once_a_frame_takes_one_row(tmp_path):
+    robot = new_lake(tmp_path, named=NAMED).select("c").samples({"signal.wrench": 0}).interface()
+    assert robot.streams == []
+    with pytest.raises(LakeError, match="give its latest row"):
+        robot.observe({"ft.values": (np.zeros(3), np.zeros((3, 6)))})
 
 
 def test_a_long_run_keeps_only_what_it_needs(soft):
