@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from tabero_lake.neighbours.approx import approximate, is_faster
 from tabero_lake.neighbours.copies import copies_among
 from tabero_lake.neighbours.exact import nearest
 from tabero_lake.scoring.steps import Steps
@@ -120,9 +119,7 @@ class _Task:
 
     def _neighbours(self, points: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
         among = self._among[:: -(-len(self._among) // REFERENCE_STEPS)]
-        quicker = len(among) == len(points) and is_faster(*points.shape)
-        found = approximate(points, labels, _NEIGHBOURS, np.random.default_rng(0)) if quicker else None
-        return nearest(points, labels, _NEIGHBOURS, queries, among) if found is None else found[queries]
+        return nearest(points, labels, _NEIGHBOURS, queries, among)
 
     def _earlier(self, rows: np.ndarray) -> np.ndarray:
         """Each step's predecessor. A demo's first stands for its own."""

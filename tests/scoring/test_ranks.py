@@ -9,7 +9,6 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tabero_lake import Lake, LakeWarning
-from tabero_lake.neighbours import approx
 from tabero_lake.scoring import comparing
 from tests.recorders import write_generic
 from tests.scoring.demos import lake_of, late, reach, with_actions
@@ -117,15 +116,6 @@ def test_a_task_that_outgrows_its_reference_is_ranked_alike_by_any_workers(tmp_p
     one, two = (Lake(tmp_path / root, workers=n).score().table for root, n in (("root", 1), ("again", 2)))
     pd.testing.assert_frame_equal(one, two, check_exact=True)
     assert sorted(one.nsmallest(6, "quality").index) == [0, 10, 20, 30, 40, 50]
-
-
-@pytest.mark.slow
-def test_the_approximate_search_gives_nearly_the_same(tmp_path, monkeypatch):
-    demos = list(map(reach, range(30)))
-    exact = lake_of(tmp_path / "exact", demos).score().table
-    monkeypatch.setitem(approx.FASTER_FROM, 0, 0)
-    found = lake_of(tmp_path, demos).score().table
-    assert found["score_novelty"].tolist() == pytest.approx(exact["score_novelty"].tolist(), rel=0.05)
 
 
 def test_ranks_follow_from_the_demos_and_not_from_their_file(tmp_path, monkeypatch):
