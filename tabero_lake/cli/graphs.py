@@ -23,10 +23,10 @@ _CONVERTED = {
 
 knn_option = click.option(
     "--knn",
-    type=click.Choice(["auto", "exact", "approx"], case_sensitive=False),
+    type=click.Choice(["auto", "exact", "approx", "pynndescent"], case_sensitive=False),
     default="auto",
     show_default=True,
-    help="The graph's neighbour search. approx uses pynndescent, which compiles for minutes, once.",
+    help="The graph's neighbour search. pynndescent is approximate too, and compiles for minutes, once.",
 )
 
 

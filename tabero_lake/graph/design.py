@@ -11,7 +11,7 @@ from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.graph.constants import Constants, whole_number
 from tabero_lake.model.text import listed, names_in
 
-METHODS = ("auto", "exact", "approx")
+METHODS = ("auto", "exact", "approx", "pynndescent")
 _CONSTANTS = [field.name for field in fields(Constants)]
 _OPTIONS = [*_CONSTANTS, "on", "dims", "one_pool", "arm"]
 

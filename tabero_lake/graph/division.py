@@ -3,16 +3,9 @@
 import numpy as np
 
 from tabero_lake.neighbours.exact import NONE
-from tabero_lake.neighbours.recall import brute_force
 
 # It does not follow the workers, or their number would change the graph.
 PART_NODES = 100_000
-
-_PROBES_PER_PART = 200
-_KEPT_AT_A_CUT = 0.998
-_MOST_OVERLAP = 1.7
-
-Part = tuple[np.ndarray, np.ndarray]  # the points that it answers for, and those among which it looks
 
 
 def settle_twins(points: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,35 +32,11 @@ def settle_twins(points: np.ndarray, labels: np.ndarray, k: int) -> tuple[np.nda
     return found, np.flatnonzero(stays)
 
 
-def divide(
-    points: np.ndarray, labels: np.ndarray, k: int, rng: np.random.Generator, overlap: bool
-) -> list[Part]:
-    """Halve the points across their widest direction, until the parts are small.
-
-    With `overlap`, a part also looks as far beyond each cut as nearly all true neighbours of some probes lie.
-    Points that would overlap almost wholly stay together.
-    """
-    everything = np.arange(len(points))
-    if len(points) <= PART_NODES:
-        return [(everything, everything)]
-    count = min(len(points), _PROBES_PER_PART * -(-len(points) // PART_NODES)) if overlap else 0
-    probes = rng.choice(len(points), count, replace=False)
-    neighbours = brute_force(points, labels, points[probes], labels[probes], k)
-
-    def halve(own: np.ndarray, among: np.ndarray) -> list[Part]:
-        if len(own) <= PART_NODES:
-            return [(own, among)]
-        sample = points[rng.choice(own, 1000)].astype(np.float64)
-        widest = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][0]
-        along = points @ widest.astype(points.dtype)
-        lower, upper = np.array_split(own[np.argsort(along[own], kind="stable")], 2)
-        halves = []
-        for half, outward in ((np.sort(lower), along), (np.sort(upper), -along)):
-            theirs = neighbours[np.isin(probes, half)]
-            reach = np.quantile(outward[theirs[theirs != NONE]], _KEPT_AT_A_CUT) if theirs.size else -np.inf
-            halves.append((half, among[outward[among] <= max(reach, outward[half].max())]))
-        if overlap and sum(len(seen) for _, seen in halves) > _MOST_OVERLAP * len(among):
-            return [(own, among)]
-        return [part for half in halves for part in halve(*half)]
-
-    return halve(everything, everything)
+def divide(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Halve these rows across their widest direction until the parts are small. Nearby queries share work."""
+    if len(rows) <= PART_NODES:
+        return [rows]
+    sample = points[rng.choice(rows, 1000)].astype(np.float64)
+    widest = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][0]
+    ordered = rows[np.argsort(points[rows] @ widest.astype(points.dtype), kind="stable")]
+    return [part for half in np.array_split(ordered, 2) for part in divide(points, np.sort(half), rng)]

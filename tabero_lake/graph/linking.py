@@ -12,8 +12,8 @@ from tabero_lake.graph.design import Design
 from tabero_lake.graph.division import divide, settle_twins
 from tabero_lake.graph.edges import PoolEdges, pool_edges
 from tabero_lake.graph.pools import Plan, Pool, Stored, plan_pools, read_pools
-from tabero_lake.neighbours.approx import approximate, is_faster, is_possible
-from tabero_lake.neighbours.compiling import announce_compilation
+from tabero_lake.neighbours.approx import Index, approximate, build_index, is_faster
+from tabero_lake.neighbours.descent import SPARE_LINKS, announce_compilation, descend
 from tabero_lake.neighbours.exact import NONE, nearest, one_thread
 from tabero_lake.neighbours.recall import count_hits
 from tabero_lake.runtime.cluster import Runner, batches
@@ -21,6 +21,9 @@ from tabero_lake.runtime.location import Location
 from tabero_lake.store.scratch import Spill, Spilled, spilling
 
 _NODES_PER_TASK = 8_000
+_PROBES = 200
+# Above the promised 0.95 by more than the probes' sampling error.
+_LEAST_RECALL = 0.97
 
 
 class Linked(NamedTuple):
@@ -35,24 +38,20 @@ class Linked(NamedTuple):
 
 
 class _Divided(NamedTuple):
-    """A pool that waits for its parts. Those number its `searched` rows, which are all but the twins."""
+    """A pool that waits for its `parts`. Those number its `searched` rows, which are all but the twins."""
 
     plan: Plan
-    approx: bool
     pool: list[Spilled]
     settled: Spilled
     searched: Spilled
-    parts: list[tuple[Spilled, Spilled]]
-
-
-class _Answer(NamedTuple):
-    rows: Spilled
-    found: Spilled
-    approx: bool
+    parts: list[Spilled]
+    cells: tuple[Spilled, Spilled, int] | None
 
 
 def link(stored: Stored, design: Design, scratch: Location, runner: Runner) -> list[Linked]:
     plans = plan_pools(stored, design, runner)
+    if design.knn == "pynndescent":
+        announce_compilation(runner)
     groups = batches(plans, [plan.size for plan in plans], _NODES_PER_TASK)
     # Largest first, so that no worker is left alone with a long task at the end.
     groups.sort(key=lambda group: -max(plan.size for plan in group))
@@ -62,8 +61,6 @@ def link(stored: Stored, design: Design, scratch: Location, runner: Runner) -> l
         for each in some
     ]
     divided = [result for result in results if isinstance(result, _Divided)]
-    if any(pool.approx for pool in divided):
-        announce_compilation(runner)
     parts = [(pool, number) for pool in divided for number in range(len(pool.parts))]
     answers = iter(runner.map(partial(_search_part, design, scratch), parts, "Searching"))
     answered = [(pool, [next(answers) for _ in pool.parts]) for pool in divided]
@@ -98,58 +95,77 @@ def _link_or_divide(plan: Plan, pool: Pool, design: Design, spill: Spill) -> Lin
     else:
         found, searched = np.full((plan.size, plan.k), NONE, np.int32), np.arange(plan.size)
     points, labels = pool.points[searched], pool.labels[searched]
-    wanted = design.knn == "approx" or (design.knn == "auto" and is_faster(*points.shape))
-    approx = wanted and is_possible(len(points), plan.k)
-    parts = divide(points, labels, plan.k, np.random.default_rng([design.seed, plan.rel, plan.key]), approx)
-    if approx or len(parts) > 1:
-        places = [(spill(own), spill(among)) for own, among in parts]
-        return _Divided(plan, approx, [spill(array) for array in pool], spill(found), spill(searched), places)
-    _fill(found, searched, _renumbered(nearest(points, labels, plan.k), searched))
-    return _finish(plan, pool, found, "exact", design, spill)
+    rng, everything = np.random.default_rng([design.seed, plan.rel, plan.key]), np.arange(len(points))
+    method = design.knn if len(points) > 2 * (plan.k + SPARE_LINKS) else "exact"
+    if method == "auto":
+        method = "approx" if is_faster(*points.shape) else "exact"
+    index = build_index(points, labels, plan.k, rng) if method == "approx" else None
+    near: np.ndarray | None
+    if method == "pynndescent":  # which answers for all points at once
+        near = descend(points, labels, plan.k, rng)
+    elif len(parts := divide(points, everything, rng)) > 1:
+        spilled = index and (spill(index.members), spill(index.bounds), index.visits)
+        arrays = list(map(spill, pool))
+        return _Divided(plan, arrays, spill(found), spill(searched), list(map(spill, parts)), spilled)
+    else:
+        near = approximate(points, labels, plan.k, everything, index) if index else None
+    near, approx = _completed(points, labels, plan.k, everything, near, rng)
+    _fill(found, searched, everything, near)
+    return _finish(plan, pool, found, approx, design, spill)
 
 
-def _search_part(design: Design, scratch: Location, task: tuple[_Divided, int]) -> _Answer:
-    divided, number = task
-    plan, searched = divided.plan, divided.searched.read()
-    _, points, labels, _ = (array.read() for array in divided.pool)
-    points, labels = points[searched], labels[searched]
-    own, among = (array.read() for array in divided.parts[number])
-    found, rng = np.full((len(own), plan.k), NONE, np.int32), [design.seed, plan.rel, plan.key, number]
+def _search_part(design: Design, scratch: Location, task: tuple[_Divided, int]) -> tuple[Spilled, bool]:
+    (plan, pool, _, searched, parts, index), number = task
+    rows, own = searched.read(), parts[number].read()
+    _, points, labels, _ = (array.read() for array in pool)
+    points, labels, near = points[rows], labels[rows], None
+    rng = np.random.default_rng([design.seed, plan.rel, plan.key, number + 1])
     with one_thread(), spilling(scratch / f"part-{plan.rel}-{plan.key}-{number}") as spill:
-        near = (
-            approximate(points[among], labels[among], plan.k, np.random.default_rng(rng))
-            if divided.approx
-            else None
-        )
-        if near is not None:
-            found = _renumbered(near[among.searchsorted(own)], among)
-        # All of them if the search is exact or its recall fell short; else those that met too few neighbours.
-        if len(short := np.flatnonzero(found[:, -1] == NONE)):
-            found[short] = nearest(points, labels, plan.k, own[short])
-        return _Answer(spill(searched[own]), spill(_renumbered(found, searched)), near is not None)
+        if index:
+            near = approximate(points, labels, plan.k, own, Index(index[0].read(), index[1].read(), index[2]))
+        near, approx = _completed(points, labels, plan.k, own, near, rng)
+        return spill(near), approx
 
 
-def _join_parts(design: Design, scratch: Location, task: tuple[_Divided, list[_Answer]]) -> Linked:
-    divided, answers = task
-    plan, found = divided.plan, divided.settled.read().copy()
-    for answer in answers:
-        _fill(found, answer.rows.read(), answer.found.read())
-    method = "approx" if any(answer.approx for answer in answers) else "exact"
+def _completed(
+    points: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    queries: np.ndarray,
+    near: np.ndarray | None,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, bool]:
+    """The approximate neighbours, `near`, if they are good enough, and else the exact ones; and which it is."""
+    if near is not None:
+        # A point that met too few legal neighbours must still get those there are.
+        if len(short := np.flatnonzero(near[:, -1] == NONE)):
+            near[short] = nearest(points, labels, k, queries[short])
+        probes = rng.permutation(len(queries))[:_PROBES]
+        hits, wanted = count_hits(points, labels, queries[probes], near[probes])
+        if hits >= _LEAST_RECALL * wanted:
+            return near, True
+    return nearest(points, labels, k, queries), False
+
+
+def _join_parts(
+    design: Design, scratch: Location, task: tuple[_Divided, list[tuple[Spilled, bool]]]
+) -> Linked:
+    (plan, pool, settled, searched, parts, _), answers = task
+    found, rows = settled.read().copy(), searched.read()
+    for own, (near, _) in zip(parts, answers, strict=True):
+        _fill(found, rows, own.read(), near.read())
+    approx = any(approx for _, approx in answers)
     with one_thread(), spilling(scratch / f"joined-{plan.rel}-{plan.key}") as spill:
-        return _finish(plan, Pool(*(array.read() for array in divided.pool)), found, method, design, spill)
+        return _finish(plan, Pool(*(array.read() for array in pool)), found, approx, design, spill)
 
 
-def _finish(plan: Plan, pool: Pool, found: np.ndarray, method: str, design: Design, spill: Spill) -> Linked:
-    hits, wanted = count_hits(pool.points, pool.labels, found, pool.sample)
+def _finish(plan: Plan, pool: Pool, found: np.ndarray, approx: bool, design: Design, spill: Spill) -> Linked:
+    hits, wanted = count_hits(pool.points, pool.labels, pool.sample, found[pool.sample])
     edges = pool_edges(plan.rel, pool, found, design.constants.kernel_bw, spill)
-    return Linked(plan.rel, edges, method, len(pool.sample), hits, wanted)
+    return Linked(plan.rel, edges, "approx" if approx else "exact", len(pool.sample), hits, wanted)
 
 
-def _fill(found: np.ndarray, rows: np.ndarray, answers: np.ndarray) -> None:
-    """Twins that stayed as candidates keep the neighbours that they have."""
-    unsettled = found[rows, 0] == NONE
-    found[rows[unsettled]] = answers[unsettled]
-
-
-def _renumbered(found: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    return np.where(found == NONE, NONE, numbers[found]).astype(np.int32)
+def _fill(found: np.ndarray, searched: np.ndarray, queries: np.ndarray, near: np.ndarray) -> None:
+    """`queries` and `near` number the `searched` rows. Twins among those keep the neighbours that they have."""
+    unsettled = found[searched[queries], 0] == NONE
+    found[searched[queries[unsettled]]] = np.where(near == NONE, NONE, searched[near])[unsettled]

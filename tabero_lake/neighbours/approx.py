@@ -1,76 +1,100 @@
-"""Approximate nearest neighbours among the points that carry another label, on a pynndescent graph.
+"""Approximate nearest neighbours among the points that carry another label. Nothing is compiled.
 
-pynndescent links each point to its nearest, whatever their label, and those mostly lie in its own demo. So it
-links every fifth point at a time, which makes links reach other demos, and each point then walks along the links
-to its own answers. Where even those stay within a label, as within a task on `align`, a few scouts are searched
-exactly, and the walk starts from their answers.
+Nearby points form cells, and a query looks only in those whose centres are nearest to it. How many that takes
+depends on the data, so it is measured on a few points that are searched in full.
 """
 
 import math
-import threading
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from tabero_lake.neighbours.compiling import neighbour_links
-from tabero_lake.neighbours.exact import NONE, nearest
-from tabero_lake.neighbours.recall import count_hits
+from tabero_lake.neighbours.exact import NONE, as_candidates, as_queries, cells, normalised, row_blocks
+from tabero_lake.neighbours.recall import Best, brute_force
 
-# By the points' least width, the pool size from which this clearly beats the exact search on synthetic touch.
-# On joints the exact search prunes so well that the figure is extrapolated.
-# Whether pynndescent is compiled yet must not count, or the same seed would give different graphs.
+# By the points' least width, the pool size from which the exact search is slow enough to give up.
 FASTER_FROM = {0: 900_000, 16: 60_000, 32: 30_000, 128: 15_000}
 
-_FOLDS = 5
-_SPARE_LINKS = 10
-_SPARE_BEST = 4
-_SCOUTS_PER_ROOT = 8
-_SEEDS = 4
-_PROBES = 200
-# Above the promised 0.95 by more than the probes' sampling error.
-_LEAST_RECALL = 0.97
+_CELLS_PER_ROOT = 3  # smaller cells need fewer candidates, but a query measures its distance to every centre
+_PROBES = 400
+_AIMED_RECALL = 0.995
+_VISITS_AT_ONCE = 2**22
 
-# Numba's default thread pool aborts the process when two threads enter it, as on a threaded Dask worker.
-_NUMBA = threading.Lock()
+
+class Index(NamedTuple):
+    """Cell `i` holds the points `members[bounds[i]:bounds[i + 1]]`. A query visits `visits` cells."""
+
+    members: np.ndarray
+    bounds: np.ndarray
+    visits: int
 
 
 def is_faster(count: int, width: int) -> bool:
     return any(width >= least and count >= size for least, size in FASTER_FROM.items())
 
 
-def is_possible(count: int, k: int) -> bool:
-    return count > 2 * (k + _SPARE_LINKS)
+def build_index(points: np.ndarray, labels: np.ndarray, k: int, rng: np.random.Generator) -> Index:
+    scaled = normalised(points).astype(np.float32)
+    groups = cells(scaled, max(4 * k, math.isqrt(len(points)) // _CELLS_PER_ROOT))
+    index = Index(np.concatenate(groups, dtype=np.int32), np.cumsum([0, *map(len, groups)]), len(groups))
+    cell_of = np.empty(len(points), int)
+    cell_of[index.members] = np.repeat(np.arange(len(groups)), np.diff(index.bounds))
+
+    probes = rng.permutation(len(points))[:_PROBES]
+    true = brute_force(points, labels, points[probes], labels[probes], k)
+    scores = _Cells(scaled, labels, index).scores(as_queries(scaled[probes]), labels[probes])
+    ranks = np.take_along_axis(scores.argsort(axis=1).argsort(axis=1), cell_of[true], axis=1)[true != NONE]
+    return index._replace(visits=1 + math.ceil(np.quantile(ranks, _AIMED_RECALL)) if len(ranks) else 1)
 
 
 def approximate(
-    points: np.ndarray, labels: np.ndarray, k: int, rng: np.random.Generator
-) -> np.ndarray | None:
-    """As `exact.nearest`, or None if the pool is too small for an index or the recall falls short."""
-    from tabero_lake.neighbours.walk import walk
-
-    count = len(points)
-    if not is_possible(count, k):
-        return None
-    links = _link(points, k + _SPARE_LINKS, int(rng.integers(2**31)))
-    seeds = np.full((count, _SEEDS), NONE)
-    if len(enclosed := np.flatnonzero((labels[links] == labels[:, None]).all(axis=1))):
-        scouts = rng.permutation(enclosed)[: _SCOUTS_PER_ROOT * math.isqrt(len(enclosed))]
-        landmarks = np.setdiff1d(nearest(points, labels, k, np.sort(scouts)), NONE)
-        if len(landmarks):
-            seeds[enclosed] = nearest(points, labels, _SEEDS, enclosed, among=landmarks)
-    found = walk(points, labels, links, seeds, k + _SPARE_BEST)[:, :k]
-    # A point that met too few legal neighbours must still get those there are.
-    if len(short := np.flatnonzero(found[:, -1] == NONE)):
-        found[short] = nearest(points, labels, k, short)
-    hits, wanted = count_hits(points, labels, found, rng.permutation(count)[:_PROBES])
-    return found if hits >= _LEAST_RECALL * wanted else None
+    points: np.ndarray, labels: np.ndarray, k: int, queries: np.ndarray, index: Index
+) -> np.ndarray:
+    """As `exact.nearest`, but it misses a few."""
+    scaled = normalised(points).astype(np.float32)
+    indexed = _Cells(scaled, labels, index)
+    batches = np.array_split(queries, -(-len(queries) * index.visits // _VISITS_AT_ONCE))
+    return np.concatenate([indexed.search(as_queries(scaled[some]), labels[some], k) for some in batches])
 
 
-def _link(points: np.ndarray, neighbours: int, seed: int) -> np.ndarray:
-    """For each point, those before and after it, and its nearest within its fold."""
-    rows = np.arange(len(points))
-    links, folds = np.empty((len(points), neighbours), np.int64), min(_FOLDS, len(points) // (2 * neighbours))
-    for fold in (rows[first::folds] for first in range(folds)):
-        with _NUMBA:
-            found = neighbour_links(points[fold], neighbours, seed)
-        links[fold] = np.where(found < 0, fold[:, None], fold[found])
-    return np.hstack([np.clip(rows[:, None] + [-1, 1, -2, 2], 0, len(points) - 1), links])
+class _Cells:
+    def __init__(self, points: np.ndarray, labels: np.ndarray, index: Index) -> None:
+        points, starts = points[index.members], index.bounds[:-1]
+        self._index, self._points, self._labels = index, as_candidates(points), labels[index.members]
+        centres = np.add.reduceat(points, starts) / np.diff(index.bounds)[:, None].astype(np.float32)
+        self._centres = as_candidates(centres).T.copy()
+        # Labels ascend within a cell.
+        self._pure = np.flatnonzero(self._labels[starts] == self._labels[index.bounds[1:] - 1])
+        self._pure_labels = self._labels[starts[self._pure]]
+
+    def scores(self, queries: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Of each centre; infinite for a cell that holds only the query's own label."""
+        scores = queries @ self._centres
+        rows, own = np.nonzero(labels[:, None] == self._pure_labels)
+        scores[rows, self._pure[own]] = np.inf
+        return scores
+
+    def search(self, queries: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+        """Cell by cell, so that one matrix product serves all the queries that visit it."""
+        visited, best = self._visited(queries, labels), Best(labels, k, np.float32)
+        # The nearest cell goes first, after which few others improve on a query's best.
+        for some in (visited[:, :1], visited[:, 1:]):
+            order = np.argsort(some, axis=None, kind="stable")
+            visitors = np.split(order // max(1, some.shape[1]), np.bincount(some.ravel()).cumsum()[:-1])
+            for rows, (start, stop) in zip(visitors, pairwise(self._index.bounds.tolist()), strict=False):
+                for block in row_blocks(len(rows), stop - start):
+                    # Transposed, as the least of each column is much quicker to find than that of each row.
+                    scores = (self._points[start:stop] @ queries.take(rows[block], axis=0).T).T
+                    best.offer(rows[block], scores, self._labels[start:stop], start)
+        return np.where(best.found == NONE, NONE, self._index.members[best.found])
+
+    def _visited(self, queries: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each query's cells, nearest first, in a type that NumPy sorts by radix."""
+        count, visits = self._centres.shape[1], self._index.visits
+        visited = np.empty((len(queries), visits), np.min_scalar_type(count))
+        for rows in row_blocks(len(queries), count):
+            scores = self.scores(queries[rows], labels[rows])
+            near = np.argpartition(scores, visits - 1, axis=1)[:, :visits]
+            visited[rows] = np.take_along_axis(near, np.take_along_axis(scores, near, 1).argsort(axis=1), 1)
+        return visited

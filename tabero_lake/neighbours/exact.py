@@ -48,9 +48,7 @@ def nearest(
     """
     queries = np.arange(len(points)) if queries is None else queries
     among = np.arange(len(points)) if among is None else among
-    centred = points - np.median(points, axis=0).astype(np.float64)
-    # Scaled by a power of two, which rounds nothing, so that no square overflows.
-    scaled = np.ldexp(centred, -np.frexp(np.abs(centred).max())[1])
+    scaled = normalised(points)
     # Single precision is twice as fast. The few queries that its rounding could have misled are redone.
     found, doubtful = _Ranking(scaled, labels, np.float32).search(k, queries, among)
     if doubtful.any():
@@ -58,18 +56,30 @@ def nearest(
     return found
 
 
+def middle(points: np.ndarray) -> np.ndarray:
+    """A median to measure from, so that one far outlier costs the others no precision."""
+    return np.median(points[:: max(1, len(points) // 1000)], axis=0).astype(np.float64)
+
+
+def normalised(points: np.ndarray) -> np.ndarray:
+    """Centred, and scaled by a power of two, which rounds nothing, so that no square overflows."""
+    centred = points - middle(points)
+    centred *= 2.0 ** -np.frexp(max(centred.max(), -centred.min()))[1]
+    return centred
+
+
 class _Ranking:
     def __init__(self, points: np.ndarray, labels: np.ndarray, dtype: type[np.floating]) -> None:
         self._points, self._labels, self._dtype = points, labels, dtype
-        self._as_query = _as_queries(points).astype(dtype)
-        self._as_candidate = _as_candidates(points).astype(dtype)
-        self._squares = (points**2).sum(axis=1)
+        self._as_query = as_queries(points).astype(dtype)
+        self._as_candidate = as_candidates(points).astype(dtype)
+        self._squares = np.einsum("ij,ij->i", points, points)
 
     def search(self, k: int, queries: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours, and whether a query's runner-up is within rounding error of its k-th."""
         blocks: Iterator[tuple[np.ndarray, np.ndarray]]
         if len(among) < max(_PRUNE_FROM, 8 * k):
-            blocks = ((rows, among) for rows in _row_blocks(len(queries), len(among)))
+            blocks = ((rows, among) for rows in row_blocks(len(queries), len(among)))
         else:
             blocks = self._pruned_blocks(k, queries, among)
         found, scores = np.empty((len(queries), k + 1), np.int32), np.empty((len(queries), k + 1))
@@ -109,7 +119,7 @@ class _Ranking:
         allowed[among] = True
         sample = max(_BOUNDING_CANDIDATES, 4 * k)
         slack = self._rounding(2 * np.sqrt(self._squares.max()))
-        for cell in _cells(self._as_query[queries, :-1]):
+        for cell in cells(self._as_query[queries, :-1], _CELL_SIZE):
             members = queries[cell]
             centre = self._points[members].mean(axis=0)
             from_centre = np.append(centre, 1).astype(self._dtype) @ columns
@@ -138,22 +148,22 @@ class _Ranking:
                 done += len(rows)
 
 
-def _as_queries(points: np.ndarray) -> np.ndarray:
+def as_queries(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points, np.ones(len(points), points.dtype)])
 
 
-def _as_candidates(points: np.ndarray) -> np.ndarray:
+def as_candidates(points: np.ndarray) -> np.ndarray:
     """A query row times a candidate row is `|p|^2 - 2 x.p`, which ranks candidates as distance does."""
-    return np.column_stack([-2 * points, (points**2).sum(axis=1)])
+    return np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points)])
 
 
 def _rows_per_block(columns: int) -> int:
     return max(_BLOCK_ROWS, _BLOCK_SCORES // columns)
 
 
-def _row_blocks(rows: int, columns: int) -> list[np.ndarray]:
+def row_blocks(rows: int, columns: int) -> list[np.ndarray]:
     step = _rows_per_block(columns)
-    return np.split(np.arange(rows), range(step, rows, step))
+    return [np.arange(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def lowest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -167,18 +177,16 @@ def lowest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return columns.T, values.T
 
 
-def _cells(points: np.ndarray) -> Iterator[np.ndarray]:
-    """Groups of nearby points, from two rounds of k-means. They affect the speed, never the distances."""
-    lifted = _as_queries(points)
-    count = max(1, len(points) // _CELL_SIZE)
-    centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
-    for _ in range(2):
-        columns = _as_candidates(centres).T.copy()
-        blocks = _row_blocks(len(points), len(centres))
+def cells(points: np.ndarray, size: int) -> list[np.ndarray]:
+    """Ascending groups of about `size` nearby points, from k-means. Only its last round takes all points."""
+    centres = points[np.random.default_rng(0).choice(len(points), max(1, len(points) // size), replace=False)]
+    for some in (points[::5], points[::7], points):
+        lifted, columns = as_queries(some), as_candidates(centres).T.copy()
+        blocks = row_blocks(len(some), len(centres))
         closest = np.concatenate([(lifted[rows] @ columns).argmin(axis=1) for rows in blocks])
         order = np.argsort(closest, kind="stable")
         _, starts, sizes = np.unique(closest[order], return_index=True, return_counts=True)
-        centres = np.add.reduceat(points[order], starts) / sizes[:, None].astype(points.dtype)
-    for cell in np.split(order, starts[1:]):
-        # Identical poses all fall in one cell, however many they are.
-        yield from np.array_split(cell, -(-len(cell) // (4 * _CELL_SIZE)))
+        centres = np.add.reduceat(some[order], starts) / sizes[:, None].astype(points.dtype)
+    # Identical poses all fall in one cell, however many they are.
+    whole = np.split(order, starts[1:])
+    return [piece for cell in whole for piece in np.array_split(cell, -(-len(cell) // (4 * size)))]

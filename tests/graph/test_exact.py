@@ -8,12 +8,26 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from tabero_lake.graph import linking
-from tabero_lake.neighbours import approx
+from tabero_lake.neighbours import approx, recall
 from tabero_lake.neighbours.exact import nearest
-from tabero_lake.neighbours.recall import count_hits
+from tabero_lake.neighbours.recall import brute_force, count_hits
 from tests.graph.made import clustered, graph_of
 
 SIZE = 2200
+KINDS = [
+    "clusters",
+    "mixed",
+    "two labels",
+    "a label each",
+    "three strangers",
+    "identical",
+    "ties",
+    "nearly identical",
+    "far from zero",
+    "close in single precision",
+    "one label",
+    "an outlier",
+]
 
 
 def make_pool(kind):
@@ -49,26 +63,18 @@ def assert_nearest(points, labels, found, queries, among):
     assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in found)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "clusters",
-        "mixed",
-        "two labels",
-        "a label each",
-        "three strangers",
-        "identical",
-        "ties",
-        "nearly identical",
-        "far from zero",
-        "close in single precision",
-        "one label",
-        "an outlier",
-    ],
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_equals_brute_force(kind):
     points, labels = make_pool(kind)
     assert_nearest(points, labels, nearest(points, labels, 8), np.arange(SIZE), np.arange(SIZE))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_brute_force_in_pieces(kind, monkeypatch):
+    monkeypatch.setattr(recall, "_POINTS_AT_ONCE", 1)
+    (points, labels), queries = make_pool(kind), np.arange(0, SIZE, 7)
+    found = brute_force(points, labels, points[queries], labels[queries], 8)
+    assert_nearest(points, labels, found, queries, np.arange(SIZE))
 
 
 def test_some_queries_among_some_candidates():
@@ -80,14 +86,13 @@ def test_some_queries_among_some_candidates():
 def test_recall_counts_wrong_and_missing_neighbours():
     points, labels = np.array([[0.0], [0.5], [1], [2], [9]]), np.array([0, 0, 1, 1, 1])
     for found, hits in {(2, 3): 2, (2, 4): 1, (2, -1): 1, (1, 4): 0}.items():
-        assert count_hits(points, labels, np.array([found]), np.array([0])) == (hits, 2)
+        assert count_hits(points, labels, np.array([0]), np.array([found])) == (hits, 2)
 
 
 def test_auto_chooses_by_the_size_of_each_pool(monkeypatch):
     offered = []
     monkeypatch.setattr(approx, "FASTER_FROM", {0: 50, 8: 1})
-    monkeypatch.setattr(linking, "announce_compilation", lambda runner: None)
-    monkeypatch.setattr(linking, "approximate", lambda points, *_: offered.append(len(points)))
+    monkeypatch.setattr(linking, "build_index", lambda points, *_: offered.append(len(points)))
     graph = graph_of(clustered(1, 4, 100), knn="auto")
     sizes = np.bincount(graph.nodes.grip)
     assert sizes.min() < 50 <= sizes.max()
@@ -95,9 +100,10 @@ def test_auto_chooses_by_the_size_of_each_pool(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_default_never_imports_the_compiler(request):
+def test_only_pynndescent_imports_the_compiler(request):
     script = (
         "import sys; from tests.graph.made import *; graph_of(clustered(4, 20, 100), knn='auto');"
+        "graph_of(clustered(4, 20, 100), knn='approx');"
         "assert not {'numba', 'pynndescent'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=request.config.rootpath)
