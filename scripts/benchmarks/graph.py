@@ -1,7 +1,7 @@
 """Linking stored nodes, against masked, blocked brute force on the same pools and workers; and the client's memory.
 
 Each measurement is a new process that runs this file. Cold is its first build, which starts the workers and
-imports everything; warm is its second. The first approximate run also compiles, if that is still to do.
+imports everything; warm is its second.
 """
 
 import json
@@ -37,8 +37,7 @@ MEMORY_LIMIT = 2 * 2**30
 
 def run(bench: Bench) -> None:
     sizes = [(3, 6), (12, 6), (2, 40)] if bench.small else [(10, 50), (130, 50), (2, 2000)]
-    # The small run leaves pynndescent out, because its compilation alone takes minutes.
-    methods = ["auto"] if bench.small else ["auto", "approx"]
+    methods = ["auto", "approx"]
     for size in sizes:
         folder = bench.generated("graph-nodes-{}x{}".format(*size), partial(write_joint_nodes, *size))
         contenders = [partial(measure_process, bench, folder, method) for method in ("brute", *methods)]

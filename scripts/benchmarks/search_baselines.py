@@ -3,6 +3,9 @@
 import json
 import sys
 import time
+from bisect import bisect_left
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -34,32 +37,91 @@ def warping(file: str, repeats: str) -> dict[str, float]:
     return figures
 
 
-def neighbours(file: str, k: str) -> dict[str, float]:
-    """faiss's IVF on all cores, with the fewest probes that reach a recall of 0.95 on the sampled rows."""
-    import faiss
+class Faiss:
+    """An index of the pool in `file`, and the seconds that it took to build."""
 
-    points, labels, sample, true = (np.load(file)[name] for name in ("points", "labels", "sample", "true"))
-    # Enough that k are left without the node's own demo.
-    wanted = int(k) + int(np.bincount(labels).max())
+    def __init__(self, file: str, threads: str, kind: str, construction: int) -> None:
+        import faiss
 
-    def search(rows: np.ndarray) -> np.ndarray:
-        found = index.search(points[rows], wanted)[1]
-        own = (found < 0) | (labels[found] == labels[rows, None])
-        return np.take_along_axis(found, np.argsort(own, axis=1, kind="stable")[:, : int(k)], axis=1)
+        faiss.omp_set_num_threads(int(threads))
+        with np.load(file) as pool:
+            self.points, self.labels, self.sample, self.true = (
+                pool[name] for name in ("points", "labels", "sample", "true")
+            )
+        start = time.perf_counter()
+        self.index = faiss.index_factory(self.points.shape[1], kind)
+        if kind.startswith("IVF"):
+            # Its default k-means takes longer than it saves.
+            self.index.cp.niter, self.index.cp.max_points_per_centroid = construction, 40
+        else:
+            self.index.hnsw.efConstruction = construction
+        self.index.train(self.points)
+        self.index.add(self.points)
+        self.building = time.perf_counter() - start
 
-    start = time.perf_counter()
-    index = faiss.index_factory(points.shape[1], f"IVF{2 * int(len(points) ** 0.5)},Flat")
-    index.train(points)
-    index.add(points)
-    building = time.perf_counter() - start
-    for index.nprobe in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256):
-        if (recall := float((search(sample)[:, :, None] == true[:, None]).any(axis=2).mean())) >= 0.95:
-            break
-    start = time.perf_counter()
-    for rows in np.array_split(np.arange(len(points)), 10):
-        search(rows)
-    return {"seconds": building + time.perf_counter() - start, "recall": recall, "probes": index.nprobe}
+    def search(self, rows: np.ndarray, effort: int, selector: bool) -> np.ndarray:
+        """Neighbours in other demos: faiss is told each demo to leave out, or else asked for enough to spare."""
+        import faiss
+
+        k, labels = self.true.shape[1], self.labels
+        settings = (
+            partial(faiss.SearchParametersIVF, nprobe=effort)
+            if hasattr(self.index, "nprobe")
+            else partial(faiss.SearchParametersHNSW, efSearch=effort)
+        )
+        answers, wanted = [], k + int(np.bincount(labels).max())
+        cuts = np.flatnonzero(np.diff(labels[rows])) + 1 if selector else range(30_000, len(rows), 30_000)
+        for some in np.split(rows, cuts):
+            if selector:
+                own = faiss.IDSelectorRange(
+                    *labels.searchsorted(labels[some[:1]] + np.int32([0, 1])).tolist()
+                )
+                others = faiss.IDSelectorNot(own)
+                answers.append(self.index.search(self.points[some], k, params=settings(sel=others))[1])
+            else:
+                found = self.index.search(self.points[some], wanted, params=settings())[1]
+                barred = (found < 0) | (labels[found] == labels[some, None])
+                answers.append(np.take_along_axis(found, np.argsort(barred, axis=1, kind="stable")[:, :k], 1))
+        return np.concatenate(answers)
+
+    def recall(self, of_sample: np.ndarray) -> float:
+        return float((of_sample[:, :, None] == self.true[:, None]).any(axis=1).mean())
+
+
+def tune(file: str, threads: str, recall: str) -> dict[str, Any]:
+    """The quickest setting that reaches this recall. Finding it is not counted in faiss's time.
+
+    Product quantisation is left out: with a refinement it reaches such recalls later than these do.
+    """
+    root, tried = int(len(np.load(file)["labels"]) ** 0.5), []
+    for kind, construction in (
+        (f"IVF{2 * root},Flat", 5),
+        (f"IVF{4 * root},Flat", 5),
+        ("HNSW16", 24),
+        ("HNSW16", 40),
+    ):
+        pool = Faiss(file, threads, kind, construction)
+
+        def enough(effort: int, pool: Faiss = pool) -> bool:
+            return pool.recall(pool.search(pool.sample, effort, selector=False)) >= float(recall)
+
+        effort = bisect_left(range(128), True, lo=1, key=enough)
+        for selector in (False, True):
+            start = time.perf_counter()
+            pool.search(np.arange(len(pool.points) // 20), effort, selector)
+            setting = {"kind": kind, "construction": construction, "effort": effort, "selector": selector}
+            tried.append((pool.building + 20 * (time.perf_counter() - start), setting))
+    return min(tried, key=lambda each: each[0])[1]
+
+
+def neighbours(file: str, threads: str, setting: str) -> dict[str, float]:
+    kind, construction, effort, selector = json.loads(setting).values()
+    pool, start = Faiss(file, threads, kind, construction), time.perf_counter()
+    found = pool.search(np.arange(len(pool.points)), effort, selector)
+    return {"seconds": pool.building + time.perf_counter() - start, "recall": pool.recall(found[pool.sample])}
 
 
 if __name__ == "__main__":
-    print(json.dumps({"warping": warping, "neighbours": neighbours}[sys.argv[1]](*sys.argv[2:])))
+    print(
+        json.dumps({"warping": warping, "tune": tune, "neighbours": neighbours}[sys.argv[1]](*sys.argv[2:]))
+    )
