@@ -23,6 +23,7 @@ NAMES = (
     "robot",
     "exports",
     "graph",
+    "neighbours",
     "search",
     "review",
     "memory",
