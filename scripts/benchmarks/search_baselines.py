@@ -105,7 +105,8 @@ def tune(file: str, threads: str, recall: str) -> dict[str, Any]:
         def enough(effort: int, pool: Faiss = pool) -> bool:
             return pool.recall(pool.search(pool.sample, effort, selector=False)) >= float(recall)
 
-        effort = bisect_left(range(128), True, lo=1, key=enough)
+        if (effort := bisect_left(range(128), True, lo=1, key=enough)) == 128:
+            continue
         for selector in (False, True):
             start = time.perf_counter()
             pool.search(np.arange(len(pool.points) // 20), effort, selector)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tabero_lake.neighbours.exact import NONE, as_candidates, as_queries, cells, normalised, row_blocks
-from tabero_lake.neighbours.recall import Best, brute_force
+from tabero_lake.neighbours.recall import OFFERED_SCORES, Best, brute_force
 
 # By the points' least width, the pool size from which the exact search is slow enough to give up.
 FASTER_FROM = {0: 900_000, 16: 60_000, 32: 30_000, 128: 15_000}
 
-_CELLS_PER_ROOT = 3  # smaller cells need fewer candidates, but a query measures its distance to every centre
+_CELLS_PER_ROOT = 2  # smaller cells need fewer candidates, but a query measures its distance to every centre
 _PROBES = 400
-_AIMED_RECALL = 0.995
+_AIMED_RECALL = 0.998
 _VISITS_AT_ONCE = 2**22
 
 
@@ -83,7 +83,7 @@ class _Cells:
             order = np.argsort(some, axis=None, kind="stable")
             visitors = np.split(order // max(1, some.shape[1]), np.bincount(some.ravel()).cumsum()[:-1])
             for rows, (start, stop) in zip(visitors, pairwise(self._index.bounds.tolist()), strict=False):
-                for block in row_blocks(len(rows), stop - start):
+                for block in row_blocks(len(rows), stop - start, OFFERED_SCORES):
                     # Transposed, as the least of each column is much quicker to find than that of each row.
                     scores = (self._points[start:stop] @ queries.take(rows[block], axis=0).T).T
                     best.offer(rows[block], scores, self._labels[start:stop], start)

@@ -143,7 +143,7 @@ class _Ranking:
             within, done = np.flatnonzero(from_centre <= reach[order[0]]), 0
             while done < len(order):
                 within = within[from_centre[within] <= reach[order[done]]]
-                rows = order[done : done + _rows_per_block(len(within))]
+                rows = order[done : done + max(_BLOCK_ROWS, _BLOCK_SCORES // len(within))]
                 yield cell[np.sort(rows)], among[within]
                 done += len(rows)
 
@@ -157,12 +157,8 @@ def as_candidates(points: np.ndarray) -> np.ndarray:
     return np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points)])
 
 
-def _rows_per_block(columns: int) -> int:
-    return max(_BLOCK_ROWS, _BLOCK_SCORES // columns)
-
-
-def row_blocks(rows: int, columns: int) -> list[np.ndarray]:
-    step = _rows_per_block(columns)
+def row_blocks(rows: int, columns: int, scores: int = _BLOCK_SCORES) -> list[np.ndarray]:
+    step = max(_BLOCK_ROWS, scores // columns)
     return [np.arange(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 

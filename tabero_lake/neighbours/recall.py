@@ -4,6 +4,7 @@ import numpy as np
 
 from tabero_lake.neighbours.exact import NONE, as_candidates, as_queries, lowest, middle, row_blocks
 
+OFFERED_SCORES = 2**19  # at once; most are read only once, so they need not stay in the cache
 _POINTS_AT_ONCE = 4096
 
 
@@ -35,7 +36,7 @@ def brute_force(
     lifted, best = as_queries(queries - centre), Best(query_labels, k, np.float64)
     for first in range(0, len(points), step):
         candidates = as_candidates(points[first : first + step] - centre)
-        for rows in row_blocks(len(queries), len(candidates)):
+        for rows in row_blocks(len(queries), len(candidates), OFFERED_SCORES):
             best.offer(rows, lifted[rows] @ candidates.T, labels[first : first + step], first)
     return best.found
 
