@@ -657,8 +657,8 @@ class Lake(Reading):
         """Build one demonstration graph from these collections (default: all), and store it as `name`.
 
         `suite` and `where` narrow the episodes; the suites "long", "object", "spatial" and "goal" stand for
-        LIBERO's. `out` is a folder that also gets `g_nodes.npz` and `g_edges.npz`. `knn` is "auto", "exact"
-        or "approx", and the same `seed` gives the same graph. `task_by` names the columns of the episode
+        LIBERO's. `out` is a folder that also gets `g_nodes.npz` and `g_edges.npz`. `knn` is "auto", "exact",
+        "approx" or "pynndescent", and the same `seed` gives the same graph. `task_by` names the columns of the episode
         table that make a task within a collection, in place of the source file or the instruction.
 
         `on` names the features in which neighbours are near, in place of the joints, and `dims` the number of

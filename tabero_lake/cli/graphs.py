@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tabero_lake.cli.common import Output, job_options, view_options, viewed, where_option
+from tabero_lake.cli.common import Output, job_options, names_argument, view_options, viewed, where_option
 from tabero_lake.runtime.files import PICTURE, check_suffix
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[NAME]...")
+@names_argument
 @click.option("--name", default="graph", metavar="GRAPH", show_default=True, help="Its name in the lake.")
 @click.option("--out", metavar="DIR", help="Also write g_nodes.npz and g_edges.npz here.")
 @click.option(
@@ -168,6 +168,3 @@ def _search(relation: dict[str, Any]) -> str:
     if relation["recall"] is None:
         return method
     return f"{method}, recall {relation['recall']:.3f} on {relation['sampled_nodes']:,} sampled nodes"
-
-
-COMMANDS = [graph]

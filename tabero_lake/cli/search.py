@@ -98,6 +98,3 @@ def similar(
     rows = table.assign(cost=table["cost"].map("{:.6g}".format)).itertuples(index=False)
     lines = [columns(list(table.columns), rows), *(f"Wrote {file}" for file in (out, plot) if file)]
     output.show({"matches": json_rows(table), "out": out, "plot": plot}, "\n".join(lines))
-
-
-COMMANDS = [similar]

@@ -76,7 +76,7 @@ def note_signals(episode: Track, design: Design) -> None:
     """Have the episode note all that `read_trajectory` relies on, without reading a value."""
     signals = episode.signals
     kept = ("joints", "fingers", "gripper_opening", "gripper_command", "ee_position", "ee_rotvec", "action")
-    for holder, name in product((signals, *signals.arms.values()), kept):
+    for holder, name in product(signals.holders, kept):
         with suppress(Unsupported):
             signal_recipe(holder, name)
     for name in design.on:
