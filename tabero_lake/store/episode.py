@@ -136,10 +136,13 @@ def read_together(wanted: Iterable[tuple[StoredEpisode, str | None]]) -> list[np
         if path is None:
             found.append(None)
             continue
-        name, placement, array = episode.storage.variables[path]
-        rows = np.empty(rows_shape(episode.fields[name].shape, placement, array.ndim), array.dtype)
+        _, placement, array = episode.storage.variables[path]
+        own = next(each for each in episode.record.layout if each.path == path).with_frames(
+            episode.num_frames
+        )
+        rows = np.empty(rows_shape(own.shape, placement, array.ndim), array.dtype)
         requests[array].append((episode.first_row(path), rows))
-        found.append((rows, episode.fields[name]))
+        found.append((rows, own))
     if requests:
         next(iter(requests)).location.each(lambda array: array.read_into(requests[array]), requests)
     return [each and from_stored(each[0].reshape(each[1].shape), each[1].type) for each in found]
