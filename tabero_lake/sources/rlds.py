@@ -73,8 +73,8 @@ class RldsContainer(Container):
         return found
 
     def tree(self, demo: str) -> Tree:
-        tfrecord.check(self._record(demo))
-        keys = self._features(demo)
+        self._example, self._decoded = ("", {}), {}  # the last record goes before this one comes
+        self._example = demo, (keys := tfrecord.features(tfrecord.checked(self._record(demo))))
         for key in self._leaves.keys() - set(map(self._owner, keys)):
             self.report(f"the feature {key} is declared, but has no values", demo)
         tree = Tree(attrs={"": {}})

@@ -16,30 +16,35 @@ _CHECKSUM = struct.Struct("<I")
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
+
+Bytes = bytes | memoryview
 Values = list[bytes] | np.ndarray
 
 
 class Part(NamedTuple):
     """A stretch of a file. Slices are read on demand, so that a large feature costs nothing until it is wanted."""
 
-    file: BinaryIO
+    file: BinaryIO | memoryview
     offset: int
     size: int
 
-    def read(self, start: int, stop: int) -> bytes:
-        self.file.seek(self.offset + start)
-        return self.file.read(min(stop, self.size) - start)
+    def read(self, start: int, stop: int) -> Bytes:
+        file, offset, size = self
+        if isinstance(file, memoryview):
+            return file[offset + start : offset + min(stop, size)]
+        file.seek(offset + start)
+        return file.read(min(stop, size) - start)
 
-    def whole(self) -> bytes:
+    def whole(self) -> Bytes:
         return self.read(0, self.size)
 
-    def fields(self, number: int) -> Iterator["Part"]:
-        """The nested messages, or strings, with this field number."""
-        position = 0
-        while position < self.size:
-            found, wire, start, stop = _field(self.read(position, position + 20), 0, self.size - position)
-            if (found, wire) == (number, _DELIMITED):
-                yield Part(self.file, self.offset + position + start, stop - start)
+    def fields(self, last: int) -> Iterator[tuple[int, "Part"]]:
+        """The nested messages, or strings, with a field number up to `last`."""
+        position, (file, offset, size) = 0, self
+        while position < size:
+            number, wire, start, stop = _field(self.read(position, position + 20), size - position)
+            if wire == _DELIMITED and 0 < number <= last:
+                yield number, Part(file, offset + position + start, stop - start)
             position += stop
 
 
@@ -57,28 +62,35 @@ def records(file: BinaryIO, size: int) -> Iterator[Part]:
         yield record
 
 
-def check(record: Part) -> None:
+def checked(record: Part) -> Part:
+    """The same record in memory, so that it need not be read again."""
     if record.size > limits.BLOCK_BYTES:
         raise Refusal(f"its record is past the limit of {limits.BLOCK_BYTES:,} bytes")
-    stored = Part(record.file, record.offset + record.size, _CHECKSUM.size).whole()
-    if masked_crc(record.whole()) != stored:
+    data = record.whole()
+    if masked_crc(data) != Part(record.file, record.offset + record.size, _CHECKSUM.size).whole():
         raise Refusal("its record does not match its checksum; copy or download the file again")
+    return Part(memoryview(data), 0, record.size)
 
 
 def features(example: Part) -> dict[str, Part]:
     """Where each key's values are. protobuf would read and parse the whole record, pictures too, for each array."""
     found = {}
-    entries = (entry for table in example.fields(1) for entry in table.fields(1))
+    entries = (dict(entry.fields(2)) for _, table in example.fields(1) for _, entry in table.fields(1))
     for count, entry in enumerate(entries):
         if count >= limits.FIELDS:
             raise Refusal(f"its record is past the limit of {limits.FIELDS:,} features")
-        key, value = next(entry.fields(1), None), next(entry.fields(2), entry._replace(size=0))
-        found[key.whole().decode(errors="surrogateescape") if key else ""] = value
+        key = str(entry[1].whole(), "utf-8", "surrogateescape") if 1 in entry else ""
+        found[key] = entry.get(2) or example._replace(size=0)
     return found
 
 
-def values(feature: bytes) -> Values:
+def values(feature: Bytes) -> Values:
     """Byte strings, float32 or int64."""
+    # Writers pack floats in one run, which is an array as it lies.
+    start = _sole_field(feature, 0, _FLOAT_LIST)
+    if start and (start := _sole_field(feature, start, 1)) and not (len(feature) - start) % 4:
+        return np.frombuffer(feature, "<f4", offset=start)
+
     from google.protobuf.message import DecodeError
 
     try:
@@ -111,9 +123,17 @@ def _feature_type() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Feature"))
 
 
-def _field(data: bytes, position: int, end: int) -> tuple[int, int, int, int]:
-    """The number and wire type of the field at `position`, and where its content starts and stops."""
-    tag, start = _varint(data, position)
+def _sole_field(data: Bytes, position: int, number: int) -> int:
+    """Where its content starts, if all that follows is one message or string with this number. Otherwise 0."""
+    if position == len(data) or data[position] != number << 3 | _DELIMITED:
+        return 0
+    length, start = _varint(data, position + 1)
+    return start if start + length == len(data) else 0
+
+
+def _field(data: Bytes, end: int) -> tuple[int, int, int, int]:
+    """The number and wire type of the first field, and where its content starts and stops."""
+    tag, start = _varint(data, 0)
     wire = tag & 7
     if wire == _DELIMITED:
         length, start = _varint(data, start)
@@ -128,14 +148,15 @@ def _field(data: bytes, position: int, end: int) -> tuple[int, int, int, int]:
     return tag >> 3, wire, start, start + length
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+def _varint(data: Bytes, position: int) -> tuple[int, int]:
     if position < len(data) and data[position] < 0x80:
         return data[position], position + 1
-    value = 0
-    for count, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * count
+    value = shift = 0
+    for byte in data[position : position + 10]:
+        value |= (byte & 0x7F) << shift
+        shift += 7
         if byte < 0x80:
-            return value, position + count + 1
+            return value, position + shift // 7
     raise Refusal("its record holds a malformed number")
 
 

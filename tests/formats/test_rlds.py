@@ -195,8 +195,8 @@ def test_a_dataset_that_cannot_be_read_says_why(lake, folder, change, cause):
 def parsed(data):
     found = []
     for record in tfrecord.records(io.BytesIO(data), len(data)):
-        tfrecord.check(record)
-        found.append({key: tfrecord.values(part.whole()) for key, part in tfrecord.features(record).items()})
+        features = tfrecord.features(tfrecord.checked(record))
+        found.append({key: tfrecord.values(part.whole()) for key, part in features.items()})
     return found
 
 
@@ -261,3 +261,38 @@ def test_the_keys_of_an_action_are_its_labels_and_codes_an_instruction(lake, fol
         "world_vector_0",
         "world_vector_1",
     ]
+
+
+def packed(*runs):
+    return b"".join(message(1, run) for run in runs)
+
+
+# A quiet NaN with a payload, a negative zero, the smallest subnormal and an infinity.
+ODD_FLOATS = np.array([0x7FC00123, 0x80000000, 1, 0xFF800000], "<u4").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        (message(2, packed(ODD_FLOATS)), None),
+        (message(2, packed(ODD_FLOATS[:4], ODD_FLOATS[4:])), None),
+        (message(2, packed(ODD_FLOATS[:8])) + message(2, packed(ODD_FLOATS[8:])), None),
+        (message(2, packed(ODD_FLOATS[:12]) + b"\x0d" + ODD_FLOATS[12:]), None),
+        (message(2, packed(ODD_FLOATS + b"\0")), "not a whole list"),
+        (message(2, packed(ODD_FLOATS)[:-4]), "not a whole list"),
+        (message(2, packed(ODD_FLOATS)) + message(3, packed(b"\1")), "not one list"),
+    ],
+)
+def test_floats_keep_their_bits_however_they_are_packed(lake, folder, stored, cause):
+    write_shards(folder, {"move": tensor("float32", 2)}, {}, {"train": [[{}, {}]]})
+    # The values may come before their key.
+    other = message(1, message(1, message(2, stored) + message(1, b"steps/move")))
+    (shard,) = folder.glob("*.tfrecord*")
+    shard.write_bytes(framed(example({"steps/move": np.ones(6)})) + framed(other))
+
+    with warnings.catch_warnings(action="ignore"):
+        report = lake.ingest(folder)
+
+    found = [episode["move"].tobytes() for episode in lake.select("rec")]
+    assert found == [np.ones(6, "f4").tobytes(), *[ODD_FLOATS] * (not cause)]
+    assert cause in reasons(report.refused) if cause else not report.refused
