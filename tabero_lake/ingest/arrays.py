@@ -23,6 +23,7 @@ from tabero_lake.store.snapshot import Manifest, Snapshot
 
 _TASK_BYTES = 48 * 2**20
 _RUN_BYTES = 16 * 2**20  # smaller tasks go to a worker together
+_START_BYTES = 192 * 2**20  # starting workers takes as long as writing about half of this
 _OPEN_BYTES = 16 * 2**10  # opening one small array takes as long as reading this much
 
 
@@ -60,7 +61,15 @@ def write_arrays(
     writer = GroupWriter(folder, f"{job}/{GROUP}", base.group if base else None)
     rejections: Rejections = {}
     chains = [list(tasks) for _, tasks in groupby(plan.tasks(), _chain)]
-    runs = batches(chains, [sum(task.cost for task in tasks) for tasks in chains], _RUN_BYTES)
+    costs = [sum(task.cost for task in tasks) for tasks in chains]
+    # One source is scanned without workers, and a little work is done before they would have started.
+    new = {
+        record.source
+        for record, held in zip(contents.records.episodes, contents.stored, strict=True)
+        if not held
+    }
+    alone = len(new) == 1 and folder.is_local and sum(costs) <= _START_BYTES
+    runs = batches(chains, costs, _START_BYTES if alone else _RUN_BYTES)
     for checksums, rejected in runner.map(
         run_tasks, [list(chain.from_iterable(run)) for run in runs], "Writing"
     ):
