@@ -194,12 +194,13 @@ def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
     for name, reason in signals.kind.bindings.items():
         if name.startswith(CAMERA) and isinstance(reason, str):
             yield name.removeprefix(CAMERA), reason
-    whole, taken = episode.whole, {camera.field for camera in signals.cameras.values()}
-    for variable, field in whole.fields.items():
-        sides = sorted(field.shape[1:])
-        if len(sides) != 3 or sides[0] not in (1, 3, 4) or sides[1] < _LEAST_SIDE:
+    taken = {camera.field for camera in signals.cameras.values()}
+    for variable, field in episode.kind.fields.items():
+        if len(field.shape) != 4 or (sides := sorted(field.shape[1:]))[0] not in (1, 3, 4):
             continue
-        extra_rows = field.shape[0] - whole.num_frames
+        if sides[1] < _LEAST_SIDE:
+            continue
+        extra_rows = field.with_frames(episode.length).shape[0] - episode.length
         if variable in taken or field.clock or field.path.startswith("next_obs/") or extra_rows not in (0, 1):
             continue
         ranged = field.type != "|u1" and sides[0] > 1

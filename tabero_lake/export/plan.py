@@ -26,7 +26,7 @@ from tabero_lake.export.pictures import stored_format
 from tabero_lake.export.stage import Stage
 from tabero_lake.export.staging import Kind, staged
 from tabero_lake.export.summary import ExportSummary, path_of
-from tabero_lake.export.survey import Finding, agreed_features, check_left_out, inspect
+from tabero_lake.export.survey import Finding, agreed_features, check_left_out, inspected
 from tabero_lake.model.bindings import CAMERA, DERIVED, SIGNAL
 from tabero_lake.model.version import __version__
 from tabero_lake.recipes.recipe import Recipe
@@ -247,12 +247,12 @@ def _cameras_shown(layout: Layout, episode: Track) -> list[Recipe]:
 
 def _first(layout: Layout, episode: Track) -> tuple[Clip | None, Finding, dict[str, str | None]]:
     """With the format in which each of its cameras is kept, where an export can take that."""
-    clip, finding = inspect(layout, episode)
+    ((clip, finding),) = inspected(layout, [episode])
     return clip, finding, {key: stored_format(one) for key, one in clip.pictures.items()} if clip else {}
 
 
 def _finding(layout: Layout, episode: Track) -> Finding:
-    return inspect(layout, episode)[1]
+    return next(inspected(layout, [episode]))[1]
 
 
 def _convert(
@@ -260,7 +260,7 @@ def _convert(
 ) -> dict[str, Any]:
     """Once any task has met a fault, the others only look for more, so that the refusal comes soon."""
     converted: list[tuple[Clip | None, Finding]] = [run.first] if run.first else []
-    converted += [inspect(layout, entry.episode) for entry in run.entries[len(converted) :]]
+    converted += inspected(layout, (entry.episode for entry in run.entries[len(converted) :]))
     findings: list[Finding] = []
     which = []
     for _, finding in converted:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.model.agreement import difference
 from tabero_lake.model.clocks import SECOND
+from tabero_lake.model.values import is_number
+from tabero_lake.store.episode import read_together
 
 if TYPE_CHECKING:
     from tabero_lake.episodes.track import Track
@@ -36,19 +39,43 @@ class Finding:
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
-    """The episode converted, unless it has a problem."""
-    # A state and an action are made of the same few fields. A view may show little of them.
-    episode.room = 0 if episode.view else _HELD_BYTES
+def inspected(layout: Layout, episodes: Iterable[Track]) -> Iterator[tuple[Clip | None, Finding]]:
+    """Each episode converted, unless it has a problem."""
+    for _, (first, *others) in groupby(episodes, lambda each: (each.kind, bool(each.view))):
+        for episode in (first, *others):
+            # A state and an action are made of the same few fields. A view may show little of them.
+            episode.room = 0 if episode.view else _HELD_BYTES
+            try:
+                found = _inspect(layout, episode)
+                if episode is first:
+                    _read_ahead([*first.held], others)
+            finally:
+                episode.room = 0
+                episode.held.clear()
+            yield found
+
+
+def _read_ahead(names: list[str], episodes: list[Track]) -> None:
+    """Episodes of one kind need the same fields, and a read for all of them costs little more than one for each."""
+    wanted = []
+    for episode in episodes:
+        fields = {name: episode.kind.fields[name] for name in names}
+        numbers = {name: one for name, one in fields.items() if one.per_frame and is_number(one.dtype)}
+        if 0 < sum(one.with_frames(episode.length).nbytes for one in numbers.values()) <= _HELD_BYTES:
+            wanted += [(episode, name, one.path) for name, one in numbers.items()]
+    found = read_together((episode.stored, path) for episode, _, path in wanted)
+    for (episode, name, _), values in zip(wanted, found, strict=True):
+        assert values is not None
+        episode.held[name] = values
+
+
+def _inspect(layout: Layout, episode: Track) -> tuple[Clip | None, Finding]:
     try:
         with np.errstate(invalid="ignore"):
             _check_even_frames(episode)
             clip = layout(episode)
     except Unsupported as error:
         return None, Finding(str(error).removeprefix(episode.label).lstrip(": "))
-    finally:
-        episode.room = 0
-        episode.held.clear()
     problem, lost = next(_non_finite(clip), None), clip.losses.unasked
     finding = Finding(problem, clip.features, clip.conventions, clip.losses.optional, lost, clip.sources)
     return None if problem or lost else clip, finding

@@ -37,6 +37,18 @@ def test_every_recorder_matches_its_source(lake, demos, out, name, monkeypatch):
     )
 
 
+def test_episodes_that_are_read_together_get_their_own_rows(lake_of, tmp_path, out):
+    # The wider actions of the second file pad those of the first in the lake, and 256 rows make a chunk.
+    files = [
+        recorders.write_tabero(tmp_path / "in", lengths=(5, 300, 9, 270, 2, 40), action_width=7),
+        recorders.write_tabero(tmp_path / "in", lengths=(8, 6, 11), task=1, seed=1, pose_form="quaternion"),
+    ]
+    lake, demos, order = lake_of(soft=files), sources("tabero", *files), [4, 0, 5, 1, 1, 3, 8, 6, 7, 2, 0]
+    found = exported(lake, lake.select("soft")[order], out, vision_only=True)
+    expected = [{"action": one.oxe_action(), "observation/state": one.oxe_state()} for one in demos]
+    assert_episodes(found, [expected[place] for place in order])
+
+
 @pytest.mark.parametrize("name", RECORDERS)
 def test_joint_encodings(lake, demos, out, name):
     found = exported(lake, name, out, state_encoding="joint", action_encoding="joint_pos", cameras=False)

@@ -20,6 +20,7 @@ from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 from tabero_lake.model.actions import Part
 from tabero_lake.model.fields import Meaning
 from tabero_lake.recipes import encodings
+from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import numbered, to_single
 from tabero_lake.recipes.signals import signal
@@ -111,42 +112,39 @@ def _encoded(
 
 def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: Losses) -> Column | None:
     """The columns of the recorded action that no encoding has a place for, such as those of a mobile base."""
-    cells, kind, arms = signals.cells("action"), signals.action_form, signals.arms.values()
-    if arms:
-        placed = {cell for arm in arms for name in ("action", "gripper_command") for cell in arm.cells(name)}
-        others = [at for at, cell in enumerate(cells) if cell not in placed and placed]
-    else:
-        joints, grippers = len(signals.cells("joints")), signals.action_grippers
-        space = kind.space if kind and (kind.space == "pose" or joints) else ""
-        moved = 6 + (kind.rotation in ("wxyz", "xyzw")) if kind and space == "pose" else joints
-        # Each of two fingers may have a command.
-        if len(cells) <= (moved if space else max(ONE_ARM - 1, joints)) + 2 - (space == "pose"):
-            return None
-        if not space:
-            if not options.includes(name := str(signals.field_of("action"))):
-                reason = (
-                    f"{name} has more columns than an arm and its gripper take; --include {name} keeps all"
-                )
-                losses.add(OTHERS, reason)
-            return None
-        others = [
-            at
-            for at in range(moved, len(cells))
-            if at not in (grippers or [moved] * (not signals.no_gripper))
-        ]
-    if not others:
+    if (others := rows.episode.built(_unplaced, _unplaced)) is None:
+        if not options.includes(name := str(signals.field_of("action"))):
+            reason = f"{name} has more columns than an arm and its gripper take; --include {name} keeps all"
+            losses.add(OTHERS, reason)
         return None
-    recorded = fields.column(rows.episode, signals, rows, "signal.action")
     # Forces are measured, and are among the tactile tensors.
-    forces = {at for part in recorded.parts if part.role == "force" for at in range(part.start, part.stop)}
+    parts = rows.paired.recipe("signal.action", motion=True).parts if others else ()
+    forces = {at for part in parts if part.role == "force" for at in range(part.start, part.stop)}
     if not (others := [at for at in others if at not in forces]) or not losses.keeps(OTHERS):
         return None
-    names = recorded.names or numbered("action", len(cells))
+    recorded = fields.column(rows.episode, signals, rows, "signal.action")
+    names = recorded.names or numbered("action", len(signals.cells("action")))
     return floats(
         recorded.values[:, others],
         names=tuple(names[at] for at in others),
         source=picked("signal.action", others),
     )
+
+
+def _unplaced(signals: Bound) -> list[int] | None:
+    """The columns of the action that move neither an arm nor its gripper; None if it is not known which."""
+    cells, kind, arms = signals.cells("action"), signals.action_form, signals.arms.values()
+    if arms:
+        placed = {cell for arm in arms for name in ("action", "gripper_command") for cell in arm.cells(name)}
+        return [at for at, cell in enumerate(cells) if cell not in placed and placed]
+    joints = len(signals.cells("joints"))
+    space = kind.space if kind and (kind.space == "pose" or joints) else ""
+    moved = 6 + (kind.rotation in ("wxyz", "xyzw")) if kind and space == "pose" else joints
+    # Each of two fingers may have a command.
+    if len(cells) <= (moved if space else max(ONE_ARM - 1, joints)) + 2 - (space == "pose"):
+        return []
+    grippers = signals.action_grippers or [moved] * (not signals.no_gripper)
+    return [at for at in range(moved, len(cells)) if at not in grippers] if space else None
 
 
 def _joined(action: Column, others: Column) -> Column:
@@ -184,10 +182,9 @@ def _views(
     taken: Container[str],
 ) -> dict[str, Shot]:
     """A camera without a slot keeps its name, as do all of an RLDS dataset unless slots are assigned."""
-    no_cameras = Carried(episode, RLDS).no_cameras() if format_of(episode) else set()
-    usual = usual_cameras(
-        options, episode, signals, losses, no_cameras if own else no_cameras - {*episode.fields}
-    )
+    unused = Carried(episode, RLDS).no_cameras() if format_of(episode) else set()
+    unused = unused if own else {name for name in unused if name not in episode.fields}
+    usual = usual_cameras(options, episode, signals, losses, unused)
     slotted = (
         {} if options.cameras is True and own and own.source == RLDS else _cameras(options, episode, signals)
     )

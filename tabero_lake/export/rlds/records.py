@@ -64,6 +64,8 @@ def _header(number: int, length: int) -> bytes:
 
 def _varints(values: np.ndarray) -> np.ndarray:
     """Seven bits in each byte, the lowest first. The eighth says that more follow."""
+    if values.dtype == bool:
+        return values.astype(np.uint8).reshape(-1)
     numbers = values.astype(np.int64).view(np.uint64).reshape(-1, 1)
     groups = numbers >> np.arange(0, max(1, int(numbers.max()).bit_length()), 7, dtype=np.uint64)
     more = groups > 0x7F
