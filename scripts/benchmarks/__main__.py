@@ -22,6 +22,7 @@ NAMES = (
     "recipes",
     "robot",
     "exports",
+    "rlds",
     "graph",
     "neighbours",
     "search",

@@ -1,4 +1,4 @@
-"""The exports against LeRobot's and TFDS's own writers, and `windows` against `LeRobotDataset`.
+"""The LeRobot export against LeRobot's own writer, and `windows` against `LeRobotDataset`.
 
 Ours are whole processes, start-up included, on all episodes. A baseline runs in one process, as its library
 does, on the first episodes only, and is timed without its imports or the reading of its input.
@@ -18,59 +18,71 @@ from tabero_lake import Lake, write_sample
 
 CHECKOUT = Path(__file__).parents[2]
 SCRIPTS = CHECKOUT / "scripts/readers"
+READERS = Path(os.environ.get("TABERO_LAKE_READERS", CHECKOUT / ".cache/readers"))
 WINDOW_FIELDS = {"obs.gripper_marker_motion": "marker_motion", "obs.eef_pose": "state", "actions": "action"}
 LENGTH, BATCH = 16, 256
 
 
 def run(bench: Bench) -> None:
-    bench.process([CHECKOUT / "scripts/check-readers", "--setup"])
-    export = compare_writers(bench, "without images", bench.lake(), bench.recordings(), (20, 100), (15, 4))
-    compare_windows(bench, export)
+    need_readers(bench, "lerobot3")
+    compare_windows(bench, compare_writers(bench, "without images", bench.lake(), bench.recordings(), 20, 15))
 
-    size = {"demos": 20, "frames": (100, 140)}
-    if bench.small:
-        size = {"demos": 2, "frames": (20, 30), "image_size": 64}
-    recordings = bench.generated("cameras", partial(write_sample, tasks=1, **size))
-    root = bench.scratch("camera-lake")
-    names = ["soft", *(f"copy{number}" for number in range(1 if bench.small else 9))]
-    for name in names:
-        Lake(root, workers=1).ingest(recordings, name=name)
-    compare_writers(bench, "with cameras", root, recordings, (2, 4), (None, 1.5))
+    recordings, root = camera_recordings(bench), camera_lake(bench)
+    compare_writers(bench, "with cameras", root, recordings, 2, None)
+    lake, names = Lake(root, workers=1), ["soft", *(f"copy{n}" for n in range(1 if bench.small else 9))]
+    for name in names[1:]:
+        lake.ingest(recordings, name=name)
     for kind in ("lerobot", "rlds"):
         for chosen in (names[:1], names):
-            work = f"export {kind}, {len(chosen) * size['demos']} episodes with cameras"
+            work = f"export {kind}, {len(chosen) * len(lake['soft'])} episodes with cameras"
             bench.memory(
                 work, bench.command("export", kind, *chosen, "--root", root, "--out", bench.scratch("out"))
             )
 
 
-def compare_writers(bench, workload, root, recordings, subsets, targets) -> Path:
-    """`subsets` and `targets` are for LeRobot and then TFDS. Returns our LeRobot export."""
-    lerobot, rlds = bench.scratch("lerobot"), bench.scratch("rlds")
-    first, second = (1, 1) if bench.small else subsets
+def need_readers(bench: Bench, *readers: str) -> None:
+    """Builds the environments, unless these are as their pins say."""
+    for reader in readers:
+        built = READERS / reader / "built-from"
+        if not built.exists() or built.read_bytes() != (SCRIPTS / f"{reader}.txt").read_bytes():
+            bench.process([CHECKOUT / "scripts/check-readers", "--setup"])
 
-    def ours(kind):
-        done = bench.command("export", kind, "soft", "--root", root, "--out", bench.scratch(kind), "--json")
-        return Run(done.seconds / json.loads(done.result)["frames"], done.peak)
 
-    def own_lerobot():
+def camera_recordings(bench: Bench) -> Path:
+    size = {"demos": 20, "frames": (100, 140)}
+    if bench.small:
+        size = {"demos": 2, "frames": (20, 30), "image_size": 64}
+    return bench.generated("cameras", partial(write_sample, tasks=1, **size))
+
+
+def camera_lake(bench: Bench) -> Path:
+    Lake(root := bench.scratch("camera-lake"), workers=1).ingest(camera_recordings(bench), "soft")
+    return root
+
+
+def exported(bench: Bench, kind: str, root: Path) -> Run:
+    """Seconds for each frame. The export goes to the scratch folder `kind`."""
+    done = bench.command("export", kind, "soft", "--root", root, "--out", bench.scratch(kind), "--json")
+    return Run(done.seconds / json.loads(done.result)["frames"], done.peak)
+
+
+def compare_writers(
+    bench: Bench, workload: str, root: Path, recordings: Path, demos: int, at_least: float | None
+) -> Path:
+    """Returns our export."""
+    ours, own, demos = bench.scratch("lerobot"), bench.scratch("own"), 1 if bench.small else demos
+
+    def own_writer() -> Run:
         return baseline(
-            bench, "lerobot3", "time_lerobot.py", "write", recordings, first, bench.scratch("own")
+            bench, "lerobot3", "time_lerobot.py", "write", recordings, demos, bench.scratch("own")
         )
 
-    def own_tfds():
-        return baseline(
-            bench, "tfds", "time_tfds.py", rlds / "soft/1.0.0", recordings, second, bench.scratch("own-rlds")
-        )
-
-    own = bench.scratch("own")
-    runs = bench.alternate(partial(ours, "lerobot"), own_lerobot, partial(ours, "rlds"), own_tfds)
+    runs = bench.alternate(partial(exported, bench, "lerobot", root), own_writer)
     for key in ("observation.state", "action", "observation.tactile.marker_motion"):
         theirs = numbers(own, key)
-        bench.agree(np.array_equal(numbers(lerobot, key, len(theirs)).ravel(), theirs.ravel()), key)
-    report(bench, f"export lerobot {workload}; LeRobot's writer on {first} demos", *runs[:2], targets[0])
-    report(bench, f"export rlds {workload}; TFDS's writer on {second} demos", *runs[2:], targets[1])
-    return lerobot
+        bench.agree(np.array_equal(numbers(ours, key, len(theirs)).ravel(), theirs.ravel()), key)
+    report(bench, f"export lerobot {workload}; LeRobot's writer on {demos} demos", *runs, at_least)
+    return ours
 
 
 def compare_windows(bench: Bench, export: Path) -> None:
@@ -106,10 +118,9 @@ def compare_windows(bench: Bench, export: Path) -> None:
 
 def baseline(bench: Bench, reader: str, script: str, *arguments: object) -> Run:
     """Seconds for each frame or window, as the script itself timed them."""
-    readers = Path(os.environ.get("TABERO_LAKE_READERS", CHECKOUT / ".cache/readers"))
     offline = dict(line.split("=") for line in (SCRIPTS / "offline.env").read_text().split())
     done = bench.process(
-        [readers / reader / "bin/python", SCRIPTS / script, *arguments],
+        [READERS / reader / "bin/python", SCRIPTS / script, *arguments],
         offline | {"HF_HOME": str(bench.scratch("huggingface"))},
     )
     timed = json.loads(done.result.splitlines()[-1])
