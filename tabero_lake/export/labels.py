@@ -1,24 +1,19 @@
 """The instruction and the split of each episode, and the one rate of an export. None is ever invented."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.splits import SPLIT, TRAIN, VAL, held_out_as, splits_of, training_split
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported, warn
 from tabero_lake.export.options import Options
 from tabero_lake.export.survey import listed
 from tabero_lake.model.agreement import BLURRED_RATE
 from tabero_lake.model.views import SAME_RATE
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
 
 _OWN_SPLITS = ("source_split", "mask_valid", "mask_val", "mask_test")
 
@@ -95,7 +90,7 @@ def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: 
     lacking = []
     for episode in episodes:
         rate = episode.row["fps"]
-        if isinstance(rate, int | float) and rate > 0 and not _is_contradicted(episode):
+        if isinstance(rate, int | float) and rate > 0:
             by_rate[rate].append(episode)
         elif episode.num_frames > 1:
             lacking.append(episode)
@@ -130,13 +125,3 @@ def _rate(episodes: Sequence[Track], fps: float | None, needed: bool, problems: 
             f"{furthest:g} Hz; {cure}. If that rate was only assumed, ingest again with --fps {declared:g}"
         )
     return declared
-
-
-def _is_contradicted(episode: Track) -> bool:
-    """Whether its rate is only its recorder's usual one, while its videos have another."""
-    record, assumed = episode.stored.record, episode.stored.record.facts.get("default_fps")
-    given = record.facts.get("fps") or record.told.get("fps") or episode.stored.source.fps
-    if given or not assumed or episode.row["fps"] != assumed:
-        return False
-    rates = [video.fps for video in episode.videos.values() if video.status == "ok" and video.fps]
-    return any(max(rate / assumed, assumed / rate) > SAME_RATE for rate in rates)

@@ -90,6 +90,15 @@ def test_an_assumed_rate_that_the_videos_contradict_is_asked_for(lake_of, tmp_pa
     assert lake.export_lerobot("soft", out, fps=10).fps == 10
 
 
+def test_a_rate_that_an_hdf5_export_brings_along_is_not_assumed(lake_of, tmp_path, out):
+    file = recorders.write_tabero(tmp_path / "in", lengths=[7])
+    recorders.write_video(recorders.video_path(file, 0, "agentview_rgb"), recorders.stamped_frames(7), 10)
+    lake = lake_of()
+    lake.ingest(file, name="told", fps=20)
+    lake.ingest(lake.export_hdf5("told", tmp_path / "hdf5").path, name="back")
+    assert lake.export_lerobot("back", out).fps == 20
+
+
 @pytest.mark.parametrize("kind", ["lerobot", "rlds", "hdf5"])
 def test_an_empty_list_of_names_is_not_the_whole_lake(lake, out, kind):
     with pytest.raises(LakeError):
