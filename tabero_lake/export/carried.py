@@ -1,22 +1,22 @@
 """Episodes that came from a LeRobot or RLDS dataset, whose own columns are carried into an export."""
 
-from __future__ import annotations
-
 import base64
-import dataclasses
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Rows, picked
+from tabero_lake.episodes.footage import Footage
+from tabero_lake.episodes.signals import Signals
+from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export import fields
-from tabero_lake.export.losses import Losses
+from tabero_lake.export.clips import Losses
 from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import Shot
 from tabero_lake.model.bindings import Binding, arm_and_signal
@@ -29,19 +29,17 @@ from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.recipes.signals import SIGNALS
 from tabero_lake.recipes.sourcing import sourced
+from tabero_lake.runtime.location import Location
 from tabero_lake.sources.adapters.base import nested
 from tabero_lake.sources.adapters.datasets import mapping
 from tabero_lake.sources.adapters.lerobot import OUTCOME_COLUMNS
 from tabero_lake.sources.container import META
 from tabero_lake.sources.lerobot import BOOKKEEPING
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.footage import Footage
-    from tabero_lake.episodes.signals import Signals
-    from tabero_lake.episodes.track import Track
+from tabero_lake.store.records import Note
 
 Chosen = TypeVar("Chosen", bound=Options)
 LEROBOT, RLDS = "lerobot", "rlds"
+_STATE_KEYS = {LEROBOT: "observation.state", RLDS: "observation/state"}
 METADATA = "episode_metadata/"
 NOTES = f"{METADATA}notes"  # what a LeRobot dataset says of the episode, as JSON
 PERSISTENT, EVENTS = "language_persistent", "language_events"
@@ -73,11 +71,10 @@ def _has_own_time(episode: Track) -> bool:
     return not np.allclose(episode.read("timestamp").ravel(), regular, rtol=1e-6, atol=_TIME_TOLERANCE)
 
 
-def shot_of(options: Options, episode: Track, rows: Rows, camera: Footage) -> Shot:
-    shot = Shot(camera, rows.frames, Fit(options.image_size))
-    if camera.kind != "depth" or format_of(episode) != LEROBOT:
+def shot_of(options: Options, rows: Rows, camera: Footage) -> Shot:
+    shot, own = Shot(camera, rows.frames, Fit(options.image_size)), Carried(rows.episode, LEROBOT)
+    if camera.kind != "depth" or own.source != LEROBOT:
         return shot
-    own = Carried(episode, LEROBOT)
     stated = nested(own.document("info.json"), "features", own.path_of(camera), "info", "depth_unit")
     return replace(shot, unit="m" if shot.quantisation else str(stated or ""))
 
@@ -96,31 +93,24 @@ def _without_forces(action: Column) -> Column:
     )
 
 
-@dataclass(frozen=True)
-class _Source:
-    """Equal for all episodes of a dataset, whose files are then read once."""
-
-    digest: str
-    episode: Track = dataclasses.field(compare=False)
+@lru_cache(16)
+def _files(folder: Location, extras: Note) -> dict[str, str]:
+    """Those that describe a dataset. Its episodes share the note, which is then read once."""
+    return {name: unpack(text) for name, text in extras.read(folder)["attrs"].get(META, {}).items()}
 
 
 @lru_cache(16)
-def _files(source: _Source) -> dict[str, str]:
-    return source.episode.attrs().get(META, {})
+def _document(folder: Location, extras: Note, name: str) -> dict[str, Any]:
+    return json_object(_files(folder, extras).get(name))
 
 
 @lru_cache(16)
-def _document(source: _Source, name: str) -> dict[str, Any]:
-    return json_object(_files(source).get(name))
-
-
-@lru_cache(16)
-def _tables(source: _Source) -> dict[str, bytes]:
+def _tables(folder: Location, extras: Note) -> dict[str, bytes]:
     return {
         f"meta/{name}": base64.b64decode(text)
         if name.endswith(".parquet")
         else text.encode(errors="surrogateescape")
-        for name, text in _files(source).items()
+        for name, text in _files(folder, extras).items()
         if not _REBUILT_FILES.fullmatch(name)
     }
 
@@ -133,25 +123,24 @@ def _holds_numbers(note: Any) -> bool:
 
 class Carried:
     """An episode's own columns, under the keys that they have in the format `to`. What has no place there is added
-    to `losses`."""
+    to `losses`. An episode that came from no dataset has no `source`, and no documents, tables or tasks."""
 
     def __init__(self, episode: Track, to: str, losses: Losses | None = None) -> None:
-        self.episode, self.to, self.source = episode, to, str(format_of(episode))
-        self._losses, self._dataset = (
-            losses or Losses(),
-            _Source(episode.stored.source.extras.digest, episode),
-        )
+        self.episode, self.to, self.source = episode, to, format_of(episode)
+        self._losses = losses or Losses()
+        self._dataset = episode.stored.storage.folder, episode.stored.source.extras
 
     def document(self, name: str) -> dict[str, Any]:
         """One of the dataset's own JSON files. It is shared, and must not be changed."""
-        return _document(self._dataset, name)
+        return _document(*self._dataset, name) if self.source else {}
 
     @property
     def is_foreign(self) -> bool:
         """Whether it goes back to the format that another writer gave it."""
         return self.source == self.to and not self._provenance
 
-    def columns(self, signals: Signals, rows: Rows, options: Options) -> dict[str, Column]:
+    def columns(self, rows: Rows, options: Options) -> dict[str, Column]:
+        signals = self.episode.signals
         cameras = {camera.field for camera in signals.cameras.values()}
         names, columns = self._provenance.get("columns", {}), {}
         corrected = self._corrected(signals)
@@ -167,7 +156,7 @@ class Carried:
                 continue
             if not self._fits(name, self.episode.read(name, 0, 1)):
                 continue
-            values = fields.per_frame(self.episode, signals, rows, name)
+            values = fields.per_frame(rows, name)
             recipe, source = corrected.get(name, (None, name))
             if recipe:
                 values = rows.acted(recipe) if recipe.merge else rows.observed(recipe)
@@ -180,15 +169,12 @@ class Carried:
                 column = Column(self._texts(values))
             columns[self.key(path)] = column
         # The two are their fields unchanged, unless the user has said more about them.
-        for signal, key in {
-            "state": "observation/state" if self.to == RLDS else "observation.state",
-            "action": "action",
-        }.items():
+        for signal, key in (("state", _STATE_KEYS[self.to]), ("action", "action")):
             wanted = key in columns or (
                 self.source != self.to and signals.field_of(signal) not in self._losses.asked
             )
             if signals.has(signal) and wanted:
-                columns[key] = fields.column(self.episode, signals, rows, f"signal.{signal}")
+                columns[key] = fields.column(rows, f"signal.{signal}")
         if options.vision_only and "action" in columns:
             columns["action"] = _without_forces(columns["action"])
         return columns
@@ -216,9 +202,7 @@ class Carried:
             found |= json_object(found.pop(NOTES.replace("/", "."), None))
         else:
             # `episode.attrs()` would read the dataset's own files again for each episode.
-            packed = nested(
-                episode.stored.record.attrs.read(episode.stored.storage.folder), "meta", "episode"
-            )
+            packed = nested(episode.stored.record.attrs.read(self._dataset[0]), "meta", "episode")
             found = json_object(packed and unpack(packed))
         found = {key: one for key, one in found.items() if key != "tasks" and not BOOKKEEPING.fullmatch(key)}
         if isinstance(found.get("success"), bool) and episode.row["success"] is not None:
@@ -230,7 +214,7 @@ class Carried:
 
     def tables(self) -> dict[str, bytes]:
         """A LeRobot dataset's further files, such as its table of subtasks, by their paths."""
-        found = _tables(self._dataset) if self.source == LEROBOT else {}
+        found = _tables(*self._dataset) if self.source == LEROBOT else {}
         for name, content in found.items():
             if self.to == RLDS:
                 self._losses.add(name, "RLDS has no place for such a file")
@@ -240,10 +224,10 @@ class Carried:
 
     def no_cameras(self) -> set[str]:
         """Its columns, and the cameras that GR00T's modality.json does not list among those in use."""
-        used = {
-            mapping(one).get("original_key")
-            for one in mapping(self.document("modality.json").get("video")).values()
-        }
+        if not self.source:
+            return set()
+        videos = mapping(self.document("modality.json").get("video"))
+        used = {mapping(one).get("original_key") for one in videos.values()}
         missing = self.episode.stored.record.missing_videos if used and None not in used else ()
         columns = {name for name, field in self.episode.kind.fields.items() if field.per_frame}
         return columns | {video_name(key) for key in missing if key not in used}
@@ -252,14 +236,8 @@ class Carried:
         if self.source == self.to:
             return path
         if self.to == RLDS:
-            return (
-                "observation/" + path.removeprefix("observation.")
-                if path.startswith("observation.")
-                else path
-            )
-        key = self._provenance.get("lerobot_keys", {}).get(path) or path.replace("/", ".").replace(
-            "image", "img"
-        )
+            return re.sub(r"^observation\.", "observation/", path)
+        key = self._lerobot_key(path) or path.replace("/", ".").replace("image", "img")
         return f"source.{key}" if key in (*_COUNTERS, "task") else key
 
     def path_of(self, camera: Footage) -> str:
@@ -269,20 +247,22 @@ class Carried:
 
     def camera_key(self, camera: Footage) -> str:
         path = self.path_of(camera)
-        if self.source == RLDS and self.to == LEROBOT:
-            return self._provenance.get("lerobot_keys", {}).get(path) or f"observation.images.{camera.name}"
+        if self.to == LEROBOT != self.source:
+            return self._lerobot_key(path) or f"observation.images.{camera.name}"
         return self.key(path)
 
     @cached_property
     def annotations(self) -> list[str]:
         """GR00T's columns of numbers in the table of tasks. They are carried as texts, as the table changes."""
-        paths = [field.path for field in self.episode.fields.values() if field.type[1] in "iu"]
-        return [path for path in paths if path.startswith("annotation.") and self.document("modality.json")]
+        own = self.episode.fields.values() if self.document("modality.json") else ()
+        return [one.path for one in own if one.type[1] in "iu" and one.path.startswith("annotation.")]
 
     def tasks(self, rows: Rows) -> np.ndarray | None:
         """Each frame's instruction, unless all have the episode's."""
-        recipe, language = self.episode.recipe(INSTRUCTION), self.episode.row["language"]
-        if not (language and any(recipe.leaves("field"))):
+        language = self.episode.row["language"]
+        if not (
+            self.source and language and any((recipe := self.episode.recipe(INSTRUCTION)).leaves("field"))
+        ):
             return None
         tasks = rows.observed(recipe)
         return tasks if set(tasks) != {language} else None
@@ -292,11 +272,8 @@ class Carried:
         episode = self.episode
         tasks = self.tasks(Rows.of(episode, "recorded"))
         texts = [text for text in (episode.row["language"], *(() if tasks is None else tasks)) if text]
-        return list(
-            dict.fromkeys(
-                [*texts, *(text for path in self.annotations for text in self._texts(episode.read(path)))]
-            )
-        )
+        texts += [text for path in self.annotations for text in self._texts(episode.read(path))]
+        return list(dict.fromkeys(texts))
 
     def _corrected(self, signals: Signals) -> dict[str, tuple[Recipe, str]]:
         """The fields that a corrected signal is made of, whole and alone, each as that correction has it."""
@@ -368,6 +345,10 @@ class Carried:
         if self.episode.relabelled:
             texts = [row["language"] if text == row["recorded_language"] else text for text in texts]
         return np.array(texts, object)
+
+    def _lerobot_key(self, path: str) -> str | None:
+        """The one that it had before our export as RLDS."""
+        return self._provenance.get("lerobot_keys", {}).get(path)
 
     @cached_property
     def _provenance(self) -> dict[str, Any]:

@@ -1,19 +1,14 @@
 """What a layout makes of one episode, whichever format it is then written in."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Feature
 from tabero_lake.episodes.footage import Footage
-from tabero_lake.export.losses import Losses
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.track import Track
 
 
 class Pictures(Protocol):
@@ -30,6 +25,24 @@ class Pictures(Protocol):
         """How a robot's interface makes them."""
 
     def frames(self) -> Iterator[np.ndarray]: ...
+
+
+@dataclass
+class Losses:
+    """Nothing of an episode is left out of an export unasked. `asked` are the names of `--leave-out`."""
+
+    asked: Container[str] = ()
+    optional: list[str] = field(default_factory=list)  # the names that it could have been given
+    unasked: dict[str, str] = field(default_factory=dict)  # each with its reason, and any other cure
+
+    def keeps(self, name: str) -> bool:
+        self.optional.append(name)
+        return name not in self.asked
+
+    def add(self, name: str, reason: str) -> None:
+        """The export cannot carry it, and so stops unless it is asked to leave it out."""
+        if self.keeps(name):
+            self.unasked[name] = reason
 
 
 @dataclass(frozen=True)
@@ -64,4 +77,4 @@ class Clip:
         return {key: one.values.astype(features[key].dtype, copy=False) for key, one in self.columns.items()}
 
 
-Layout = Callable[["Track"], Clip]
+Layout = Callable[[Track], Clip]

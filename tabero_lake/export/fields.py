@@ -1,8 +1,6 @@
 """What both formats take alike from an episode: tactile tensors, included names, and how rows are paired."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,6 +8,7 @@ from tabero_lake.episodes.columns import Column, Rows, floats
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, UsageError
+from tabero_lake.export.clips import Clip, Pictures
 from tabero_lake.export.options import Options
 from tabero_lake.export.pictures import Shot
 from tabero_lake.model.bindings import SIGNAL
@@ -30,7 +29,8 @@ _TACTILE = {
 }
 
 
-def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
+def tactile(rows: Rows, prefix: str) -> dict[str, Column]:
+    signals = rows.episode.signals
     found = {
         prefix + name: floats(
             rows.observed(rows.episode.recipe(SIGNAL + signal)), meaning, source=SIGNAL + signal
@@ -46,13 +46,28 @@ def tactile(signals: Signals, rows: Rows, prefix: str) -> dict[str, Column]:
     return found
 
 
-def circumstances(options: Options, episode: Track, signals: Signals, rows: Rows) -> dict[str, str]:
-    """The conventions that every layout records."""
-    after = signals.observation_timing == "after_action" and not options.shifts(episode)
-    found = {"pairing": rows.pairing, "observation": "after its action" if after else "before its action"}
-    known = {"position_frame": signals.frame and f"the {signals.frame}'s", "robot": signals.robot_type}
-    known["converted"] = _converted(signals)
-    return found | {topic: value for topic, value in known.items() if value}
+def finished(
+    options: Options,
+    rows: Rows,
+    columns: Mapping[str, Column],
+    pictures: Mapping[str, Pictures],
+    conventions: dict[str, str],
+    key_for: KeyFor,
+) -> Clip:
+    """A layout's clip, with the included columns and the conventions that every layout records."""
+    requests = _requests(rows.episode, options.include, {*columns, *pictures}, key_for, cameras=False)
+    included, signals = {key: column(rows, name) for key, name in requests}, rows.episode.signals
+    after = signals.observation_timing == "after_action" and not rows.ahead
+    found = {
+        "pairing": rows.pairing,
+        "observation": "after its action" if after else "before its action",
+        "position_frame": signals.frame and f"the {signals.frame}'s",
+        "robot": signals.robot_type,
+        "converted": _converted(signals),
+        **{key: one.convention for key, one in pictures.items() if isinstance(one, Shot)},
+    }
+    conventions = conventions | {topic: value for topic, value in found.items() if value}
+    return Clip(len(rows), {**columns, **included}, dict(pictures), conventions)
 
 
 def _converted(signals: Signals) -> str:
@@ -65,40 +80,26 @@ def _converted(signals: Signals) -> str:
     return ", ".join(dict.fromkeys(found))
 
 
-def included_columns(
-    options: Options, episode: Track, signals: Signals, rows: Rows, taken: Container[str], key_for: KeyFor
-) -> dict[str, Column]:
-    """A column for each `NAME` or `ALIAS=NAME` that is not a colour camera."""
-    requests = _requests(episode, options.include, taken, key_for, cameras=False)
-    return {key: column(episode, signals, rows, name) for key, name in requests}
-
-
-def included_views(
-    options: Options, episode: Track, rows: Rows, taken: Container[str], key_for: KeyFor
-) -> dict[str, Shot]:
-    requests = _requests(episode, options.include, taken, key_for, cameras=True)
+def included_views(options: Options, rows: Rows, taken: Container[str], key_for: KeyFor) -> dict[str, Shot]:
+    requests = _requests(rows.episode, options.include, taken, key_for, cameras=True)
     return {
         key: Shot(camera, rows.frames, Fit(options.image_size))
         for key, name in requests
-        if (camera := episode.camera(name))
+        if (camera := rows.episode.camera(name))
     }
 
 
-def column(episode: Track, signals: Signals, rows: Rows, name: str) -> Column:
+def column(rows: Rows, name: str) -> Column:
     if name in ("signal.state", "signal.action", "signal.action_delta"):
         return rows.column(rows.paired.described(name, motion=True), name)
-    values, about = per_frame(episode, signals, rows, name), rows.paired.meaning(name)
+    episode, values, about = rows.episode, per_frame(rows, name), rows.paired.meaning(name)
     # The unit of a field is its recorder's, and that of a built-in signal is fixed.
     own = name.removeprefix(SIGNAL)
     free = name not in episode.kind.fields and (own == name or (own in episode.stored.named and is_new(own)))
-    if name in (signals.field_of("reward"), f"{SIGNAL}reward"):
+    if name in (episode.signals.field_of("reward"), f"{SIGNAL}reward"):
         values = rewards_as_labelled(episode, name, values)
-    return Column(
-        values,
-        f"the field {name}" + f", in {about.units}" * bool(free and about.units),
-        about=about,
-        source=name,
-    )
+    meaning = f"the field {name}" + f", in {about.units}" * bool(free and about.units)
+    return Column(values, meaning, about=about, source=name)
 
 
 def rewards_as_labelled(episode: Track, name: str, rewards: np.ndarray) -> np.ndarray:
@@ -125,16 +126,15 @@ def as_outcome(marks: np.ndarray, success: bool | None) -> np.ndarray:
     return marks
 
 
-def per_frame(episode: Track, signals: Signals, rows: Rows, name: str) -> np.ndarray:
-    field = episode.kind.fields.get(name)
+def per_frame(rows: Rows, name: str) -> np.ndarray:
+    episode = rows.episode
+    field, extra_row = episode.kind.fields.get(name), episode.kind.traits.extra_row
     if field is None or field.per_frame or field.clock:
         recipe = episode.recipe(name, motion=True)
         earned = recipe.merge and recipe.merge.outcome
         values = rows.acted(recipe) if earned else rows.observed(rows.paired.recipe(name))
-    elif signals.traits.extra_row and name in episode.kind.extra:
-        values = rows.observed(
-            Recipe(name, None, holder="field", skip=int(signals.traits.extra_row == "extra_first"))
-        )
+    elif extra_row and name in episode.kind.extra:
+        values = rows.observed(Recipe(name, None, holder="field", skip=int(extra_row == "extra_first")))
     elif field.shape[:1] in ((), (1,)):
         values = np.repeat(episode.read(name).reshape(1, *field.shape[1:]), len(rows), axis=0)
     else:

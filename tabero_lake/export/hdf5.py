@@ -1,7 +1,5 @@
 """Demos written back as their recorder wrote them, so that its own tools can replay a curated subset."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -11,12 +9,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from tabero_lake.episodes.origin import origin
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.plan import job_digest
 from tabero_lake.export.provenance import sole, source
@@ -29,12 +29,8 @@ from tabero_lake.model.values import scalar
 from tabero_lake.runtime.files import PathLike
 from tabero_lake.runtime.location import Location
 from tabero_lake.sources.container import META, SAID, SIDECAR
-from tabero_lake.store.rows import OVERRIDABLE, rate_of_videos
+from tabero_lake.store.rows import OVERRIDABLE, RECORDED, rate_of_videos
 from tabero_lake.store.state import safe_name
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
 
 _MARKER = "provenance.json"
 # The group that holds demos, by the start of their names. A demo without a name is its whole file.
@@ -58,11 +54,8 @@ class _File(NamedTuple):
 
 def export(selection: Tracks, out: PathLike, *, renumber: bool = False, force: bool = False) -> ExportSummary:
     """See `Lake.export_hdf5`."""
-    folder, runner, episodes = (
-        output_folder(out, selection.repository.root.url),
-        selection.runner,
-        list(selection),
-    )
+    folder = output_folder(out, selection.repository.root.url)
+    runner, episodes = selection.runner, list(selection)
     if others := [episode for episode in episodes if not _is_hdf5(episode)]:
         raise Unsupported(f"{listed(others)}: not recorded as HDF5; use `export lerobot` or `export rlds`")
     if views := [episode for episode in episodes if episode.view]:
@@ -80,7 +73,6 @@ def export(selection: Tracks, out: PathLike, *, renumber: bool = False, force: b
     files = _files(episodes, splits, renumber)
     job = job_digest(selection, episodes, ["hdf5", renumber, splits])
     with staged(runner, folder, _kind(folder), force, job) as stage:
-        runner.check_visible([stage.scratch.url])
         stage.map(runner, _write, files, "Writing demos")
         demos = [
             {"file": str(file.path), "demo": demo.name, "split": demo.split, **source(demo.episode)}
@@ -204,11 +196,7 @@ def _write(stage: Stage, planned: _File) -> None:
     for demo in demos:
         for name in demo.episode.videos:
             place = stage.folder / str(planned.path.parent.parent / _video_path(demo, name))
-            with (
-                stage.writing(place) as temporary,
-                temporary.open("wb") as copy,
-                demo.episode.open_video(name) as video,
-            ):
+            with stage.opened(place) as copy, demo.episode.open_video(name) as video:
                 shutil.copyfileobj(video, copy)
 
 
@@ -279,7 +267,7 @@ def _write_demo(file: h5py.File, home: str, episode: Track) -> None:
     labels = {
         name: row[name]
         for name in OVERRIDABLE
-        if row.get(f"recorded_{name}", row[name]) != row[name] and row[name] is not None
+        if row.get(RECORDED + name, row[name]) != row[name] and row[name] is not None
     }
     attrs[""] |= labels
     if said := _said(episode, labels):

@@ -1,23 +1,19 @@
 """The interface that comes with an export, for a policy that is trained on it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.episodes.interfaces import Policy, interface_of, recorded_alike
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import Unsupported
+from tabero_lake.export.options import Options
+from tabero_lake.export.plan import Plan
+from tabero_lake.export.survey import Finding
 from tabero_lake.robot.interface import document_of
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
-    from tabero_lake.export.options import Options
-    from tabero_lake.export.plan import Plan
-    from tabero_lake.export.survey import Finding
 
 
 def write_interfaces(

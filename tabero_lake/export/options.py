@@ -1,18 +1,14 @@
 """The options that both formats share, checked before any work starts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import UsageError, unknown_name
 from tabero_lake.model.text import listed
 from tabero_lake.recipes.pictures import Fit
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +22,8 @@ class Options:
     image_size: tuple[int, int] | None
     # True for the usual cameras, False for none, or a choice in the format's own terms.
     cameras: Any
-    cut_to_videos: bool = False
-    leave_out: tuple[str, ...] = ()
+    cut_to_videos: bool
+    leave_out: tuple[str, ...]
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

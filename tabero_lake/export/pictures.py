@@ -1,7 +1,5 @@
 """Camera frames as an export shows them: upright, at its size, in its rows."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Container, Iterable, Iterator
@@ -17,8 +15,7 @@ from tabero_lake.episodes.footage import Footage
 from tabero_lake.episodes.signals import Signals
 from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, unknown_name
-from tabero_lake.export.clips import Pictures
-from tabero_lake.export.losses import Losses
+from tabero_lake.export.clips import Losses, Pictures
 from tabero_lake.export.options import Options
 from tabero_lake.model.bindings import CAMERA, SIGNAL
 from tabero_lake.model.corrections import video_name
@@ -167,12 +164,10 @@ def camera_named(episode: Track, name: str) -> Footage:
     raise Unsupported(unknown_name("camera", name, cameras))
 
 
-def usual_cameras(
-    options: Options, episode: Track, signals: Signals, losses: Losses, unused: Container[str] = ()
-) -> list[Footage]:
+def usual_cameras(options: Options, episode: Track, losses: Losses, unused: Container[str]) -> list[Footage]:
     """All that are not left out. One that cannot be used is a loss, unless the cameras are chosen by name, or its
     dataset has it `unused` or as a column."""
-    chosen = options.cameras is False or isinstance(options.cameras, tuple)
+    signals, chosen = episode.signals, options.cameras is False or isinstance(options.cameras, tuple)
     for name, reason in _unusable(episode, signals):
         spared = name in unused or options.includes(name) or (options.vision_only and _TACTILE.search(name))
         if losses.keeps(name) and not (chosen or spared):
@@ -196,9 +191,8 @@ def _unusable(episode: Track, signals: Signals) -> Iterator[tuple[str, str]]:
             yield name.removeprefix(CAMERA), reason
     taken = {camera.field for camera in signals.cameras.values()}
     for variable, field in episode.kind.fields.items():
-        if len(field.shape) != 4 or (sides := sorted(field.shape[1:]))[0] not in (1, 3, 4):
-            continue
-        if sides[1] < _LEAST_SIDE:
+        sides = sorted(field.shape[1:])
+        if len(sides) != 3 or sides[0] not in (1, 3, 4) or sides[1] < _LEAST_SIDE:
             continue
         extra_rows = field.with_frames(episode.length).shape[0] - episode.length
         if variable in taken or field.clock or field.path.startswith("next_obs/") or extra_rows not in (0, 1):
@@ -225,7 +219,3 @@ def _fault(episode: Track, name: str) -> str:
         status == "unconfirmed"
     )
     return f"as its status is {status}; {cure}select with --where \"video_status = 'ok'\""
-
-
-def convention_of(views: dict[str, Shot]) -> dict[str, str]:
-    return {key: view.convention for key, view in views.items()}

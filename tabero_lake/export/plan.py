@@ -1,14 +1,12 @@
 """Everything that is decided before workers write, so that their number cannot change the result."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,8 +14,9 @@ import numpy as np
 from tabero_lake.episodes.agreement import check_sizes
 from tabero_lake.episodes.columns import Feature, common, with_real_actions, with_usable_frames
 from tabero_lake.episodes.identity import identity
-from tabero_lake.episodes.spills import Spill, Spiller
-from tabero_lake.episodes.tracks import cut_to_videos, for_each
+from tabero_lake.episodes.spills import Spill, Spiller, gather
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, cut_to_videos, for_each
 from tabero_lake.errors import LakeError
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.export.labels import by_split, label, trained_on
@@ -29,13 +28,10 @@ from tabero_lake.export.summary import ExportSummary, path_of
 from tabero_lake.export.survey import Finding, agreed_features, check_left_out, inspected
 from tabero_lake.model.bindings import CAMERA, DERIVED, SIGNAL
 from tabero_lake.model.version import __version__
+from tabero_lake.physics.statistics import Statistics
 from tabero_lake.recipes.recipe import Recipe
 from tabero_lake.runtime.cluster import Runner, batches
 from tabero_lake.runtime.location import Location
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
 
 # The size of a data file, roughly, and so the work and the memory of one task.
 FILE_BYTES = 48 * 2**20
@@ -73,8 +69,9 @@ class Run:
         return slice(self.entries[0].number, self.entries[-1].number + 1)
 
     def spill(self, stage: Stage, spiller: Spiller) -> None:
-        with stage.writing(stage.scratch / f"spill-{self.number}") as temporary, temporary.open("wb") as file:
-            spiller.write(file)
+        if self.counted:
+            with stage.opened(stage.scratch / f"spill-{self.number}") as file:
+                spiller.write(file)
 
 
 # Writes a run's clips with these features, and returns what it has to tell, as JSON.
@@ -96,7 +93,7 @@ class Plan:
         leave_out: Sequence[str],
     ) -> None:
         self.runner, self.stage, self.layout, self.entries, self.fps = runner, stage, layout, entries, fps
-        self.trained = trained
+        self.trained, self.episodes = trained, [entry.episode for entry in entries]
         ((clip, finding, self.stored_formats),) = runner.map(
             partial(_first, layout), self.episodes[:1], "Checking"
         )
@@ -110,10 +107,6 @@ class Plan:
             for name in ("signal.state", "signal.action"):
                 runner.map(partial(check_sizes, name), [firsts])
         self.first, self.features, self.findings = clip, finding.features, [finding]
-
-    @property
-    def episodes(self) -> list[Track]:
-        return [entry.episode for entry in self.entries]
 
     @property
     def frames(self) -> int:
@@ -146,14 +139,13 @@ class Plan:
         self.entries = [replace(one, length=n) for one, n in zip(self.entries, lengths, strict=True)]
         return [result["written"] for result in results]
 
-    def spills(self, runs: list[Run]) -> list[Spill]:
-        return [
-            Spill(
-                self.stage.scratch / f"spill-{run.number}", sum(one.length for one in self.entries[run.span])
-            )
-            for run in runs
-            if run.counted
-        ]
+    def statistics(self, features: dict[str, Feature], runs: list[Run]) -> dict[str, Statistics]:
+        """Of the features that the runs have spilled."""
+        frames = {
+            run.number: sum(one.length for one in self.entries[run.span]) for run in runs if run.counted
+        }
+        spills = [Spill(self.stage.scratch / f"spill-{number}", rows) for number, rows in frames.items()]
+        return gather(self.runner, features, spills)
 
     def notes(self) -> list[str]:
         converted = dict.fromkeys(finding.conventions.get("converted") for finding in self.findings)
@@ -218,19 +210,14 @@ def planned(
     entries = [Entry(episode, number, *rest) for number, (episode, *rest) in enumerate(places)]  # type: ignore[arg-type]
     job = job_digest(selection, episodes, [asdict(options), tasks, splits, fps, FILE_BYTES])
     with staged(runner, folder, kind, force, job) as stage:
-        # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
-        runner.check_visible([stage.scratch.url])
         yield Plan(runner, stage, layout, entries, fps, trained_on(selection, splits), options.leave_out)
 
 
 def job_digest(selection: Tracks, episodes: Sequence[Track], settings: Any) -> str:
     """It changes with anything that may change an export's bytes."""
+    pins = [pinned.pin for pinned in selection.pins.values()]
     sources = [
-        (
-            pinned.pin.version.folder,
-            [one for kind, one in pinned.pin.results.items() if DERIVED in kind],
-        )
-        for pinned in selection.pins.values()
+        (pin.version.folder, [one for kind, one in pin.results.items() if DERIVED in kind]) for pin in pins
     ]
     settings = settings, identity(dict(selection.own_names))
     digest = hashlib.sha256(repr((__version__, sources, settings)).encode())

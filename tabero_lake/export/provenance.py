@@ -1,22 +1,18 @@
 """Where an export came from. It holds no root and no time of its own, so that it is the same anywhere."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from tabero_lake.episodes.origin import origin
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.export.options import Options
+from tabero_lake.export.plan import Plan
 from tabero_lake.model.actions import Part
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
-    from tabero_lake.export.plan import Plan
 
 Value = TypeVar("Value")
 _TACTILE = {("motion", 5): "markers", ("force", 3): "net_force"}
@@ -109,7 +105,7 @@ def _actions(parts: Sequence[Part]) -> Iterator[tuple[str, str]]:
 
 def _signals(plan: Plan) -> Iterator[tuple[str, str]]:
     """All episodes agree with the first on the meaning of their features."""
-    recorded = plan.entries[0].episode.signals
+    recorded = plan.episodes[0].signals
     if (
         plan.first.conventions.get("action_source") == "as recorded"
         and not recorded.arms

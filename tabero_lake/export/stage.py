@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
@@ -49,6 +49,11 @@ class Stage:
                     shutil.copyfileobj(file, upload, 2**23)
         finally:
             temporary.unlink(missing_ok=True)
+
+    @contextmanager
+    def opened(self, place: Location) -> Iterator[BinaryIO]:
+        with self.writing(place) as temporary, temporary.open("wb") as file:
+            yield file
 
     def write_text(self, name: str, text: str) -> None:
         with self.writing(self.folder / name) as temporary:

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -42,16 +42,17 @@ def output_folder(out: PathLike, root: str) -> Location:
     return folder
 
 
-def staged(
-    runner: Runner, target: Location, kind: Kind, force: bool, job: str
-) -> AbstractContextManager[Stage]:
+@contextmanager
+def staged(runner: Runner, target: Location, kind: Kind, force: bool, job: str) -> Iterator[Stage]:
     """Yield a stage whose folder replaces `target` if the block succeeds. Otherwise `target` stays as it is.
 
     `job` is a digest of all that decides the export's bytes. What an export of that job left is taken up.
     """
-    if target.is_local:
-        return _on_disk(Path(target.url), kind, force, job)
-    return _in_bucket(runner, target, kind, force, job)
+    at = partial(_on_disk, Path(target.url)) if target.is_local else partial(_in_bucket, runner, target)
+    with at(kind, force, job) as stage:
+        # Only a folder made just now shows that a worker shares this disk, and not merely its paths.
+        runner.check_visible([stage.scratch.url])
+        yield stage
 
 
 def _is_final(error: BaseException) -> bool:

@@ -1,28 +1,24 @@
 """What is wrong with an episode, and whether the episodes of an export agree."""
 
-from __future__ import annotations
-
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tabero_lake.episodes.agreement import explained
 from tabero_lake.episodes.columns import Feature, common
 from tabero_lake.episodes.gaps import uneven_frames
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, UsageError, unknown_name
 from tabero_lake.export.clips import Clip, Layout
 from tabero_lake.model.agreement import difference
 from tabero_lake.model.clocks import SECOND
 from tabero_lake.model.values import is_number
 from tabero_lake.store.episode import read_together
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
 
 _HELD_BYTES = 2**19
 _NAMED_EPISODES, _LISTED_CASES, _LISTED_PROBLEMS, _LISTED_LOSSES = 3, 3, 2, 8

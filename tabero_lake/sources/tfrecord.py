@@ -13,7 +13,7 @@ from tabero_lake.sources import limits
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 
 
@@ -87,7 +87,7 @@ def features(example: Part) -> dict[str, Part]:
 def values(feature: Bytes) -> Values:
     """Byte strings, float32 or int64."""
     # Writers pack floats in one run, which is an array as it lies.
-    start = _sole_field(feature, 0, _FLOAT_LIST)
+    start = _sole_field(feature, 0, FLOAT_LIST)
     if start and (start := _sole_field(feature, start, 1)) and not (len(feature) - start) % 4:
         return np.frombuffer(feature, "<f4", offset=start)
 
@@ -99,9 +99,9 @@ def values(feature: Bytes) -> Values:
         raise Refusal("a feature is not a whole list of bytes, floats or integers") from None
     if len(lists) != bool(feature):
         raise Refusal("a feature is not one list of bytes, floats or integers")
-    kind, items = (lists[0][0].number, lists[0][1].value) if lists else (_BYTES_LIST, [])
-    if kind != _BYTES_LIST:
-        return np.array(items, np.float32 if kind == _FLOAT_LIST else np.int64)
+    kind, items = (lists[0][0].number, lists[0][1].value) if lists else (BYTES_LIST, [])
+    if kind != BYTES_LIST:
+        return np.array(items, np.float32 if kind == FLOAT_LIST else np.int64)
     if len(items) > limits.TEXT_ITEMS:
         raise Refusal(f"a feature is past the limit of {limits.TEXT_ITEMS:,} items")
     return list(items)
@@ -114,7 +114,7 @@ def _feature_type() -> Any:
 
     file = descriptor_pb2.FileDescriptorProto(name="feature.proto", syntax="proto3")
     feature = file.message_type.add(name="Feature")
-    for number, item in {_BYTES_LIST: "BYTES", _FLOAT_LIST: "FLOAT", _INT64_LIST: "INT64"}.items():
+    for number, item in {BYTES_LIST: "BYTES", FLOAT_LIST: "FLOAT", INT64_LIST: "INT64"}.items():
         listed = file.message_type.add(name=item)
         listed.field.add(name="value", number=1, type=f"TYPE_{item}", label="LABEL_REPEATED")
         feature.field.add(name=item.lower(), number=number, type="TYPE_MESSAGE", type_name=f".{item}")

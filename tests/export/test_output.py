@@ -200,7 +200,7 @@ from tabero_lake.export import plan, staging
 
 kind, root, out, phase = sys.argv[1:]
 owner, name, after = {
-    "checking": (plan, "inspect", True),
+    "checking": (plan, "_first", True),
     "writing": (spills.Spiller, "add", True),
     "statistics": (spills, "_describe_block", True),
     "complete": (staging, "_publish", False),

@@ -1,19 +1,18 @@
 """A LeRobot export from start to end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tabero_lake.episodes.spills import gather
 from tabero_lake.episodes.splits import TRAIN
-from tabero_lake.episodes.tracks import for_each
+from tabero_lake.episodes.track import Track
+from tabero_lake.episodes.tracks import Tracks, for_each
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.carried import LEROBOT, Carried, format_of, with_own_time
+from tabero_lake.export.clips import Losses
 from tabero_lake.export.interfaces import write_interfaces
 from tabero_lake.export.lerobot import metadata, tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
@@ -22,7 +21,6 @@ from tabero_lake.export.lerobot.standard import standard
 from tabero_lake.export.lerobot.tally import Tally
 from tabero_lake.export.lerobot.versions import VERSIONS, Row
 from tabero_lake.export.lerobot.writing import Writer, timestamps
-from tabero_lake.export.losses import Losses
 from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan, Run, planned
 from tabero_lake.export.provenance import provenance
@@ -32,10 +30,6 @@ from tabero_lake.export.survey import listed
 from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.episodes.tracks import Tracks
 
 # Pushing to the Hub, or pulling from it, leaves the last three.
 _ENTRIES = frozenset({"meta", "data", "videos", "images", "README.md", ".gitattributes", ".cache"})
@@ -55,9 +49,10 @@ def export(
         stage, version, tasks = plan.stage, VERSIONS[options.codebase_version], _tasks(plan)
         videos = _videos(plan, options)
         numbers = {task: number for number, task in enumerate(tasks)}
-        writer = Writer(options, plan.fps, numbers, videos, _annotations(plan), _flattens(plan, options))
-        is_v2 = options.codebase_version == "v2.1"
-        _check_lengths(plan, options.tolerance_s, is_v2, bool(videos))
+        own = Carried(plan.episodes[0], LEROBOT)
+        annotations = [key for key in own.annotations if key in plan.features]
+        writer = Writer(options, plan.fps, numbers, videos, annotations, _flattens(own, options))
+        _check_lengths(plan, options.tolerance_s, options.is_v2, bool(videos))
         further = _tables(plan, options)
         runs = plan.runs(sum(one.nbytes for one in writer.stored(plan.features).values()))
 
@@ -71,15 +66,15 @@ def export(
             for one, told in zip(plan.entries, written, strict=True)
         ]
         # The v2.1 reader makes a dataset's statistics of those of its episodes.
-        described = bool(plan.trained) or not is_v2
+        described = bool(plan.trained) or not options.is_v2
         parts = [(run.number, described, rows[run.span], cameras[run.span]) for run in runs]
         stage.map(runner, writer.describe, parts, "Describing")
 
         if plan.trained:
             stage.write_json("meta/stats.json", _statistics(plan, writer, runs, cameras))
         for name, content in further.items():
-            with stage.writing(stage.folder / name) as temporary:
-                temporary.write_bytes(content)
+            with stage.opened(stage.folder / name) as file:
+                file.write(content)
         info = metadata.info(plan, options, writer.declared(plan.features), len(tasks), footage)
         info |= version.finish(stage, tasks, len(plan.entries), len(runs), videos)
         if modality := metadata.modality(plan, options, videos):
@@ -100,23 +95,21 @@ def _videos(plan: Plan, options: LeRobotOptions) -> list[str]:
     """The other pictures are within the data files, as softvtbench wants, as depths need and as some datasets came."""
     if options.layout != "standard":
         return []
-    keeps_stills = format_of(plan.entries[0].episode) == LEROBOT and not options.reencode
+    keeps_stills = format_of(plan.episodes[0]) == LEROBOT and not options.reencode
 
     def is_filmed(view: Shot) -> bool:
         if view.camera.kind == "depth":
-            return bool(view.quantisation) and options.codebase_version != "v2.1" and not view.is_resized
+            return bool(view.quantisation) and not options.is_v2 and not view.is_resized
         return bool(view.camera.video) or not keeps_stills
 
     return [key for key, view in plan.first.pictures.items() if isinstance(view, Shot) and is_filmed(view)]
 
 
-def _flattens(plan: Plan, options: LeRobotOptions) -> bool:
+def _flattens(own: Carried, options: LeRobotOptions) -> bool:
     """By default where LeRobot's own tools, which are for v3.0, would fail on a shape that is ours to choose."""
     if options.flatten is not None:
         return options.flatten
-    first = plan.entries[0].episode
-    usual = options.layout == "standard" and options.codebase_version != "v2.1"
-    return usual and not (format_of(first) and Carried(first, LEROBOT).is_foreign)
+    return options.layout == "standard" and not (options.is_v2 or own.is_foreign)
 
 
 def _film(plan: Plan, writer: Writer) -> list[dict[str, Any]]:
@@ -133,13 +126,13 @@ def _film(plan: Plan, writer: Writer) -> list[dict[str, Any]]:
 
 
 def _statistics(plan: Plan, writer: Writer, runs: list[Run], cameras: list[dict[str, Any]]) -> dict[str, Any]:
-    statistics = gather(plan.runner, writer.stored(plan.features), plan.spills(runs))
+    statistics = plan.statistics(writer.stored(plan.features), runs)
     counted = [episode for run in runs if run.counted for episode in cameras[run.span]]
     for key in cameras[0]:
         statistics[key] = writer.statistics(
             sum((Tally.from_json(one[key]["tally"]) for one in counted), Tally())
         )
-    if writer.options.codebase_version == "v2.1":
+    if writer.options.is_v2:
         # Only GR00T reads this version's file, and it indexes every entry by column.
         for named in statistics.values():
             del named["count"]
@@ -163,18 +156,9 @@ def _tables(plan: Plan, options: LeRobotOptions) -> dict[str, bytes]:
     return found
 
 
-def _annotations(plan: Plan) -> list[str]:
-    first = plan.entries[0].episode
-    return (
-        [key for key in Carried(first, LEROBOT).annotations if key in plan.features]
-        if format_of(first)
-        else []
-    )
-
-
 def _tasks(plan: Plan) -> list[str]:
     """Every text that a frame refers to. A dataset's own table comes first, so that its numbers stay."""
-    carried = [entry.episode for entry in plan.entries if format_of(entry.episode)]
+    carried = list(filter(format_of, plan.episodes))
     theirs = [Carried(episode, LEROBOT).document("tasks") for episode in _datasets(plan)]
     own = [table[number] for table in theirs for number in sorted(table, key=int)]
     used = [text for texts in for_each(plan.runner, _own_texts, carried, "Listing tasks") for text in texts]

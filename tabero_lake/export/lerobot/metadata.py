@@ -1,13 +1,11 @@
 """A LeRobot dataset's info.json, and the modality.json that GR00T reads."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.export.carried import LEROBOT, Carried, format_of
+from tabero_lake.export.carried import LEROBOT, Carried
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.tables import RECORDS
 from tabero_lake.export.lerobot.versions import FILES_PER_CHUNK, VERSIONS
@@ -15,6 +13,7 @@ from tabero_lake.export.pictures import Shot
 from tabero_lake.export.plan import Plan
 from tabero_lake.export.provenance import sole
 from tabero_lake.model.actions import Part
+from tabero_lake.sources.adapters.datasets import mapping
 from tabero_lake.sources.lerobot import UNFLATTENED
 
 
@@ -28,7 +27,7 @@ def info(
     version, fps = VERSIONS[options.codebase_version], plan.fps
     rate = int(fps) if fps and fps % 1 == 0 else fps
     declared = {key: _declared(feature) for key, feature in features.items()}
-    theirs = _own_document(plan, "info.json")
+    theirs = Carried(plan.episodes[0], LEROBOT).document("info.json")
     for key, feature in plan.features.items():
         if len(feature.shape) > len(features[key].shape) > 0:
             declared[key]["info"] = {UNFLATTENED: feature.shape}
@@ -81,8 +80,8 @@ def info(
 
 def modality(plan: Plan, options: LeRobotOptions, videos: Sequence[str]) -> dict[str, Any] | None:
     """GR00T reads only v2.1. A dataset's own file is kept in v3.0 too, for the way back."""
-    own = _own_document(plan, "modality.json")
-    if not own and options.codebase_version != "v2.1":
+    own = Carried(plan.episodes[0], LEROBOT).document("modality.json")
+    if not own and not options.is_v2:
         return None
     names = {entry.get("original_key"): name for name, entry in _entries(own, "video").items()}
     found: dict[str, Any] = {
@@ -99,17 +98,9 @@ def modality(plan: Plan, options: LeRobotOptions, videos: Sequence[str]) -> dict
     return found | {"video": video}
 
 
-def _own_document(plan: Plan, name: str) -> dict[str, Any]:
-    first = plan.entries[0].episode
-    return Carried(first, LEROBOT).document(name) if format_of(first) == LEROBOT else {}
-
-
 def _entries(document: Mapping[str, Any], key: str) -> dict[str, dict[str, Any]]:
     """Home-made writers leave all sorts of things in these files."""
-    found = document.get(key)
-    return (
-        {name: one for name, one in found.items() if isinstance(one, dict)} if isinstance(found, dict) else {}
-    )
+    return {name: one for name, one in mapping(document.get(key)).items() if isinstance(one, dict)}
 
 
 def _declared(feature: Feature) -> dict[str, Any]:

@@ -14,9 +14,9 @@ class LeRobotOptions(Options):
     robot_type: str | None
     reencode: bool
     gripper_action: str | None
-    flatten: bool | None = None
-    libero_turn: bool = False
-    tolerance_s: float = 1e-4
+    flatten: bool | None
+    libero_turn: bool
+    tolerance_s: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,3 +32,7 @@ class LeRobotOptions(Options):
                 "layout softvtbench fixes its images, so it takes no --camera, --no-cameras, --image-size "
                 "or --reencode"
             )
+
+    @property
+    def is_v2(self) -> bool:
+        return self.codebase_version == "v2.1"

@@ -1,28 +1,24 @@
 """The LeRobot layout `softvtbench`: the features that SoftVTBench's openpi training reads."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Feature, Rows
+from tabero_lake.episodes.footage import Footage
+from tabero_lake.episodes.signals import Signals
 from tabero_lake.episodes.softvtbench import marker_history, state_and_actions
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import MissingSignal, Unsupported
 from tabero_lake.export import fields
 from tabero_lake.export.clips import Clip, Pictures
+from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.standard import feature_name
-from tabero_lake.export.pictures import Shot, convention_of
+from tabero_lake.export.pictures import Shot
 from tabero_lake.recipes.softvtbench import CELL, FIT, HISTORY, SIDE, sensor, tiled
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.footage import Footage
-    from tabero_lake.episodes.signals import Signals
-    from tabero_lake.episodes.track import Track
-    from tabero_lake.export.lerobot.options import LeRobotOptions
 
 
 @dataclass(frozen=True)
@@ -60,26 +56,18 @@ def softvtbench(options: LeRobotOptions, episode: Track) -> Clip:
     def view(camera: Footage) -> Shot:
         return Shot(camera, rows.frames, FIT, options.libero_turn and camera.kind == "rgb")
 
-    views = {
+    pictures: dict[str, Pictures] = {
         "image": view(_in_slot(episode, signals, "primary")),
         "wrist_image": view(_in_slot(episode, signals, "wrist")),
     }
-    pictures: dict[str, Pictures] = dict(views)
-    conventions = fields.circumstances(options, episode, signals, rows)
-    conventions["state_rotation"] = "axis-angle, with no change of branch"
+    conventions = {"state_rotation": "axis-angle, with no change of branch"}
     if not options.vision_only:
         left, right = _sensor(episode, signals, "left"), _sensor(episode, signals, "right")
         pictures["tactile_image"] = Mosaic(view(left), view(right))
         conventions["tactile_image"] = f"the last {HISTORY} frames of {left.name}, then of {right.name}"
         columns["tactile_marker_motion"] = marker_history(signals, rows)
-    pictures |= fields.included_views(options, episode, rows, {*columns, *pictures}, feature_name)
-    columns |= fields.included_columns(options, episode, signals, rows, {*columns, *pictures}, feature_name)
-    return Clip(
-        len(rows),
-        columns,
-        pictures,
-        conventions | convention_of(views),
-    )
+    pictures |= fields.included_views(options, rows, {*columns, *pictures}, feature_name)
+    return fields.finished(options, rows, columns, pictures, conventions, feature_name)
 
 
 def _in_slot(episode: Track, signals: Signals, slot: str) -> Footage:

@@ -31,7 +31,7 @@ RECORDS = {
 def schema(features: Mapping[str, Feature]) -> pa.Schema:
     plain = {key: _declaration(feature) for key, feature in features.items() if feature.kind not in RECORDS}
     declared = {"info": {"features": plain}}
-    types = {key: _arrow_type(feature) for key, feature in features.items()}
+    types = {key: column(np.empty(0, one.dtype), one).type for key, one in features.items()}
     return pa.schema(types, metadata={"huggingface": json.dumps(declared)})
 
 
@@ -80,17 +80,6 @@ def task_table(tasks: Sequence[str]) -> pa.Table:
 def _axes(feature: Feature) -> tuple[int, ...]:
     """A feature of shape [1] is stored as a plain scalar."""
     return () if feature.shape == (1,) else feature.shape
-
-
-def _arrow_type(feature: Feature) -> pa.DataType:
-    if feature.is_picture:
-        return _PICTURE
-    if feature.kind in RECORDS:
-        return RECORDS[feature.kind]
-    kind = pa.from_numpy_dtype(np.dtype(feature.dtype)) if feature.is_numeric else pa.string()
-    for size in reversed(_axes(feature)):
-        kind = pa.list_(kind, size)
-    return kind
 
 
 def _declaration(feature: Feature) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,29 +25,14 @@ class Row(NamedTuple):
     note_types: dict[str, pa.DataType | None]  # of all episodes
 
 
-class Version(Protocol):
-    data_path: str
-    video_path: str
+class Episodes(NamedTuple):
+    """Those of one writing task. Each statistic has a row for each of them."""
 
-    def data_file(self, run: int, episode: int) -> str: ...
-
-    def video_file(self, key: str, episode: int) -> str: ...
-
-    def write_episodes(
-        self,
-        stage: Stage,
-        run: int,
-        rows: Sequence[Row],
-        statistics: Mapping[str, Statistics],
-        videos: list[str],
-        fps: float,
-    ) -> None:
-        """Record the episodes of one writing task. Each statistic has a row for each of them."""
-
-    def finish(
-        self, stage: Stage, tasks: list[str], episodes: int, runs: int, videos: list[str]
-    ) -> dict[str, Any]:
-        """Complete the tables once all runs are written, and return this version's own keys of info.json."""
+    run: int
+    rows: Sequence[Row]
+    statistics: Mapping[str, Statistics]
+    videos: list[str]
+    fps: float
 
 
 class V3:
@@ -63,15 +48,8 @@ class V3:
     def video_file(self, key: str, episode: int) -> str:
         return self.video_path.format(video_key=key, **_place(episode))
 
-    def write_episodes(
-        self,
-        stage: Stage,
-        run: int,
-        rows: Sequence[Row],
-        statistics: Mapping[str, Statistics],
-        videos: list[str],
-        fps: float,
-    ) -> None:
+    def write_episodes(self, stage: Stage, episodes: Episodes) -> None:
+        run, rows, statistics, videos, fps = episodes
         table = pa.Table.from_pylist([_episode_row(row, run, videos, fps) for row in rows])
         for key, kind in rows[0].note_types.items():
             notes = [row.notes.get(key) for row in rows]
@@ -84,6 +62,7 @@ class V3:
     def finish(
         self, stage: Stage, tasks: list[str], episodes: int, runs: int, videos: list[str]
     ) -> dict[str, Any]:
+        """Complete the tables once all runs are written, and return this version's own keys of info.json."""
         _write_table(stage, "meta/tasks.parquet", tables.task_table(tasks))
         return {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
 
@@ -101,15 +80,9 @@ class V2:
         chunk = episode // FILES_PER_CHUNK
         return self.video_path.format(episode_chunk=chunk, video_key=key, episode_index=episode)
 
-    def write_episodes(
-        self,
-        stage: Stage,
-        run: int,
-        rows: Sequence[Row],
-        statistics: Mapping[str, Statistics],
-        videos: list[str],
-        fps: float,
-    ) -> None:
+    def write_episodes(self, stage: Stage, episodes: Episodes) -> None:
+        run, rows, statistics = episodes.run, episodes.rows, episodes.statistics
+
         def own(place: int) -> dict[str, Any]:
             # A reader would merge per-episode quantiles into wrong ones; the exact ones are in stats.json.
             return {
@@ -129,15 +102,12 @@ class V2:
         prompts = [{"task_index": number, "task": task} for number, task in enumerate(tasks)]
         stage.write_text("meta/tasks.jsonl", _lines(prompts))
         for name in ("episodes", "episodes_stats"):
-            with (
-                stage.writing(stage.folder / f"meta/{name}.jsonl") as temporary,
-                temporary.open("wb") as file,
-            ):
+            with stage.opened(stage.folder / f"meta/{name}.jsonl") as file:
                 file.writelines((stage.scratch / f"{name}-{run}.jsonl").read() for run in range(runs))
         return {"total_videos": episodes * len(videos), "total_chunks": (episodes - 1) // FILES_PER_CHUNK + 1}
 
 
-VERSIONS: dict[str, Version] = {"v3.0": V3(), "v2.1": V2()}
+VERSIONS: dict[str, V3 | V2] = {"v3.0": V3(), "v2.1": V2()}
 
 
 def _place(file: int, prefix: str = "") -> dict[str, int]:

@@ -15,13 +15,12 @@ import pyarrow.parquet as pq
 from tabero_lake.episodes.columns import Feature, Rows
 from tabero_lake.episodes.spills import Spiller
 from tabero_lake.errors import Unsupported
-from tabero_lake.export.clips import Clip
+from tabero_lake.export.clips import Clip, Losses
 from tabero_lake.export.lerobot import tables
 from tabero_lake.export.lerobot.options import LeRobotOptions
 from tabero_lake.export.lerobot.standard import views
 from tabero_lake.export.lerobot.tally import Tally, sample
-from tabero_lake.export.lerobot.versions import VERSIONS, Row
-from tabero_lake.export.losses import Losses
+from tabero_lake.export.lerobot.versions import VERSIONS, Episodes, Row
 from tabero_lake.export.pictures import Shot, encoded, stored_format
 from tabero_lake.export.plan import Entry, Run
 from tabero_lake.export.stage import Stage
@@ -82,23 +81,15 @@ class Writer:
                                 statistics.setdefault(f"{key}/{statistic}", []).append(found)
                     stills = {key: {"tally": tally.to_json()} for key, tally in tallies.items()}
                     told.append({"tasks": list(dict.fromkeys(tasks)), "stills": stills, "notes": clip.notes})
-        if run.counted:
-            run.spill(stage, spiller)
+        run.spill(stage, spiller)
         with stage.writing(stage.scratch / f"statistics-{run.number}.npz") as temporary:
             np.savez(temporary, **{key: np.stack(rows) for key, rows in statistics.items()})  # type: ignore[arg-type]
         return told
 
     def film(self, stage: Stage, entry: Entry) -> dict[str, Any]:
         """Write an episode's videos, and say how each was written."""
-        episode, version = entry.episode, VERSIONS[self.options.codebase_version]
-        signals = episode.signals
-        shown = views(
-            self.options,
-            episode,
-            signals,
-            Rows.of(episode, self.options.align),
-            Losses(self.options.leave_out),
-        )
+        rows, version = Rows.of(entry.episode, self.options.align), VERSIONS[self.options.codebase_version]
+        shown = views(self.options, rows, Losses(self.options.leave_out))
         footage = {}
         for key in self.videos:
             with stage.writing(stage.folder / version.video_file(key, entry.number)) as temporary:
@@ -116,18 +107,17 @@ class Writer:
         for key in cameras[0]:
             found = [self.statistics(Tally.from_json(episode[key]["tally"])) for episode in cameras]
             statistics[key] = {name: np.stack([one[name] for one in found]) for name in found[0]}
-        VERSIONS[self.options.codebase_version].write_episodes(
-            stage, run, rows, statistics if described else {}, self.videos, self.fps
-        )
+        listed = Episodes(run, rows, statistics if described else {}, self.videos, self.fps)
+        VERSIONS[self.options.codebase_version].write_episodes(stage, listed)
 
     def statistics(self, tally: Tally) -> Statistics:
         """The v2.1 reader wants three channels of every camera."""
-        if self.options.codebase_version == "v2.1":
+        if self.options.is_v2:
             tally = replace(tally, counts=np.broadcast_to(tally.counts, (3, len(tally.levels))))
         return tally.statistics
 
     def _as_written(self, key: str, feature: Feature) -> Feature:
-        if key in tables.RECORDS and feature.kind == "text" and self.options.codebase_version != "v2.1":
+        if key in tables.RECORDS and feature.kind == "text" and not self.options.is_v2:
             return replace(feature, kind=key)
         deep = feature.is_numeric and len(feature.shape) > 1
         return replace(feature, shape=(math.prod(feature.shape),)) if deep and self.flat else feature
@@ -142,7 +132,7 @@ class Writer:
             return [encode(frame[..., 0].astype(np.float32), "tiff") for frame in frames]
         stills = []
         for frame in frames:
-            if self.options.codebase_version == "v2.1" and frame.max() > _DEEPEST_IN_V2:
+            if self.options.is_v2 and frame.max() > _DEEPEST_IN_V2:
                 raise Unsupported(
                     f"{key} holds the depth {frame.max()}, which the v2.1 reader would turn negative; use "
                     f"--codebase-version v3.0, or --leave-out {pictures.cameras[0].name}"

@@ -1,20 +1,18 @@
 """An RLDS export from start to end."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tabero_lake.episodes.columns import Feature
-from tabero_lake.episodes.spills import Spiller, gather
+from tabero_lake.episodes.spills import Spiller
 from tabero_lake.episodes.splits import TRAIN
+from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, Unsupported, warn
-from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, format_of, with_own_time
+from tabero_lake.export.carried import LEROBOT, METADATA, RLDS, Carried, with_own_time
 from tabero_lake.export.clips import Clip
 from tabero_lake.export.interfaces import write_interfaces
 from tabero_lake.export.pictures import Shot
@@ -29,9 +27,6 @@ from tabero_lake.physics.statistics import as_lists
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location, locate
 from tabero_lake.sources.tfds import Leaf, leaves
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.tracks import Tracks
 
 _KIND = Kind("an RLDS dataset", f"{tfds.VERSION}/dataset_info.json", frozenset({tfds.VERSION}))
 _PROVENANCE = f"{tfds.VERSION}/provenance.json"
@@ -77,7 +72,7 @@ def export(
         forms = partial(_forms, plan.stored_formats, _own_leaves(plan, options))
         sizes = plan.write(runs, partial(_write_shard, shards, forms), "Writing episodes")
         if plan.trained:
-            statistics = gather(runner, _described(plan.features), plan.spills(runs))
+            statistics = plan.statistics(_described(plan.features), runs)
             stage.write_json(f"{tfds.VERSION}/statistics.json", as_lists(statistics))
 
         splits = {
@@ -113,10 +108,9 @@ def _check_name_is_ours(folder: Location, collection: str) -> None:
 
 def _own_leaves(plan: Plan, options: RldsOptions) -> dict[str, Leaf]:
     """How an RLDS dataset declared the features that it keeps."""
-    first = plan.entries[0].episode
-    if format_of(first) != RLDS or options.encodes:
+    if (own := Carried(plan.episodes[0], RLDS)).source != RLDS or options.encodes:
         return {}
-    return {leaf.key: leaf for leaf in leaves(Carried(first, RLDS).document("features.json"))}
+    return {leaf.key: leaf for leaf in leaves(own.document("features.json"))}
 
 
 def _forms(
@@ -143,10 +137,7 @@ def _write_shard(
 ) -> int:
     spiller, size, forms = Spiller(_described(features)), 0, forms_of(features)
     exact = sum(one.nbytes for one in features.values() if one.kind != "rgb")
-    with (
-        stage.writing(stage.folder / tfds.VERSION / shards[run.number]) as temporary,
-        temporary.open("wb") as file,
-    ):
+    with stage.opened(stage.folder / tfds.VERSION / shards[run.number]) as file:
         for entry, clip in zip(run.entries, clips, strict=True):
             if clip.length * exact > records.LARGEST_RECORD:
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
@@ -168,17 +159,15 @@ def _write_shard(
                 raise Unsupported(f"{entry.episode.label}: {_TOO_LARGE}")
             records.write_record(file, record)
             size += length
-    if run.counted:
-        run.spill(stage, spiller)
+    run.spill(stage, spiller)
     return size
 
 
 def _lerobot_keys(plan: Plan) -> dict[str, dict[str, str]]:
     """Where a camera of a LeRobot dataset went, so that it gets its name again on the way back."""
-    first = plan.entries[0].episode
-    if format_of(first) != LEROBOT:
+    own, views = Carried(plan.episodes[0], RLDS), plan.first.pictures.items()
+    if own.source != LEROBOT:
         return {}
-    own, views = Carried(first, RLDS), plan.first.pictures.items()
     return {"lerobot_keys": {key: own.path_of(view.camera) for key, view in views if isinstance(view, Shot)}}
 
 
@@ -187,8 +176,7 @@ def _notes(plan: Plan) -> Iterator[str]:
     if TRAIN in plan.splits and "val" not in plan.splits:
         yield (
             "There is no split val, so OpenVLA holds out the last 5% of the episodes, to which each task gives "
-            "its share; "
-            "to choose them, export a set frozen with --split train=0.9,val=0.1"
+            "its share; to choose them, export a set frozen with --split train=0.9,val=0.1"
         )
 
 

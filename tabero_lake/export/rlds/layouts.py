@@ -1,20 +1,19 @@
 """The steps of an RLDS episode, in the layouts `standard` and `libero`."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tabero_lake.episodes.columns import Column, Rows, floats, picked
+from tabero_lake.episodes.footage import Footage
+from tabero_lake.episodes.signals import Signals
+from tabero_lake.episodes.track import Track
 from tabero_lake.errors import Unsupported, UsageError
 from tabero_lake.export import fields
-from tabero_lake.export.carried import METADATA, RLDS, Carried, format_of, shot_of
-from tabero_lake.export.clips import Clip
-from tabero_lake.export.losses import Losses
-from tabero_lake.export.pictures import Shot, camera_named, convention_of, usual_cameras
+from tabero_lake.export.carried import METADATA, RLDS, Carried, shot_of
+from tabero_lake.export.clips import Clip, Losses
+from tabero_lake.export.pictures import Shot, camera_named, usual_cameras
 from tabero_lake.export.provenance import source_name
 from tabero_lake.export.rlds.options import SLOTS, RldsOptions
 from tabero_lake.model.actions import Part
@@ -24,11 +23,6 @@ from tabero_lake.recipes.bound import Bound
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import numbered, to_single
 from tabero_lake.recipes.signals import signal
-
-if TYPE_CHECKING:
-    from tabero_lake.episodes.footage import Footage
-    from tabero_lake.episodes.signals import Signals
-    from tabero_lake.episodes.track import Track
 
 TACTILE = "observation/tactile_"
 RECORDED = "as recorded"
@@ -42,25 +36,19 @@ _LIBERO_SIZE = (256, 256)
 def standard(options: RldsOptions, episode: Track) -> Clip:
     signals, losses = episode.signals, Losses(options.leave_out)
     every = Rows.of(episode, options.align)
-    own = Carried(episode, RLDS, losses) if format_of(episode) and not options.encodes else None
-    if own or (_is_opaque(signals) and not options.encodes):
-        columns, conventions = _recorded(options, episode, signals, every, own)
-        kept = np.arange(len(every))
+    own = Carried(episode, RLDS, losses)
+    verbatim = bool(own.source) and not options.encodes
+    if verbatim or (_is_opaque(signals) and not options.encodes):
+        rows, (columns, conventions) = every, _recorded(options, every, own)
     else:
-        columns, conventions, kept = _encoded(options, signals, every, losses)
-    rows = every.keep(kept)
-    if not (own or options.vision_only):
-        columns |= fields.tactile(signals, rows, TACTILE)
+        rows, columns, conventions = _encoded(options, every, losses)
+    if not (verbatim or options.vision_only):
+        columns |= fields.tactile(rows, TACTILE)
     # A dataset's own rewards and flags stand.
     outcome = _rewarded(episode, signals, rows, conventions, losses)
-    columns = outcome | columns | _metadata(episode, _METADATA) | (own.metadata() if own else {})
-    views = _views(options, episode, signals, rows, own, losses, columns)
-    clip = _clip(options, episode, signals, rows, columns, views, conventions)
-    return replace(
-        clip,
-        tasks=Carried(episode, RLDS).tasks(rows) if format_of(episode) else None,
-        losses=losses,
-    )
+    columns = outcome | columns | _metadata(episode, _METADATA) | (own.metadata() if verbatim else {})
+    clip = _clip(options, rows, columns, _views(options, rows, verbatim, losses, columns), conventions)
+    return replace(clip, tasks=own.tasks(rows), losses=losses)
 
 
 def _is_opaque(signals: Signals) -> bool:
@@ -70,26 +58,24 @@ def _is_opaque(signals: Signals) -> bool:
     )
 
 
-def _recorded(
-    options: RldsOptions, episode: Track, signals: Signals, rows: Rows, own: Carried | None
-) -> tuple[dict[str, Column], dict[str, str]]:
+def _recorded(options: RldsOptions, rows: Rows, own: Carried) -> tuple[dict[str, Column], dict[str, str]]:
     if options.drop_noops:
         raise Unsupported("--drop-noops needs actions whose meaning is known; choose an --action-encoding")
-    if own:
-        columns = own.columns(signals, rows, options)
+    if own.source:
+        columns = own.columns(rows, options)
         own.tables()
     else:
         names = {"action": "signal.action", "observation/state": "signal.state"}
-        columns = {key: fields.column(episode, signals, rows, name) for key, name in names.items()}
+        columns = {key: fields.column(rows, name) for key, name in names.items()}
     if options.state_encoding == "none":
         columns.pop("observation/state", None)
     return columns, dict.fromkeys(("state_encoding", "action_encoding"), RECORDED)
 
 
 def _encoded(
-    options: RldsOptions, signals: Signals, every: Rows, losses: Losses
-) -> tuple[dict[str, Column], dict[str, str], np.ndarray]:
-    by_joints = encodings.has_only_joints(signals)
+    options: RldsOptions, every: Rows, losses: Losses
+) -> tuple[Rows, dict[str, Column], dict[str, str]]:
+    by_joints = encodings.has_only_joints(signals := every.episode.signals)
     state_encoding = options.state_encoding or ("joint" if by_joints else "pos_euler")
     action_encoding = options.action_encoding or ("joint_pos" if by_joints else "eef_pos")
     if action_encoding == "joint_pos" and options.action_source == "commanded":
@@ -100,14 +86,14 @@ def _encoded(
     action = every.command(recipe, name)
     if others := _other_commands(options, signals, every, losses):
         action, conventions = _joined(action, others), conventions | {OTHERS: "as recorded, after the arms'"}
-    kept = _kept(options, action)
-    columns = {"action": replace(action, values=action.values[kept])}
+    rows, action = _kept(options, every, action)
+    columns = {"action": action}
     if state_encoding != "none":
         state = every.episode.built(
             ("state", state_encoding), lambda book: encodings.state(book, state_encoding)
         )
-        columns["observation/state"] = every.keep(kept).column(state, f"signal.state_{state_encoding}")
-    return columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}, kept
+        columns["observation/state"] = rows.column(state, f"signal.state_{state_encoding}")
+    return rows, columns, conventions | {"state_encoding": state_encoding, "action_encoding": action_encoding}
 
 
 def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: Losses) -> Column | None:
@@ -122,7 +108,7 @@ def _other_commands(options: RldsOptions, signals: Signals, rows: Rows, losses: 
     forces = {at for part in parts if part.role == "force" for at in range(part.start, part.stop)}
     if not (others := [at for at in others if at not in forces]) or not losses.keeps(OTHERS):
         return None
-    recorded = fields.column(rows.episode, signals, rows, "signal.action")
+    recorded = fields.column(rows, "signal.action")
     names = recorded.names or numbered("action", len(signals.cells("action")))
     return floats(
         recorded.values[:, others],
@@ -173,20 +159,14 @@ def _rewarded(
 
 
 def _views(
-    options: RldsOptions,
-    episode: Track,
-    signals: Signals,
-    rows: Rows,
-    own: Carried | None,
-    losses: Losses,
-    taken: Container[str],
+    options: RldsOptions, rows: Rows, verbatim: bool, losses: Losses, taken: Container[str]
 ) -> dict[str, Shot]:
     """A camera without a slot keeps its name, as do all of an RLDS dataset unless slots are assigned."""
-    unused = Carried(episode, RLDS).no_cameras() if format_of(episode) else set()
-    unused = unused if own else {name for name in unused if name not in episode.fields}
-    usual = usual_cameras(options, episode, signals, losses, unused)
+    episode, own = rows.episode, Carried(rows.episode, RLDS)
+    unused = {name for name in own.no_cameras() if verbatim or name not in episode.fields}
+    usual = usual_cameras(options, episode, losses, unused)
     slotted = (
-        {} if options.cameras is True and own and own.source == RLDS else _cameras(options, episode, signals)
+        {} if options.cameras is True and verbatim and own.source == RLDS else _cameras(options, episode)
     )
     cameras = {f"observation/{SLOTS[slot]}": one for slot, one in slotted.items() if losses.keeps(one.name)}
     names = {camera.name for camera in cameras.values()}
@@ -195,11 +175,11 @@ def _views(
     reserved = {f"observation/{SLOTS[slot]}" for slot in SLOTS if slotted or options.assigned}
     for camera in usual:
         if camera.name not in names and _usual_slot(camera) not in emptied:
-            key = own.camera_key(camera) if own else f"observation/{camera.name}"
+            key = own.camera_key(camera) if verbatim else f"observation/{camera.name}"
             while key in cameras or key in taken or key in reserved:
                 key += "_camera"
             cameras[key] = camera
-    return {key: shot_of(options, episode, rows, camera) for key, camera in cameras.items()}
+    return {key: shot_of(options, rows, camera) for key, camera in cameras.items()}
 
 
 def _metadata(episode: Track, columns: dict[str, str]) -> dict[str, Column]:
@@ -225,18 +205,16 @@ def libero(options: RldsOptions, episode: Track) -> Clip:
         about=Meaning(timing=every.timing),
         source="signal.action",
     )
-    kept = _kept(options, action)
-    rows = every.keep(kept)
+    rows, action = _kept(options, every, action)
     joints = rows.observed(signal(signals, "joints"))
     columns = {
-        "action": replace(action, values=action.values[kept]),
+        "action": action,
         "observation/state": rows.column(encodings.pose_and_fingers(signals), "signal.state_pose_fingers"),
         "observation/joint_state": floats(
             joints, "joint angles", numbered("joint", joints.shape[1]), "signal.joints"
         ),
     }
-    cameras = _cameras(options, episode, signals)
-    views = {}
+    cameras, views = _cameras(options, episode), {}
     for slot in ("primary", "wrist"):
         if slot not in cameras:
             raise Unsupported(f"layout libero needs a {slot} camera; name one with --camera {slot}=NAME")
@@ -245,24 +223,17 @@ def libero(options: RldsOptions, episode: Track) -> Clip:
     end = _last(len(rows)) & (episode.row["success"] is not False)
     conventions = {"action_source": "as recorded", "reward": "on the last step, unless the episode failed"}
     columns |= _outcome(end, end) | _metadata(episode, {})
-    return _clip(options, episode, signals, rows, columns, views, conventions)
+    return _clip(options, rows, columns, views, conventions)
 
 
 def _clip(
-    options: RldsOptions,
-    episode: Track,
-    signals: Signals,
-    rows: Rows,
-    columns: dict[str, Column],
-    views: dict[str, Shot],
-    conventions: dict[str, str],
+    options: RldsOptions, rows: Rows, columns: dict[str, Column], views: dict[str, Shot], used: dict[str, str]
 ) -> Clip:
-    views |= fields.included_views(options, episode, rows, {*columns, *views}, _observation_key)
-    columns |= fields.included_columns(options, episode, signals, rows, {*columns, *views}, _observation_key)
-    conventions |= fields.circumstances(options, episode, signals, rows) | convention_of(views)
-    if conventions.get("state_encoding") in ("joint", "none"):
-        conventions.pop("position_frame", None)
-    return Clip(len(rows), columns, dict(views), conventions)
+    views |= fields.included_views(options, rows, {*columns, *views}, _observation_key)
+    clip = fields.finished(options, rows, columns, views, used, _observation_key)
+    if used.get("state_encoding") in ("joint", "none"):
+        clip.conventions.pop("position_frame", None)
+    return clip
 
 
 def _observation_key(name: str, field: str) -> str:
@@ -271,11 +242,12 @@ def _observation_key(name: str, field: str) -> str:
     return f"observation/{name or field}"
 
 
-def _kept(options: RldsOptions, action: Column) -> np.ndarray:
+def _kept(options: RldsOptions, every: Rows, action: Column) -> tuple[Rows, Column]:
+    if not options.drop_noops:
+        return every, action
     grippers = [part.start for part in action.parts if part.role == "gripper"] or [-1]
-    return (
-        encodings.purposeful(action.values, grippers) if options.drop_noops else np.arange(len(action.values))
-    )
+    kept = encodings.purposeful(action.values, grippers)
+    return every.keep(kept), replace(action, values=action.values[kept])
 
 
 def _last(length: int) -> np.ndarray:
@@ -297,13 +269,13 @@ def _usual_slot(camera: Footage) -> str:
     return ("depth_" if camera.kind == "depth" else "") + (camera.slot or "")
 
 
-def _cameras(options: RldsOptions, episode: Track, signals: Signals) -> dict[str, Footage]:
+def _cameras(options: RldsOptions, episode: Track) -> dict[str, Footage]:
     """The camera in each slot. One that the user assigns leaves its usual slot."""
     if options.cameras is False:
         return {}
     slots = {
         _usual_slot(camera): camera
-        for camera in signals.cameras.values()
+        for camera in episode.signals.cameras.values()
         if camera.slot and camera.name not in options.assigned.values()
     }
     for slot, name in options.assigned.items():

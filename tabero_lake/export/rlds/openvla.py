@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from tabero_lake.export.rlds.options import SLOTS
 
+_VIEWS = ("primary", "secondary", "wrist")
 _MODULE = '''\
 """Registers the RLDS dataset {name} with OpenVLA. Import this module before the data is loaded."""
 
@@ -45,46 +46,33 @@ _LIBERO_BODY = """\
     observation["pose"], observation["fingers"] = observation["state"][:, :6], observation["state"][:, 6:]"""
 
 
-def standard_module(name: str, observation: Container[str], state_encoding: str, action_encoding: str) -> str:
-    return _MODULE.format(
-        name=name,
-        imports="",
-        body=_STANDARD_BODY + ("" if observation else _NO_OBSERVATION),
-        **_slots(observation),
-        # OpenVLA needs a state to gather statistics of; each None is a column of zeros.
-        state_keys=[None] * 8 if state_encoding == "none" else ["state"],
-        state_encoding=state_encoding.upper(),
-        action_encoding=f"ActionEncoding.{action_encoding.upper()}",
-    )
+def standard_module(name: str, observation: Container[str], state: str, action: str) -> str:
+    body = _STANDARD_BODY + ("" if observation else _NO_OBSERVATION)
+    # OpenVLA needs a state to gather statistics of; each None is a column of zeros.
+    return _module(name, observation, body, [None] * 8 if state == "none" else ["state"], state, action)
 
 
 def incomplete_module(name: str, observation: Container[str]) -> str:
-    return _MODULE.format(
-        name=name,
-        imports="",
-        body=_INCOMPLETE_BODY,
-        **_slots(observation),
-        state_keys=["state" if "state" in observation else None],
-        state_encoding="NONE",
-        action_encoding=None,
+    return _module(
+        name, observation, _INCOMPLETE_BODY, ["state" if "state" in observation else None], "none", ""
     )
 
 
 def libero_module(name: str, observation: Container[str]) -> str:
+    return _module(name, observation, _LIBERO_BODY, ["pose", None, "fingers"], "pos_euler", "eef_pos")
+
+
+def _module(
+    name: str, observation: Container[str], body: str, state_keys: list, state: str, action: str
+) -> str:
+    keys = {slot: key if key in observation else None for slot, key in SLOTS.items()}
     return _MODULE.format(
         name=name,
-        imports="import tensorflow as tf\n",
-        body=_LIBERO_BODY,
-        **_slots(observation),
-        state_keys=["pose", None, "fingers"],
-        state_encoding="POS_EULER",
-        action_encoding="ActionEncoding.EEF_POS",
+        imports="import tensorflow as tf\n" * (body is _LIBERO_BODY),
+        body=body,
+        images={view: keys[view] for view in _VIEWS},
+        depths={view: keys[f"depth_{view}"] for view in _VIEWS},
+        state_keys=state_keys,
+        state_encoding=state.upper(),
+        action_encoding=f"ActionEncoding.{action.upper()}" if action else None,
     )
-
-
-def _slots(observation: Container[str]) -> dict[str, dict[str, str | None]]:
-    keys = {slot: key if key in observation else None for slot, key in SLOTS.items()}
-    return {
-        group: {view: keys[prefix + view] for view in ("primary", "secondary", "wrist")}
-        for group, prefix in (("images", ""), ("depths", "depth_"))
-    }

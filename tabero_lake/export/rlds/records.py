@@ -9,30 +9,29 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tabero_lake.sources.tfrecord import masked_crc
+from tabero_lake.sources.tfrecord import BYTES_LIST, FLOAT_LIST, INT64_LIST, masked_crc
 
 Pieces = list[bytes | np.ndarray]
 
 # Protocol buffers cannot be parsed beyond this size.
 LARGEST_RECORD = 2**31 - 1
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
 def bytes_feature(values: Iterable[bytes | np.ndarray]) -> Pieces:
-    return _field(_BYTES_LIST, [piece for value in values for piece in (_header(1, len(value)), value)])
+    return _field(BYTES_LIST, [piece for value in values for piece in (_header(1, len(value)), value)])
 
 
 def text_feature(text: str, repeats: int) -> Pieces:
     encoded = text.encode(errors="replace")
-    return _field(_BYTES_LIST, [(_header(1, len(encoded)) + encoded) * repeats])
+    return _field(BYTES_LIST, [(_header(1, len(encoded)) + encoded) * repeats])
 
 
 def float_feature(arrays: Iterable[np.ndarray]) -> Pieces:
-    return _field(_FLOAT_LIST, _field(1, [raw(array.astype(np.float32, copy=False)) for array in arrays]))
+    return _field(FLOAT_LIST, _field(1, [raw(array.astype(np.float32, copy=False)) for array in arrays]))
 
 
 def integer_feature(arrays: Iterable[np.ndarray]) -> Pieces:
-    return _field(_INT64_LIST, _field(1, list(map(_varints, arrays))))
+    return _field(INT64_LIST, _field(1, list(map(_varints, arrays))))
 
 
 def raw(array: np.ndarray) -> np.ndarray:
