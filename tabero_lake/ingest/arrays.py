@@ -63,11 +63,8 @@ def write_arrays(
     chains = [list(tasks) for _, tasks in groupby(plan.tasks(), _chain)]
     costs = [sum(task.cost for task in tasks) for tasks in chains]
     # One source is scanned without workers, and a little work is done before they would have started.
-    new = {
-        record.source
-        for record, held in zip(contents.records.episodes, contents.stored, strict=True)
-        if not held
-    }
+    episodes = zip(contents.records.episodes, contents.stored, strict=True)
+    new = {record.source for record, stored in episodes if not stored}
     alone = len(new) == 1 and folder.is_local and sum(costs) <= _START_BYTES
     runs = batches(chains, costs, _START_BYTES if alone else _RUN_BYTES)
     for checksums, rejected in runner.map(

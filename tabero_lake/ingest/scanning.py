@@ -68,7 +68,9 @@ def scan_sources(
                 results[found] = Scan(found, now, content)
 
     unread = [found for found in candidates if found not in results]
-    per_task = min(_FILES_PER_TASK, math.ceil(len(unread) / (8 * runner.workers)))
+    # The stray files beside a single source, such as a dataset's statistics, are no reason to start workers.
+    shares = 1 if sum(found.expected for found in unread) == 1 else 8 * runner.workers
+    per_task = min(_FILES_PER_TASK, math.ceil(len(unread) / shares))
     forced = {source.path: source.format for source in sources if source.forced}
     known = digest(" ".join(sorted(digests)).encode())
     logs = (source for source in sources if source.framing)
