@@ -18,7 +18,9 @@ def open_video(folder: Location, video: Video) -> BinaryIO:
     return io.BytesIO(read_checked(folder / video.file, video.digest))
 
 
-def video_frames(folder: Location, video: Video, frames: Iterable[int]) -> Iterator[np.ndarray]:
+def video_frames(
+    folder: Location, video: Video, frames: Iterable[int], pixels: str = "rgb24"
+) -> Iterator[np.ndarray]:
     """RGB pictures, or depth in metres, by their number in the episode. Ascending numbers are fastest."""
     numbers = (frame * video.stride for frame in frames)
     with VideoReader(open_video(folder, video)) as reader:
@@ -26,7 +28,7 @@ def video_frames(folder: Location, video: Video, frames: Iterable[int]) -> Itera
             metres = _depth_of_each_code(**json.loads(video.quantisation))
             yield from (metres[codes][..., None] for codes in reader.frames(numbers, "gray12le"))
         else:
-            yield from reader.frames(numbers)
+            yield from reader.frames(numbers, pixels)
 
 
 def _depth_of_each_code(depth_min: float, depth_max: float, shift: float, use_log: bool) -> np.ndarray:
