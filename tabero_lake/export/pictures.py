@@ -25,6 +25,7 @@ from tabero_lake.recipes.cameras import storage_of
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.robot.entries import picture_to_json
 from tabero_lake.sources.pairing import FAILED
+from tabero_lake.store.videos import video_frames
 
 _LEAST_SIDE = 16  # of a field that is suspected of holding pictures
 _READ_ROWS = 256
@@ -148,6 +149,18 @@ def encoded(
     for frame, kept in zip(frames, stored or repeat(b""), strict=False):
         fits = kept and (any_form or _format_of(kept) == form)
         yield kept if fits else encode(frame, form, **_ENCODINGS[form])
+
+
+def jpegs_of_video(shot: Shot) -> Iterator[bytes]:
+    """Of one that is as stored. FFmpeg makes pixels of four bytes faster, and Pillow need not copy them."""
+    stored = shot.camera.stored
+    video = stored.videos[str(shot.camera.video)]
+    for frame in video_frames(stored.storage.folder, video, range(video.frames), "rgba"):
+        picture = Image.frombuffer(
+            "RGBX", frame.shape[1::-1], np.ascontiguousarray(frame), "raw", "RGBX", 0, 1
+        )
+        picture.save(file := io.BytesIO(), "jpeg", **_ENCODINGS["jpeg"])
+        yield file.getvalue()
 
 
 def _format_of(picture: bytes) -> str | None:

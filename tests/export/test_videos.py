@@ -1,14 +1,16 @@
+import io
 from fractions import Fraction
 from itertools import pairwise
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from tabero_lake.export.lerobot import videos
 from tabero_lake.export.lerobot.videos import copy_video, encode_video
 from tests import recorders
-from tests.export.reading import read_json
+from tests.export.reading import read_json, read_rlds
 
 CAMERA = "videos/observation.images.agentview_rgb/chunk-000/file-001.mp4"
 
@@ -18,6 +20,18 @@ def packets(path):
     with av.open(str(path)) as container:
         found = [packet for packet in container.demux(video=0) if packet.size]
         return sorted((packet.pts * packet.time_base, packet.is_keyframe, bytes(packet)) for packet in found)
+
+
+@pytest.mark.parametrize("size", [(32, 48), (34, 50)])
+def test_a_videos_jpegs_are_those_of_its_decoded_frames(lake_of, tmp_path, out, size):
+    file = recorders.write_tabero(tmp_path / "in", lengths=[9])
+    video = recorders.video_path(file, 0, "agentview_rgb")
+    recorders.write_video(video, recorders.stamped_frames(9, *size, shade=90))
+    (episode,) = read_rlds(lake_of(soft=file).export_rlds("soft", out).path)
+    for found, frame in zip(episode["observation/image"], recorders.read_video(video), strict=True):
+        Image.fromarray(frame).save(jpeg := io.BytesIO(), "jpeg", quality=95)
+        # FFmpeg's vector code may round otherwise for each form of pixel.
+        assert np.abs(found - np.asarray(Image.open(jpeg), int)).mean() < 1
 
 
 def test_h264_is_copied_byte_for_byte(lake, demos, out):

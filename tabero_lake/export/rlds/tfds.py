@@ -11,7 +11,7 @@ from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import Unsupported
 from tabero_lake.export.carried import METADATA
 from tabero_lake.export.clips import Pictures
-from tabero_lake.export.pictures import Shot, encoded
+from tabero_lake.export.pictures import Shot, encoded, jpegs_of_video
 from tabero_lake.export.rlds import records
 from tabero_lake.physics.pictures import exact_png
 from tabero_lake.sources.tfds import Leaf
@@ -97,6 +97,8 @@ def store_values(key: str, values: np.ndarray, form: Form) -> records.Pieces:
 
 
 def store_pictures(pictures: Pictures, form: Form) -> records.Pieces:
+    if form.encoding == "jpeg" and isinstance(pictures, Shot) and pictures.is_as_stored:
+        return records.bytes_feature(jpegs_of_video(pictures))
     keeps_bytes = form.verbatim and isinstance(pictures, Shot) and pictures.stored()
     if keeps_bytes or (pictures.feature.kind == "rgb" and form.encoding in ("jpeg", "png")):
         return records.bytes_feature(encoded(pictures, pictures.frames(), form.encoding, form.verbatim))
