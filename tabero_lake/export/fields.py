@@ -73,7 +73,7 @@ def finished(
 def _converted(signals: Signals) -> str:
     found = (
         f"{signal} from {binding.unit} to {'radians' if binding.unit == 'degrees' else 'metres'}"
-        for holder in (signals, *signals.arms.values())
+        for holder in signals.holders
         for signal in ("joints", "ee_position", "action")
         if (binding := holder.bound(signal)) and binding.unit
     )

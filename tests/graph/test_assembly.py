@@ -8,7 +8,7 @@ import pytest
 
 from tabero_lake import Lake
 from tabero_lake.graph import assembly, division, linking, load_npz, locating, pools, table
-from tabero_lake.store import scratch
+from tabero_lake.store import groups
 from tests.graph.made import assert_same, clustered, graph_of, irregular
 from tests.graph.oracle import assert_matches
 
@@ -20,8 +20,8 @@ def in_small_pieces(monkeypatch):
         monkeypatch.setattr(pools, "BLOCK_NODES", 17)
         monkeypatch.setattr(linking, "_NODES_PER_TASK", 30)
         monkeypatch.setattr(division, "PART_NODES", 11)
-        monkeypatch.setattr(scratch, "_CHUNK_BYTES", 256)
-        monkeypatch.setattr(scratch, "SHARD_BYTES", 1024)
+        monkeypatch.setattr(groups, "_CHUNK_BYTES", 256)
+        monkeypatch.setattr(groups, "SHARD_BYTES", 1024)
         monkeypatch.setattr(table, "_KEPT_BYTES", 0)
         monkeypatch.setattr(table, "_BLOCK_BYTES", 300)
         monkeypatch.setattr(locating, "_BLOCK_NODES", 13)

@@ -191,7 +191,7 @@ def test_an_unsafe_collection_name_is_refused(folder, tmp_path, ingest, name):
         (["--fps", "0"], "positive"),
         (["--fps", "nan"], "positive"),
         (["--task", " "], "empty"),
-        (["--signal", "joints"], "SIGNAL=SOURCE"),
+        (["--signal", "joints"], "SIGNAL=FIELD"),
         (["--signal", "joint=actions"], "did you mean 'joints'"),
     ],
 )
