@@ -27,7 +27,7 @@ from tabero_lake.recipes.own import OwnRecipe, frames_back
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.recipes.recipe import BadRows, Input, Recipe, called
 from tabero_lake.runtime.cluster import batches
-from tabero_lake.runtime.shared import SharedBytes, room_for
+from tabero_lake.runtime.shared import SharedRows, room_for
 from tabero_lake.store.shards import StoredArray
 
 Task = TypeVar("Task")
@@ -285,18 +285,14 @@ class _ByRow(_ByEpisode):
 
 
 class _Kept(_ByEpisode):
-    """A narrow name, computed once for each episode. It lies in a temporary file that all workers share.
-
-    The file starts with a flag for each episode, so a copy that has lost it fills a new one as it is read.
-    """
+    """A narrow name, computed once for each episode. It lies in a temporary file that all workers share."""
 
     def __init__(self, tracks: Tracks, grid: Grid, name: str, field: Field, reach: int) -> None:
         super().__init__(tracks, name, field)
         self._lows = np.maximum(grid.bounds.low, -reach)
         sizes = tracks.frames - self._lows
-        self._zeros, self._header = np.cumsum(sizes) - tracks.frames, -(-len(tracks) // 64) * 64
-        self._row_bytes = math.prod(field.shape[1:]) * field.dtype.itemsize
-        self._file = SharedBytes(self._header + int(sizes.sum()) * self._row_bytes)
+        self._kept = SharedRows(sizes, field.dtype, field.shape[1:])
+        self._zeros = self._kept.starts - self._lows
         fields: dict[Field, int] = {}
         for wave in batches(range(len(tracks)), sizes, 8 * _SURVEY_FRAMES):
             chosen = (tracks[place] for place in wave)
@@ -306,26 +302,16 @@ class _Kept(_ByEpisode):
             for place, (described, values) in zip(wave, found, strict=True):
                 fields.setdefault(described.with_frames(-1), place)
                 if values.shape[1:] == field.shape[1:]:
-                    self._keep(place, values)
+                    self._kept.keep(place, values)
         common_field(tracks, name, {place: each for each, place in fields.items()})
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        memory = self._file.memory
-        if not (ready := memory[places]).all():
-            for place in np.unique(places[ready == 0]).tolist():
-                track = self._tracks[place]
-                self._keep(place, track.take(self._name, range(self._lows[place], track.num_frames)))
+        for place in self._kept.lacking(places):
+            track = self._tracks[place]
+            self._kept.keep(place, track.take(self._name, range(self._lows[place], track.num_frames)))
         if frames.min(initial=0) < -_MOST_HISTORY:
             return super().read(places, frames)
-        table = memory[self._header :].view(self.field.dtype).reshape(-1, *self.field.shape[1:])
-        return table.take(self._zeros[places] + frames, axis=0)
-
-    def _keep(self, place: int, values: np.ndarray) -> None:
-        first = int(self._zeros[place] + self._lows[place])
-        self._file.write(
-            self._header + first * self._row_bytes, values.astype(self.field.dtype, copy=False).tobytes()
-        )
-        self._file.write(place, b"\1")
+        return self._kept.rows.take(self._zeros[places] + frames, axis=0)
 
 
 class _Runs(Reader):
