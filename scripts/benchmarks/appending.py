@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from harness import Bench
@@ -83,16 +84,16 @@ def growing(bench: Bench) -> None:
 
 @contextmanager
 def requests() -> Iterator[Counter[str]]:
-    """Those of this process, by operation."""
-    from aiobotocore.client import AioBaseClient
+    """Those of this process, by method, with copies apart."""
+    from aiobotocore.httpsession import AIOHTTPSession
 
-    counts, call = Counter[str](), AioBaseClient._make_api_call
+    counts, send = Counter[str](), AIOHTTPSession.send
 
-    async def counted(client: object, operation: str, *arguments: object) -> object:
-        counts[operation] += 1
-        return await call(client, operation, *arguments)
+    async def counted(session: object, request: Any) -> object:
+        counts["CopyObject" if "x-amz-copy-source" in request.headers else request.method] += 1
+        return await send(session, request)
 
-    with mock.patch.object(AioBaseClient, "_make_api_call", counted):
+    with mock.patch.object(AIOHTTPSession, "send", counted):
         yield counts
 
 
