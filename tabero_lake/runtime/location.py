@@ -6,12 +6,14 @@ import hashlib
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 from urllib.parse import urlsplit
@@ -21,7 +23,9 @@ from tabero_lake.runtime.files import PathLike, replacing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_AT_ONCE = 32
+Piece = tuple["Location", int, int]  # a file, an offset and a length
+_AT_ONCE, _CONNECTIONS = 32, 64
+_LINK_SECONDS, _MOST_LINKS = 300, 2**14
 
 
 class Location:
@@ -65,6 +69,10 @@ class Location:
             return [os.pread(descriptor, length, offset) for offset, length in ranges]
         finally:
             os.close(descriptor)
+
+    def read_pieces(self, pieces: Sequence[Piece]) -> list[bytes]:
+        """Read pieces of any files on this storage. A server gets all requests at once."""
+        return [file.read_ranges([(offset, length)])[0] for file, offset, length in pieces]
 
     def open(self, mode: str = "rb") -> BinaryIO:
         path = Path(self.url)
@@ -218,6 +226,8 @@ def _flush(path: PathLike) -> None:
 
 
 def _overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    if len(items := list(items)) < 2:
+        return list(map(function, items))
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         return list(pool.map(function, items))
 
@@ -235,12 +245,7 @@ class S3Location(Location):
         from botocore.exceptions import BotoCoreError
 
         try:
-            answer = getattr(s3, method)(*args, **kwargs)
-            # This one returns its errors among its results.
-            for piece in answer if method == "cat_ranges" else ():
-                if isinstance(piece, Exception):
-                    raise piece
-            return answer
+            return getattr(s3, method)(*args, **kwargs)
         except BotoCoreError as error:
             raise LakeError(f"cannot reach {self.url}: {error}") from None
         except OSError as error:
@@ -269,16 +274,25 @@ class S3Location(Location):
         return self._call("cat_file", self.url)
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        starts = [offset for offset, _ in ranges]
-        ends = [offset + length for offset, length in ranges]
+        return self.read_pieces([(self, *each) for each in ranges])
+
+    def read_pieces(self, pieces: Sequence[Piece]) -> list[bytes]:
+        s3 = _s3_filesystem(*_connection())
+        from fsspec.asyn import sync
+
+        found = sync(s3.loop, _linked, s3, pieces) if pieces else []
+        again = iter(self.each(self._piece, compress(pieces, (each is None for each in found))))
+        return [next(again) if each is None else each for each in found]
+
+    @staticmethod
+    def _piece(piece: Any) -> bytes:
+        file, offset, length = piece
         try:
-            return self._call("cat_ranges", [self.url] * len(ranges), starts, ends)
+            return file._call("cat_file", file.url, start=offset, end=offset + length) if length else b""
         except OSError as error:
             if _code(error) != "InvalidRange":
                 raise
-        # The object is cut short. As on a disk, the caller learns that from the short pieces.
-        content = self.read()
-        return [content[start:end] for start, end in zip(starts, ends, strict=True)]
+        return b""  # The object is cut short. As on a disk, the caller learns that from the short piece.
 
     def open(self, mode: str = "rb") -> BinaryIO:
         # Readers of HDF5, Parquet and MP4 seek about, and the default would fetch 50 MB at each seek.
@@ -367,6 +381,45 @@ class S3Location(Location):
         return True
 
 
+async def _linked(s3: Any, pieces: Sequence[Piece]) -> list[bytes | None]:
+    """By signed links, on the client's own connections: the client takes longer over a request than a JPEG takes to
+    decode. A piece that fails is None, and is left to the client, which retries and explains."""
+    import asyncio
+
+    from botocore.awsrequest import AWSRequest
+
+    links = _links(*_connection(), int(time.time()) // _LINK_SECONDS)
+
+    async def fetch(client: Any, file: Location, offset: int, length: int) -> bytes | None:
+        bucket, key = file.url.removeprefix("s3://").split("/", 1)
+        if bucket in links or not length:
+            return None
+        where, span = {"Bucket": bucket, "Key": key}, {"Range": f"bytes={offset}-{offset + length - 1}"}
+        with suppress(Exception):
+            link = links.get(file.url) or await client.generate_presigned_url(
+                "get_object", where, 3 * _LINK_SECONDS
+            )
+            if len(links) < _MOST_LINKS:
+                links[file.url] = link
+            answer = await client._endpoint.http_session.send(AWSRequest("GET", link, span).prepare())
+            if answer.status_code == 206:
+                return await answer.content
+            if answer.status_code < 404:  # as from another region, or under a policy against links
+                links[bucket] = ""
+        return None
+
+    with suppress(Exception):
+        client = await s3.set_session()
+        return await asyncio.gather(*(fetch(client, *piece) for piece in pieces))
+    return [None] * len(pieces)
+
+
+@lru_cache(maxsize=1)
+def _links(process: int, endpoint: str | None, period: int) -> dict[str, str]:
+    """By URL. A bucket that has refused one stands there too, until the period ends."""
+    return {}
+
+
 def _code(error: OSError) -> str | None:
     return getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
 
@@ -418,15 +471,24 @@ def _s3_filesystem(process: int, endpoint: str | None) -> Any:
     os.register_at_fork(after_in_child=reset_lock)
     session = AioSession()
     session.register("before-parameter-build.s3.PutObject", _add_md5)
+    session.register("choose-signer.s3.GetObject", _sign_links_alike)
     # Cached listings would hide other writers.
     # Reading one object in several requests would first ask for its size, and ours overlap anyway.
     options = {
         "use_listings_cache": False,
         "max_concurrency": 1,
         # Cloudflare R2 refuses an upload that has botocore's checksum beside our MD5.
-        "config_kwargs": {"max_pool_connections": _AT_ONCE, "request_checksum_calculation": "when_required"},
+        "config_kwargs": {
+            "max_pool_connections": _CONNECTIONS,
+            "request_checksum_calculation": "when_required",
+        },
     }
     return s3fs.S3FileSystem(session=session, skip_instance_cache=True, **options)
+
+
+def _sign_links_alike(signature_version: object, **_: Any) -> object:
+    """botocore would sign them by version 2, which new buckets refuse."""
+    return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
 
 
 def _add_md5(params: dict[str, Any], **_: Any) -> None:
