@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ from tabero_lake.model.clocks import Seconds
 from tabero_lake.model.fields import Field, picture_kind
 from tabero_lake.model.values import from_stored
 from tabero_lake.model.views import on_grid
+from tabero_lake.physics.pictures import Size, resize_smoothly
 from tabero_lake.recipes.evaluation import at_offsets
 from tabero_lake.recipes.own import OwnRecipe, frames_back
 from tabero_lake.recipes.pictures import Fit
@@ -34,6 +35,8 @@ Task = TypeVar("Task")
 NARROW_BYTES = 512  # of a frame; computed names up to this width are kept
 _MOST_HISTORY = 256  # frames before a stretch that are kept
 _THREAD_BYTES, _MOST_THREADS = 2**20, 4
+_WAITING = 8  # episodes at once from a server: enough to hide its delay, and each may hold a whole video
+_COMPILED_BYTES = 2**17
 _SURVEY_FRAMES = 200_000
 
 
@@ -42,11 +45,6 @@ class Bounds(NamedTuple):
 
     low: np.ndarray
     high: np.ndarray
-
-    @classmethod
-    def common(cls, bounds: Iterable[Bounds]) -> Bounds:
-        lows, highs = zip(*bounds, strict=True)
-        return cls(np.max(lows, axis=0), np.min(highs, axis=0))
 
 
 class Grid:
@@ -123,6 +121,12 @@ def reader(tracks: Tracks, grid: Grid, name: str, fit: Fit = Fit(), reach: int =
     return found
 
 
+def sampled(readers: Iterable[Reader]) -> Bounds:
+    """A frame in which a lag leaves one name without a value is no sample. Other names' offsets may reach it."""
+    lows, highs = zip(*(each.bounds for each in readers), strict=True)
+    return Bounds(np.max(lows, axis=0, initial=0), np.min(highs, axis=0))
+
+
 def composed(
     need: Input,
     readers: Mapping[str, Reader],
@@ -156,6 +160,20 @@ def spread(fill: Callable[[Sequence[Task]], object], tasks: Sequence[Task], nbyt
     share = -(-len(tasks) // threads)
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, [tasks[start : start + share] for start in range(0, len(tasks), share)]))
+
+
+def resize_quickly(picture: np.ndarray, size: Size) -> np.ndarray:
+    """The pixels of `resize_smoothly`. Small pictures do not repay loading Numba."""
+    return (_lanczos() if picture.size >= _COMPILED_BYTES else resize_smoothly)(picture, size)
+
+
+@cache
+def _lanczos() -> Callable[[np.ndarray, Size], np.ndarray]:
+    try:
+        from tabero_lake.physics.lanczos import resize
+    except RuntimeError:  # Numba has no folder to write in
+        return resize_smoothly
+    return resize
 
 
 def _chosen(tracks: Tracks, grid: Grid, name: str, recipes: list[Recipe], fit: Fit, reach: int) -> Reader:
@@ -200,7 +218,10 @@ class _ByEpisode(Reader):
                 rows[own] = values[order]
 
         episodes = {self._tracks[place]: place for place in np.unique(places).tolist()}
-        spread(fill, list(episodes), rows.nbytes * self.is_picture)
+        if (root := self._tracks.repository.root).is_local:
+            spread(fill, list(episodes), rows.nbytes * self.is_picture)
+        else:
+            root.each(fill, (list(episodes)[first::_WAITING] for first in range(_WAITING)[: len(episodes)]))
         return rows
 
 
@@ -215,10 +236,8 @@ class _Pictures(_ByEpisode):
             for place in places if camera and camera.binding.storage.startswith("encoded") else places[:1]:
                 field = tracks[place].describe(name)
                 fields[place] = field._replace(shape=(-1, *(fit.size or field.shape[1:3]), *field.shape[3:]))
-        self._fit, self.is_depth = (
-            fit,
-            any(each and each.kind in ("depth", "depth_video") for each in cameras),
-        )
+        self._fit = fit._replace(resize=resize_quickly)
+        self.is_depth = any(each and each.kind in ("depth", "depth_video") for each in cameras)
         if self.is_depth and len({field.dtype.kind == "f" for field in fields.values()}) > 1:
             raise Unsupported(
                 f"{name} holds whole numbers and fractions, whose units differ; select one with where="

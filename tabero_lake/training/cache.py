@@ -7,11 +7,11 @@ recorded frame (its JPEG's offset, length and CRC-32C) and goes on with the JPEG
 from __future__ import annotations
 
 import io
-import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import google_crc32c
@@ -20,7 +20,7 @@ import pandas as pd
 from PIL import Image
 
 from tabero_lake.episodes import values
-from tabero_lake.episodes.reader import Grid, Reader, reader, spread
+from tabero_lake.episodes.reader import Grid, Reader, reader, resize_quickly, spread
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, each_of
 from tabero_lake.errors import Conflict, DamagedLake, Unsupported, UsageError
@@ -29,7 +29,8 @@ from tabero_lake.model.text import listed
 from tabero_lake.physics.pictures import encode
 from tabero_lake.recipes.pictures import Fit
 from tabero_lake.runtime.cluster import batches
-from tabero_lake.runtime.location import Location
+from tabero_lake.runtime.location import Location, Piece
+from tabero_lake.runtime.shared import SharedRows
 from tabero_lake.store import damage
 from tabero_lake.store.checksums import digest
 from tabero_lake.store.job import Job
@@ -40,7 +41,7 @@ from tabero_lake.store.state import CACHE, DATA, State, safe_name
 QUALITY = 90
 # An interrupted build loses at most this much of each worker's work.
 FRAMES_PER_COMMIT = 5_000
-_ENTRY = struct.Struct("<QII")
+_ENTRY = np.dtype("<u8, <u4, <u4")
 _COLUMNS = {"file": "string", "bytes": "Int64", "checksum": "string"}
 
 
@@ -55,6 +56,8 @@ class Cached:
 
 
 class CachedPictures(Reader):
+    """A file's entries are fetched once, into a file that all workers share, so a picture takes one request."""
+
     is_picture = True
 
     def __init__(self, selection: Tracks, grid: Grid, name: str, fit: Fit, plain: Reader) -> None:
@@ -62,22 +65,49 @@ class CachedPictures(Reader):
         files, _ = _build(selection, name, fit._replace(size=(self.field.shape[1], self.field.shape[2])))
         self._data = selection.repository.root / DATA
         # Bytes in one array, which forked workers share without copying.
-        self._files = np.array(
-            [path.encode() for path in selection.table["collection"] + "/" + files["file"]]
-        )
+        paths = [path.encode() for path in selection.table["collection"] + "/" + files["file"]]
+        self._files, self._owners = np.unique(paths, return_inverse=True)
+        self._counts = np.ones(len(self._files), np.int64)
+        last = grid.recorded(np.arange(len(selection)), self.bounds.high - 1)
+        np.maximum.at(self._counts, self._owners, np.where(self.bounds.high > self.bounds.low, last + 1, 0))
+        self._entries = SharedRows(self._counts, _ENTRY)
 
     def read(self, places: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        rows, recorded = self.empty(len(places)), self._grid.recorded(places, frames)
+        owners = self._owners[places]
+        files = {owner: self._data / self._files[owner].decode() for owner in np.unique(owners).tolist()}
+        wanted = self._entries.starts[owners] + self._grid.recorded(places, frames)
+        numbers, firsts, order = np.unique(wanted, return_index=True, return_inverse=True)
+        lacking = self._entries.lacking(owners)
+        heads = [(files[owner], 0, int(self._counts[owner]) * _ENTRY.itemsize) for owner in lacking]
+        for owner, head in zip(lacking, self._pieces(heads), strict=True):
+            self._entries.keep(owner, np.frombuffer(head, _ENTRY))
+        entries = self._entries.rows[numbers].tolist()
+        # A damaged entry must not ask for more than a machine can give.
+        pieces = [
+            (files[owner], offset % 2**48, length % 2**27)
+            for owner, (offset, length, _) in zip(owners[firsts].tolist(), entries, strict=True)
+        ]
+        jpegs, rows = self._pieces(pieces), self.empty(len(places))
+        for jpeg, (file, _, _), (_, _, checksum) in zip(jpegs, pieces, entries, strict=True):
+            if not jpeg or google_crc32c.value(jpeg) != checksum:
+                raise _damaged(file)
 
-        def fill(chosen: Sequence[int]) -> None:
-            for place in chosen:
-                targets = np.flatnonzero(places == place)
-                pictures = _pictures(self._data / self._files[place].decode(), recorded[targets].tolist())
-                for target, picture in zip(targets, pictures, strict=True):
-                    rows[target] = picture
+        def fill(targets: Sequence[int]) -> None:
+            for target in targets:
+                rows[target] = Image.open(io.BytesIO(jpegs[order[target]]), formats=["JPEG"])
 
-        spread(fill, sorted(set(places.tolist())), rows.nbytes)
+        spread(fill, range(len(rows)), rows.nbytes)
         return rows
+
+    def _pieces(self, pieces: list[Piece]) -> list[bytes]:
+        try:
+            found = self._data.read_pieces(pieces)
+        except FileNotFoundError as error:
+            raise _damaged(error.filename) from None
+        for piece, (file, _, length) in zip(found, pieces, strict=True):
+            if len(piece) != length:
+                raise _damaged(file)
+        return found
 
 
 def cache(selection: Tracks, fit: Fit, cameras: str | Iterable[str] | None) -> Cached:
@@ -207,32 +237,18 @@ def _publish(
 
 
 def _write(name: str, fit: Fit, folders: dict[str, Location], folder: str, episode: Track) -> dict[str, Any]:
-    camera = episode.camera(name)
+    camera, fit = episode.camera(name), fit._replace(resize=resize_quickly)
     assert camera
     camera = replace(camera, shown=np.arange(min(camera.length, episode.length)))
     jpegs = [encode(fit(picture), "JPEG", quality=QUALITY) for picture in camera.frames()]
-    offset, entries = len(jpegs) * _ENTRY.size, []
-    for jpeg in jpegs:
-        entries.append(_ENTRY.pack(offset, len(jpeg), google_crc32c.value(jpeg)))
-        offset += len(jpeg)
-    file, data = f"{folder}/{episode.index}.jpegs", b"".join([*entries, *jpegs])
+    offsets = accumulate(map(len, jpegs), initial=len(jpegs) * _ENTRY.itemsize)
+    entries = [(next(offsets), len(jpeg), google_crc32c.value(jpeg)) for jpeg in jpegs]
+    file, data = f"{folder}/{episode.index}.jpegs", b"".join([np.array(entries, _ENTRY).tobytes(), *jpegs])
     (folders[episode.collection] / file).replace(data)
     return {"file": file, "bytes": len(data), "checksum": digest(data)}
 
 
-def _pictures(file: Location, frames: list[int]) -> Iterator[np.ndarray]:
-    try:
-        found = file.read_ranges([(frame * _ENTRY.size, _ENTRY.size) for frame in frames])
-        entries = [_ENTRY.unpack(entry) for entry in found]
-        # A damaged entry must not ask for more than a machine can give.
-        jpegs = file.read_ranges([(offset % 2**48, length % 2**27) for offset, length, _ in entries])
-        sound = all(
-            jpeg and google_crc32c.value(jpeg) == entry[2] for jpeg, entry in zip(jpegs, entries, strict=True)
-        )
-    except (FileNotFoundError, struct.error):
-        sound = False
-    if not sound:
-        raise DamagedLake(
-            f"{file} of the picture cache is missing or corrupt; run `tabero-lake verify`, and make the samples again"
-        )
-    return (np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"])) for jpeg in jpegs)
+def _damaged(file: object) -> DamagedLake:
+    return DamagedLake(
+        f"{file} of the picture cache is missing or corrupt; run `tabero-lake verify`, and make the samples again"
+    )

@@ -13,7 +13,7 @@ from tabero_lake.episodes.agreement import one_rate
 from tabero_lake.episodes.columns import Column
 from tabero_lake.episodes.episode import Episode
 from tabero_lake.episodes.interfaces import Policy, interface_of, recorded_alike
-from tabero_lake.episodes.reader import Bounds, Grid, Reader, composed, reader
+from tabero_lake.episodes.reader import Grid, Reader, composed, reader, sampled
 from tabero_lake.episodes.splits import of_training_part
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks
@@ -82,7 +82,7 @@ class Samples(Batches):
     def __init__(
         self, selection: Tracks, grid: Grid, readers: dict[str, Reader], keys: dict[str, _Key]
     ) -> None:
-        self._starts, self._stops = _sampled(readers.values())
+        self._starts, self._stops = sampled(readers.values())
         super().__init__(np.maximum(0, self._stops - self._starts))
         if not len(self):
             raise Unsupported("the lags of these names leave no frame in which all have a value")
@@ -242,11 +242,20 @@ class Samples(Batches):
 
     def _read(self, indices: np.ndarray) -> Batch:
         places, numbers = self._split(indices)
-        now, batch = self._starts[places] + numbers, {}
-        for name, need in self._needs.items():
+        now, batch = self._starts[places] + numbers, Batch()
+
+        def read(name: str) -> Batch:
             padded: list[np.ndarray] = []
-            batch[name] = composed(need, self._readers, places, now, padded)
-            batch[name + IS_PAD] = padded[0]
+            return {
+                name: composed(self._needs[name], self._readers, places, now, padded),
+                name + IS_PAD: padded[0],
+            }
+
+        # On a server, the cameras wait for their answers together.
+        cameras = [name for name in self._needs if self._readers[name].is_picture]
+        pictures = dict(zip(cameras, self._selection.repository.root.each(read, cameras), strict=True))
+        for name in self._needs:
+            batch |= pictures.get(name) or read(name)
         tasks = self._tasks[places]
         if self._instructions:
             own = self._timed[places] >= 0
@@ -276,7 +285,7 @@ class Samples(Batches):
         if selection is not self._selection:
             one_rate(selection)
             grid = Grid(selection)
-            bounds = _sampled(reader(selection, grid, each) for each in self._readers)
+            bounds = sampled(reader(selection, grid, each) for each in self._readers)
         for episode, low, high in zip(episodes, *bounds, strict=True):
             episode.usable = range(low, high)
         rows = partial(_rows, name, key.offsets, key.relative)
@@ -359,12 +368,6 @@ def samples(
                 fit, depth=each.is_depth, jpeg=QUALITY * (readers[name] is not each)
             )
     return found
-
-
-def _sampled(readers: Iterable[Reader]) -> tuple[np.ndarray, np.ndarray]:
-    """A frame in which a lag leaves one name without a value is no sample. Other names' offsets may reach it."""
-    low, high = Bounds.common(each.bounds for each in readers)
-    return np.maximum(low, 0), high
 
 
 def _checked_offsets(offsets: Mapping[str, Any]) -> dict[str, Offsets]:

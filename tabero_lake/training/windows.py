@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from tabero_lake.episodes.agreement import one_rate
-from tabero_lake.episodes.reader import Bounds, Grid, reader
+from tabero_lake.episodes.reader import Grid, reader, sampled
 from tabero_lake.episodes.tracks import Tracks
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.model.clocks import MOST_OFFSETS
@@ -41,8 +41,7 @@ class Windows(Batches):
             one_rate(selection)
             grid = Grid(selection)
             self._readers = {name: reader(selection, grid, name) for name in names}
-            low, self._stops = Bounds.common(each.bounds for each in self._readers.values())
-            self._starts = np.maximum(low, 0)
+            self._starts, self._stops = sampled(self._readers.values())
             longest = (self._stops - self._starts).max()
         if longest < shortest:
             raise LakeError(

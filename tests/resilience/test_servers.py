@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from tabero_lake import Lake, LakeError
+from tabero_lake.runtime import location
 from tabero_lake.runtime.location import S3Location
-from tests.recorders import write_tabero
+from tests.recorders import frame_number, write_tabero
 from tests.resilience.scenarios import few_fields
 from tests.resilience.servers import LOOPBACK
 from tests.store.small import recording, values
@@ -193,3 +194,70 @@ def test_a_root_that_looks_like_a_pattern_touches_no_other(s3, s3_root, tmp_path
         s3.cp_file(key, key.replace("/run1/", "/run[12]/"))
     Lake(f"{s3_root}/run[12]").remove("a")
     assert (s3.find(f"{s3_root}/run1"), objects(s3, f"{s3_root}/run[12]/lake/a")) == (keys, [])
+
+
+CAMERA = "signal.camera.agentview_rgb"
+
+
+@pytest.fixture
+def filmed(proxy, s3_root, tmp_path):
+    lake = Lake(f"{s3_root}/a+b&é", workers=1)
+    lake.ingest(write_tabero(tmp_path / "in", lengths=(5, 6), rigid=True, videos=["agentview_rgb"]), "soft")
+    return lake.select("soft")
+
+
+def numbers(samples, indices):
+    return [frame_number(picture) for picture in samples[indices][CAMERA]]
+
+
+def is_link(request):
+    return "X-Amz-Signature" in request.path
+
+
+def test_a_cached_picture_takes_one_request_and_a_video_one_for_all_its_frames(proxy, filmed):
+    cached, plain = (filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=each) for each in (True, False))
+    asked = []
+    proxy.answer = lambda request, forward: asked.append(is_link(request)) or forward()
+    assert (numbers(cached, [1, 5]), asked) == ([1, 0], [True] * 4)  # with each file's entries
+    asked.clear()
+    assert (numbers(cached, [10, 3, 7, 3]), asked) == ([5, 3, 2, 3], [True] * 3)
+    asked.clear()
+    assert (numbers(plain, [10, 3, 7, 3]), len(asked)) == ([5, 3, 2, 3], 2)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_requests_of_a_batch_overlap(proxy, filmed, cached):
+    samples = filmed.samples({CAMERA: 0, "video.agentview_rgb": 0}, image_size=(32, 48), cached=cached)
+    together = threading.Barrier(4, timeout=20)
+
+    def answer(request, forward):
+        together.wait()
+        return forward()
+
+    proxy.answer = answer
+    assert numbers(samples, [1, 7]) == [1, 2] and not together.broken
+
+
+@pytest.mark.parametrize(("status", "again"), [(403, False), (301, False), (503, True)])
+def test_a_refused_link_is_left_to_the_client(proxy, filmed, monkeypatch, status, again):
+    monkeypatch.setattr(location, "time", SimpleNamespace(time=lambda: 0))  # so that no period ends meanwhile
+    samples, links = filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=True), []
+    proxy.answer = lambda request, forward: (
+        links.append(request) or refusal(status, "Refused") if is_link(request) else forward()
+    )
+    assert numbers(samples, [10, 3]) == [5, 3]
+    links.clear()
+    assert (numbers(samples, [0, 6]), bool(links)) == ([0, 1], again)
+
+
+@pytest.mark.parametrize("fault", ["gone", "cut", "emptied", "flipped"])
+@pytest.mark.parametrize("read_before", [False, True])
+def test_damage_to_the_cache_is_never_shown_as_a_picture(s3, s3_root, filmed, fault, read_before):
+    samples = filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=True)
+    numbers(samples, [0] * read_before)
+    (key,) = (key for key in s3.find(s3_root) if key.endswith("/0.jpegs"))
+    sound = s3.cat_file(key)
+    changed = {"cut": sound[:-9], "emptied": b"", "flipped": sound[:-9] + bytes([sound[-9] ^ 1]) + sound[-8:]}
+    s3.rm_file(key) if fault == "gone" else s3.pipe_file(key, changed[fault])
+    with pytest.raises(LakeError, match=r"0\.jpegs of the picture cache is missing or corrupt"):
+        samples[4]
