@@ -18,6 +18,7 @@ NAMES = (
     "quality",
     "curation",
     "training",
+    "loaders",
     "recipes",
     "robot",
     "exports",

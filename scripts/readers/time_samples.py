@@ -1,40 +1,100 @@
-"""The benchmark's baseline for samples: `LeRobotDataset` with `delta_timestamps`, on one core.
+"""Times batches of samples: ours, or those of `LeRobotDataset` on Parquet and MP4 or on Lance.
 
-time_samples.py EXPORT DECODER REQUEST OUT     REQUEST is JSON: each key's offsets, the indices, and a side or null
+Each line on stdin is a case, as JSON, and is answered by a line on stdout. A case is opened and read once before it is
+timed, so that every worker and decoder is ready, and stays open until a line of `null` comes.
 """
 
 import json
+import multiprocessing
+import os
 import sys
 import time
-from pathlib import Path
+import warnings
 
 import numpy as np
 import torch
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from torchvision.transforms.v2 import Resize
+from torch.utils.data import DataLoader, default_collate
 
 
-def main(export, decoder, request, out):
-    torch.set_num_threads(1)
-    offsets, indices, side = json.loads(Path(request).read_text())
-    times = {key: [step / 20 for step in steps] for key, steps in offsets.items() if steps != 0}
+class Forgetful:
+    """Lance's reader keeps up to 2 GiB of the video bytes that it has fetched, which is all of a small dataset and
+    next to nothing of a large one. This drops them before each batch, and leaves its decoders open."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __getitems__(self, indices):
+        for (_, source), _ in self.dataset.reader._decoder_cache._items.values():
+            source._starts, source._chunks, source.buffered = [], [], 0
+        return self.dataset.__getitems__(indices)
+
+
+def ours(root, offsets, **options):
+    from tabero_lake import Lake
+
+    return Lake(root, workers=1).select("soft").samples(offsets, **options)
+
+
+def lerobot(root, offsets, side=None, forgetful=False, **options):
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+    from torchvision.transforms.v2 import Resize
+
     dataset = LeRobotDataset(
         "local/ours",
-        root=export,
-        delta_timestamps=times,
-        video_backend=decoder,
+        root=root,
+        delta_timestamps={key: [step / 20 for step in steps] for key, steps in offsets.items() if steps != 0},
         image_transforms=side and Resize((side, side)),
+        return_uint8=True,
+        **options,
     )
-    # One pass first, so that torchcodec has opened every video.
-    for start in dataset.meta.episodes["dataset_from_index"]:
-        dataset[start]
-    start = time.process_time()
-    for index in indices:
-        item = dataset[index]
-    seconds = time.process_time() - start
-    np.savez(out, **{key: item[key] for key in offsets})
-    return {"count": len(indices), "seconds": seconds}
+    return Forgetful(dataset) if forgetful else dataset
+
+
+def opened(reader, batches, workers, out, **options):
+    """A function that reads all batches, and gives the seconds that it took: by the clock with workers, else of CPU."""
+    dataset = {"ours": ours, "lerobot": lerobot}[reader](**options)
+    # Lance does not survive a fork, and asks for this way to start.
+    context = multiprocessing.get_context("fork" if reader == "ours" else "forkserver")
+    loader = workers and DataLoader(
+        dataset,
+        batch_sampler=batches,
+        num_workers=workers,
+        persistent_workers=True,
+        multiprocessing_context=context,
+    )
+    clock = time.perf_counter if workers else time.process_time
+
+    def read():
+        start = clock()
+        for batch in loader if workers else map(dataset.__getitems__, batches):  # noqa: B007
+            pass
+        seconds = clock() - start
+        last = batch if workers else default_collate(batch)
+        np.savez(out, **{key: last[key].numpy() for key in options["offsets"]})
+        return seconds
+
+    read()
+    return read
+
+
+def main():
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    multiprocessing.set_forkserver_preload(
+        ["lerobot.datasets.lerobot_dataset", "lerobot.datasets.lance_backend"]
+    )
+    # Libraries print too.
+    answers, cases = os.fdopen(os.dup(1), "w"), {}
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        if (case := json.loads(line)) is None:
+            cases.clear()
+        elif line not in cases:
+            cases[line] = opened(**case)
+            print(0, file=answers, flush=True)
+        else:
+            print(cases[line](), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+    main()
