@@ -94,8 +94,13 @@ def slow_server() -> Iterator[tuple[Link | None, dict[str, str]]]:
 
 
 def with_cameras(bench: Bench, race: Callable[..., None]) -> None:
-    # More episodes would overflow Lance's 256 open decoders.
-    size = {"tasks": 2, "demos": 2 if bench.small else 64, "frames": (30, 40), "image_size": SIDE}
+    # More episodes would overflow Lance's 256 open decoders. In shorter ones, a request would span several videos.
+    size = {
+        "tasks": 2,
+        "demos": 2 if bench.small else 64,
+        "frames": (20, 30) if bench.small else (100, 120),
+        "image_size": SIDE,
+    }
     lake = Lake(root := bench.scratch("camera-lake"))
     lake.ingest(bench.generated("many-cameras", partial(write_sample, **size)), name="soft")
     bench.command("cache", "soft", "--root", root, "--image-size", SIDE, *CHOSEN)

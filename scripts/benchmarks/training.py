@@ -61,33 +61,35 @@ def compare_with_video(bench: Bench, lerobot: Sampler) -> None:
     copied = export(bench, root, "copied", "--vision-only", *CHOSEN)
     # Samples of one episode share the decoding of the frames before them, which few do among many episodes.
     shared = np.random.default_rng(0).integers(frames.sum(), size=(1, 4) if bench.small else (16, 32))
-    alone = apart(frames, 4, 16)
+    few, alone = shared[:2], apart(frames, 3, 16)
+    resizing = {"side": SIDE}
     cases = {
         f"Two {SIDE} x {SIDE} cameras and 50 actions, cached; a re-encoded export": (
             small,
             SIDE,
-            None,
+            {},
             shared,
             5,
         ),
         "The same, not cached; an export of the same videos, and both resize": (
             copied,
             SIDE,
-            SIDE,
-            shared[:2],
+            resizing,
+            few,
             1,
         ),
-        "The same videos at their own size": (copied, None, None, shared[:2], 1),
-        "The same, where only we resize": (copied, SIDE, None, shared[:2], 1.5),
-        "The same, where no two samples of a batch share an episode": (copied, SIDE, None, alone, 1.5),
+        "The same videos at their own size": (copied, None, {}, few, 1),
+        "The same, where only we resize": (copied, SIDE, {}, few, 1.5),
+        "The same, where no two samples of a batch share an episode": (copied, SIDE, {}, alone, None),
+        "The same, where LeRobot has no video open either": (copied, SIDE, {"forgetful": True}, alone, None),
     }
-    for work, (dataset, side, their_side, batches, target) in cases.items():
+    for work, (dataset, side, options, batches, target) in cases.items():
         samples = samples_of(selection, WITH_VIDEO, image_size=side, cached=dataset == small)
         samples[0]
         ours, *theirs = bench.alternate(
             partial(read, samples, batches),
             *(
-                lerobot.open(dataset, WITH_VIDEO, batches, video_backend=decoder, side=their_side)
+                lerobot.open(dataset, WITH_VIDEO, batches, video_backend=decoder, **options)
                 for decoder in ("torchcodec", "pyav")
             ),
         )

@@ -17,15 +17,21 @@ from torch.utils.data import DataLoader, default_collate
 
 
 class Forgetful:
-    """Lance's reader keeps up to 2 GiB of the video bytes that it has fetched, which is all of a small dataset and
-    next to nothing of a large one. This drops them before each batch, and leaves its decoders open."""
+    """LeRobot keeps what is all of a small dataset and next to nothing of a large one, so this drops it before each
+    batch. On Lance that is 2 GiB of the video bytes fetched, and its decoders stay open. Otherwise it is 100 decoders,
+    each at the frame that it read last."""
 
     def __init__(self, dataset):
         self.dataset = dataset
 
     def __getitems__(self, indices):
-        for (_, source), _ in self.dataset.reader._decoder_cache._items.values():
-            source._starts, source._chunks, source.buffered = [], [], 0
+        from lerobot.datasets.video_utils import _default_decoder_cache
+
+        if self.dataset.meta.storage_format == "lance":
+            for (_, source), _ in self.dataset.reader._decoder_cache._items.values():
+                source._starts, source._chunks, source.buffered = [], [], 0
+        else:
+            _default_decoder_cache.clear()
         return self.dataset.__getitems__(indices)
 
 

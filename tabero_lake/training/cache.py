@@ -6,8 +6,8 @@ recorded frame (its JPEG's offset, length and CRC-32C) and goes on with the JPEG
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ import pandas as pd
 from PIL import Image
 
 from tabero_lake.episodes import values
-from tabero_lake.episodes.reader import Grid, Reader, reader, resize_quickly, spread
+from tabero_lake.episodes.reader import Grid, Reader, reader, resize_quickly
 from tabero_lake.episodes.track import Track
 from tabero_lake.episodes.tracks import Tracks, each_of
 from tabero_lake.errors import Conflict, DamagedLake, Unsupported, UsageError
@@ -88,15 +88,13 @@ class CachedPictures(Reader):
             for owner, (offset, length, _) in zip(owners[firsts].tolist(), entries, strict=True)
         ]
         jpegs, rows = self._pieces(pieces), self.empty(len(places))
-        for jpeg, (file, _, _), (_, _, checksum) in zip(jpegs, pieces, entries, strict=True):
-            if not jpeg or google_crc32c.value(jpeg) != checksum:
-                raise _damaged(file)
-
-        def fill(targets: Sequence[int]) -> None:
-            for target in targets:
-                rows[target] = Image.open(io.BytesIO(jpegs[order[target]]), formats=["JPEG"])
-
-        spread(fill, range(len(rows)), rows.nbytes)
+        # `Image.open` takes a sixth of the time, only to find this: 8 bits, the size and three colours.
+        form, image = struct.pack(">BHHB", 8, *rows.shape[1:]), Image.new("RGB", rows.shape[2:0:-1])
+        for row, number in zip(rows, order.tolist(), strict=True):
+            if form not in (jpeg := jpegs[number]) or google_crc32c.value(jpeg) != entries[number][2]:
+                raise _damaged(pieces[number][0])
+            image.frombytes(jpeg, "jpeg", "RGB", "")
+            row[...] = image
         return rows
 
     def _pieces(self, pieces: list[Piece]) -> list[bytes]:

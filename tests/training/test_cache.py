@@ -108,3 +108,12 @@ def test_damage_is_never_shown_as_a_picture(trained_on, place):
             samples[:]
     finally:
         file.write_bytes(sound)
+
+
+def test_a_sound_file_of_another_size_is_damage_too(lake):
+    samples = lake.select("soft")[:1].samples({CAMERA: 0}, image_size=16, cached=True)
+    lake.cache("soft", image_size=64)
+    small, large = (next(file for file in files(lake) if f"x{side}/" in str(file)) for side in (16, 64))
+    small.write_bytes(large.read_bytes())
+    with pytest.raises(LakeError, match="missing or corrupt"):
+        samples[0]
