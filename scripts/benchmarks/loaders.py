@@ -173,6 +173,15 @@ def compare(
 
         return counted
 
+    def share_row(work: str, local: Run, remote: Run) -> None:
+        share = local.seconds / remote.seconds
+        bench.row(
+            work,
+            f"{duration(remote.seconds)}, {traffic[0]}, {share:.0%} of our local speed",
+            "60%",
+            share >= 0.6,
+        )
+
     if link:
         contenders.append(far(0, ours, root, batches, **options))
         if keys == WITH_VIDEO:
@@ -186,13 +195,17 @@ def compare(
         check_agreement(bench, expected, run.result)
     bench.faster(f"  A DataLoader with {WORKERS} workers", local, theirs, 2)
     if remote:
-        share = local.seconds / remote[0].seconds
-        measured = f"{duration(remote[0].seconds)}, {traffic[0]}, {share:.0%} of our local speed"
-        bench.row("  The same from S3", measured, "60%", share >= 0.6)
+        share_row("  The same from S3", local, remote[0])
         bench.faster(f"  Against Lance there, with {traffic[1]}", remote[0], remote[1], 1)
     if remote[2:]:
         held = f"  Against Lance with all these videos in its memory, and {traffic[2]}"
         bench.faster(held, remote[0], remote[2])
+        few = batches[:WORKERS]
+        local, distant = alternate(ours.open(root, keys, few, WORKERS), far(0, ours, root, few))
+        bench.agree(
+            all(np.array_equal(each, distant.result[name]) for name, each in local.result.items()), "videos"
+        )
+        share_row("  Ours from S3 without the cache", local, distant)
 
 
 def converted(bench: Bench, lance: Sampler, exported: Path, keys: Keys) -> Path:

@@ -108,7 +108,7 @@ def apart(frames: np.ndarray, count: int, size: int) -> np.ndarray:
 def check_agreement(bench: Bench, ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]) -> None:
     for name, found in theirs.items():
         if name.startswith("signal.camera"):
-            # Each side may have compressed or resized them in its own way. Another frame differs by more.
+            # Each side may have compressed or resized them in its own way.
             errors = np.abs(_coarse(np.moveaxis(found, 1, -1)) - _coarse(ours[name]))
             bench.agree(errors.max() < 6, f"{name}, by {errors.max():.1f} levels")
         else:
