@@ -118,9 +118,10 @@ def compare_without_video(bench: Bench, lerobot: Sampler) -> None:
     for ours, other in ((batched, theirs), (single, theirs_singly)):
         plain = {name: samples.unnormalize(name, ours.result[name]) for name in other.result}
         check_agreement(bench, plain, other.result)
-    bench.faster(
-        f"Markers, state and 50 actions, normalised, in batches of {BATCH} (no video)", batched, theirs, 50
+    work = (
+        f"Markers, state and 50 actions, normalised, in batches of {BATCH} (no video), against its faster way"
     )
+    bench.faster(work, batched, min(theirs, theirs_singly, key=lambda run: run.seconds), 50)
     bench.faster("The same, one at a time", single, theirs_singly)
 
 
