@@ -19,6 +19,7 @@ NAMES = (
     "quality",
     "curation",
     "training",
+    "loaders",
     "recipes",
     "robot",
     "exports",
