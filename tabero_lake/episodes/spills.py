@@ -14,6 +14,7 @@ import numpy as np
 
 from tabero_lake.episodes.columns import Feature
 from tabero_lake.errors import LakeError, warn
+from tabero_lake.model.agreement import is_padding
 from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, describe, shaped
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
@@ -130,7 +131,7 @@ def _warn_if_constant(key: str, feature: Feature, statistics: Statistics) -> Non
     flat = [
         f"{column} ({name})"
         for column, name in enumerate(feature.names)
-        if spread[column] < NEARLY_CONSTANT and "pad" not in name.split("_")
+        if spread[column] < NEARLY_CONSTANT and not is_padding(name)
     ]
     if flat:
         warn(

@@ -1,18 +1,15 @@
 """Places in a folder or a bucket, with the few operations that a lake needs from either."""
 
-import base64
 import errno
-import hashlib
 import os
 import shutil
 import stat
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
@@ -20,12 +17,12 @@ from urllib.parse import urlsplit
 
 from tabero_lake.errors import LakeError, UsageError
 from tabero_lake.runtime.files import PathLike, replacing
+from tabero_lake.runtime.s3 import connection, quick_ranges, s3_filesystem
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Piece = tuple["Location", int, int]  # a file, an offset and a length
-_AT_ONCE, _CONNECTIONS = 32, 64
-_LINK_SECONDS, _MOST_LINKS = 300, 2**14
+_AT_ONCE = 32
 
 
 class Location:
@@ -241,7 +238,7 @@ class S3Location(Location):
     is_local = False
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        s3 = _s3_filesystem(*_connection())
+        s3 = s3_filesystem(*connection())
         from botocore.exceptions import BotoCoreError
 
         try:
@@ -277,10 +274,7 @@ class S3Location(Location):
         return self.read_pieces([(self, *each) for each in ranges])
 
     def read_pieces(self, pieces: Sequence[Piece]) -> list[bytes]:
-        s3 = _s3_filesystem(*_connection())
-        from fsspec.asyn import sync
-
-        found = sync(s3.loop, _linked, s3, pieces) if pieces else []
+        found = quick_ranges([(file.url, offset, length) for file, offset, length in pieces])
         again = iter(self.each(self._piece, compress(pieces, (each is None for each in found))))
         return [next(again) if each is None else each for each in found]
 
@@ -350,10 +344,10 @@ class S3Location(Location):
         _overlapped(delete, self._call("find", self.url))
 
     def check_swaps(self) -> None:
-        _quotes_tags(self, *_connection())
+        _quotes_tags(self, *connection())
 
     def swap(self, expected: bytes | None, data: bytes, lock: Self) -> bool:
-        quoted = _quotes_tags(type(self)(lock.url.rsplit("/", 1)[0]), *_connection())
+        quoted = _quotes_tags(type(self)(lock.url.rsplit("/", 1)[0]), *connection())
         if expected is None:
             return self._put_if(data, IfNoneMatch="*")
         # The tag is fetched first: if the bytes then match, it cannot belong to a later write.
@@ -379,45 +373,6 @@ class S3Location(Location):
                 return False
             raise
         return True
-
-
-async def _linked(s3: Any, pieces: Sequence[Piece]) -> list[bytes | None]:
-    """By signed links, on the client's own connections: the client takes longer over a request than a JPEG takes to
-    decode. A piece that fails is None, and is left to the client, which retries and explains."""
-    import asyncio
-
-    from botocore.awsrequest import AWSRequest
-
-    links = _links(*_connection(), int(time.time()) // _LINK_SECONDS)
-
-    async def fetch(client: Any, file: Location, offset: int, length: int) -> bytes | None:
-        bucket, key = file.url.removeprefix("s3://").split("/", 1)
-        if bucket in links or not length:
-            return None
-        where, span = {"Bucket": bucket, "Key": key}, {"Range": f"bytes={offset}-{offset + length - 1}"}
-        with suppress(Exception):
-            link = links.get(file.url) or await client.generate_presigned_url(
-                "get_object", where, 3 * _LINK_SECONDS
-            )
-            if len(links) < _MOST_LINKS:
-                links[file.url] = link
-            answer = await client._endpoint.http_session.send(AWSRequest("GET", link, span).prepare())
-            if answer.status_code == 206:
-                return await answer.content
-            if answer.status_code < 404:  # as from another region, or under a policy against links
-                links[bucket] = ""
-        return None
-
-    with suppress(Exception):
-        client = await s3.set_session()
-        return await asyncio.gather(*(fetch(client, *piece) for piece in pieces))
-    return [None] * len(pieces)
-
-
-@lru_cache(maxsize=1)
-def _links(process: int, endpoint: str | None, period: int) -> dict[str, str]:
-    """By URL. A bucket that has refused one stands there too, until the period ends."""
-    return {}
 
 
 def _code(error: OSError) -> str | None:
@@ -452,49 +407,6 @@ def _quotes_tags(folder: S3Location, process: int, endpoint: str | None) -> bool
         f"the server of {folder} does not honour conditional writes (If-Match and If-None-Match), so two writers "
         "could undo each other's work; use a server that does, or write the lake on a disk and copy it there"
     )
-
-
-def _connection() -> tuple[int, str | None]:
-    return os.getpid(), os.environ.get("AWS_ENDPOINT_URL")
-
-
-@cache
-def _s3_filesystem(process: int, endpoint: str | None) -> Any:
-    """One per process: its connections do not survive a fork."""
-    try:
-        import s3fs
-        from aiobotocore.session import AioSession  # type: ignore[import-untyped]
-        from fsspec.asyn import reset_lock
-    except ImportError:
-        raise LakeError("an s3:// root needs the s3 extra: run pip install '.[s3]' in the checkout") from None
-    # fsspec 2025.3.0, the latest that Hugging Face's datasets 3 allows, would wait for its parent's I/O thread.
-    os.register_at_fork(after_in_child=reset_lock)
-    session = AioSession()
-    session.register("before-parameter-build.s3.PutObject", _add_md5)
-    session.register("choose-signer.s3.GetObject", _sign_links_alike)
-    # Cached listings would hide other writers.
-    # Reading one object in several requests would first ask for its size, and ours overlap anyway.
-    options = {
-        "use_listings_cache": False,
-        "max_concurrency": 1,
-        # Cloudflare R2 refuses an upload that has botocore's checksum beside our MD5.
-        "config_kwargs": {
-            "max_pool_connections": _CONNECTIONS,
-            "request_checksum_calculation": "when_required",
-        },
-    }
-    return s3fs.S3FileSystem(session=session, skip_instance_cache=True, **options)
-
-
-def _sign_links_alike(signature_version: object, **_: Any) -> object:
-    """botocore would sign them by version 2, which new buckets refuse."""
-    return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
-
-
-def _add_md5(params: dict[str, Any], **_: Any) -> None:
-    """Without it, SeaweedFS empties an object when a writer dies between a request's headers and its body."""
-    content = hashlib.md5(params.get("Body", b""), usedforsecurity=False)
-    params["ContentMD5"] = base64.b64encode(content.digest()).decode()
 
 
 def locate(root: PathLike) -> Location:

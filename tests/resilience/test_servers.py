@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pytest
 
 from tabero_lake import Lake, LakeError
-from tabero_lake.runtime import location
 from tabero_lake.runtime.location import S3Location
 from tests.recorders import frame_number, write_tabero
 from tests.resilience.scenarios import few_fields
@@ -210,14 +209,16 @@ def numbers(samples, indices):
     return [frame_number(picture) for picture in samples[indices][CAMERA]]
 
 
-def is_link(request):
-    return "X-Amz-Signature" in request.path
+def is_quick(request):
+    """Such a request's signature serves any range of its file. It is never in the URL, which servers log."""
+    assert "?" not in request.path
+    return ";range;" not in request.headers["Authorization"] and "Range" in request.headers
 
 
 def test_a_cached_picture_takes_one_request_and_a_video_one_for_all_its_frames(proxy, filmed):
     cached, plain = (filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=each) for each in (True, False))
     asked = []
-    proxy.answer = lambda request, forward: asked.append(is_link(request)) or forward()
+    proxy.answer = lambda request, forward: asked.append(is_quick(request)) or forward()
     assert (numbers(cached, [1, 5]), asked) == ([1, 0], [True] * 4)  # with each file's entries
     asked.clear()
     assert (numbers(cached, [10, 3, 7, 3]), asked) == ([5, 3, 2, 3], [True] * 3)
@@ -239,15 +240,17 @@ def test_the_requests_of_a_batch_overlap(proxy, filmed, cached):
 
 
 @pytest.mark.parametrize(("status", "again"), [(403, False), (301, False), (503, True)])
-def test_a_refused_link_is_left_to_the_client(proxy, filmed, monkeypatch, status, again):
-    monkeypatch.setattr(location, "time", SimpleNamespace(time=lambda: 0))  # so that no period ends meanwhile
-    samples, links = filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=True), []
+def test_a_refused_quick_request_is_left_to_the_client(proxy, filmed, monkeypatch, status, again):
+    monkeypatch.setattr(
+        "tabero_lake.runtime.s3.time", SimpleNamespace(time=lambda: 0)
+    )  # so that no period ends meanwhile
+    samples, quick = filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=True), []
     proxy.answer = lambda request, forward: (
-        links.append(request) or refusal(status, "Refused") if is_link(request) else forward()
+        quick.append(request) or refusal(status, "Refused") if is_quick(request) else forward()
     )
     assert numbers(samples, [10, 3]) == [5, 3]
-    links.clear()
-    assert (numbers(samples, [0, 6]), bool(links)) == ([0, 1], again)
+    quick.clear()
+    assert (numbers(samples, [0, 6]), bool(quick)) == ([0, 1], again)
 
 
 @pytest.mark.parametrize("fault", ["gone", "cut", "emptied", "flipped"])

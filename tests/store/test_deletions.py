@@ -135,7 +135,7 @@ def test_an_s3_path_is_never_a_pattern(monkeypatch):
 
     bucket = Bucket(skip_instance_cache=True)
     bucket.store = {}
-    monkeypatch.setattr(location, "_s3_filesystem", lambda *_: bucket)
+    monkeypatch.setattr(location, "s3_filesystem", lambda *_: bucket)
     for key in ("run[12]/x/1", "run[12]/xy", "run1/x/1", "run2/x/1"):
         bucket.pipe_file(f"b/{key}", b"1")
     (location.locate("s3://b/run[12]") / "x").remove()
