@@ -241,9 +241,7 @@ def test_the_requests_of_a_batch_overlap(proxy, filmed, cached):
 
 @pytest.mark.parametrize(("status", "again"), [(403, False), (301, False), (503, True)])
 def test_a_refused_quick_request_is_left_to_the_client(proxy, filmed, monkeypatch, status, again):
-    monkeypatch.setattr(
-        "tabero_lake.runtime.s3.time", SimpleNamespace(time=lambda: 0)
-    )  # so that no period ends meanwhile
+    monkeypatch.setattr("tabero_lake.runtime.s3.time", SimpleNamespace(time=lambda: 0))  # no period ends
     samples, quick = filmed.samples({CAMERA: 0}, image_size=(32, 48), cached=True), []
     proxy.answer = lambda request, forward: (
         quick.append(request) or refusal(status, "Refused") if is_quick(request) else forward()
