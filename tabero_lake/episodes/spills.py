@@ -19,7 +19,7 @@ from tabero_lake.physics.statistics import NEARLY_CONSTANT, Statistics, describe
 from tabero_lake.runtime.cluster import Runner
 from tabero_lake.runtime.location import Location
 
-BLOCK_BYTES = 64 * 2**20
+BLOCK_BYTES = 24 * 2**20
 
 
 class Spill(NamedTuple):
