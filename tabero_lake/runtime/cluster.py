@@ -1,5 +1,7 @@
 """Runs a job's Dask tasks in this process, on local worker processes, or on a distributed cluster."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import re
@@ -219,6 +221,7 @@ def _start_worker(parent: int) -> None:
     # Blosc makes a lock. Under any other start method it has a name, and is reported as leaked on a kill.
     multiprocessing.set_start_method("fork", force=True)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    atexit.register(gc.freeze)  # the parent waits for its end, which a last search for garbage would delay
     threading.Thread(target=watch, daemon=True).start()
 
 
