@@ -50,14 +50,14 @@ def lake_of(bench: Bench, name: str, paths: list[str], demos: int, frames: int) 
 
 def _epoch(samples, results) -> None:
     before = psutil.Process().memory_info()
-    read(samples, np.arange(0, len(samples), 25), BATCH)
+    read(samples, np.resize(np.arange(0, len(samples), 25), (-(-len(samples) // (25 * BATCH)), BATCH)))
     after = psutil.Process().memory_info()
     results.put((after.rss - after.shared) - (before.rss - before.shared))
 
 
 def compare_selections(bench: Bench) -> None:
     few, many = (5, 50) if bench.small else (500, 5000)
-    selection = lake_of(bench, "many", ["actions", "obs/eef_pose", "obs/gripper_pos"], many, FRAMES).select(
+    selection = lake_of(bench, "copies", ["actions", "obs/eef_pose", "obs/gripper_pos"], many, FRAMES).select(
         "soft"
     )
     made = [bench.call(partial(each.samples, OFFSETS)) for each in (selection[:few], selection)]
@@ -69,7 +69,7 @@ def compare_selections(bench: Bench) -> None:
     last = samples[len(samples) - 60]["signal.action"]
     bench.agree(np.array_equal(last, selection[-1]["actions"][-60:-10]), "the last episode's actions")
     small, large = bench.alternate(
-        *(partial(read, each.result, rng.integers(len(each.result), size=64 * BATCH), BATCH) for each in made)
+        *(partial(read, each.result, rng.integers(len(each.result), size=(64, BATCH))) for each in made)
     )
     bench.within(f"A state and 50 actions among {many:,} episodes, against among {few:,}", large, small, 10)
     held = samples[0]["signal.state"].nbytes + last[0].nbytes
