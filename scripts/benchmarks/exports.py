@@ -19,6 +19,7 @@ from tabero_lake import Lake, write_sample
 CHECKOUT = Path(__file__).parents[2]
 SCRIPTS = CHECKOUT / "scripts/readers"
 READERS = Path(os.environ.get("TABERO_LAKE_READERS", CHECKOUT / ".cache/readers"))
+OFFLINE = dict(line.split("=") for line in (SCRIPTS / "offline.env").read_text().split())
 WINDOW_FIELDS = {"obs.gripper_marker_motion": "marker_motion", "obs.eef_pose": "state", "actions": "action"}
 LENGTH, BATCH = 16, 256
 
@@ -118,10 +119,9 @@ def compare_windows(bench: Bench, export: Path) -> None:
 
 def baseline(bench: Bench, reader: str, script: str, *arguments: object) -> Run:
     """Seconds for each frame or window, as the script itself timed them."""
-    offline = dict(line.split("=") for line in (SCRIPTS / "offline.env").read_text().split())
     done = bench.process(
         [READERS / reader / "bin/python", SCRIPTS / script, *arguments],
-        offline | {"HF_HOME": str(bench.scratch("huggingface"))},
+        OFFLINE | {"HF_HOME": str(bench.scratch("huggingface"))},
     )
     timed = json.loads(done.result.splitlines()[-1])
     return Run(timed["seconds"] / timed["count"])

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from exports import CHECKOUT, SCRIPTS
+from exports import CHECKOUT, OFFLINE, READERS, SCRIPTS
 from harness import Bench, Run
 
 CAMERAS, SIDE = ("agentview_rgb", "eye_in_hand_rgb"), 224
@@ -27,7 +27,7 @@ class Sampler:
     """`time_samples.py` in one of the readers' environments, with the packages of these lists beside it."""
 
     def __init__(self, bench: Bench, name: str, *lists: str, variables: Mapping[str, str] = {}) -> None:
-        home = Path(os.environ.get("TABERO_LAKE_READERS", CHECKOUT / ".cache/readers")) / name
+        home = READERS / name
         if not home.exists():
             bench.process([CHECKOUT / "scripts/check-readers", "--setup"])
         self.python, self._folder = home / "bin/python", bench.scratch(name)
@@ -39,7 +39,7 @@ class Sampler:
         links.mkdir()
         for file in libraries.glob("lib[as][vw]*"):
             (links / f"{file.name.split('-')[0]}.so.{file.name.split('.')[2]}").symlink_to(file)
-        self.variables = dict(line.split("=") for line in (SCRIPTS / "offline.env").read_text().split()) | {
+        self.variables = OFFLINE | {
             "HF_HOME": str(self._folder / "huggingface"),
             "PYTHONPATH": f"{extra}:{CHECKOUT}",
             "LD_LIBRARY_PATH": f"{links}:{libraries}",

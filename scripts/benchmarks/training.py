@@ -12,10 +12,11 @@ from functools import partial
 
 import numpy as np
 import psutil
+from exports import camera_lake
 from harness import MIB, Bench, Run
 from samplers import CAMERAS, CHOSEN, NO_VIDEO, SIDE, WITH_VIDEO, Sampler, apart, check_agreement, export
 
-from tabero_lake import Lake, write_sample
+from tabero_lake import Lake
 
 BATCH, FLAT = 256, "flat, within a quarter"
 
@@ -42,13 +43,7 @@ def read(samples, batches: np.ndarray) -> Run:
 
 
 def compare_with_video(bench: Bench, lerobot: Sampler) -> None:
-    size = (
-        {"demos": 2, "frames": (20, 30), "image_size": 64}
-        if bench.small
-        else {"demos": 20, "frames": (100, 140)}
-    )
-    lake = Lake(root := bench.scratch("camera-lake"))
-    lake.ingest(bench.generated("cameras", partial(write_sample, tasks=1, **size)), name="soft")
+    lake = Lake(root := camera_lake(bench))
     built = bench.command("cache", "soft", "--root", root, "--image-size", SIDE, *CHOSEN, "--json")
     selection = lake.select("soft")
     frames = selection.episodes()["num_frames"].to_numpy(np.int64)
